@@ -1,14 +1,16 @@
 """Every backend equals the reference, bit for bit. To test another, add its name to `BACKENDS`."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 from emulated_gpu import emulated_gpu
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_array_equal, assert_equal
 
 from mpfast import InputError
 from mpfast.backends import open_backend
+from mpfast.backends.arithmetic import MAX_SUMMARY_SHIFT
 from mpfast.backends.cases import median_cases, search_cases
 from mpfast.backends.interface import Exposure, Search
 
@@ -149,3 +151,19 @@ def test_median(backend, threaded):
 def test_refusals(name, threads, cause):
     with pytest.raises(InputError, match=cause):
         open_backend(name, threads)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_summary(family):
+    """Devices use the CPU's, so only that is compared: alone, and as a part of the search."""
+    cpu = open_backend("cpu", 2)
+    for number, case in enumerate(case for name, case in CASES.items() if name.startswith(family + "/")):
+        search = replace(case.search, summary_shift=number // 2 % (MAX_SUMMARY_SHIFT + 1))
+        wanted = REFERENCE.scan(case.frames, search)
+        assert_equal(cpu.scan(case.frames, search), wanted, case.name)
+        assert_equal(cpu.summarise(case.frames[0], search), wanted[0][1], case.name)
+
+
+def test_a_device_gives_the_summary(backend):
+    case = next(case for name, case in CASES.items() if case.search.background is not None)
+    assert_equal(backend.scan(case.frames, case.search), REFERENCE.scan(case.frames, case.search))

@@ -18,3 +18,8 @@ MAX_SAMPLES: Final = TILE_ROWS // 2 * TILE_COLUMNS
 RECIPROCAL_BITS: Final = 18
 RECIPROCALS: Final = tuple((1 << RECIPROCAL_BITS) // max(count, MIN_SAMPLES) for count in range(MAX_SAMPLES + 1))
 MEAN_SHIFT: Final = RECIPROCAL_BITS + LOG_FRACTION_BITS - NOISE_FRACTION_BITS
+
+CELL_SIDE: Final = 4  # pixels of a summary's cell, each way
+CELL_PAIRS: Final = CELL_SIDE * CELL_SIDE // 2
+MAX_SUMMARY_SHIFT: Final = 3  # a cell is then the mean of its pairs, and cannot saturate
+DIFFERENCE_BIAS: Final = 4096  # added where a background is subtracted, so that the summary can show negative values

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search
+from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
 from mpfast.backends.verify import compare_lists, compare_planes
 from mpfast.errors import DeviceError
 
@@ -32,6 +32,9 @@ class GuardedBackend(Backend):
                 self.failure = str(error)
         self._counts["searches_on_cpu"] += len(frames)
         return self.cpu.search(frames, search, capacity)
+
+    def summarise(self, frame: Exposure, search: Search) -> Summary:
+        return self.cpu.summarise(frame, search)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         return self.cpu.condition(frame, conditioning)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import INVALID, MAX_MEDIAN_DEPTH
+from mpfast.backends.arithmetic import CELL_SIDE, INVALID, LOG_FRACTION_BITS, MAX_MEDIAN_DEPTH
 
 Records = NDArray[np.uint16]  # (n, 2): row, column
 Plane = NDArray[np.uint16]
@@ -66,13 +66,14 @@ def _bounds(low: float, high: float, dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Everything that decides the key points of a frame, but the frame."""
+    """Everything that decides the key points and the summary of a frame, but the frame."""
 
     rule: Literal["adaptive", "paper"]
     threshold: int  # paper: the least difference. adaptive: added to the noise limit
     margin: int = 0  # adaptive: log2 of the limit over the noise, in 1/256
     background: Plane | None = None
     conditioning: Conditioning = Conditioning()
+    summary_shift: int = 0  # bits dropped from each cell's sum, up to `MAX_SUMMARY_SHIFT`
 
 
 class Exposure(NamedTuple):
@@ -99,6 +100,23 @@ class KeyPoints(NamedTuple):
         return self.found > len(self.records)
 
 
+class Summary(NamedTuple):
+    """A frame reduced sixteenfold, without its spikes and thin lines; and the size of what that took away."""
+
+    cells: Plane  # `INVALID` where a pair has no valid pixel
+    step_logarithms: int  # their sum, over the sampled pairs whose two pixels differ
+    steps: int  # the number of those pairs
+
+    @property
+    def roughness(self) -> float:
+        """The usual step between neighbours that differ, in conditioned units; 0 if none do."""
+        return float(2 ** (self.step_logarithms / (self.steps << LOG_FRACTION_BITS))) if self.steps else 0.0
+
+
+def summary_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    return shape[0] // CELL_SIDE, shape[1] // CELL_SIDE
+
+
 def usual_capacity(pixels: int) -> int:
     return max(4096, pixels // 64)
 
@@ -122,6 +140,10 @@ class Backend(ABC):
         """Key points of frames of one shape and type, at most `capacity` records each."""
 
     @abstractmethod
+    def summarise(self, frame: Exposure, search: Search) -> Summary:
+        """The despiked summary, after the background."""
+
+    @abstractmethod
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         """The 16 bits that `search` sees."""
 
@@ -136,3 +158,8 @@ class Backend(ABC):
             (self.search([frame], search, points.found)[0] if points.overflow else points).records
             for frame, points in zip(frames, lists, strict=True)
         ]
+
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[tuple[Records, Summary]]:
+        """Each frame's complete key points and its summary."""
+        summaries = [self.summarise(frame, search) for frame in frames]
+        return list(zip(self.keypoints(frames, search), summaries, strict=True))

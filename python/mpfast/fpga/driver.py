@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.cpu.backend import CpuBackend
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search
+from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import layout
 from mpfast.fpga.interface import MAX_FRAMES, MAX_MEDIAN_WORDS, RECORD, STATUS, KeypointKernel, MedianKernel
@@ -50,6 +50,9 @@ class FpgaBackend(Backend):
 
     def counters(self) -> dict[str, int]:
         return dict(self._counts) | self.runtime.counters()
+
+    def summarise(self, frame: Exposure, search: Search) -> Summary:
+        return self._cpu.summarise(frame, search)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         return self._cpu.condition(frame, conditioning)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import (
     INVALID,
-    LOG_FRACTION_BITS,
     MAX_CONTRAST,
     MEAN_SHIFT,
     NOISE_FRACTION_BITS,
@@ -27,8 +26,9 @@ from mpfast.backends.cpu.smooth import (
     place,
     smooth_band,
 )
-from mpfast.backends.cpu.source import LANES, Source, fill, load, record
-from mpfast.backends.interface import Records
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fill, load, logarithm, record
+from mpfast.backends.cpu.summary import summarise_band
+from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
     any_set,
@@ -45,7 +45,6 @@ from mpfast.vector import (
     where,
 )
 
-FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
 RECIPROCAL_TABLE = np.array(RECIPROCALS)
 PROBES = 16
 WIDE_SHARE = 4  # once one tile in this many needs 32 bits, the next bands use them throughout
@@ -65,12 +64,6 @@ def contrast(band: Band, at: int) -> tuple[Any, Any]:
     rise = subtract_saturating(fourfold, arms)
     magnitude = where(signed(centre | across | along) < 0, 0, rise | subtract_saturating(arms, fourfold))
     return rise, convert(minimum(magnitude, MAX_CONTRAST), np.uint16)
-
-
-@inlined
-def logarithm(magnitude: Any) -> Any:
-    """Plus `FLOAT_BIAS`, but 0 for 0."""
-    return view(convert(signed(magnitude), np.float32), np.int32) >> (23 - LOG_FRACTION_BITS)
 
 
 @inlined
@@ -137,7 +130,10 @@ def narrow_base(source: Source) -> int:
 
 
 @compiled
-def adaptive(source: Source, margin: int, threshold: int, records: Records) -> int:
+def adaptive(
+    source: Source, margin: int, threshold: int, records: Records, shift: int, cells: Plane, steps: NDArray[np.int64]
+) -> int:
+    """Also summarises each band while it is in cache, unless there are no `cells`."""
     height, width = source.pixels.shape
     tiles = -(-width // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
@@ -167,6 +163,7 @@ def adaptive(source: Source, margin: int, threshold: int, records: Records) -> i
                     search_tiles(narrow, first * LANES, end * LANES, margin, threshold, marks)
                 first = end
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
+        summarise_band(source, top, shift, cells, steps)
         for row in range(TILE_ROWS):
             for mark in range(marks[row, 0]):
                 found = record(records, found, top + row, marks[row, mark + 1])

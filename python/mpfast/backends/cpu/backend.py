@@ -14,7 +14,20 @@ from mpfast.backends.cpu.condition import condition, recipe_for
 from mpfast.backends.cpu.median import median, median_network
 from mpfast.backends.cpu.paper import paper
 from mpfast.backends.cpu.source import LANES, Source
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, read_only
+from mpfast.backends.cpu.summary import summarise
+from mpfast.backends.interface import (
+    Backend,
+    Conditioning,
+    Exposure,
+    KeyPoints,
+    Plane,
+    Records,
+    Search,
+    Summary,
+    read_only,
+    summary_shape,
+    usual_capacity,
+)
 from mpfast.backends.reference import ReferenceBackend
 
 
@@ -30,17 +43,38 @@ class CpuBackend(Backend):
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         if frames[0].pixels.shape[1] < LANES:
             return ReferenceBackend().search(frames, search, capacity)
+        return list(self._map(lambda frame: self._pass(frame, search, capacity, (0, 0))[0], frames))
 
-        def search_frame(frame: Exposure) -> KeyPoints:
-            source = self._source(frame, search)
-            records = np.empty((capacity, 2), np.uint16)
-            if search.rule == "paper":
-                found = paper(source, search.threshold, records)
-            else:
-                found = adaptive(source, search.margin, search.threshold, records)
-            return KeyPoints(found, records[:found].copy())
+    def summarise(self, frame: Exposure, search: Search) -> Summary:
+        if frame.pixels.shape[1] < LANES:
+            return ReferenceBackend().summarise(frame, search)
+        cells, steps = np.empty(summary_shape(frame.pixels.shape), np.uint16), np.zeros(2, np.int64)
+        summarise(self._source(frame, search), search.summary_shift, cells, steps)
+        return Summary(cells, *steps.tolist())
 
-        return list(self._map(search_frame, frames))
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[tuple[Records, Summary]]:
+        if frames[0].pixels.shape[1] < LANES:
+            return super().scan(frames, search)
+
+        def scan_frame(frame: Exposure) -> tuple[Records, Summary]:
+            capacity, cells = usual_capacity(frame.pixels.size), summary_shape(frame.pixels.shape)
+            points, summary = self._pass(frame, search, capacity, cells)
+            return (self._pass(frame, search, points.found, (0, 0))[0] if points.overflow else points).records, summary
+
+        return list(self._map(scan_frame, frames))
+
+    def _pass(
+        self, frame: Exposure, search: Search, capacity: int, shape: tuple[int, int]
+    ) -> tuple[KeyPoints, Summary]:
+        """The key points and a summary of this `shape`, with the frame conditioned once."""
+        source, records = self._source(frame, search), np.empty((capacity, 2), np.uint16)
+        cells, steps = np.empty(shape, np.uint16), np.zeros(2, np.int64)
+        if search.rule == "paper":
+            found = paper(source, search.threshold, records)
+            summarise(source, search.summary_shift, cells, steps)
+        else:
+            found = adaptive(source, search.margin, search.threshold, records, search.summary_shift, cells, steps)
+        return KeyPoints(found, records[:found].copy()), Summary(cells, *steps.tolist())
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         if frame.pixels.size < LANES:

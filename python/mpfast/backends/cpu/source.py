@@ -1,16 +1,18 @@
-"""What both rules read and write."""
+"""What both rules and the summary share."""
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import TILE_COLUMNS
+from mpfast.backends.arithmetic import LOG_FRACTION_BITS, TILE_COLUMNS
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import inlined
-from mpfast.vector import filler, loader, prefetch
+from mpfast.vector import convert, filler, loader, prefetch, signed, view
 
 LANES = TILE_COLUMNS
 ROWS_AHEAD = 2
+FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
 load, fill = loader(LANES), filler(LANES)
 
 
@@ -27,6 +29,12 @@ def fetch_ahead(source: Source, index: int) -> None:
     prefetch(source.pixels, later)
     if source.background.size:
         prefetch(source.background, later)
+
+
+@inlined
+def logarithm(magnitude: Any) -> Any:
+    """Plus `FLOAT_BIAS`, but 0 for 0."""
+    return view(convert(signed(magnitude), np.float32), np.int32) >> (23 - LOG_FRACTION_BITS)
 
 
 @inlined

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpfast.backends.arithmetic import INVALID
+from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.gpu import driver, kernels
 from mpfast.backends.gpu.kernels import COMPACT_THREADS, RUN, WARP, Variant
 from mpfast.backends.gpu.lane import Lane
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search
+from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
 
@@ -82,6 +83,9 @@ class GpuBackend(Backend):
             groups = (frames[first : first + step] for first in range(0, len(frames), step))
             jobs = (partial(self._queue_search, group, search, background, capacity) for group in groups)
             return [points for group in self._overlap(jobs) for points in group]
+
+    def summarise(self, frame: Exposure, search: Search) -> Summary:
+        return CpuBackend().summarise(frame, search)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         lane, pixels = self._lanes[0], frame.pixels

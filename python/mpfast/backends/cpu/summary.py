@@ -1,0 +1,98 @@
+"""The despiked summary, a band of tiles at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, TILE_ROWS
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fill, load, logarithm
+from mpfast.backends.interface import Plane
+from mpfast.compiled import called, compiled, inlined
+from mpfast.vector import (
+    add_saturating,
+    any_set,
+    convert,
+    evens,
+    lane_sum,
+    maximum,
+    minimum,
+    odds,
+    store,
+    subtract_saturating,
+    view,
+    where,
+)
+
+LANE_NUMBERS = np.arange(LANES, dtype=np.uint16)
+INVALID_SUM = 1 << 24  # more than any valid cell
+
+
+@inlined
+def levels(source: Source, index: int) -> Any:
+    """Invalid lanes exceed `highest_level`."""
+    pixels = convert(load(source.pixels, index), np.uint16)
+    if not source.background.size:
+        return pixels
+    background = load(source.background, index)
+    above = add_saturating(subtract_saturating(pixels, background), DIFFERENCE_BIAS)
+    level = minimum(subtract_saturating(above, subtract_saturating(background, pixels)), INVALID - 1)
+    return where((pixels > min(source.max_valid, INVALID - 1)) | (background == INVALID), INVALID, level)
+
+
+@inlined
+def highest_level(source: Source) -> int:
+    return INVALID - 1 if source.background.size else min(source.max_valid, INVALID - 1)
+
+
+@inlined
+def diagonal_pairs(source: Source, index: int) -> tuple[Any, Any]:
+    """A row's levels, and for each the one diagonally below it in the same 2 x 2."""
+    below = view(levels(source, index + source.pixels.shape[1]), np.uint32)
+    return levels(source, index), view((below >> 16) | (below << 16), np.uint16)
+
+
+@inlined
+def cell_sums(source: Source, index: int, shift: int) -> Any:
+    a, b = diagonal_pairs(source, index)
+    c, d = diagonal_pairs(source, index + 2 * source.pixels.shape[1])
+    upper, lower, highest = minimum(a, b), minimum(c, d), highest_level(source)
+    if not any_set(subtract_saturating(maximum(upper, lower), min(highest, INVALID // CELL_PAIRS))):
+        fours = view(upper + lower, np.uint64)  # all are valid, and no sum can carry
+        twos = fours + (fours >> 32)
+        return convert(twos + (twos >> 16), np.uint16) >> shift
+    columns = convert(upper, np.uint32) + convert(lower, np.uint32)
+    columns = where(maximum(upper, lower) > highest, INVALID_SUM, columns)
+    halves = evens(columns) + odds(columns)
+    sums = evens(halves) + odds(halves)
+    return convert(where(sums >= INVALID_SUM, INVALID, minimum(sums >> shift, INVALID - 1)), np.uint16)
+
+
+@called
+def summarise_band(source: Source, top: int, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
+    """Fills the band's rows of `cells`, and adds to `steps`: the sum of their logarithms, and their number."""
+    width, covered = source.pixels.shape[1], cells.shape[1] * CELL_SIDE
+    for row in range(top // CELL_SIDE, min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
+        for start in range(0, covered, LANES):
+            column = min(start, covered - LANES)
+            sums = cell_sums(source, row * CELL_SIDE * width + column, shift)
+            store(cells, row * cells.shape[1] + column // CELL_SIDE, sums)
+    if top // CELL_SIDE >= len(cells):
+        return
+    count = fill(np.uint16(0))
+    total = view(count, np.int32)
+    for start in range(0, covered, LANES):
+        column = min(start, covered - LANES)
+        a, b = diagonal_pairs(source, top * width + column)
+        counted = (maximum(a, b) <= highest_level(source)) & (load(LANE_NUMBERS, 0) >= start - column)
+        step = where(counted, maximum(a, b) - minimum(a, b), 0)
+        count, couples = count + minimum(step, 1), view(step, np.uint32)
+        total = total + (logarithm(couples & 0xFFFF) + logarithm(couples >> 16))
+    steps[0] += lane_sum(total) - lane_sum(count) * FLOAT_BIAS
+    steps[1] += lane_sum(count)
+
+
+@compiled
+def summarise(source: Source, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
+    for top in range(0, len(source.pixels), TILE_ROWS):
+        summarise_band(source, top, shift, cells, steps)
