@@ -156,7 +156,7 @@ def test_the_help_names_every_preset(capsys, monkeypatch):
 def test_the_files_hold_the_shots(tmp_path):
     options = ["--preset", "jungfrau", "--frames", "6", "--size", "128", "--hit-rate", "0.6", "--seed", "4"]
     assert main(["simulate", "-o", str(tmp_path / "new" / "run.h5"), *options]) == 0
-    assert sorted(path.name for path in (tmp_path / "new").iterdir()) == ["run.geom", "run.h5", "run.truth.h5"]
+    assert {path.name for path in (tmp_path / "new").iterdir()} == {"run.cell", "run.geom", "run.h5", "run.truth.h5"}
     experiment = Experiment("jungfrau", 6, 128, 0.6, 4)
     with h5py.File(tmp_path / "new/run.h5") as run, h5py.File(tmp_path / "new/run.truth.h5") as truth:
         spots = truth["spots"][:]
@@ -170,7 +170,27 @@ def test_the_files_hold_the_shots(tmp_path):
         assert (truth.attrs["gain"], truth.attrs["format_version"]) == (9.3, 1)
 
 
-@pytest.mark.parametrize("existing", ["run.h5", "run.geom", "run.truth.h5"])
+@pytest.mark.parametrize(
+    ("preset", "lattice"),
+    [("counter", "tetragonal"), ("pilatus", "monoclinic"), ("jungfrau", "triclinic"), ("ccd", "hexagonal")],
+)
+def test_the_cell_and_geometry_files_predict_the_resolution_of_the_spots(tmp_path, preset, lattice):
+    experiment = Experiment(preset, 3, 128, 1)
+    write_run(experiment, tmp_path / "run.h5")
+    text = (tmp_path / "run.cell").read_text() + (tmp_path / "run.geom").read_text()
+    stated = dict(re.findall(r"^(?:panel/)?(\w+) = (\S+)", text, re.MULTILINE))
+    assert (stated["lattice_type"], stated["centering"]) == (lattice, PRESETS[preset].crystals.centring)
+    basis = reciprocal_basis([float(stated[name]) for name in ("a", "b", "c", "al", "be", "ga")])
+    allowed = np.linalg.norm(np.array(list(product(range(-6, 7), repeat=3))) @ basis, axis=1)
+    centres = np.concatenate([shot.spots[:, :2] for shot in experiment])
+    radii = np.linalg.norm(centres + 0.5 + [float(stated["corner_y"]), float(stated["corner_x"])], axis=1)
+    angles = np.arctan(radii / float(stated["res"]) / float(stated["clen"]))
+    lowest = np.sort(2 * np.sin(angles / 2) / float(stated["wavelength"]))[:5]
+    assert np.median(np.abs(lowest[:, None] / allowed[allowed > 0] - 1).min(axis=1)) < 0.01
+    assert float(stated["a"]) == PRESETS[preset].crystals.cell[0] / 4
+
+
+@pytest.mark.parametrize("existing", ["run.h5", "run.geom", "run.cell", "run.truth.h5"])
 def test_nothing_is_overwritten_unasked(tmp_path, capsys, existing):
     (tmp_path / existing).write_text("mine")
     command = ["simulate", "-o", str(tmp_path / "run.h5"), "--frames", "1", "--size", "64"]

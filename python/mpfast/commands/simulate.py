@@ -1,4 +1,4 @@
-"""Write a simulated run, with its geometry and the truth about every frame."""
+"""Write a simulated run, with its geometry, its cell and the truth about every frame."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A simulated run on disk: its frames, its CrystFEL geometry and its truth."""
+"""A simulated run on disk: its frames, its CrystFEL geometry and cell, and its truth."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from mpfast.errors import InputError
 from mpfast.simulation.experiment import Experiment
+from mpfast.simulation.presets import NOMINAL_SIZE
 
 FORMAT_VERSION = 1
 DATASET = "/entry_1/data_1/data"
@@ -22,10 +23,10 @@ def truth_path(run: Path) -> Path:
 
 
 def write_run(experiment: Experiment, run: Path, *, overwrite: bool = False) -> NDArray[np.int8]:
-    """Writes NAME.h5, NAME.geom and NAME.truth.h5, and returns the frames' labels."""
+    """Writes NAME.h5, NAME.geom, NAME.cell and NAME.truth.h5, and returns the frames' labels."""
     if run.suffix not in (".h5", ".hdf5", ".cxi"):
         raise InputError(f"{run}: the name of a run must end in .h5, .hdf5 or .cxi")
-    targets = (run, run.with_suffix(".geom"), truth_path(run))
+    targets = (run, run.with_suffix(".geom"), run.with_suffix(".cell"), truth_path(run))
     for target in targets:
         if target.exists() and not overwrite:
             raise InputError(f"{target} already exists; choose another name or pass --overwrite")
@@ -33,9 +34,10 @@ def write_run(experiment: Experiment, run: Path, *, overwrite: bool = False) -> 
         run.parent.mkdir(parents=True, exist_ok=True)
         # The files take their names once they are whole, so an interrupted run replaces nothing.
         with TemporaryDirectory(prefix=".simulating-", dir=run.parent) as folder:
-            frames, geometry, truth = drafts = [Path(folder, target.name) for target in targets]
+            frames, geometry, cell, truth = drafts = [Path(folder, target.name) for target in targets]
             labels = _write_shots(experiment, frames, truth)
             geometry.write_text(_geometry(experiment))
+            cell.write_text(_cell(experiment))
             for draft, target in zip(drafts, targets, strict=True):
                 draft.replace(target)
     except OSError as error:
@@ -87,3 +89,32 @@ panel/ss = +1.0y
 panel/corner_x = {-column - 0.5:.3f}
 panel/corner_y = {-row - 0.5:.3f}
 """
+
+
+def _cell(experiment: Experiment) -> str:
+    """The cell grows with the frame, as spots keep their spacing in pixels."""
+    crystals = experiment.preset.crystals
+    a, b, c = (length * experiment.size / NOMINAL_SIZE for length in crystals.cell[:3])
+    alpha, beta, gamma = crystals.cell[3:]
+    return f"""\
+CrystFEL unit cell file version 1.0
+
+lattice_type = {_lattice_type(crystals.cell)}
+centering = {crystals.centring}
+a = {a:g} A
+b = {b:g} A
+c = {c:g} A
+al = {alpha:g} deg
+be = {beta:g} deg
+ga = {gamma:g} deg
+"""
+
+
+def _lattice_type(cell: tuple[float, ...]) -> str:
+    """CrystFEL's name for the cell's shape, with the line for its unique axis if it has one."""
+    square, angles = cell[0] == cell[1], cell[3:]
+    if angles == (90, 90, 90):
+        return "tetragonal\nunique_axis = c" if square else "orthorhombic"
+    if square and angles == (90, 90, 120):
+        return "hexagonal\nunique_axis = c"
+    return "monoclinic\nunique_axis = b" if angles[::2] == (90, 90) else "triclinic"
