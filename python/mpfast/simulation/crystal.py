@@ -37,9 +37,9 @@ class Spots:
         inside = ((rows >= 0) & (rows < size))[:, :, None] & ((columns >= 0) & (columns < size))[:, None, :]
         return (rows[:, :, None] * size + columns[:, None, :]) * inside, photons * inside
 
-    def image(self, size: int) -> Floats:
+    def image(self, size: int, reach: float = REACH) -> Floats:
         widest = np.sqrt(self.covariances.max(initial=0))
-        index, photons = self.patches(int(np.ceil(REACH * widest)) + 1, size)
+        index, photons = self.patches(int(np.ceil(reach * widest)) + 1, size)
         return np.bincount(index.ravel(), photons.ravel(), size * size).reshape(size, size).astype(np.float32)
 
 
@@ -48,6 +48,14 @@ def _pixel_shares(offsets: Floats, sigma: Floats) -> Floats:
     edges = np.concatenate([offsets - 0.5, offsets[..., -1:] + 0.5], axis=-1)
     shares: Floats = np.maximum(np.diff(ndtr(edges / sigma)), 0)
     return shares
+
+
+def radial_covariances(offsets: Floats, radial: Floats, tangential: Floats) -> Floats:
+    """The covariances of spots at `offsets` from the beam, from their variances along and across the radius."""
+    outward = offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
+    stretch = (radial - tangential)[:, None, None] * outward[:, :, None] * outward[:, None, :]
+    covariances: Floats = tangential[:, None, None] * np.eye(2) + stretch
+    return covariances
 
 
 def reciprocal_basis(cell: tuple[float, ...]) -> Floats:
@@ -120,8 +128,6 @@ def diffract(crystals: Crystals, scatter: Scatter, pulse: float, rng: np.random.
     pixels_per_q = scatter.distance / wavenumber / cosine
     tangential = beam.spot_sigma**2 + (pixels_per_q * point) ** 2
     radial = beam.spot_sigma**2 + (pixels_per_q / cosine) ** 2 * (point**2 + dispersion**2)
-    outward = offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
-    stretch = (radial - tangential)[:, None, None] * outward[:, :, None] * outward[:, None, :]
-    covariances = tangential[:, None, None] * np.eye(2) + stretch
+    covariances = radial_covariances(offsets, radial, tangential)
     seen = photons > 0.2
     return Spots((offsets + scatter.centre)[seen], covariances[seen], photons[seen])

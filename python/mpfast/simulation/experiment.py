@@ -51,7 +51,7 @@ class Experiment:
     @property
     def mask(self) -> NDArray[np.bool_]:
         """True for the pixels that a user who knew every fault would keep."""
-        good: NDArray[np.bool_] = self._readout.working & (self._readout.area == 1) & ~self.scatter.obscured
+        good: NDArray[np.bool_] = self._readout.regular & ~self.scatter.obscured
         return good
 
     def __iter__(self) -> Iterator[Shot]:

@@ -19,6 +19,8 @@ class Beam:
     air: float  # a pixel, beside the beamstop
     streak_rate: float = 0.0  # share of shots that graze the jet's edge
     ice_rate: float = 0.0
+    flare: float = 1.0  # brightness of streaks and ice, relative to the usual for this much water
+    centre: tuple[float, float] = (0.46, 0.54)  # the range of its row and column, as shares of the frame's width
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,13 @@ class Sensor:
     common_mode: float = 0.0  # r.m.s. shift of a whole tile from shot to shot
     point_spread: float = 0.0  # sigma in pixels
     edge_response: float = 1.0  # of a tile's outermost pixels, which may be larger than the rest
-    faulty: float = 2e-4  # share of hot pixels; as many flicker, and five times as many are dead
+    chip: int = 0  # pixels between a tile's seams, where the pixels are twice as wide; zero for none
+    flags_overloads: bool = False  # with `dead_value`, in place of the full scale
+    threshold: float = 0.0  # a pixel with less is stored as empty; zero for none
+    dead: float = 1e-3  # share of the pixels
+    faulty: float = 2e-4  # share of hot pixels; as many flicker
     cosmic_rays: float = 0.3  # a frame of the nominal size
+    cosmic_deposit: float = 2.0  # in each pixel of a track
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,7 @@ PRESETS = {
             pedestal_spread=0.02,
             common_mode=0.02,
             point_spread=0.3,
+            cosmic_deposit=40,
         ),
     ),
     "cspad": Preset(
@@ -102,7 +110,9 @@ PRESETS = {
             common_mode=0.4,
             point_spread=0.35,
             edge_response=2.2,
+            dead=2.5e-3,
             faulty=5e-4,
+            cosmic_deposit=40,
         ),
     ),
     "ccd": Preset(
@@ -119,8 +129,10 @@ PRESETS = {
             pedestal_spread=0.6,
             common_mode=1.5,
             point_spread=0.8,
+            dead=3e-4,
             faulty=6e-5,
             cosmic_rays=2,
+            cosmic_deposit=40,
         ),
     ),
     "large-cell": Preset(

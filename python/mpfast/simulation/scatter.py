@@ -21,7 +21,7 @@ class Scatter:
 
     def __init__(self, beam: Beam, size: int, rng: np.random.Generator) -> None:
         self.beam, self.size = beam, size
-        row, column = (size * rng.uniform(0.46, 0.54, 2)).tolist()
+        row, column = (size * rng.uniform(*beam.centre, 2)).tolist()
         self.centre: tuple[float, float] = (row, column)
         self.distance = float(size / 2 / np.tan(2 * np.arcsin(beam.wavelength / (2 * beam.edge_resolution))))
 
@@ -37,12 +37,15 @@ class Scatter:
         path_squared = self._radius**2 + self.distance**2
         solid_angle = (self.distance**2 / path_squared) ** 1.5
         polarisation = 1 - self._x**2 / path_squared
+        self.transmission: Floats = 0.02 + 0.98 * expit(2 * clearance)  # past the beamstop and its arm
         # The share of the scatter that each pixel receives, relative to one beside the beam
-        self.acceptance: Floats = solid_angle * polarisation * (0.02 + 0.98 * expit(2 * clearance))
+        self.acceptance: Floats = solid_angle * polarisation * self.transmission
 
         water = 0.25 + 0.75 * bell(self.q - 0.31, 0.045) + 0.3 * bell(self.q - 0.46, 0.06)
         self._water = beam.water * water * self.acceptance
         self._air = beam.air * 2 / (1 + (self.q / 0.035) ** 2) * self.acceptance
+
+        self.usual: Floats = self._water + self._air  # from a pulse of unit energy on the median jet
 
         # What a careful user would mask: the beamstop, and the bright part of the streak if there is one
         self.obscured: NDArray[np.bool_] = clearance < 2
@@ -69,7 +72,7 @@ class Scatter:
         across = self._across(rng.normal(self._streak_angle, STREAK_WOBBLE))
         width = rng.uniform(0.7, 1.8) + 0.004 * self._radius
         sides = 1 + rng.uniform(-0.9, 0.9) * np.sign(self._x)
-        peak = 150 * self.beam.water * rng.lognormal(0, 1)
+        peak = 150 * self.beam.flare * self.beam.water * rng.lognormal(0, 1)
         line: Floats = peak * sides * bell(across, width) / (1 + (self.q / 0.03) ** 2)
         return line
 
@@ -80,5 +83,5 @@ class Scatter:
         grains = np.interp(
             np.arctan2(self._y, self._x), np.linspace(-np.pi, np.pi, 90), rng.lognormal(0, 0.35, 90), period=2 * np.pi
         )
-        ice: Floats = 3 * self.beam.water * rng.lognormal(0, 0.6) * rings * grains
+        ice: Floats = 3 * self.beam.flare * self.beam.water * rng.lognormal(0, 0.6) * rings * grains
         return ice
