@@ -3,7 +3,7 @@
 PYTHON ?= python3 ## the interpreter that .venv is made from
 JOBS ?= auto ## test processes
 ARGS ?= ## more arguments for the demo, pytest or a benchmark
-RUNS ?= $(SIMULATED_RUNS) ## the folder of labelled runs that `make accuracy` scores
+RUNS ?= $(SIMULATED_RUNS) ## the folder of labelled runs that `make accuracy` and `make indexing` score
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -17,13 +17,14 @@ PEER := $(VENV)/peer.stamp
 
 SIMULATED_RUNS := $(BUILD)/runs
 PRESETS := counter pilatus jungfrau cspad ccd large-cell
+RUNS_TO_SIMULATE := $(filter $(strip $(RUNS))/%,$(PRESETS:%=$(SIMULATED_RUNS)/%.h5))
 
 # $(call debian,PACKAGES,CHECK) is a recipe line that installs PACKAGES if the shell command CHECK fails.
 debian = @{ $(2); } >/dev/null 2>&1 || make/debian-install $(1)
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help demo test real-frames lint bench bench-all accuracy clean python compiler
+.PHONY: help demo test real-frames lint bench bench-all accuracy hard-runs indexing clean python compiler
 
 help: ## list the targets and variables
 	@echo Targets:
@@ -54,8 +55,14 @@ bench-all: $(PEER) ## time every backend, rule, size and type beside all peers, 
 	$(BIN)/mpfast bench --json $(BUILD)/speed.json $(ARGS)
 	$(BIN)/python benchmarks/plot_speed.py $(BUILD)/speed.json $(BUILD)/speed.png
 
-accuracy: $(PEER) $(filter $(strip $(RUNS))/%,$(PRESETS:%=$(SIMULATED_RUNS)/%.h5)) ## score labelled runs beside peakfinder8
+accuracy: $(PEER) $(RUNS_TO_SIMULATE) ## score labelled runs beside peakfinder8
 	$(BIN)/python benchmarks/accuracy.py $(RUNS) $(ARGS)
+
+hard-runs: $(PEER) ## count hits lost and blanks kept over many kinds of experiment, beside peakfinder8
+	$(BIN)/python benchmarks/hard_runs.py $(ARGS)
+
+indexing: $(PEER) $(RUNS_TO_SIMULATE) ## count the misses that CrystFEL can index; needs indexamajig with xgandalf
+	$(BIN)/python benchmarks/indexing.py $(RUNS) $(ARGS)
 
 clean: ## remove build products and caches, but not .venv
 	rm -rf $(BUILD) .mypy_cache .pytest_cache .ruff_cache

@@ -4,18 +4,18 @@ mpfast gets no options. peakfinder8 gets the truth file's mask and beam position
 """
 
 import argparse
-import re
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
+from labelled import known_of, runs_in
+from markdown_table import print_markdown
 
 from mpfast.simulation.files import DATASET, truth_path
 from mpfast.simulation.score import Score, score_results, score_run
 
-MIN_PEAKS = 10
 GRID_SNR, GRID_PIXELS, GRID_PHOTONS = (4, 5, 6), (2, 3), (3, 8)
 GRID_PEAKS = (6, 8, 10, 12, 15, 20, 30)
 
@@ -33,7 +33,7 @@ def score_mpfast(runs: list[Path]) -> Scores:
 
 def score_peakfinder8(runs: list[Path], *, grid: bool) -> dict[str, Scores]:
     """The scores under each setting, by its description. The usual setting comes first."""
-    from peakfinder8 import Peakfinder8, Setting
+    from peakfinder8 import MIN_PEAKS, Peakfinder8, Setting
 
     choices = {Setting(): [MIN_PEAKS]}
     if grid:
@@ -41,10 +41,7 @@ def score_peakfinder8(runs: list[Path], *, grid: bool) -> dict[str, Scores]:
             choices.setdefault(Setting(*values), []).extend(GRID_PEAKS)
     scores: dict[str, Scores] = {}
     for run in runs:
-        with h5py.File(truth_path(run)) as truth:
-            mask, beam = truth["mask"][:], (truth.attrs["beam_y"], truth.attrs["beam_x"])
-        (gain,) = re.findall(r"^adu_per_photon *= *(\S+)", run.with_suffix(".geom").read_text(), re.MULTILINE)
-        finders = [Peakfinder8(mask, beam, float(gain), setting) for setting in choices]
+        finders = [Peakfinder8(*known_of(run), setting) for setting in choices]
         with h5py.File(run) as file:
             by_frame = [[find(frame) for find in finders] for frame in map(np.nan_to_num, file[DATASET])]
         for (setting, counts), peaks in zip(choices.items(), zip(*by_frame, strict=True), strict=True):
@@ -61,12 +58,9 @@ def total(scores: Scores) -> Score:
 
 def print_table(title: str, scores: Scores) -> None:
     rows = [[name, *score.describe().values()] for name, score in [*scores.items(), ("**All**", total(scores))]]
-    header = ["Run", *Score().describe()]
-    print(f"### {title}\n")
-    for cells in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(cell.replace("|", r"\|") for cell in cells), "|")
+    print_markdown(title, ["Run", *Score().describe()], rows)
     precision, recall = np.mean([(score.precision, score.recall) for score in scores.values()], axis=0)
-    print(f"\nMean over the runs: peak precision {precision:.3f}, recall {recall:.3f}.\n", flush=True)
+    print(f"Mean over the runs: peak precision {precision:.3f}, recall {recall:.3f}.\n", flush=True)
 
 
 def main() -> None:
@@ -75,9 +69,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("mpfast", "peakfinder8"), help="run just one of the two")
     parser.add_argument("--grid", action="store_true", help="also find peakfinder8's best single setting (slow)")
     args = parser.parse_args()
-    runs = [run for run in sorted(args.folder.glob("*.h5")) if truth_path(run).exists()]
-    if not runs:
-        parser.error(f"{args.folder} holds no NAME.h5 with a NAME.truth.h5; `mpfast simulate` writes them")
+    runs = runs_in(args.folder)
     if args.only != "peakfinder8":
         print_table("mpfast, no options", score_mpfast(runs))
     if args.only != "mpfast":

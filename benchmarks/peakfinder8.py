@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from om.algorithms._crystallography import peakfinder_8
 
+MIN_PEAKS = 10  # that make a hit, at the usual setting
 MAX_PEAKS = 4096
 MAX_PIXELS = 200  # in a peak
 BACKGROUND_RADIUS = 3

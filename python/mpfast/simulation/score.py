@@ -51,9 +51,9 @@ class Score:
     def describe(self) -> dict[str, str]:
         """Each figure's name, and its value as text."""
         return {
-            "Hits lost": _share(self.hits_lost, self.hits),
-            "Misses kept": _share(self.misses_kept, self.misses),
-            "Weak crystals kept": _share(self.weak_kept, self.weak),
+            "Hits lost": share(self.hits_lost, self.hits),
+            "Misses kept": share(self.misses_kept, self.misses),
+            "Weak crystals kept": share(self.weak_kept, self.weak),
             "Accuracy": _figure(self.accuracy, ".1%"),
             "Peak precision": _figure(self.precision, ".3f"),
             "Peak recall": _figure(self.recall, ".3f"),
@@ -81,14 +81,22 @@ def score_run(kept: Sequence[bool], peaks: Sequence[Floats], truth_file: Path) -
 
 
 def score_results(folder: Path, truth_file: Path) -> Score:
-    """Scores the output folder of `mpfast find`. An unjudged frame counts as kept."""
+    """Scores the output folder of `mpfast find`."""
+    return score_run(read_kept(folder), read_peaks(folder), truth_file)
+
+
+def read_kept(folder: Path) -> list[bool]:
+    """Whether each frame of an output folder was kept. An unjudged frame is."""
     with (folder / "frames.csv").open(newline="", encoding="utf-8") as table:
-        kept = [row["decision"] != "miss" for row in csv.DictReader(table)]
+        return [row["decision"] != "miss" for row in csv.DictReader(table)]
+
+
+def read_peaks(folder: Path) -> list[Floats]:
+    """The (n, 2) rows and columns of the peaks of each frame of an output folder."""
     with h5py.File(folder / "peaks.h5") as file:
         listed = file["entry_1/result_1"]
         positions = np.stack([listed["peakYPosRaw"], listed["peakXPosRaw"]], axis=-1)
-        peaks = [padded[:count] for padded, count in zip(positions, listed["nPeaks"][:], strict=True)]
-    return score_run(kept, peaks, truth_file)
+        return [padded[:count] for padded, count in zip(positions, listed["nPeaks"][:], strict=True)]
 
 
 def _matched(points: Floats, targets: Floats) -> int:
@@ -104,5 +112,5 @@ def _figure(value: float, style: str) -> str:
     return "n/a" if np.isnan(value) else format(value, style)
 
 
-def _share(part: int, whole: int) -> str:
-    return f"{part} of {whole} ({_figure(_ratio(part, whole), '.1%')})"
+def share(part: int, whole: int, style: str = ".1%") -> str:
+    return f"{part} of {whole} ({_figure(_ratio(part, whole), style)})"
