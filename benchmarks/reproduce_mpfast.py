@@ -132,7 +132,7 @@ def table_6(files: list[Path], found: dict[str, list[Examples]], models: dict[st
     for rule, runs in found.items():
         if (timed := runs[place]) not in models[rule]["mlp"]:
             continue
-        model, (descriptors, statistics, _) = models[rule]["mlp"][timed].model, timed.evidence
+        model, (descriptors, statistics, *_) = models[rule]["mlp"][timed].model, timed.evidence
         batch, search = slice(TIMED_FRAMES), milliseconds(partial(HitFinder(rule=rule).process, few))
         features = scaled(features_of(descriptors[batch], statistics[batch], rule), model.arrays)
         times[f"{rule}, train"] = search, milliseconds(partial(fit, estimator("mlp"), features, timed.hit[batch]))

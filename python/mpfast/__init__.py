@@ -8,7 +8,7 @@ from mpfast.errors import InputError
 if TYPE_CHECKING:
     from mpfast.api import HitFinder, keypoints, median
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["HitFinder", "InputError", "keypoints", "median"]
 
 

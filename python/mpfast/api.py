@@ -125,6 +125,8 @@ class _Arrays:
             given = self.frames[index]
         except OSError as error:
             raise UnreadableFrame(f"frame {index}: {error}") from error
+        if type(given) is np.ndarray and given.ndim == 2 and (known := self.detectors.get((given.shape, given.dtype))):
+            return Frame(np.ascontiguousarray(given), known)
         pixels = _pixels(given, dimensions=(2, 3))
         kind = pixels.shape, pixels.dtype
         if kind not in self.detectors:

@@ -76,6 +76,7 @@ def find_hits(
             journal = Journal(Path(output))
             if finished := start_or_resume(publisher.folder, journal, identity, overwrite, resume):
                 return finished
+            began_under = journal.record().get("version")
             publisher.spool = Spool(run, journal.blocks) if save_hits else None
 
             task = _BlockTask(run, settings, name, device, journal, publisher.spool, model)
@@ -86,6 +87,8 @@ def find_hits(
             with work_through([task, *[others] * (workers - 1)], blocks, progress, ranks) as counts:
                 judged = sum(counts)
             summary = publisher.write(map(journal.outcome, blocks), decided_by)
+            if began_under != mpfast.__version__ and judged < len(run):
+                summary["notes"].append(f"some frames were judged by mpfast {began_under}, before the run was resumed")
             seconds = time.perf_counter() - started
             summary |= {
                 "seconds": round(seconds, 3),

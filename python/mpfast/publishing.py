@@ -4,7 +4,7 @@ import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from mpfast.errors import UnreadableFrame
 from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.model import Model
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import decision_threshold
+from mpfast.pipeline.verdict import decision_threshold, keeps_margin
 from mpfast.readers import Run
 from mpfast.readers.source import ID_PATHS
 from mpfast.report.digest import Digest
@@ -50,7 +50,8 @@ def work_through(
 
 def describe_decisions(settings: Settings, model: Model | None, save_hits: bool) -> dict[str, Any]:
     return {
-        "settings": asdict(settings) | {"block_frames": BLOCK_FRAMES, "save_hits": save_hits},
+        "settings": asdict(replace(settings, keep_margin=keeps_margin(settings, model)))
+        | {"block_frames": BLOCK_FRAMES, "save_hits": save_hits},
         "decision_threshold": decision_threshold(settings, model),
         "model": model.describe() | {"digest": _digest_of(model)} if model else None,
     }

@@ -13,7 +13,7 @@ from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence, verdict_on
+from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 from mpfast.publishing import Outcome, describe_decisions, open_publisher, work_through
 from mpfast.results.lists import full_path
 from mpfast.results.pool import count_workers
@@ -22,7 +22,7 @@ from mpfast.results.stored import StoredRun
 
 # These keys of the summary tell of the search, and so stay as they were.
 SEARCH_KEYS = (
-    *("learned", "notes", "device", "backend", "workers", "seconds", "frames_per_second"),
+    *("learned", "checks", "notes", "device", "backend", "workers", "seconds", "frames_per_second"),
     *("inputs", "input_options", "input_state"),
 )
 
@@ -49,8 +49,10 @@ def decide_again(
     searched_with = old.get("decided_again", {}).get("search_min_peaks", stored.settings.min_peaks)
     if unchanged := min_peaks is None and model is None:
         settings = stored.settings
+    elif min_peaks is None:
+        settings = replace(stored.settings, min_peaks=searched_with)
     else:
-        settings = replace(stored.settings, min_peaks=searched_with if min_peaks is None else min_peaks)
+        settings = replace(stored.settings, min_peaks=min_peaks, keep_margin=False)
     model = model_for(settings, model)
     decided_by = describe_decisions(settings, model, save_hits)
     if unchanged:
@@ -65,7 +67,8 @@ def decide_again(
             summary = publisher.write(_with_reasons(outcomes, stored.reasons(run)), decided_by)
         seconds = round(time.perf_counter() - started, 3)
         origin = {"results": full_path(results), "search_min_peaks": searched_with, "seconds": seconds}
-        return publisher.publish(summary | {key: old[key] for key in SEARCH_KEYS} | {"decided_again": origin})
+        search = {key: old[key] for key in SEARCH_KEYS if key in old}
+        return publisher.publish(summary | search | {"decided_again": origin})
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def _decided(results: list[FrameResult], settings: Settings, model: Model | None
     evidence = Evidence(*(np.array([getattr(result, name) for result in results]) for name in Evidence._fields))
     decisions, scores, _ = verdict_on(evidence, settings, model)
     return [
-        replace(result, decision=decision, score=score, reason=result.doubt if decision == "unjudged" else "")
+        with_reason(replace(result, decision=decision, score=score, reason=""))
         for result, decision, score in zip(results, decisions.tolist(), scores.tolist(), strict=True)
     ]
 

@@ -193,6 +193,7 @@ evens, odds = _every_other(0), _every_other(1)
 any_set = _operation(lambda vector: types.boolean, _any_set)
 lane_bytes = _operation(lambda a: types.int64, lambda _, __, sig, a: ir.IntType(64)(sig.args[0].dtype.bitwidth // 8))
 lowest_bit = _operation(lambda bits: bits, lambda _, builder, __, bits: builder.cttz(bits, cgutils.true_bit))
+count_bits = _operation(lambda bits: bits, lambda _, builder, __, bits: builder.ctpop(bits))
 highest_bit = _operation(
     lambda bits: bits, lambda _, builder, __, bits: builder.xor(builder.ctlz(bits, cgutils.true_bit), bits.type(63))
 )

@@ -33,5 +33,6 @@ def examples(hits=60, misses=120, hit_peaks=(20, 60), miss_peaks=(0, 6), seed=0,
     hit = rng.permutation(np.arange(hits + misses) < hits)
     counts = np.where(hit, rng.integers(*hit_peaks, len(hit)), rng.integers(*miss_peaks, len(hit)))
     statistics = np.float32([counts, counts, rng.binomial(counts, 0.4), rng.binomial(counts, 0.1)]).T
-    evidence = Evidence(rng.multinomial(counts, [1 / 8] * 8), statistics, np.zeros(len(hit), bool))
+    none = np.zeros(len(hit), int)
+    evidence = Evidence(rng.multinomial(counts, [1 / 8] * 8), statistics, none.astype(bool), none, none + 1)
     return Examples("run", Settings(rule), evidence, hit, counts >= 10)

@@ -53,7 +53,7 @@ def test_plain_arrays_predict_as_scikit_learn_does(classifier, changes):
 
 @pytest.mark.parametrize("classifier", PREDICTORS)
 def test_a_saved_model_scores_alike_in_any_batch(classifier, tmp_path):
-    model, (descriptors, statistics, _) = trained(classifier).model, examples(seed=1, miss_peaks=(0, 20)).evidence
+    model, (descriptors, statistics, *_) = trained(classifier).model, examples(seed=1, miss_peaks=(0, 20)).evidence
     model.save(tmp_path / "model")
     loaded = load_model(tmp_path / "model")
     singly = [loaded.scores(descriptors[[row]], statistics[[row]])[0] for row in range(len(descriptors))]

@@ -72,7 +72,7 @@ def report(folder, *stacks, name="run", **options):
 def test_the_questions_are_answered_in_order_from_the_results(frames, tmp_path):
     summary, page = report(tmp_path, frames, save_hits=True)
     assert list(page.text) == ["head", "kept", "problems", "hit-rate", "scores", "examples", "maps", "settings"]
-    assert f"{summary['hits']}kept, of 30 frames" in page.text["kept"]
+    assert f"{summary['hits'] + summary['unjudged']}kept, of 30 frames" in page.text["kept"]
     assert f"{(frames.nbytes + 128) * summary['misses'] / 30e6:.3g} MBsaved" in page.text["kept"]
     assert "No. Every frame" in page.text["problems"] and "hits.geom" in page.text["problems"]
     assert "threshold 10" in page.text["scores"]

@@ -74,5 +74,6 @@ def test_the_tally_adds_up_and_stays_small():
             "blocks_with_background": 40,
             "gain": {"min": 1, "max": 100},
             "fixed_peaks": {"min": 0, "max": 2},
+            **{name: {"min": 0, "max": 0} for name in ("beamline_spots", "floor", "resting")},
         }
     ]

@@ -43,11 +43,16 @@ class Conditioning:
 
     def raw_limit(self, dtype: np.dtype[Any]) -> int | None:
         """The `max_valid` with which a kernel sees unmasked frames of this type as if conditioned, if there is one."""
-        if dtype.char not in "BH" or self.scale != 1 or self.offset:
-            return None
-        low, high = map(int, self.bounds(dtype))
-        flags_stay = self.ceiling < INVALID or high == np.iinfo(dtype).max
-        return high if low == 0 and high <= self.ceiling and flags_stay else None
+        return None if self.scale != 1 or self.offset else _raw_limit(self.valid_range, self.ceiling, dtype)
+
+
+@lru_cache
+def _raw_limit(valid_range: tuple[float, float], ceiling: int, dtype: np.dtype[Any]) -> int | None:
+    if dtype.char not in "BH":
+        return None
+    low, high = map(int, _bounds(*valid_range, dtype))
+    flags_stay = ceiling < INVALID or high == np.iinfo(dtype).max
+    return high if low == 0 and high <= ceiling and flags_stay else None
 
 
 @lru_cache

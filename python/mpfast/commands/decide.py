@@ -3,14 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpfast.commands.find import add_output_options, conclude
+from mpfast.commands.find import MIN_PEAKS_HELP, add_output_options, conclude
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder that `mpfast find` wrote")
     add_output_options(parser)
     judging = parser.add_argument_group("judging (default: as before)").add_mutually_exclusive_group()
-    judging.add_argument("--min-peaks", type=int, metavar="N", help="peaks that make a hit")
+    judging.add_argument("--min-peaks", type=int, metavar="N", help=MIN_PEAKS_HELP)
     judging.add_argument("--model", type=Path, metavar="FILE", help="decide by a model from `mpfast train`")
 
 

@@ -14,8 +14,8 @@ from mpfast.errors import InputError
 from mpfast.pipeline.settings import RULES, Settings
 
 REASONS_SHOWN = 3
+MIN_PEAKS_HELP = "your own threshold: the score that makes a hit, and under which a frame is a miss"
 SETTING_HELP = {
-    "min_peaks": "peaks that make a hit",
     "threshold": "threshold of the paper rule, in detector units",
     "background_depth": "recent misses in the median background, up to 255; 0 for none",
     "regions": "sectors of the descriptor: 2, 4, 6 or 8",
@@ -37,13 +37,14 @@ def add_output_options(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR", help="folder for the results")
     parser.add_argument("--save-hits", action="store_true", help="also write the kept frames: hits.cxi and hits.geom")
     parser.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
-    parser.add_argument("--quiet", action="store_true", help="print only errors and frames that could not be judged")
+    parser.add_argument("--quiet", action="store_true", help="print only errors, warnings and unjudged frames")
     parser.add_argument("--workers", type=int, metavar="N", help="processes (default: one for each available core)")
 
 
 def add_settings(parser: ArgumentParser) -> _ArgumentGroup:
     judging = parser.add_argument_group("judging")
     judging.add_argument("--rule", choices=RULES, default=Settings.rule, help="key-point rule (default: %(default)s)")
+    judging.add_argument("--min-peaks", type=int, metavar="N", help=f"{MIN_PEAKS_HELP} (default: 10, with a margin)")
     for name, text in SETTING_HELP.items():
         flag, default = "--" + name.replace("_", "-"), getattr(Settings, name)
         judging.add_argument(flag, type=int, default=default, metavar="N", help=f"{text} (default: {default})")
@@ -51,7 +52,7 @@ def add_settings(parser: ArgumentParser) -> _ArgumentGroup:
 
 
 def settings_of(args: Namespace) -> Settings:
-    return Settings(rule=args.rule, **{name: getattr(args, name) for name in SETTING_HELP})
+    return Settings(args.rule, args.min_peaks, **{name: getattr(args, name) for name in SETTING_HELP})
 
 
 def run(args: Namespace) -> int:
@@ -109,12 +110,16 @@ def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
     if not args.quiet:
         for note in summary["notes"]:
             print(f"Note: {note}", file=sys.stderr)
+        for check in summary.get("checks", ()):
+            print(f"Check: {check}", file=sys.stderr)
         for saved in summary.get("saved", ()):
             if not saved["geometry_complete"]:
                 name = Path(saved["file"]).with_suffix(".geom")
                 print(f"Note: the input gave no full geometry; fill in the marked values of {name}", file=sys.stderr)
         print(f"Report: {args.output / 'report.html'}", file=sys.stderr)
         print(f"{_counts(summary)}; {speed}", flush=True)
+    for warning in summary.get("warnings", ()):
+        print(f"Warning: {warning}", file=sys.stderr)
     for failure in summary["device"]["failures"]:
         print(f"The CPU took over from {summary['backend']}: {failure}", file=sys.stderr)
     for reason in summary["unjudged_reasons"][:REASONS_SHOWN]:

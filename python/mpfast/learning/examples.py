@@ -6,7 +6,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
@@ -52,7 +52,7 @@ class _Folder:
         summary = json.loads((self.path / SUMMARY).read_text())
         if summary["format_version"] != FORMAT_VERSION:
             raise InputError(f"{self.path} has result format {summary['format_version']}, not {FORMAT_VERSION}")
-        self.settings = Settings(**{field.name: summary["settings"][field.name] for field in fields(Settings)})
+        self.settings = Settings.from_stored(summary["settings"])
         self.evidence = read_evidence(self.path / PEAKS)
         self.kept: list[bool] = []
         with (self.path / TABLE).open(encoding="utf-8", errors="surrogateescape", newline="") as table:

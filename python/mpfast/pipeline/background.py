@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.detector import Frame
-from mpfast.pipeline.fixed_peaks import FixedPeaks, learn_fixed_peaks
+from mpfast.pipeline.descriptor import describe
+from mpfast.pipeline.explanations import Explanations, counted
+from mpfast.pipeline.features import Peaks
 from mpfast.pipeline.model import Model
-from mpfast.pipeline.peaks import Peaks
 from mpfast.pipeline.result import sample_step
-from mpfast.pipeline.searcher import Searcher, Sighting
-from mpfast.pipeline.verdict import statistics_of
+from mpfast.pipeline.searcher import Searched, Searcher
+from mpfast.pipeline.verdict import MARGIN_SCORE, MARGIN_SPOTS
 
-REFRESH_FRAMES = 125
 SEED_FRAMES = 32
-MODEL_BATCH = 64
-WAITING_BYTES = 64 << 20  # of frames that a model has yet to decide
+BATCH = 64
+WAITING_BYTES = 64 << 20  # of frames that have yet to be decided
 GOLDEN_STEP = 0.618
 LEAST_DEPTH = 5  # fewer frames add more noise than they take away, and cannot outvote a hit among them
 
@@ -30,10 +30,9 @@ class Background:
         self.undecided: list[tuple[Frame, Peaks]] = []
         useful = self.settings.rule == "paper" or searcher.calibration.noise.fixed_pattern
         self.wanted = useful and self.settings.background_depth > 0
-        self.in_use = False
         self.misses: deque[Frame] = deque(maxlen=self.settings.background_depth)
         self.changed = False
-        self.fixed = FixedPeaks(np.empty(0, np.int64), 0, np.empty(0, bool))
+        self.explanations: Explanations
 
     def seed(self, frames: Iterable[tuple[int, Frame]]) -> list[int]:
         """Which of these numbered frames, from all over the block, to start from: the emptiest.
@@ -41,69 +40,64 @@ class Background:
         The adaptive rule judges them, since the paper's finds no misses without a background.
         """
         found = {index: self.searcher.find([frame], self.searcher.adaptive)[0] for index, frame in frames}
-        peaks = {index: sighting.peaks for index, sighting in found.items() if not sighting.doubt}
-        if not peaks:
-            return []
-        fixed = learn_fixed_peaks(list(peaks.values()), self.searcher.detector.shape[1], self.settings.min_peaks)
-        self.fixed = fixed
-        loose = {index: self.loose_peaks(own) for index, own in peaks.items()}
+        self.explanations = Explanations(found, self.searcher.layout)
+        passing = [index for index in found if not found[index].doubt and index not in self.explanations.resting]
+        scores, empty = self.emptiness([found[index].peaks for index in passing])
         # In a deep median, crystals that differ from frame to frame are outvoted.
-        outvoted = min(self.settings.background_depth, int((~fixed.resting).sum())) >= LEAST_DEPTH
-        safe = [
-            index
-            for index, resting in zip(peaks, fixed.resting, strict=True)
-            if not resting and (outvoted or loose[index] < self.settings.min_peaks / 2)
-        ]
+        outvoted = min(self.settings.background_depth, len(passing)) >= LEAST_DEPTH
         # Equally empty frames come from all over the block, since the pattern may hide a crystal that rests a while.
-        turn = {index: place * GOLDEN_STEP % 1 for place, index in enumerate(safe)}
-        return sorted(safe, key=lambda index: (loose[index], turn[index]))[: self.settings.background_depth]
+        order = np.lexsort((np.arange(len(passing)) * GOLDEN_STEP % 1, np.where(empty & outvoted, 0, scores + 1)))
+        return [passing[place] for place in order if outvoted or empty[place]][: self.settings.background_depth]
 
-    def loose_peaks(self, peaks: Peaks) -> int:
-        return int(np.count_nonzero(self.fixed.loose(peaks)))
+    def emptiness(self, frames: list[Peaks]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """The frames' scores, and which are misses whatever the user's threshold."""
+        left = self.explanations.apply(frames)
+        return left.statistics[:, 0], (left.statistics[:, 0] < MARGIN_SCORE) & (left.strong_spots < MARGIN_SPOTS)
 
     def add(self, miss: Frame) -> None:
         self.misses.append(miss)
         self.changed = True
 
-    def observe(self, frame: Frame, sighting: Sighting) -> None:
-        if not self.wanted or sighting.doubt:
+    def observe(self, frame: Frame, searched: Searched) -> None:
+        if not self.wanted or searched.doubt:
             return
-        if self.settings.rule == "paper" and self.model:
-            self.undecided.append((frame, sighting.peaks))
-            if len(self.undecided) * frame.pixels.nbytes >= WAITING_BYTES:
-                self.ask_model()
+        if self.settings.rule == "paper" and not self.model:
+            if len(searched.peaks) < self.settings.min_peaks:
+                self.add(frame)
             return
-        if self.settings.rule == "paper":
-            is_miss = len(sighting.peaks) < self.settings.min_peaks
-        else:  # well short of a hit, so that a weak, resting crystal is not learned
-            is_miss = self.loose_peaks(sighting.peaks) < self.settings.min_peaks / 2
-        if is_miss:
-            self.add(frame)
+        self.undecided.append((frame, searched.peaks))
+        if len(self.undecided) * frame.pixels.nbytes >= WAITING_BYTES:
+            self.take_misses()
 
-    def ask_model(self) -> None:
+    def take_misses(self) -> None:
         """From the newest frame back, since only the last misses count."""
         waiting, self.undecided = self.undecided, []
         misses: list[Frame] = []
-        while self.model and waiting and len(misses) < self.settings.background_depth:
-            frames, peaks = zip(*waiting[-MODEL_BATCH:], strict=True)
-            del waiting[-MODEL_BATCH:]
-            descriptors = np.array([self.searcher.layout.describe(own, self.settings.regions) for own in peaks])
-            scores = self.model.scores(descriptors, statistics_of(peaks, self.settings))
-            misses[:0] = compress(frames, scores < self.model.threshold)
+        while waiting and len(misses) < self.settings.background_depth:
+            frames, peaks = zip(*waiting[-BATCH:], strict=True)
+            del waiting[-BATCH:]
+            misses[:0] = compress(frames, self.are_misses(list(peaks)))
         for miss in misses:
             self.add(miss)
+
+    def are_misses(self, frames: list[Peaks]) -> NDArray[np.bool_]:
+        if self.settings.rule == "adaptive" or not self.model:
+            return self.emptiness(frames)[1]
+        left = counted(frames)
+        descriptors = describe(left.peaks, left.frame, [self.searcher.layout] * len(frames), self.settings.regions)
+        return self.model.scores(descriptors, left.statistics) < self.model.threshold
 
     def sample(self) -> NDArray[np.float32] | None:
         """A coarse copy in detector units, with NaN for masked pixels."""
         search, step = self.searcher.search, sample_step(self.searcher.detector.shape)
-        if not self.in_use or search.background is None:
+        if not self.searcher.subtracts or search.background is None:
             return None
         plane, conditioning = search.background[::step, ::step], search.conditioning
         levels = (plane.astype(np.float64) - conditioning.offset) / conditioning.scale
         return np.where(plane == INVALID, np.nan, levels).astype(np.float32)
 
     def refresh(self) -> None:
-        self.ask_model()
+        self.take_misses()
         if self.changed and len(self.misses) >= min(LEAST_DEPTH, self.settings.background_depth):
             self.searcher.use_background(self.misses)
-            self.changed, self.in_use = False, True
+            self.changed = False

@@ -9,6 +9,8 @@ from mpfast.detector import Frame, Frames
 from mpfast.errors import UnreadableFrame
 from mpfast.pipeline.conditioning import invalid_pixels
 
+SOME_ROWS = 37  # a step that usually spares a look at the whole frame
+
 
 def kind_of(frame: Frame) -> Hashable:
     """Frames of one kind can share a calibration and a batch."""
@@ -19,8 +21,8 @@ def is_informative(frame: Frame | UnreadableFrame) -> bool:
     """A dropped frame, which is all zeros or all invalid, shows nothing of the detector's noise or units."""
     if isinstance(frame, UnreadableFrame):
         return False
-    values = frame.pixels[~invalid_pixels(frame)]
-    return bool(values.size and values.min() < values.max())
+    samples = (frame.pixels[rows][~invalid_pixels(frame, rows)] for rows in (np.s_[::SOME_ROWS], np.s_[:]))
+    return any(values.size and values.min() < values.max() for values in samples)
 
 
 class BlockReader:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, MAX_SUMMARY_SHIFT
 from mpfast.backends.interface import Conditioning
 from mpfast.detector import Frame
-from mpfast.pipeline.conditioning import fit_conditioning, invalid_pixels, is_valid, valid_range
+from mpfast.pipeline.conditioning import HEADROOM, fit_conditioning, invalid_pixels, is_valid, valid_range
 from mpfast.pipeline.noise_model import NoiseModel, measure_noise
 
 CELL = 8
 CELLS = 3072  # over all the sampled frames
 NOISELESS = 1e-7  # float32 resolves no less; only computed images are so quiet
+NOISE_RANGE = 2  # frames whose noise differs by more may be in other units
 PILATUS_FLAGS = -2  # -1 is a gap and -2 a bad pixel
 
 
@@ -24,6 +26,9 @@ class Calibration:
     conditioning: Conditioning
     noise: NoiseModel
     gain: float  # the smaller of the measured and the stated one: too high a gain would lose hits
+    summary_shift: int
+    counts_photons: bool  # whether a photon is about one whole step, so that the gain cannot fall
+    alike: list[int]  # the places of the frames on which this rests
 
 
 def calibrate(frames: Sequence[Frame]) -> Calibration:
@@ -42,6 +47,8 @@ def calibrate(frames: Sequence[Frame]) -> Calibration:
                 usable &= ~mask.take(where)
     with np.errstate(over="ignore"):
         cells = np.where(valid, values.astype(np.float32), np.float32(np.nan))
+    alike = most_alike(cells)
+    cells, valid = cells[alike], valid[alike]
     distinct = list({sample.tobytes(): sample for sample in cells}.values())
     # A frame that is mostly invalid would take its cells from all the others.
     usual = np.median([np.isfinite(sample).sum() for sample in distinct])
@@ -54,7 +61,31 @@ def calibrate(frames: Sequence[Frame]) -> Calibration:
     if not whole_numbers and smallest <= NOISELESS * max(float(abs(level).max(initial=0)) for level in levels):
         brightest = max(float(abs(frame.pixels[~invalid_pixels(frame)]).max(initial=0)) for frame in frames)
         smallest = brightest / 4096 or 1.0
-    return Calibration(fit_conditioning(levels, smallest, whole_numbers, limits), noise, gain)
+    conditioning = fit_conditioning(levels, smallest, whole_numbers, limits)
+    counts_photons = whole_numbers and gain < 2 and conditioning == Conditioning(valid_range=limits)
+    return Calibration(conditioning, noise, gain, summary_shift(levels, conditioning), counts_photons, alike)
+
+
+def most_alike(cells: NDArray[np.float32]) -> list[int]:
+    """The group of frames with about the same noise that shows most of it; of two, the noisier. Darks show less."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = abs(cells[:, :, 1::4, 1:] - cells[:, :, :-1:4, :-1])
+    noise = np.array(
+        [np.log(own).mean() if (own := step[(step > 0) & (step < np.inf)]).size else np.nan for step in steps]
+    )
+    if np.isnan(noise).all():
+        return list(range(len(cells)))
+    near = abs(noise[:, None] - noise) <= np.log(NOISE_RANGE)
+    shown = np.count_nonzero(steps > 0, axis=(1, 2, 3))
+    weights = np.ceil(4 * shown / shown.max())  # coarse, so that chance breaks no tie
+    return np.flatnonzero(near[np.lexsort((np.nan_to_num(noise), near @ weights))[-1]]).tolist()  # type: ignore[no-any-return, unused-ignore]
+
+
+def summary_shift(levels: list[NDArray[np.float32]], conditioning: Conditioning) -> int:
+    """The least at which a brighter shot's background does not fill the summary's 16 bits."""
+    low, high = np.quantile(np.concatenate([*levels, [0]]), (0.002, 0.99)) * conditioning.scale + conditioning.offset
+    highest = low + HEADROOM * (high - low) + DIFFERENCE_BIAS
+    return int(np.clip(np.ceil(np.log2(CELL_PAIRS * max(highest, 1) / INVALID)), 0, MAX_SUMMARY_SHIFT))
 
 
 def only_flags_are_negative(values: NDArray[Any], frame: Frame) -> bool:

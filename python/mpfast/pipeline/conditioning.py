@@ -33,11 +33,11 @@ def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bo
     return (values >= low) & (values <= high)  # type: ignore[no-any-return, unused-ignore]
 
 
-def invalid_pixels(frame: Frame) -> NDArray[np.bool_]:
-    invalid = ~is_valid(frame.pixels, valid_range(frame))
+def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]:
+    invalid = ~is_valid(frame.pixels[rows], valid_range(frame))
     for mask in frame.invalid, frame.detector.invalid:
         if mask is not None:
-            invalid |= mask
+            invalid |= mask[rows]
     return invalid
 
 

@@ -1,6 +1,5 @@
 """Learns which peaks belong to the detector or the beamline, without erasing a crystal that rests in the beam."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,64 +8,181 @@ from numpy.typing import NDArray
 
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled
-from mpfast.pipeline.peaks import NARROW, STRONG_SNR, Peaks, join
+from mpfast.pipeline.descriptor import Layout
+from mpfast.pipeline.features import BROAD, NARROW, SPIKE, Peaks, shoulders_of
+from mpfast.vector import count_bits
 
-STRETCHES = 10
-RECURRENT_STRETCHES = 4
-RESTING_SHARE = 0.25  # of a frame's recurring peaks that are wide
-PERSISTENT_SHARE = 0.7  # of the frames
-PASSING_CRYSTALS = 3
-SURE_FRAMES = 6
+Flags = NDArray[np.bool_]
+Places = NDArray[np.intp]
+
+RECURRING_FRAMES = 4
+STRETCHES = 10  # of the frames
+BEAMLINE_STRETCHES = 0.8  # share that show a beamline spot; a crystal's spot may hide it in the others
+CLEAR_OF_NOISE = 6  # the SNR above which a peak does not come and go with the noise
+LEAST_ABSENCES = 3  # one bright frame can hide many hot pixels
+COMPANIONS = 4  # that switch on and off with a site, if it is a crystal's
+FAR_SIDE = 0.03  # of the top: a spot of sigma 0.55 has more on both sides, and a cluster of hot pixels does not
+CRYSTAL_SITES = 3
+BEAMLINE_SPOTS = 8
+BEAMLINE_RADIUS = 0.2  # of the detector's side
+BEAMLINE_DUTY = 0.25  # darks lack them, and a background leaves them only in the brighter shots
+MOSTLY_SINGLE = 0.7  # under half of the sharpest spots fall within one pixel
+SPOT_REACH = 3  # pixels by which a spot's top wanders
 
 
 @dataclass(frozen=True)
 class FixedPeaks:
     pixels: NDArray[np.int64]  # sorted flat indices
-    spots: int  # how many separate ones they make up
-    resting: NDArray[np.bool_]  # for each frame: whether a crystal may be resting in it
+    hot_pixels: int
+    beamline_spots: int
+    resting: Flags  # for each frame: whether a crystal may be resting in it
 
-    def loose(self, peaks: Peaks) -> NDArray[np.bool_]:
-        """Which of these peaks are not fixed."""
-        return is_absent(peaks, self.pixels)
+
+class Sites:
+    """The pixels on which peaks have had their tops, and in which frames."""
+
+    def __init__(self, peaks: Peaks, frame: NDArray[np.intp], frames: int, width: int) -> None:
+        self.peaks, self.frame, self.frames, self.width = peaks, frame, frames, width
+        self.pixels, self.site = number_sites(np.sort(peaks["pixel"].astype(np.int64) << 32 | np.arange(len(peaks))))
+        self.counts = np.bincount(self.site)
+
+    def mean(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        return np.bincount(self.site, values, len(self.pixels)) / self.counts
+
+    def per_frame(self, sites: Flags) -> NDArray[np.intp]:
+        return np.bincount(self.frame[sites[self.site]], minlength=self.frames)
+
+    def presence(self, sites: Flags) -> Flags:
+        """A row for each chosen site, and a column for each frame."""
+        lit, chosen = np.zeros((np.count_nonzero(sites), self.frames), bool), sites[self.site]
+        lit[(np.cumsum(sites) - 1)[self.site[chosen]], self.frame[chosen]] = True
+        return lit
+
+    def around(self, sites: Flags, reach: int) -> tuple[NDArray[np.intp], Flags]:
+        """For each chosen site and each pixel of the square about it: the site there, and whether there is one."""
+        steps = np.arange(-reach, reach + 1)
+        wanted = self.pixels[sites, None] + (steps[:, None] * self.width + steps).ravel()
+        nearest = np.minimum(np.searchsorted(self.pixels, wanted), len(self.pixels) - 1)
+        return nearest, self.pixels[nearest] == wanted
+
+    def recurring(self) -> Flags:
+        """Lit too often for Bragg spots that fall by chance, which would have lit the pixels around as well."""
+        sites: Flags = self.counts >= min(RECURRING_FRAMES, self.frames)
+        sites[sites] = 3 * self.counts[sites] > self.around(sites, SPOT_REACH)[1].sum(axis=1)
+        return sites
+
+    def shapes(self) -> tuple[Flags, Flags]:
+        """Which sites are single pixels, and which are spots; the rest are clusters. Means resolve even faint ones."""
+        top, noise = self.mean(self.peaks["top"]), 2 / np.sqrt(self.counts)
+        broad = self.mean(self.peaks["shape"] == BROAD) > 0.5
+        single = ~broad & (self.mean(shoulders_of(self.peaks)) < NARROW * top + 2 * noise)
+        far_side = np.min([self.mean(self.peaks[side]) for side in ("above", "below", "left", "right")], axis=0)
+        return single, broad | ~single & (far_side > FAR_SIDE * top + noise)
 
 
 @compiled
-def is_absent(peaks: Peaks, pixels: NDArray[np.int64]) -> NDArray[np.bool_]:
-    absent = np.empty(len(peaks), np.bool_)
-    for index in range(len(peaks)):
-        place = np.searchsorted(pixels, peaks[index]["pixel"])
-        absent[index] = place == len(pixels) or pixels[place] != peaks[index]["pixel"]
-    return absent
+def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places]:
+    """As `np.unique` with its inverse, but faster. Each sorted key holds a pixel above a peak's place."""
+    pixels, site, count = np.empty_like(keys), np.empty(len(keys), np.intp), 0
+    for key in keys:
+        if not count or pixels[count - 1] != key >> 32:
+            pixels[count], count = key >> 32, count + 1
+        site[key & 0xFFFFFFFF] = count - 1
+    return pixels[:count], site
 
 
-def learn_fixed_peaks(frames: Sequence[Peaks], width: int, min_peaks: int) -> FixedPeaks:
-    """From the peaks of a block's frames, in order."""
-    exposures: dict[bytes, int] = {}  # a copy of a frame is no new evidence
-    original = np.array([exposures.setdefault(peaks.tobytes() or b"%d" % i, i) for i, peaks in enumerate(frames)])
-    distinct = np.unique(original)
-    if len(distinct) < 3:
-        return FixedPeaks(np.empty(0, np.int64), 0, np.array([len(peaks) > 0 for peaks in frames]))
-    seen = Sightings([frames[index] for index in distinct], width)
-
-    persistent = seen.persistent_beside_passing_crystals(min_peaks)
-    recurrent = seen.recurrent(np.ones(len(distinct), bool)) & ~persistent
-    top, shoulders = seen.per_pixel(seen.peaks["top"]), seen.per_pixel(seen.peaks["shoulders"])
-    wide = seen.per_frame(recurrent & (shoulders > NARROW * top + 4 * np.sqrt(seen.counts)))
-    resting = (wide >= min_peaks) | ((wide >= 3) & (wide >= RESTING_SHARE * seen.per_frame(recurrent)))
-    hot = seen.recurrent(~resting) & (shoulders < NARROW * top) & ~persistent
-
-    spots = int(hot.sum() + round(seen.counts[persistent].sum() / len(distinct)))
-    return FixedPeaks(seen.pixels[hot | persistent], spots, resting[np.searchsorted(distinct, original)])
+def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], layout: Layout) -> FixedPeaks:
+    """`numbers` are the frames' places in the run."""
+    recurring, (single, spot) = sites.recurring(), sites.shapes()
+    beamline, beamline_spots = beamline_sites(sites, recurring & spot, layout)
+    visiting = switching_together(sites, recurring & ~beamline, single, numbers)
+    spots = sites.per_frame(recurring & spot & ~beamline)
+    staying = (spots >= CRYSTAL_SITES) & (4 * spots >= sites.per_frame(recurring & ~single & ~beamline))
+    resting = staying | (sites.per_frame(visiting) >= CRYSTAL_SITES)
+    # Beside a resting crystal's spots, what looks like a cluster may be a spot as well.
+    alone = sites.mean(~staying[sites.frame]) * sites.counts >= min(RECURRING_FRAMES, sites.frames) - 0.5
+    hot = recurring & ~spot & ~visiting & ~beamline & (single | alone)
+    return FixedPeaks(sites.pixels[hot | beamline], int(hot.sum()), beamline_spots, resting)
 
 
-def sure_hot_pixels(frames: Sequence[Peaks], width: int, min_peaks: int) -> NDArray[np.int64]:
+def switching_together(sites: Sites, recurring: Flags, single: Flags, numbers: NDArray[np.intp]) -> Flags:
+    """Hot pixels do not switch on and off together, unless with the memory cells' period. A crystal's spots do."""
+    together = recurring & (sites.counts <= sites.frames - LEAST_ABSENCES)
+    lit = sites.presence(together)
+    words = np.packbits(np.pad(lit, ((0, 0), (0, -sites.frames % 64))), axis=1).view(np.uint64)
+    counts, chance = lit.sum(axis=1), min(4 / np.sqrt(sites.frames), 0.95)
+    clear = np.flatnonzero(sites.mean(sites.peaks["snr"] < CLEAR_OF_NOISE)[together] < 0.1)
+    core = clear[has_companions(words, counts, sites.frames, clear, clear, max(chance, 0.8), COMPANIONS)]
+    core = core[np.array([not is_periodic(numbers[lit[site]]) for site in core.tolist()], bool)]
+    core = core[~outshone(sites, lit[core], single[together][core])]
+    # A faint spot, or one whose top lies between two pixels, follows the others loosely.
+    everyone = np.arange(len(lit))
+    together[together] = has_companions(words, counts, sites.frames, everyone, core, max(chance, 0.4), 1)
+    return together
+
+
+def outshone(sites: Sites, lit: Flags, single: Flags) -> Flags:
+    """A bright crystal hides hot pixels, which then seem to switch together. They are there in every other frame."""
+    passing = (sites.peaks["shape"] != SPIKE) & (2 * sites.counts < sites.frames)[sites.site]
+    empty = np.bincount(sites.frame[passing], minlength=sites.frames) < CRYSTAL_SITES
+    in_empty = (~lit & empty).sum(axis=1)
+    hidden: Flags = (2 * lit.sum(axis=1) >= sites.frames) & (4 * in_empty < np.minimum(empty.sum(), (~lit).sum(axis=1)))
+    return hidden & bool(single[hidden].sum() >= MOSTLY_SINGLE * hidden.sum())
+
+
+@compiled
+def has_companions(
+    words: NDArray[np.uint64], counts: Places, frames: int, sites: Places, others: Places, least: float, wanted: int
+) -> Flags:
+    """Whether so many `others` correlate with each site. A row of `words` has a bit for each frame."""
+    spreads, companions = np.sqrt(counts * (frames - counts)), np.zeros(len(sites), np.int64)
+    for index, site in enumerate(sites):
+        for other in others:
+            both = np.int64(0)
+            for word in range(words.shape[1]):
+                both += np.int64(count_bits(words[site, word] & words[other, word]))
+            covariance = frames * both - counts[site] * counts[other]
+            companions[index] += other != site and covariance > least * spreads[site] * spreads[other]
+            if companions[index] == wanted:
+                break
+    return np.asarray(companions == wanted)
+
+
+def is_periodic(numbers: NDArray[np.intp]) -> bool:
+    """Whether most of these frames are in one memory cell. Darks may alternate, so a period of 2 shows nothing."""
+    usual = int(np.bincount(np.diff(numbers)).argmax()) if len(numbers) > 1 else 0
+    periods = (period for period in (usual, usual // 2) if period > 2)
+    return any(4 * np.bincount(numbers % period).max() > 3 * len(numbers) for period in periods)
+
+
+def beamline_sites(sites: Sites, spots: Flags, layout: Layout) -> tuple[Flags, int]:
+    """Parasitic scatter gives a few spots near the beam that never leave. Returns their sites, and their number."""
+    beamline = np.zeros(len(spots), bool)
+    nearest, exists = sites.around(spots, SPOT_REACH)
+    counts = sites.counts[nearest] * (exists & spots[nearest])
+    strongest = nearest[np.arange(len(nearest)), counts.argmax(axis=1)] == np.flatnonzero(spots)
+    stretches = min(STRETCHES, sites.frames)
+    seen = np.zeros((len(spots), stretches), bool)
+    seen[sites.site, sites.frame * stretches // sites.frames] = True
+    lasting = strongest & (counts.sum(axis=1) >= BEAMLINE_DUTY * sites.frames)
+    lasting[lasting] = (seen[nearest[lasting]] & (counts[lasting, :, None] > 0)).any(axis=1).mean(
+        axis=1
+    ) >= BEAMLINE_STRETCHES
+    near = layout.radii(*np.divmod(sites.pixels[spots][lasting], sites.width)) < BEAMLINE_RADIUS * layout.side
+    if np.count_nonzero(near) > BEAMLINE_SPOTS or np.count_nonzero(~near) >= CRYSTAL_SITES:
+        return beamline, 0
+    lasting[lasting] = near
+    beamline[nearest[lasting][exists[lasting]]] = True
+    return beamline, int(near.sum())
+
+
+def sure_hot_pixels(sites: Sites) -> NDArray[np.int64]:
     """From a few frames far apart: pixels that stand alone in all of them, and so need no measuring in the others."""
-    if len({peaks.tobytes() for peaks in frames}) < SURE_FRAMES:
-        return np.empty(0, np.int64)
-    seen, fixed = Sightings(frames, width), learn_fixed_peaks(frames, width, min_peaks)
-    top, shoulders = seen.per_pixel(seen.peaks["top"]), seen.per_pixel(seen.peaks["shoulders"])
-    alone = (seen.counts == len(frames)) & (shoulders + 4 * np.sqrt(seen.counts) < NARROW * top)
-    return np.intersect1d(seen.pixels[alone & ~fixed.resting.any()], fixed.pixels)
+    always = sites.counts == sites.frames
+    if np.count_nonzero(always & sites.shapes()[1]) > BEAMLINE_SPOTS:  # a crystal rests, and these may be its sharpest
+        return sites.pixels[:0]
+    top, shoulders = sites.mean(sites.peaks["top"]), sites.mean(shoulders_of(sites.peaks))
+    return sites.pixels.compress(always & (shoulders + 4 / np.sqrt(sites.frames) < NARROW * top))
 
 
 @compiled
@@ -82,49 +198,14 @@ def apart_from(records: Records, pixels: NDArray[np.int64], width: int) -> Recor
     return kept[:count]
 
 
-class Sightings:
-    """Every peak of a block, by pixel and by frame."""
-
-    def __init__(self, frames: Sequence[Peaks], width: int) -> None:
-        self.frames, self.width = len(frames), width
-        self.peaks = join(frames)
-        self.frame = np.repeat(np.arange(len(frames)), [len(peaks) for peaks in frames])
-        self.pixels, self.site, self.counts = np.unique(
-            self.peaks["pixel"].astype(np.int64), return_inverse=True, return_counts=True
-        )
-
-    def per_pixel(self, values: NDArray[Any]) -> NDArray[np.float64]:
-        return np.bincount(self.site, values, len(self.pixels)).astype(np.float64)
-
-    def per_frame(self, sites: NDArray[np.bool_]) -> NDArray[np.intp]:
-        return np.bincount(self.frame[sites[self.site]], minlength=self.frames)
-
-    def around(self, sites: NDArray[np.bool_], reach: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """For each chosen site, the sites in the square about it and their counts, which are 0 where there is none."""
-        steps = np.arange(-reach, reach + 1)
-        wanted = self.pixels[sites, None] + (steps[:, None] * self.width + steps).ravel()
-        nearest = np.minimum(np.searchsorted(self.pixels, wanted), len(self.pixels) - 1)
-        return nearest, np.where(self.pixels[nearest] == wanted, self.counts[nearest], 0)
-
-    def recurrent(self, frames: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Sites seen in separate stretches of the chosen frames, and too often for Bragg spots falling by chance."""
-        chosen = frames[self.frame]
-        stretches = np.zeros((len(self.pixels), STRETCHES), bool)
-        stretches[self.site[chosen], self.frame[chosen] * STRETCHES // self.frames] = True
-        sites: NDArray[np.bool_] = stretches.sum(axis=1) >= min(RECURRENT_STRETCHES, self.frames)
-        own, nearby = self.counts[sites], np.sort(self.around(sites, 2)[1])
-        sites[sites] = own > nearby[:, :-2].sum(axis=1)  # less itself and one other, which may be hot too
-        return sites
-
-    def persistent_beside_passing_crystals(self, min_peaks: int) -> NDArray[np.bool_]:
-        """Spots of any width that stay while other crystals come and go are not what the experiment is after."""
-        persistent = np.zeros(len(self.pixels), bool)
-        once = (self.counts[self.site] == 1) & (self.peaks["snr"] >= STRONG_SNR)
-        passing = np.bincount(self.frame[once], minlength=self.frames) >= min_peaks
-        if passing.sum() >= PASSING_CRYSTALS:
-            often = self.counts >= max(self.frames / 5, RECURRENT_STRETCHES)
-            nearest, counts = self.around(often, 1)  # a cluster's brightest pixel changes from frame to frame
-            beside = (self.per_pixel(passing[self.frame])[nearest] * (counts > 0)).sum(axis=1)
-            stays = (counts.sum(axis=1) >= PERSISTENT_SHARE * self.frames) & (beside >= passing.sum() / 2)
-            persistent[nearest[stays][counts[stays] > 0]] = True
-        return persistent
+@compiled
+def is_absent(peaks: Peaks, pixels: NDArray[np.int64]) -> Flags:
+    """`pixels` are sorted, as each frame's peaks nearly are."""
+    absent, place = np.empty(len(peaks), np.bool_), 0
+    for index, peak in enumerate(peaks):
+        if place and pixels[place - 1] >= peak["pixel"]:
+            place = np.searchsorted(pixels, peak["pixel"])
+        while place < len(pixels) and pixels[place] < peak["pixel"]:
+            place += 1
+        absent[index] = place == len(pixels) or pixels[place] != peak["pixel"]
+    return absent

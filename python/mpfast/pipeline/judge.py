@@ -1,37 +1,173 @@
-"""Judges one block of a run. The result depends on that block's frames and the settings alone."""
+"""The judging loop: search each frame, learn what the run explains, and decide on what is left."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import replace
-from typing import NamedTuple
+from itertools import pairwise, starmap
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mpfast.backends.interface import Backend
 from mpfast.detector import Frame, Frames
-from mpfast.pipeline.background import REFRESH_FRAMES, SEED_FRAMES, Background
+from mpfast.pipeline.background import SEED_FRAMES, Background
 from mpfast.pipeline.block_reader import BlockReader, kind_of
-from mpfast.pipeline.descriptor import Layout
-from mpfast.pipeline.fixed_peaks import learn_fixed_peaks
+from mpfast.pipeline.blocks import BLOCK_FRAMES
+from mpfast.pipeline.descriptor import describe
+from mpfast.pipeline.explanations import Explanations, counted
+from mpfast.pipeline.features import columns_of
 from mpfast.pipeline.model import Model
-from mpfast.pipeline.peaks import Peaks, columns_of, select
-from mpfast.pipeline.result import BlockResult, Decision, FrameResult, Learned
-from mpfast.pipeline.searcher import Searcher, Sighting
-from mpfast.pipeline.settings import CRYSTAL_PEAKS, Settings
-from mpfast.pipeline.verdict import Evidence, statistics_of, verdict_on
+from mpfast.pipeline.result import BlockResult, FrameResult, Learned
+from mpfast.pipeline.searcher import Searched, Searcher
+from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 
 CALIBRATION_FRAMES = 6
 LONG_BLOCK = 100  # frames, from which it pays to know the hot pixels beforehand
 OPEN_DETECTORS = 4  # each may hold a background and its misses
+REFRESH_FRAMES = 125
+EARLY_REFRESHES = (16, 48)  # of a causal judge, while it has little to learn from
+
+Samples = Callable[[], BlockReader]
 
 
-class Searched(NamedTuple):
-    sighting: Sighting
-    layout: Layout
-    gain: float
-    hot_pixels: NDArray[np.int64]  # known beforehand
-    background: bool
+class Judge:
+    """Judges frames of one shape. `feed` it in order, and `decide` at any time.
+
+    A `causal` judge decides each frame by what came before it, and calibrates again after a block's worth.
+    The other kind learns from all that it was fed. Neither depends on how the frames are batched.
+    """
+
+    def __init__(
+        self, samples: Samples, settings: Settings, backend: Backend, model: Model | None, causal: bool
+    ) -> None:
+        self.samples, self.settings, self.backend, self.model, self.causal = samples, settings, backend, model, causal
+        self.fed = 0
+        self.lessons: list[Learned] = []  # of calibrations that are past
+        self._backgrounds: dict[Hashable, Background] = {}  # by the kind of frame
+        self._window: dict[int, Searched] = {}  # what is learned from
+        self._waiting: dict[int, Searched] = {}
+        self._decided: dict[int, FrameResult] = {}
+        self._explanations: Explanations | None = None
+        self._used_background = False
+
+    def feed(self, frames: dict[int, Frame]) -> None:
+        """Frames of one kind, by their places in the run."""
+        remaining = list(frames.items())
+        while remaining:
+            batch, remaining = dict(remaining[: (room := self._room())]), remaining[room:]
+            if self.fed and (self.fed % REFRESH_FRAMES == 0 or (self.causal and self.fed in EARLY_REFRESHES)):
+                self._refresh()
+            background = self._background_for(*next(iter(batch.items())))
+            searcher, trusted = background.searcher, not self.backend.discredited
+            found = searcher.find(list(batch.values()), searcher.search)
+            if trusted and self.backend.discredited:
+                found = searcher.find(list(batch.values()), searcher.search)
+            for (number, frame), searched in zip(batch.items(), found, strict=True):
+                background.observe(frame, searched)
+                self._window[number] = self._waiting[number] = searched
+            self._used_background |= searcher.subtracts
+            self.fed += len(batch)
+
+    def decide(self) -> dict[int, FrameResult]:
+        """The frames that were fed since the last call."""
+        if not self.causal:
+            self._learn()
+        self._decide_waiting()
+        decided, self._decided = self._decided, {}
+        return decided
+
+    def learned(self) -> Learned:
+        background = next(iter(self._backgrounds.values()))
+        searcher, sample = background.searcher, background.sample()
+        shape, gain, hot = searcher.detector.shape, searcher.calibration.gain, searcher.hot_pixels
+        if not self._explanations:
+            return Learned(shape, gain, 0, self._used_background, background_sample=sample)
+        fixed, floor = self._explanations.fixed, float(self._explanations.floor.rates.sum())
+        count, pixels = len(hot) + fixed.hot_pixels + fixed.beamline_spots, np.union1d(hot, fixed.pixels)
+        resting = len(self._explanations.resting) / len(self._window)
+        return Learned(shape, gain, count, self._used_background, pixels, sample, fixed.beamline_spots, floor, resting)
+
+    def _room(self) -> int:
+        """How many frames may be searched before the next refresh."""
+        for stop in EARLY_REFRESHES if self.causal else ():
+            if stop > self.fed:
+                return stop - self.fed
+        return REFRESH_FRAMES - self.fed % REFRESH_FRAMES
+
+    def _refresh(self) -> None:
+        if self.causal:
+            self._decide_waiting()
+            self._window = dict(list(self._window.items())[-BLOCK_FRAMES:])
+            if self.fed % BLOCK_FRAMES == 0:
+                self.lessons.append(self.learned())
+                self._backgrounds.clear()
+            self._learn()
+        for background in self._backgrounds.values():
+            background.refresh()
+
+    def _background_for(self, number: int, frame: Frame) -> Background:
+        """With its searcher. At a kind's first frame it is calibrated, and seeded, on the samples of that kind."""
+        if background := self._backgrounds.get(kind_of(frame)):
+            return background
+        if len(self._backgrounds) == OPEN_DETECTORS:
+            del self._backgrounds[next(iter(self._backgrounds))]
+        reader = self.samples()
+        samples = dict(reader.like(frame, list(reader.samples)))
+        searcher = Searcher(
+            list((samples if self.causal else {number: frame} | samples).values()), self.settings, self.backend
+        )
+        adaptive = self.settings.rule == "adaptive"
+        if adaptive and len(reader.block) >= LONG_BLOCK and len(samples) >= CALIBRATION_FRAMES:
+            searcher.learn_hot_pixels(list(samples.values()))
+        background = self._backgrounds[kind_of(frame)] = Background(searcher, self.model)
+        if background.wanted:
+            for _, miss in reader.like(frame, background.seed(reader.like(frame, reader.spread(SEED_FRAMES)))):
+                background.add(miss)
+            background.refresh()
+        if adaptive and self.causal and not self.fed:  # the samples are the frames just before this one
+            for place, sample in reader.like(frame, list(reader.block)):
+                (self._window[number - len(reader.block) + place],) = searcher.find([sample], searcher.search)
+            self._learn()
+        return background
+
+    def _learn(self) -> None:
+        if self.settings.rule == "adaptive":
+            self._explanations = Explanations(self._window, next(reversed(self._window.values())).layout)
+
+    def _decide_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        if not waiting:
+            return
+        frames, regions = list(waiting.values()), self.settings.regions
+        left = (self._explanations.apply if self._explanations else counted)([frame.peaks for frame in frames])
+        evidence = Evidence(
+            describe(left.peaks, left.frame, [frame.layout for frame in frames], regions),
+            left.statistics,
+            np.array([bool(frame.doubt) for frame in frames]),
+            left.strong_spots,
+            np.array([frame.coverage for frame in frames], np.float32),
+        )
+        decisions, scores, _ = verdict_on(evidence, self.settings, self.model)
+        (positions, intensities, snr), ends = (
+            columns_of(left.peaks),
+            np.searchsorted(left.frame, range(len(frames) + 1)),
+        )
+        spans = starmap(slice, pairwise(ends.tolist()))
+        columns = zip(waiting.items(), decisions.tolist(), scores.tolist(), spans, strict=True)
+        for row, ((number, frame), decision, score, own) in enumerate(columns):
+            result = FrameResult(
+                decision,
+                positions[own],
+                intensities[own],
+                snr[own],
+                evidence.descriptor[row],
+                score,
+                statistics=left.statistics[row],
+                doubtful=bool(frame.doubt),
+                doubt=frame.doubt,
+                shape=frame.layout.shape,
+                strong_spots=int(left.strong_spots[row]),
+                coverage=float(evidence.coverage[row]),
+            )
+            self._decided[number] = with_reason(result)
 
 
 def judge_block(
@@ -42,123 +178,23 @@ def judge_block(
     on_frame: Callable[[], None] = lambda: None,
     model: Model | None = None,
 ) -> BlockResult:
-    """A block in which a device is caught out is judged again, since not all its frames were checked."""
-    trusted = not backend.discredited
-    result = _judge(frames, block, settings, backend, on_frame, model)
-    return _judge(frames, block, settings, backend, lambda: None, model) if trusted and backend.discredited else result
-
-
-def _judge(
-    frames: Frames,
-    block: range,
-    settings: Settings,
-    backend: Backend,
-    on_frame: Callable[[], None],
-    model: Model | None,
-) -> BlockResult:
-    reader = BlockReader(frames, block, CALIBRATION_FRAMES)
+    """The result depends on the block's frames and the settings alone."""
+    reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES), not backend.discredited
     results: dict[int, FrameResult] = {}
-    by_shape: dict[tuple[int, int], dict[int, Searched]] = defaultdict(dict)
-    backgrounds: dict[Hashable, Background] = {}
-
-    for start in range(0, len(block), REFRESH_FRAMES):
-        for background in backgrounds.values():
-            background.refresh()
-        for batch in reader.batches(block[start : start + REFRESH_FRAMES], backend.batch_size):
-            if isinstance(batch, tuple):
-                results[batch[0]] = FrameResult.unjudged(str(batch[1]), settings.regions, readable=False)
-                on_frame()
-                continue
-            first, kind = min(batch), kind_of(batch[min(batch)])
-            if kind not in backgrounds:
-                if len(backgrounds) == OPEN_DETECTORS:
-                    del backgrounds[next(iter(backgrounds))]
-                backgrounds[kind] = start_detector(reader, first, batch[first], settings, backend, model)
-            background, searcher = backgrounds[kind], backgrounds[kind].searcher
-            sightings = searcher.find(list(batch.values()), searcher.search)
-            for (index, frame), sighting in zip(batch.items(), sightings, strict=True):
-                background.observe(frame, sighting)
-                by_shape[frame.detector.shape][index] = Searched(
-                    sighting, searcher.layout, searcher.calibration.gain, searcher.hot_pixels, background.in_use
-                )
-                on_frame()
-
-    learned = []
-    samples = {each.searcher.detector.shape: each.sample() for each in backgrounds.values() if each.in_use}
-    for shape, group in by_shape.items():
-        decided, lesson = decide(shape, list(group.values()), settings, model)
-        results.update(zip(group, decided, strict=True))
-        learned.append(replace(lesson, background_sample=samples.get(shape)))
-    return BlockResult([results[index] for index in block], learned)
-
-
-def start_detector(
-    reader: BlockReader, index: int, frame: Frame, settings: Settings, backend: Backend, model: Model | None
-) -> Background:
-    """Calibrates on frames of the same kind as this one, its first in the block, and seeds their background."""
-    samples = {index: frame, **dict(reader.like(frame, list(reader.samples)))}
-    searcher = Searcher(list(samples.values()), settings, backend)
-    if settings.rule == "adaptive" and len(reader.block) >= LONG_BLOCK:
-        searcher.learn_hot_pixels(list(samples.values()))
-    background = Background(searcher, model)
-    if background.wanted:
-        emptiest = background.seed(reader.like(frame, reader.spread(SEED_FRAMES)))
-        for _, miss in reader.like(frame, emptiest):
-            background.add(miss)
-        background.refresh()
-    return background
-
-
-def decide(
-    shape: tuple[int, int], frames: list[Searched], settings: Settings, model: Model | None
-) -> tuple[list[FrameResult], Learned]:
-    peaks, fixed_spots, fixed_pixels = [frame.sighting.peaks for frame in frames], 0, frames[0].hot_pixels
-    if settings.rule == "adaptive":
-        fixed = learn_fixed_peaks(peaks, shape[1], CRYSTAL_PEAKS)
-        peaks, fixed_spots = [select(own, fixed.loose(own)) for own in peaks], fixed.spots + len(fixed_pixels)
-        fixed_pixels = np.union1d(fixed_pixels, fixed.pixels)
-    results = results_on(shape, frames, peaks, statistics_of(peaks, settings), settings, model)
-    return results, Learned(shape, frames[0].gain, fixed_spots, any(frame.background for frame in frames), fixed_pixels)
-
-
-def results_on(
-    shape: tuple[int, int],
-    frames: list[Searched],
-    peaks: list[Peaks],
-    statistics: NDArray[np.float32],
-    settings: Settings,
-    model: Model | None,
-) -> list[FrameResult]:
-    """`peaks` are those of each frame that are not fixed."""
-    evidence = Evidence(
-        np.array([frame.layout.describe(own, settings.regions) for frame, own in zip(frames, peaks, strict=True)]),
-        statistics,
-        np.array([bool(frame.sighting.doubt) for frame in frames]),
-    )
-    decisions, scores, _ = verdict_on(evidence, settings, model)
-    rows = zip(
-        frames, peaks, decisions.tolist(), scores.tolist(), evidence.descriptor, evidence.statistics, strict=True
-    )
-    return [result_of(shape, *row) for row in rows]
-
-
-def result_of(
-    shape: tuple[int, int],
-    frame: Searched,
-    peaks: Peaks,
-    decision: Decision,
-    score: float,
-    descriptor: NDArray[np.int32],
-    statistics: NDArray[np.float32],
-) -> FrameResult:
-    return FrameResult(
-        decision,
-        *columns_of(peaks),
-        descriptor,
-        score,
-        frame.sighting.doubt if decision == "unjudged" else "",
-        statistics=statistics,
-        doubtful=bool(frame.sighting.doubt),
-        doubt=frame.sighting.doubt,
-        shape=shape,
-    )
+    judges: dict[tuple[int, int], Judge] = {}
+    for batch in reader.batches(block, backend.batch_size):
+        if isinstance(batch, tuple):
+            results[batch[0]] = FrameResult.unjudged(str(batch[1]), settings.regions, readable=False)
+            on_frame()
+            continue
+        shape = next(iter(batch.values())).detector.shape
+        if shape not in judges:
+            judges[shape] = Judge(lambda: reader, settings, backend, model, causal=False)
+        judges[shape].feed(batch)
+        for _ in batch:
+            on_frame()
+    if trusted and backend.discredited:  # not all the earlier frames were checked
+        return judge_block(frames, block, settings, backend, model=model)
+    for judge in judges.values():
+        results |= judge.decide()
+    return BlockResult([results[index] for index in block], [judge.learned() for judge in judges.values()])

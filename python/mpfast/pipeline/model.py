@@ -40,7 +40,11 @@ def scaled(features: Floats, arrays: Arrays) -> Floats:
 def differences(ours: Settings, theirs: Settings) -> list[str]:
     """The names of the settings that make two runs' features differ."""
     unused = "threshold" if "adaptive" in (ours.rule, theirs.rule) else None
-    return [name for name, value in asdict(ours).items() if name != unused and value != getattr(theirs, name)]
+    return [
+        name
+        for name, value in asdict(ours).items()
+        if name not in (unused, "keep_margin") and value != getattr(theirs, name)
+    ]
 
 
 def as_options(settings: Settings, names: list[str]) -> str:

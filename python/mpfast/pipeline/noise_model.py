@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 Cells = NDArray[np.float32]
 
 GROUPS = 8  # of cells in a frame; the median over groups ignores a streak or a ring
-LEAST_PHOTON_SHARE = 1 / 1000  # of the pixels, and
-LEAST_PHOTONS = 300  # in a frame: fewer spikes than these might be a crystal's
+LEAST_PHOTONS = 60  # in a frame: fewer spikes than these might be a crystal's
+SHARPEST_PHOTON = 100  # over the read noise; no detector resolves one better
+CLIPPED_SHARE = 0.004  # of the pixels in clipped cells: noise peeps out in more, and hot pixels are fewer
 FIXED_PATTERN_SHARE = 0.3  # of the variance; a median of 16 frames adds 0.1
 LOW_COUNT_SKEWNESS = 1.0  # one photon a pixel
+WIDEST_POINT_SPREAD = 0.35  # a wider estimate could pass a crystal's spots for cosmic rays
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class NoiseModel:
     gain: float = 0.0  # detector units per photon; 0 when the noise shows no photons
     correlation: float = 0.0  # of adjacent pixels, from the detector's point spread
     fixed_pattern: bool = False  # whether a background would take away more noise than it adds
+    clipped: float = 0.0  # the sigma of noise that is cut off at the lowest value, if any is
+    point_spread: float = 0.0  # its variance, in pixels
 
 
 def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
@@ -32,24 +36,30 @@ def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
         residuals = residuals - np.median(residuals, axis=0)
         residuals -= residuals.mean(axis=(2, 3), keepdims=True)
     elif several and residuals.size:
-        residuals = residuals[:, without_hot_pixels(residuals)]
+        sound = without_hot_pixels(residuals)
+        cells, residuals = cells[:, sound], residuals[:, sound]
     if residuals.shape[1] < 2 * GROUPS:
         return NoiseModel()
 
-    sigmas, gains, correlations = [], [], []
-    for frame, spikes, tallest in zip(
-        residuals, spike_heights(residuals), abs(residuals).max(axis=(2, 3)), strict=True
-    ):
-        bound = 3 * np.median(spikes)  # most cells hold no peak
-        quiet = frame[tallest <= max(bound, np.partition(tallest, GROUPS)[GROUPS])]
-        line = (
-            photon_line(spikes[spikes > bound], spikes.size * (frame.shape[1] - 2) ** 2, frame_pixels) if several else 0
+    quiet, lines = [], []
+    for own, frame, spikes in zip(cells, residuals, spike_heights(residuals), strict=True):
+        bound, tallest = 3 * np.median(spikes), abs(frame).max(axis=(1, 2))  # most cells hold no peak
+        quiet.append(frame[tallest <= max(bound, np.partition(tallest, GROUPS)[GROUPS])])
+        sigma, per_frame = (
+            float(np.median(frame.std(axis=(1, 2)))),
+            frame_pixels / (spikes.size * (frame.shape[1] - 2) ** 2),
         )
-        sigmas.append(float(quiet.std()))
-        gains.append(max(photon_size(quiet), line))
-        correlations.append(neighbour_correlation(quiet))
-    gain, correlation = float(np.quantile(gains, 0.25)), float(np.median(correlations))
-    return NoiseModel(min(sigmas), gain, correlation, fixed_pattern)
+        if abs(np.median(own[:, 0])) <= 2 * sigma:
+            lines.append(photon_line(spikes, sigma, per_frame))
+    # Darks show no photons, and a crystal or hot pixels can only make a line too high.
+    gain = float(np.quantile([photon_size(frame) for frame in quiet], 0.75, method="lower"))
+    sigma, line = min(float(frame.std()) for frame in quiet), min(filter(None, lines), default=0.0)
+    correlation = float(np.median([neighbour_correlation(frame) for frame in quiet]))
+    gain = gain if gain > 0.3 * sigma and gain > line / 2 else max(gain, line)
+    spread = point_spread(np.concatenate(quiet))
+    return NoiseModel(
+        sigma, gain, correlation, fixed_pattern, min(filter(None, map(clipped_noise, cells)), default=0.0), spread
+    )
 
 
 def without_hot_pixels(residuals: Cells) -> NDArray[np.bool_]:
@@ -64,13 +74,52 @@ def spike_heights(residuals: Cells) -> NDArray[np.float32]:
     return (residuals[..., 1:-1, 1:-1] - np.maximum(beside, 0) / 2).max(axis=(2, 3))  # type: ignore[no-any-return, unused-ignore]
 
 
-def photon_line(spikes: NDArray[np.float32], sampled_pixels: int, frame_pixels: int) -> float:
-    """The height of photons too rare to reach most cells, or 0. They are all alike, and Bragg spots are not."""
-    share = len(spikes) / sampled_pixels
-    if len(spikes) < GROUPS or share < max(LEAST_PHOTON_SHARE, LEAST_PHOTONS / frame_pixels):
+def photon_line(spikes: NDArray[np.float32], sigma: float, per_frame: float) -> float:
+    """The height of photons too rare to reach most cells, or 0.
+
+    They are all alike, which Bragg spots are not, and they stand apart from the noise, which its tail does not.
+    """
+    tall = spikes[(spikes > 2 * np.median(spikes)) & (spikes <= (SHARPEST_PHOTON * sigma or np.inf))]
+    if len(tall) < GROUPS:
         return 0.0
-    middle, upper = np.quantile(spikes, (0.5, 0.85))
-    return float(middle) if upper < 1.4 * middle else 0.0
+    tall = tall[tall <= 8 * np.quantile(tall, 0.1)]
+    middle = float(np.median(tall))
+    lower, alike = np.histogram(spikes, np.array([0.5, 0.75, 1.25]) * middle)[0]
+    return middle if alike > max(2 * lower, 0.6 * len(tall), LEAST_PHOTONS / per_frame) else 0.0
+
+
+def clipped_noise(cells: Cells) -> float:
+    """Of one frame. Where noise is cut off, only its tail peeps out: in lone pixels of all sizes, mostly small."""
+    lit = cells > cells.min()
+    mostly_cut = lit.mean(axis=(1, 2)) < 0.5
+    cells, lit = cells[mostly_cut] - cells.min(), lit[mostly_cut]
+    inner = lit[:, 1:-1, 1:-1]
+    lone = cells[:, 1:-1, 1:-1][inner & ~(lit[:, :-2, 1:-1] | lit[:, 2:, 1:-1] | lit[:, 1:-1, :-2] | lit[:, 1:-1, 2:])]
+    if len(lone) < max(LEAST_PHOTONS, CLIPPED_SHARE * inner.size):
+        return 0.0
+    low, middle, high = np.quantile(lone, (0.2, 0.5, 0.9))
+    return 1.4 * float(high) if 1.3 * low < middle and high < 6 * middle else 0.0
+
+
+def mean_square(values: Cells) -> float:
+    return float(np.vdot(values, values)) / values.size
+
+
+def point_spread(residuals: Cells) -> float:
+    """Read noise dilutes every correlation alike, so the diagonal's over the adjacent one is the photons' own."""
+
+    def detail(down: int, across: int) -> float:
+        steps = residuals[:, down:] - residuals[:, :-down]
+        return mean_square(steps[:, :, across:] - steps[:, :, :-across])
+
+    near, mixed, far = detail(1, 1), (detail(1, 2) + detail(2, 1)) / 2, detail(2, 2)
+    if mixed - near <= 6 * near / np.sqrt(residuals.size):
+        return 0.0
+    rho = np.linspace(0.01, 0.9, 30)
+    return min(
+        float(-1 / (4 * np.log(np.interp((far - mixed) / (mixed - near), 1 + rho + rho**2 + rho**3, rho)))),
+        WIDEST_POINT_SPREAD,
+    )
 
 
 def photon_size(residuals: Cells) -> float:
@@ -94,7 +143,7 @@ def photon_size(residuals: Cells) -> float:
 
 def neighbour_correlation(residuals: Cells) -> float:
     """For a Gaussian point spread, pixels `d` apart correlate as `rho ** d**2`."""
-    near, far = (np.square(residuals[:, :, apart:] - residuals[:, :, :-apart]).mean() for apart in (1, 2))
+    near, far = (mean_square(residuals[:, :, apart:] - residuals[:, :, :-apart]) for apart in (1, 2))
     rho = np.linspace(0, 0.9, 10)
     return float(np.interp(far / near, 1 + rho + rho**2 + rho**3, rho)) if near else 0.0
 

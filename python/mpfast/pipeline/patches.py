@@ -16,7 +16,6 @@ ROWS = 2 * RADIUS + 1  # each a vector wide, so the last column is spare
 SIZE = ROWS * LANES
 SPARE = 2 * LANES  # after a patch, for loads that reach past it
 AHEAD = 2  # patches
-PROBES = 233  # pixels by which a frame's state is judged
 
 Patch = NDArray[np.float32]  # flat
 load, fill = loader(LANES), filler(LANES)
@@ -30,13 +29,13 @@ class Picture(NamedTuple):
     background: NDArray[np.uint16]
     low: Any
     high: Any
-    step: np.float32  # detector units in one of the background's
+    step: float  # detector units in one of the background's
 
 
 def picture_of(frame: Exposure, search: Search) -> Picture:
     conditioning = search.conditioning
     low, high = conditioning.bounds(frame.pixels.dtype)
-    return Picture(*frame.arrays(search.background), low, high, np.float32(1 / conditioning.scale))
+    return Picture(*frame.arrays(search.background), low, high, 1 / conditioning.scale)
 
 
 @inlined
@@ -61,12 +60,12 @@ def cut_row(picture: Picture, index: int) -> Any:
         level = where(load(picture.invalid, index) == 0, level, np.nan)
     if picture.background.size:
         background = convert(load(picture.background, index), np.float32)
-        level = where(background == INVALID, np.nan, level - background * picture.step)
+        level = where(background == INVALID, np.nan, level - background * floats(picture.step))
     return level
 
 
 @inlined
-def panel_at(panels: NDArray[np.int64], row: int, column: int) -> int:
+def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
     for index in range(len(panels) - 1):
         if panels[index, 0] <= row < panels[index, 1] and panels[index, 2] <= column < panels[index, 3]:
             return index
@@ -92,7 +91,7 @@ def cut(picture: Picture, row: int, column: int, panel: NDArray[np.int64], patch
                 if panel[2] <= x < panel[3] and is_usable(picture, y, x):
                     level = np.float32(picture.pixels[y, x])
                     if picture.background.size:
-                        level -= np.float32(picture.background[y, x]) * picture.step
+                        level -= np.float32(picture.background[y, x]) * np.float32(picture.step)
                 patch[start + x - left] = level
 
 
@@ -108,26 +107,3 @@ def cut_patches(picture: Picture, records: Records, panels: NDArray[np.int64]) -
                 prefetch(picture.pixels, (records[index + AHEAD, 0] + y) * width + records[index + AHEAD, 1])
         cut(picture, row, column, panels[panel_at(panels, row, column)], patches[index])
     return patches
-
-
-class Probe(NamedTuple):
-    """The state of a frame, from a few of its pixels."""
-
-    usable: float  # share of the frame
-    clipped: float  # share of the frame that is usable, but outside the range of 16 bits
-    roughness: float  # the mean step between neighbours
-
-
-@compiled
-def probe(picture: Picture, lowest: float, highest: float) -> tuple[float, float, float]:
-    height, width = picture.pixels.shape
-    usable = outside = 0
-    steps = 0.0
-    for index in range(PROBES):
-        row, column = index * height // PROBES, index * 144 % PROBES * width // PROBES  # a golden-ratio lattice
-        if is_usable(picture, row, column):
-            level, beside = np.float64(picture.pixels[row, column]), min(column ^ 1, width - 1)
-            usable += 1
-            outside += not lowest <= level <= highest
-            steps += abs(level - picture.pixels[row, beside]) if is_usable(picture, row, beside) else 0
-    return usable / PROBES, outside / PROBES, steps / max(usable, 1)

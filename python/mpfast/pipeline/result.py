@@ -27,6 +27,8 @@ class FrameResult:
     doubtful: bool = False  # whether the absence of peaks would prove nothing
     doubt: str = ""  # why, even of a hit
     shape: tuple[int, int] = (0, 0)  # of the frame, if it was read
+    strong_spots: int = 0  # peaks too strong for noise, and too wide for a cosmic ray
+    coverage: float = 1.0  # its valid area, as a share of the detector's usual one
 
     @property
     def kept(self) -> bool:
@@ -49,6 +51,9 @@ class Learned:
     background: bool  # whether a background was subtracted
     fixed_pixels: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64), compare=False)  # flat
     background_sample: NDArray[np.float32] | None = field(default=None, compare=False)  # see `sample_step`
+    beamline_spots: int = 0  # among the fixed peaks
+    floor: float = 0.0  # narrow peaks that a blank has, beside the fixed ones
+    resting: float = 0.0  # share of the frames with spots that recur and are not explained
 
 
 def sample_step(shape: tuple[int, int]) -> int:

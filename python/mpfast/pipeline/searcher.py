@@ -1,73 +1,111 @@
-"""Finds the peaks in frames of one detector, under one calibration."""
+"""Finds the features in frames of one detector, and explains those that the frame itself can."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import INVALID, NOISE_FRACTION_BITS
-from mpfast.backends.interface import Backend, Exposure, Plane, Records, Search
+from mpfast.backends.arithmetic import CELL_SIDE, INVALID, NOISE_FRACTION_BITS
+from mpfast.backends.interface import Backend, Exposure, Plane, Records, Search, Summary, summary_shape
+from mpfast.compiled import compiled
 from mpfast.detector import Frame
-from mpfast.pipeline.calibration import Calibration, calibrate
-from mpfast.pipeline.coarse import add_coarse_peaks, deserves_coarse_look, halve, halved
-from mpfast.pipeline.conditioning import exposure, invalid_pixels, unrounded
+from mpfast.pipeline.broad_spots import BroadLimits, broad_limits, find_broad_spots, merge
+from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
+from mpfast.pipeline.conditioning import exposure, unrounded
 from mpfast.pipeline.descriptor import Layout
-from mpfast.pipeline.fixed_peaks import apart_from, sure_hot_pixels
-from mpfast.pipeline.patches import Picture, Probe, picture_of, probe
-from mpfast.pipeline.peaks import SNR_AT_512, Peaks, gauge_for, measure_peaks
-from mpfast.pipeline.settings import CRYSTAL_PEAKS, Settings
+from mpfast.pipeline.diffuse import Diffuse, learn_diffuse, share_in
+from mpfast.pipeline.features import Peaks, join
+from mpfast.pipeline.fixed_peaks import Sites, apart_from, sure_hot_pixels
+from mpfast.pipeline.patches import picture_of
+from mpfast.pipeline.peaks import SNR_AT_512, measure_peaks, peak_limits
+from mpfast.pipeline.ridges import Beam, beam_of
+from mpfast.pipeline.rings import explain_halo, explain_rings
+from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.streaks import explain_streaks
+from mpfast.pipeline.summary import Look, count_cells, new_look
 
-KERNEL_SNR = 3.4  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
+KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
 KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
 SIGMA_PER_NOISE = 1.96  # Gaussian sigma over the kernel's geometric mean
-CLIPPED_SHARE = 0.05  # of a frame, more than usual, from which it gets its own calibration
-QUIET_SHARE = 0.1  # of the usual roughness, under which a frame may be in other units
-PARTIAL_SHARE = 0.8  # of the usual valid area, under which the peaks are scaled up to it
+CLIPPED_SHARE = 0.05  # of a frame, more than usual, from which it needs another calibration
+PAPER_QUIET = 10  # times less noise than usual, from which the paper rule's threshold may be lost in rounding
+MISSING_BACKGROUND = 0.6  # share of the diffuse scatter
+LEAST_STEPS = 32  # between neighbours, to tell a frame's noise by
+OTHER_CALIBRATIONS = 3  # that are remembered
 LEAST_VALID_PIXELS = 400
 LEAST_VALID_SHARE = 0.25  # of the pixels that the static mask leaves
+WHOLE_COVERAGE = 0.99
 
 
-class Sighting(NamedTuple):
+class Searched(NamedTuple):
     peaks: Peaks
+    coverage: float  # the valid area, as a share of the usual one
     doubt: str  # why the absence of peaks would prove nothing
+    is_whole: bool  # whether it would show all of the detector's faults
+    layout: Layout
 
 
 def adaptive_search(calibration: Calibration, threshold: float = SNR_AT_512) -> Search:
     conditioning = calibration.conditioning
     floor = min(round(16 * KERNEL_PHOTONS * calibration.gain * conditioning.scale), INVALID)
     margin = np.log2(KERNEL_SNR * threshold / SNR_AT_512 * SIGMA_PER_NOISE) * (1 << NOISE_FRACTION_BITS)
-    return Search("adaptive", floor, round(margin), None, conditioning)
+    return Search("adaptive", floor, round(margin), None, conditioning, calibration.summary_shift)
+
+
+@compiled
+def with_summary(
+    peaks: Peaks, cells: Plane, diffuse: Diffuse, look: Look, beam: Beam, limits: BroadLimits, width: int
+) -> Peaks:
+    """The peaks and the summary's broad spots, less those of streaks and rings."""
+    features = merge(peaks, find_broad_spots(cells, diffuse, look, limits, width))
+    explained = np.zeros(len(features), np.bool_)
+    explain_halo(features, beam, explained)
+    explain_streaks(features, look, beam, limits.quantum, explained)
+    explain_rings(features, look, beam, limits, explained)
+    return features[~explained]
 
 
 class Searcher:
     def __init__(self, samples: Sequence[Frame], settings: Settings, backend: Backend) -> None:
         self.settings, self.backend, self.detector = settings, backend, samples[0].detector
-        self.calibration = calibrate(samples)
-        fit = self.calibration.conditioning
-        self.unclipped = (-0.5 - fit.offset) / fit.scale, (fit.ceiling + 0.5 - fit.offset) / fit.scale
+        self.calibration, pixels = calibrate(samples), samples[0].pixels
         self.layout = Layout(self.detector)
-        self.gauge = gauge_for(self.calibration, samples[0].pixels.size)
-        self.coarse_calibration = halved(self.calibration)
-        self.coarse_gauge = gauge_for(self.coarse_calibration, samples[0].pixels.size)
-        self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.gauge.threshold)), None)
+        self.peak_limits = peak_limits(self.calibration, pixels.size)
+        self.broad_limits = broad_limits(self.calibration, pixels.size)
+        self.beam, self.look = beam_of(self.layout), new_look(summary_shape(pixels.shape))
+        self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
-            conditioning = unrounded(self.calibration.conditioning, samples[0].pixels.dtype)
+            conditioning = unrounded(self.calibration.conditioning, pixels.dtype)
             threshold = min(int(np.ceil(settings.threshold * conditioning.scale)), INVALID)
-            self.search = self.with_background(Search("paper", threshold, conditioning=conditioning), None)
-        masked = 0 if self.detector.invalid is None else np.count_nonzero(self.detector.invalid)
-        self.least_valid = max(LEAST_VALID_PIXELS, LEAST_VALID_SHARE * (samples[0].pixels.size - masked))
-        probes = [self.probe(picture_of(exposure(frame), self.adaptive)) for frame in samples]
-        self.usual_clipped = min(state.clipped for state in probes)
-        self.usual_usable = max(state.usable for state in probes)
-        counts_photons = self.calibration.gain * self.calibration.conditioning.scale < 2
-        self.least_roughness = 0 if counts_photons else QUIET_SHARE * min(state.roughness for state in probes)
+            self.search = self.with_background(Search("paper", threshold, 0, None, conditioning, 3), None)
         self.hot_pixels = np.empty(0, np.int64)
+        self.subtracts = False  # whether `search` has a learned background
+        self.others: list[Searcher] = []  # for frames in other units, darks and the like
+
+        summaries = [backend.summarise(exposure(frame), self.adaptive) for frame in samples]
+        valid, clipped = np.transpose([self.count(summary, self.adaptive) for summary in summaries]).tolist()
+        self.usual_valid, self.usual_clipped = max(*valid, 1), min(clipped)
+        self.roughness = float(np.median([self.units(summaries[at], self.adaptive) for at in self.calibration.alike]))
+        self.diffuse = learn_diffuse([summaries[at].cells for at in self.calibration.alike])
+        self.least_valid = max(LEAST_VALID_PIXELS, LEAST_VALID_SHARE * self.unmasked_pixels())
+
+    def unmasked_pixels(self) -> int:
+        """As a summary counts them."""
+        empty = Exposure(np.zeros(self.detector.shape, np.uint16))
+        if self.detector.invalid is None:
+            return empty.pixels.size
+        return self.count(
+            self.backend.summarise(empty, Search("adaptive", 0, 0, self.adaptive.background)), self.adaptive
+        )[0]
 
     def learn_hot_pixels(self, samples: Sequence[Frame]) -> None:
-        peaks = [sighting.peaks for sighting in self.find(samples, self.adaptive)]
-        self.hot_pixels = sure_hot_pixels(peaks, self.detector.shape[1], CRYSTAL_PEAKS)
+        frames = [searched.peaks for searched in self.find(samples, self.adaptive)]
+        if len({peaks.tobytes() for peaks in frames}) == len(frames):
+            sites = Sites(*join(frames), len(frames), self.detector.shape[1])
+            self.hot_pixels = sure_hot_pixels(sites)
 
     def with_background(self, search: Search, median: Plane | None) -> Search:
         """The background plane carries the static mask too."""
@@ -84,40 +122,84 @@ class Searcher:
 
     def use_background(self, misses: Sequence[Frame]) -> None:
         conditioned = [self.backend.condition(exposure(frame), self.search.conditioning) for frame in misses]
-        self.search = self.with_background(self.search, self.backend.median(conditioned))
+        self.search, self.subtracts = self.with_background(self.search, self.backend.median(conditioned)), True
 
-    def find(self, frames: Sequence[Frame], search: Search) -> list[Sighting]:
+    def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         exposures = [exposure(frame) for frame in frames]
-        found = zip(frames, exposures, self.backend.keypoints(exposures, search), strict=True)
-        return [self.measure(frame, picture_of(shot, search), records, search) for frame, shot, records in found]
+        searched = []
+        for frame, shot, (records, summary) in zip(
+            frames, exposures, self.backend.scan(exposures, search), strict=True
+        ):
+            own, own_search, counts = self, search, self.count(summary, search)
+            if not self.fits(summary, search, *counts):
+                own = self.other_for(frame, search.rule)
+                own_search = own.search if search.rule == "paper" else own.adaptive
+                ((records, summary),) = self.backend.scan([shot], own_search)
+                counts = own.count(summary, own_search)
+            peaks = own.features(shot, records, summary, own_search, self.hot_pixels)
+            searched.append(self.assess(peaks, summary, *counts))
+        return searched
 
-    def measure(self, frame: Frame, picture: Picture, records: Records, search: Search) -> Sighting:
-        usable, clipped, roughness = self.probe(picture)
-        if clipped > self.usual_clipped + CLIPPED_SHARE or 0 < roughness < self.least_roughness:
-            alone = Searcher([frame], self.settings, self.backend)
-            alone.hot_pixels = self.hot_pixels
-            return alone.find([frame], alone.search if search.rule == "paper" else alone.adaptive)[0]
-        if search.rule == "adaptive":
-            records = apart_from(records, self.hot_pixels, frame.pixels.shape[1])
-        peaks, too_long = measure_peaks(picture, records, self.layout.bounds, self.gauge, search.rule == "adaptive")
-        if search.rule == "adaptive" and deserves_coarse_look(peaks, too_long, CRYSTAL_PEAKS):
-            peaks = add_coarse_peaks(peaks, self.coarse_peaks(picture), frame.pixels.shape[1])
-        if (usable - 0.1) * frame.pixels.size < self.least_valid:  # the probe is good to a few per cent
-            valid = np.count_nonzero(~invalid_pixels(frame))
-            if valid < self.least_valid:
-                return Sighting(peaks, f"too little valid area: {valid} of {frame.pixels.size} pixels")
-        if usable < PARTIAL_SHARE * self.usual_usable and len(peaks) * self.usual_usable > CRYSTAL_PEAKS * usable:
-            return Sighting(peaks, f"part of the frame is invalid, and the rest has {len(peaks)} peaks")
-        return Sighting(peaks, "most of the frame is beyond the range of 16 bits" if clipped > usable / 2 else "")
+    def count(self, summary: Summary, search: Search) -> tuple[int, int]:
+        """Of the valid pixels, and of those beyond the range of 16 bits."""
+        valid, clipped = count_cells(summary.cells, bool(search.conditioning.offset))
+        return valid * CELL_SIDE**2, clipped * CELL_SIDE**2
 
-    def coarse_peaks(self, picture: Picture) -> Peaks:
-        gauge = self.coarse_gauge
-        search = adaptive_search(self.coarse_calibration, float(gauge.threshold))
-        if picture.background.size:  # differences lie about zero
-            search = replace(search, conditioning=replace(search.conditioning, offset=INVALID // 4))
-        frame = Exposure(halve(picture, self.hot_pixels))
-        records = self.backend.keypoints([frame], search)[0]
-        return measure_peaks(picture_of(frame, search), records, (self.layout.bounds + 1) // 2, gauge, True)[0]
+    def units(self, summary: Summary, search: Search) -> float:
+        return summary.roughness / search.conditioning.scale
 
-    def probe(self, picture: Picture) -> Probe:
-        return Probe(*probe(picture, *self.unclipped))
+    def fits(self, summary: Summary, search: Search, valid: int, clipped: int) -> bool:
+        """Whether the frame is in the units that were calibrated. A change of gain shows in its noise."""
+        if clipped > self.usual_clipped + CLIPPED_SHARE * valid:
+            return False
+        if search.rule == "adaptive" and search is not self.adaptive and self.lacks_background(summary, search):
+            return False
+        if self.calibration.counts_photons or not valid:
+            return True
+        roughness = self.units(summary, search)
+        if search.rule == "paper":
+            return roughness * PAPER_QUIET >= self.roughness or search.background is not self.adaptive.background
+        if summary.steps < LEAST_STEPS and roughness >= self.roughness:  # a few cosmic rays or spots in a dark frame
+            return True
+        quieter = roughness * NOISE_RANGE < self.roughness and search is self.adaptive  # a background takes noise away
+        return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
+
+    def lacks_background(self, summary: Summary, search: Search) -> bool:
+        """After a fall in gain, subtracting prints the fixed pattern over the spots. In a dark frame, it cancels."""
+        printed = NOISE_RANGE * self.units(summary, search) > self.roughness
+        return printed and bool(share_in(summary.cells, self.diffuse) < -MISSING_BACKGROUND)
+
+    def other_for(self, frame: Frame, rule: str) -> "Searcher":
+        if frame.pixels.min() == frame.pixels.max():  # a dark or dropped frame has no units to learn
+            return self
+        for other in self.others:
+            search = other.search if rule == "paper" else other.adaptive
+            summary = self.backend.summarise(exposure(frame), search)
+            if other.fits(summary, search, *other.count(summary, search)):
+                return other
+        other = Searcher([frame], self.settings, self.backend)
+        if other.roughness:
+            self.others = [other, *self.others][:OTHER_CALIBRATIONS]
+        return other
+
+    def features(
+        self, frame: Exposure, records: Records, summary: Summary, search: Search, hot_pixels: NDArray[np.int64]
+    ) -> Peaks:
+        width, picture = frame.pixels.shape[1], picture_of(frame, search)
+        if search.rule == "paper":
+            return measure_peaks(picture, records, self.layout.bounds, self.peak_limits, sift=False)
+        peaks = measure_peaks(
+            picture, apart_from(records, hot_pixels, width), self.layout.bounds, self.peak_limits, True
+        )
+        if not summary.cells.size:
+            return peaks
+        return with_summary(peaks, summary.cells, self.diffuse, self.look, self.beam, self.broad_limits, width)
+
+    def assess(self, peaks: Peaks, summary: Summary, valid: int, clipped: int) -> Searched:
+        doubt, coverage = "", min(valid / self.usual_valid, 1)
+        if valid < self.least_valid:
+            doubt = f"too little valid area: {valid} of {self.detector.shape[0] * self.detector.shape[1]} pixels"
+        elif clipped > valid / 2:
+            doubt = "most of the frame is beyond the range of 16 bits"
+        is_whole = not doubt and coverage >= WHOLE_COVERAGE and bool(summary.steps or len(peaks))
+        return Searched(peaks, coverage, doubt, is_whole, self.layout)

@@ -1,26 +1,49 @@
 """The settings of a run. The defaults need no tuning."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 from mpfast.errors import InputError
 
 Rule = Literal["adaptive", "paper"]
 RULES: tuple[Rule, ...] = ("adaptive", "paper")
 
-# The search's own idea of a crystal. Scores do not depend on `min_peaks`, so that a run can be decided again.
-CRYSTAL_PEAKS = 10
+HIT_SCORE = 10  # unless the user sets another
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Settings:
+    """A `min_peaks` that is given is the user's own threshold: no frame under it is kept for its score."""
+
     rule: Rule = "adaptive"
-    min_peaks: int = CRYSTAL_PEAKS
+    min_peaks: int = HIT_SCORE
     threshold: int = 20  # of the paper rule, in detector units
     background_depth: int = 16  # misses in the median; 0 for no background
     regions: int = 8  # sectors of the descriptor
+    keep_margin: bool = True  # whether a frame short of a hit is kept if it holds more than a blank does
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Settings":
+        """What was stored without `keep_margin` was decided without a margin."""
+        return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+
+    def __init__(
+        self,
+        rule: Rule = rule,
+        min_peaks: int | None = None,
+        threshold: int = threshold,
+        background_depth: int = background_depth,
+        regions: int = regions,
+        keep_margin: bool | None = None,
+    ) -> None:
+        vars(self).update(
+            rule=rule,
+            min_peaks=HIT_SCORE if min_peaks is None else min_peaks,
+            threshold=threshold,
+            background_depth=background_depth,
+            regions=regions,
+            keep_margin=min_peaks is None if keep_margin is None else keep_margin,
+        )
         if self.rule not in RULES:
             raise InputError(f"rule must be {' or '.join(RULES)}, not {self.rule!r}")
         if self.min_peaks < 1:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from mpfast.compiled import inlined
 from mpfast.pipeline.patches import LANES, RADIUS, ROWS, SIZE, Patch, fill, floats, load
-from mpfast.vector import absolute, convert, is_nan, lane_bits, lane_sum, maximum, minimum, store, where
+from mpfast.vector import absolute, convert, count_bits, is_nan, lane_bits, lane_sum, maximum, minimum, store, where
 
 CENTRE = RADIUS * LANES + RADIUS
 DOWN, ACROSS = (offsets.ravel() for offsets in np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : LANES - RADIUS])
@@ -39,14 +39,6 @@ PAIRS_ACROSS, PAIRS_DOWN = _only(_outer(0, 0) & _outer(0, 2)), _only(_outer(0, 0
 
 
 @inlined
-def is_whole(patch: Patch) -> bool:
-    total = floats(0)
-    for at in range(0, SIZE, LANES):
-        total = total + load(patch, at)
-    return not lane_bits(is_nan(total))
-
-
-@inlined
 def roughness(patch: Patch, gain: np.float32, steps: Patch) -> np.float32:
     """The mean step between pixels two apart, outside the core. Steps onto other spots are capped."""
     total, greatest, count = floats(0), floats(0), fill(np.int32(0))
@@ -67,7 +59,9 @@ def roughness(patch: Patch, gain: np.float32, steps: Patch) -> np.float32:
             break
         for at in range(0, SIZE, LANES):
             total = total + (minimum(load(steps, at), cap) + minimum(load(steps, SIZE + at), cap))
-        mean = lane_sum(total) / pairs
+        before, mean = mean, lane_sum(total) / pairs
+        if mean > 0.95 * before:
+            break
     return mean
 
 
@@ -114,46 +108,94 @@ def response(excess: Patch, weights: NDArray[np.float32], start: int) -> np.floa
 
 
 @inlined
-def saddle_and_ridge(patch: Patch, smoothed: Patch) -> tuple[np.float32, np.float32]:
-    """The highest way out along any ray, and the highest level held on both sides of the peak.
+def saddle_and_ridge(patch: Patch, smoothed: Patch) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """The highest way out along any ray; then, of opposite rays, the highest mean and least level, and the lowest ends.
 
     Where one side lies in a gap, the other speaks for both.
     """
-    saddle = ridge = np.float32(-np.inf)
+    saddle = ridge = held = np.float32(-np.inf)
+    ground = np.float32(0)
     for direction in range(DIRECTIONS // 2):
-        held = np.float32(np.inf)
+        mean = least = np.float32(np.inf)
+        ends = smoothed[RAYS[direction, -1]] + smoothed[RAYS[direction + DIRECTIONS // 2, -1]]
+        ground = min(ground, ends / np.float32(2))
         for ray in (direction, direction + DIRECTIONS // 2):
             lowest, total = smoothed[RAYS[ray, 0]], np.float32(0)
             for step in range(1, RAYS.shape[1]):
                 lowest, total = min(lowest, smoothed[RAYS[ray, step]]), total + smoothed[RAYS[ray, step]]
             saddle = max(saddle, lowest)
             if not (np.isnan(patch[RAYS[ray, 2]]) and np.isnan(patch[RAYS[ray, 3]])):
-                held = min(held, total)
-        if held < np.inf:
-            ridge = max(ridge, held)
-    return saddle, ridge / np.float32(RAYS.shape[1] - 1)
+                mean, least = min(mean, total), min(least, lowest)
+        if mean < np.inf:
+            ridge, held = max(ridge, mean), max(held, least)
+    return saddle, ridge / np.float32(RAYS.shape[1] - 1), held, ground
+
+
+@inlined
+def seam_level(patch: Patch, excess: Patch, top: int, sigma: np.float32) -> float:
+    """The level of the row or column through `top`, if it is evenly brighter than those beside it; else 0.
+
+    The pixels at a chip's edge are wider than the rest, and collect more.
+    """
+    level = 0.0
+    for along, beside in ((1, LANES), (LANES, 1)):
+        total = squares = outer = count = 0.0
+        for step in (-6, -5, -4, -3, 3, 4, 5, 6):
+            at = top + step * along
+            if 0 <= at < SIZE and not np.isnan(patch[at]):
+                own = excess[at] - max(min(excess[at - beside], excess[at + beside]), 0)
+                total, squares, count = total + own, squares + own * own, count + 1
+                outer += own if abs(step) > 4 else -own
+        mean, noise = total / max(count, 1), sigma / np.sqrt(max(count, 1))
+        fades = -outer / max(count, 1) > mean / 4 + 2 * noise  # as a long spot does
+        if count >= 4 and mean > 3 * noise and squares / count < 2 * mean * mean and not fades:
+            level = max(level, mean)
+    return level
+
+
+@inlined
+def least_variance(excess: Patch, top: int) -> tuple[float, float]:
+    """Of the light in the 5 x 5 about `top`, across its narrowest direction; and that light."""
+    light = y = x = yy = xx = xy = 0.0
+    for down in range(-2, 3):
+        for across in range(-2, 3):
+            own = excess[top + down * LANES + across]
+            light, y, x = light + own, y + own * down, x + own * across
+            yy, xx, xy = yy + own * down * down, xx + own * across * across, xy + own * down * across
+    if light <= 0:
+        return 0.0, 0.0
+    yy, xx, xy = (yy - y * y / light) / light, (xx - x * x / light) / light, (xy - x * y / light) / light
+    return (yy + xx) / 2 - np.sqrt((yy - xx) ** 2 / 4 + xy * xy), light
 
 
 @inlined
 def brightest_near_centre(excess: Patch) -> int:
-    best = CENTRE
+    best, highest = CENTRE, excess[CENTRE]
     for down in range(-1, 2):
         for at in range(CENTRE + down * LANES - 1, CENTRE + down * LANES + 2):
-            if excess[at] > excess[best]:
-                best = at
+            best, highest = at if excess[at] > highest else best, max(highest, excess[at])
     return best
 
 
 @inlined
 def is_saturated(patch: Patch, top: int) -> bool:
     """Whether the peak's top is missing or flat."""
-    level = 0
-    for down in range(-1, 2):
-        for at in range(top + down * LANES - 1, top + down * LANES + 2):
-            if np.isnan(patch[at]):
-                return True
-            level += patch[at] == patch[top]
-    return level >= 3
+    missing = level = 0
+    for row in range(top - LANES - 1, top + LANES, LANES):
+        pixels = load(patch, row)
+        missing, level = (
+            missing | lane_bits(is_nan(pixels)) & 7,
+            level + count_bits(lane_bits(pixels == patch[top]) & 7),
+        )
+    return missing != 0 or level >= 3
+
+
+@inlined
+def area_at_half_height(excess: Patch, top: int) -> int:
+    area = 0
+    for at in range(SIZE):
+        area += 2 * excess[at] > excess[top] and DISTANCE[at] < RADIUS - 1
+    return area
 
 
 @inlined

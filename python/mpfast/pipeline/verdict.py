@@ -1,16 +1,18 @@
-"""From what was measured in frames to their decisions, during a run or from its stored results."""
+"""From what is unexplained in frames to their decisions, during a run or from its stored results."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.pipeline.model import Model
-from mpfast.pipeline.peaks import STRONG_SNR, Peaks, join
-from mpfast.pipeline.result import STATISTICS
-from mpfast.pipeline.score import score_frames
-from mpfast.pipeline.settings import CRYSTAL_PEAKS, Settings
+from mpfast.pipeline.result import FrameResult
+from mpfast.pipeline.settings import Settings
+
+MARGIN_SCORE = 6  # clean blanks score about 1, and an indexer needs 7 peaks
+MARGIN_SPOTS = 2  # strong ones; a small cell shows very few
+PARTIAL_COVERAGE = 0.8  # under this, the missing part of a frame may have held the rest of a crystal
 
 
 class Evidence(NamedTuple):
@@ -19,6 +21,8 @@ class Evidence(NamedTuple):
     descriptor: NDArray[np.int32]
     statistics: NDArray[np.float32]  # a column for each of STATISTICS
     doubtful: NDArray[np.bool_]  # whether the absence of peaks would prove nothing
+    strong_spots: NDArray[np.int32]  # too strong for noise, and too wide for a cosmic ray
+    coverage: NDArray[np.float32]  # the valid area, as a share of the detector's usual one
 
     @property
     def count_scores(self) -> NDArray[np.float64]:
@@ -31,22 +35,12 @@ class Verdict(NamedTuple):
     threshold: float
 
 
-def statistics_of(frames: Sequence[Peaks], settings: Settings) -> NDArray[np.float32]:
-    """The paper's rule has only its count."""
-    statistics = np.zeros((len(frames), len(STATISTICS)), np.float32)
-    counts = [len(own) for own in frames]
-    if settings.rule == "paper":
-        statistics[:, 0] = counts
-        return statistics
-    peaks, frame = join(frames), np.repeat(np.arange(len(frames)), counts)
-    statistics[:, 0] = score_frames(frames, CRYSTAL_PEAKS)
-    for column, weights in enumerate((peaks["certainty"], peaks["snr"] >= STRONG_SNR, peaks["on_ridge"] > 0), 1):
-        statistics[:, column] = np.bincount(frame, weights, len(frames))
-    return statistics
-
-
 def decision_threshold(settings: Settings, model: Model | None) -> float:
     return model.threshold if model else settings.min_peaks
+
+
+def keeps_margin(settings: Settings, model: Model | None) -> bool:
+    return settings.keep_margin and settings.rule == "adaptive" and not model
 
 
 def verdict_on(
@@ -55,9 +49,30 @@ def verdict_on(
     """`settings` are those of the search. A doubtful frame is never a miss, and no model alone makes it a hit."""
     if model:
         model.check(settings)
+    counts, keep_margin = evidence.count_scores, keeps_margin(settings, model) and threshold is None
+    margin = keep_margin & ((counts >= MARGIN_SCORE) | (evidence.strong_spots >= MARGIN_SPOTS))
+    least = MARGIN_SCORE if keep_margin else settings.min_peaks
+    partial = (evidence.coverage < PARTIAL_COVERAGE) & (counts + np.sqrt(counts) >= least * evidence.coverage)
+
     threshold = decision_threshold(settings, model) if threshold is None else threshold
-    scores = model.scores(evidence.descriptor, evidence.statistics) if model else evidence.count_scores
+    scores = model.scores(evidence.descriptor, evidence.statistics) if model else counts
     miss = scores < threshold
-    unjudged = np.isnan(scores) | evidence.doubtful & (miss | (evidence.count_scores < settings.min_peaks))
+    unjudged = np.isnan(scores) | (evidence.doubtful | partial | margin) & (miss | (counts < settings.min_peaks))
     decisions = np.where(unjudged, "unjudged", np.where(miss, "miss", "hit"))
     return Verdict(decisions, np.where(unjudged, np.nan, scores), threshold)
+
+
+def with_reason(result: FrameResult) -> FrameResult:
+    """Says why a frame that was searched is unjudged, if it is."""
+    if result.decision != "unjudged":
+        return result
+    score = float(result.statistics[0])
+    if result.doubtful:
+        reason = result.doubt
+    elif result.coverage < PARTIAL_COVERAGE:
+        reason = f"part of the frame is invalid, and the rest scores {score:.2f}"
+    elif result.strong_spots >= MARGIN_SPOTS:
+        reason = f"{result.strong_spots} strong spots are unexplained, though too few for a hit"
+    else:
+        reason = f"its score of {score:.2f} is short of a hit, but more than a blank explains"
+    return replace(result, reason=reason)

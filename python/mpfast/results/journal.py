@@ -30,8 +30,9 @@ DAMAGE = (FileNotFoundError, zipfile.BadZipFile, zlib.error, EOFError, LookupErr
 
 PEAK_ARRAYS = ("peaks", "intensities", "snr")
 FRAME_ARRAYS = ("descriptor", "statistics")
-FRAME_VALUES = ("decision", "score", "reason", "readable", "doubtful", "doubt", "shape")
-LEARNED_VALUES = ("shape", "gain", "fixed_peaks", "background")
+# New values go last: a row from an earlier release is shorter.
+FRAME_VALUES = ("decision", "score", "reason", "readable", "doubtful", "doubt", "shape", "strong_spots", "coverage")
+LEARNED_VALUES = ("shape", "gain", "fixed_peaks", "background", "beamline_spots", "floor", "resting")
 LEARNED_ARRAYS = ("fixed_pixels", "background_sample")
 
 
@@ -137,16 +138,16 @@ def _outcome_of(block: range, arrays: dict[str, Any]) -> Outcome:
     ends = np.cumsum(arrays["counts"])[:-1]
     columns = [*(np.split(arrays[name], ends) for name in PEAK_ARRAYS), *(arrays[name] for name in FRAME_ARRAYS)]
     frames = [
-        FrameResult(**_named((*FRAME_VALUES, *PEAK_ARRAYS, *FRAME_ARRAYS), [*values, *own]))
+        FrameResult(**_named((*PEAK_ARRAYS, *FRAME_ARRAYS, *FRAME_VALUES), [*own, *values]))
         for values, *own in zip(header["frames"], *columns, strict=True)
     ]
     lessons = []
     for number, values in enumerate(header["learned"]):
         maps = [arrays.get(f"{name}_{number}") for name in LEARNED_ARRAYS]
-        lessons.append(Learned(**_named((*LEARNED_VALUES, *LEARNED_ARRAYS), [*values, *maps])))
+        lessons.append(Learned(**_named((*LEARNED_ARRAYS, *LEARNED_VALUES), [*maps, *values])))
     return Outcome(block, BlockResult(frames, lessons), header["notes"], Counter(header["counters"]), header["failure"])
 
 
 def _named(names: tuple[str, ...], values: list[Any]) -> dict[str, Any]:
-    named = dict(zip(names, values, strict=True))
+    named = dict(zip(names, values, strict=False))
     return named | {"shape": tuple(named["shape"])}

@@ -45,10 +45,18 @@ def read_evidence(path: Path, rows: slice = slice(None)) -> Evidence:
     """All that is needed to decide these frames of a `peaks.h5` again."""
     try:
         with h5py.File(path) as file:
-            descriptor, statistics, doubtful = (file[PEAK_GROUP][name][rows] for name in Evidence._fields)
+            return evidence_in(file[PEAK_GROUP], rows)
     except (OSError, KeyError) as error:
         raise InputError(f"{path} is not a peak list from `mpfast find`: {error}") from error
-    return Evidence(descriptor, statistics, doubtful.astype(bool))
+
+
+def evidence_in(group: h5py.Group, rows: slice) -> Evidence:
+    doubtful = group["doubtful"][rows].astype(bool)
+    strong_spots, coverage = (
+        group[name][rows] if name in group else np.full(len(doubtful), getattr(FrameResult, name))
+        for name in ("strong_spots", "coverage")  # which release 0.1.0 did not store
+    )
+    return Evidence(group["descriptor"][rows], group["statistics"][rows], doubtful, strong_spots, coverage)
 
 
 def create_growing(
@@ -69,6 +77,8 @@ class PeakList:
         group = file.require_group(PEAK_GROUP)
         scalars: list[tuple[str, DTypeLike]] = [
             ("doubtful", "u1"),
+            ("strong_spots", "i4"),
+            ("coverage", "f4"),
             ("nPeaks", "i4"),
             ("decision", "S8"),
             ("score", "f4"),
@@ -89,7 +99,7 @@ class PeakList:
 
     def add(self, result: FrameResult, *extras: object) -> None:
         self._waiting.append(result)
-        evidence = result.descriptor, result.statistics, result.doubtful
+        evidence = result.descriptor, result.statistics, result.doubtful, result.strong_spots, result.coverage
         self._waiting_rows.append((*evidence, len(result.peaks), result.decision, result.score, *extras))
         self._waiting_peaks += len(result.peaks)
         if len(self._waiting) >= BUFFER_FRAMES or self._waiting_peaks >= BUFFER_PEAKS:

@@ -9,7 +9,6 @@ from mpfast.results.journal import DAMAGE, JOURNAL_VERSION, Journal
 
 # The keys of a summary that the results depend on. Backends and workers are not among them.
 IDENTITY = {
-    "version": "the version of mpfast",
     "inputs": "the list of inputs",
     "input_state": "an input file (its path, size or time of modification)",
     "input_options": "the input option",
@@ -63,6 +62,8 @@ def _change(before: dict[str, Any], now: dict[str, Any]) -> str:
         old, new = before.get(key), now[key]
         if key == "model" and isinstance(old, dict) and new:  # its file may have moved
             old, new = old.get("digest"), new["digest"]
+        if key == "settings" and isinstance(old, dict):  # a setting may be newer than the run
+            old = new | old
         if old != new:
             if key in ("settings", "input_options") and isinstance(old, dict):
                 name = next((name for name in new if old.get(name) != new[name]), "")

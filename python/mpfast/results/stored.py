@@ -4,7 +4,7 @@ import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,14 @@ from mpfast.errors import InputError
 from mpfast.pipeline.model import SCORE_DECIMALS
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.verdict import with_reason
 from mpfast.readers import InputOptions, Run, open_run
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.folder import PEAKS, SUMMARY, TABLE
 from mpfast.results.inputs import input_state, last_changed
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.lists import full_path, sources_of
-from mpfast.results.peaks import CHUNK_FRAMES, PEAK_FIELDS, PEAK_GROUP
+from mpfast.results.peaks import CHUNK_FRAMES, PEAK_FIELDS, PEAK_GROUP, evidence_in
 
 # What `peaks.h5` needs beside its peak list, to give back a whole `FrameResult`.
 FRAME_COLUMNS = (("frame_height", "i4"), ("frame_width", "i4"), ("doubt", "S80"))
@@ -43,7 +44,7 @@ class StoredRun:
             summary = self.summary = json.loads(path.read_bytes())
             if (version := summary["format_version"]) != FORMAT_VERSION:
                 raise InputError(f"{folder} has result format {version}, but this mpfast reads {FORMAT_VERSION}")
-            self.settings = Settings(**{field.name: summary["settings"][field.name] for field in fields(Settings)})
+            self.settings = Settings.from_stored(summary["settings"])
             self._inputs, self._state = list(map(Path, summary["inputs"])), summary["input_state"]
             self._options = stored_options(summary["input_options"])
             self._score_decimals = SCORE_DECIMALS if summary["model"] else 2
@@ -72,25 +73,27 @@ class StoredRun:
         """The reason of an unreadable frame is left empty: `reasons` has it."""
         with self._reading(PEAKS) as path, h5py.File(path) as file:
             group, rows = file[PEAK_GROUP], slice(frames.start, frames.stop)
-            names = "decision", "descriptor", "score", "statistics", "doubtful", *dict(FRAME_COLUMNS)
-            columns = zip(_peak_lists(group, frames), *(group[name][rows] for name in names), strict=True)
-            return [
+            evidence, lists = evidence_in(group, rows), list(_peak_lists(group, frames))
+            columns = (group[name][rows] for name in ("decision", "score", *dict(FRAME_COLUMNS)))
+            results = [
                 FrameResult(
                     decision.decode(),
-                    peaks[:2].T,
-                    peaks[2],
-                    peaks[3],
-                    descriptor,
+                    lists[row][:2].T,
+                    lists[row][2],
+                    lists[row][3],
+                    evidence.descriptor[row],
                     round(float(score), self._score_decimals),
-                    doubt.decode() if decision == b"unjudged" else "",
                     readable=bool(height),
-                    statistics=statistics,
-                    doubtful=bool(doubtful),
+                    statistics=evidence.statistics[row],
+                    doubtful=bool(evidence.doubtful[row]),
                     doubt=doubt.decode(),
                     shape=(int(height), int(width)),
+                    strong_spots=int(evidence.strong_spots[row]),
+                    coverage=float(evidence.coverage[row]),
                 )
-                for peaks, decision, descriptor, score, statistics, doubtful, height, width, doubt in columns
+                for row, (decision, score, height, width, doubt) in enumerate(zip(*columns, strict=True))
             ]
+        return list(map(with_reason, results))
 
     def reasons(self, run: Run) -> Iterator[str]:
         """That column of `frames.csv`, whose rows must still be the run's frames."""

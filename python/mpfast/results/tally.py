@@ -6,9 +6,11 @@ from collections import Counter
 from typing import Any
 
 from mpfast.pipeline.result import FrameResult, Learned
+from mpfast.results.advice import checks_on, warnings_on
 
 MOST_KINDS = 50  # of reasons, notes and frame shapes
 OTHER_REASONS = "other reasons"
+SPANS = {"gain": float, "fixed_peaks": int, "beamline_spots": int, "floor": float, "resting": float}
 
 
 class Reasons:
@@ -32,7 +34,7 @@ class Reasons:
 class Tally:
     def __init__(self) -> None:
         self._decisions: Counter[str] = Counter()
-        self._unreadable = 0
+        self._unreadable = self._doubtful = 0
         self._reasons = Reasons()
         self._counters: Counter[str] = Counter()
         self._failures: list[str] = []
@@ -43,6 +45,7 @@ class Tally:
         self._decisions[result.decision] += 1
         self._unreadable += not result.readable
         if result.decision == "unjudged":
+            self._doubtful += result.doubtful
             self._reasons.add(result.reason)
 
     def add_device(self, counters: Counter[str], failure: str) -> None:
@@ -63,7 +66,8 @@ class Tally:
         )
         known["blocks"] += 1
         known["blocks_with_background"] += bool(learned.background)
-        for name, value in (("gain", float(learned.gain)), ("fixed_peaks", int(learned.fixed_peaks))):
+        for name, kind in SPANS.items():
+            value = kind(getattr(learned, name))
             if math.isfinite(value):
                 span = known.get(name, {"min": value, "max": value})
                 known[name] = {"min": min(span["min"], value), "max": max(span["max"], value)}
@@ -76,10 +80,13 @@ class Tally:
             "misses": misses,
             "unjudged": unjudged,
             "unreadable": self._unreadable,
+            "marginal": unjudged - self._doubtful,
             "listed": hits + unjudged - self._unreadable,
             "hit_rate": hits / (hits + misses) if hits + misses else None,
             "unjudged_reasons": self._reasons.summary(),
             "learned": list(self._learned.values()),
             "notes": list(self._notes),
+            "warnings": list(warnings_on(kept=hits + unjudged - self._doubtful, misses=misses)),
+            "checks": list(checks_on(list(self._learned.values()))),
             "device": {"counters": dict(self._counters), "failures": self._failures},
         }

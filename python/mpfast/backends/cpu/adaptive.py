@@ -26,7 +26,7 @@ from mpfast.backends.cpu.smooth import (
     place,
     smooth_band,
 )
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fill, load, logarithm, record
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fetch_ahead, fill, load, logarithm, record
 from mpfast.backends.cpu.summary import summarise_band
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
@@ -85,12 +85,16 @@ def summit_bits(band: Band, at: int) -> int:
 
 
 @called
-def search_tiles(band: Band, left: int, right: int, margin: int, threshold: int, marks: Marks) -> None:
+def search_tiles(
+    source: Source, band: Band, top: int, left: int, right: int, margin: int, threshold: int, marks: Marks
+) -> None:
     rises = place(band, SPARE, 0)
     for column in range(left, right, LANES):
         zeros, count = fill(np.uint16(0)), fill(np.uint16(TILE_ROWS // 2))
         highest, total = convert(zeros, band.lanes.dtype), view(zeros, np.int32)
         for row in range(0, TILE_ROWS, 2):
+            # Every other row of the next band: else memory would idle now, and fall behind then.
+            fetch_ahead(source, (top + TILE_ROWS + HALO + row) * source.pixels.shape[1] + column)
             at = place(band, REACH + row, column)
             (even, magnitude), odd = contrast(band, at), contrast(band, at + band.stride)[0]
             store(band.lanes, rises + row * LANES, even)
@@ -146,7 +150,7 @@ def adaptive(
         marks[:, 0] = 0
         if wide_bands:
             smooth_band(source, wide, top, 0, tiles * LANES, wide_bands < WIDE_BANDS)
-            search_tiles(wide, 0, width, margin, threshold, marks)
+            search_tiles(source, wide, top, 0, width, margin, threshold, marks)
             wide_bands, follows = wide_bands - 1, False
         else:
             smooth_band(source, narrow, top, 0, tiles * LANES, follows)
@@ -157,10 +161,10 @@ def adaptive(
                     continue
                 if strayed:
                     smooth_band(source, wide, top, first * LANES, end * LANES, False)
-                    search_tiles(wide, first * LANES, end * LANES, margin, threshold, marks)
+                    search_tiles(source, wide, top, first * LANES, end * LANES, margin, threshold, marks)
                     redone += end - first
                 else:
-                    search_tiles(narrow, first * LANES, end * LANES, margin, threshold, marks)
+                    search_tiles(source, narrow, top, first * LANES, end * LANES, margin, threshold, marks)
                 first = end
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
         summarise_band(source, top, shift, cells, steps)

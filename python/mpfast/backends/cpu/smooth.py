@@ -158,10 +158,14 @@ def smooth_band(source: Source, band: Band, top: int, left: int, right: int, fol
         elif inner_end > LANES:
             subtract(source, band, row, 0, LANES + 1)
             subtract(source, band, row, inner_end - 1, last)
+            extent = load(source.pixels, row * width) + 1
             for column in range(LANES, inner_end, LANES):
                 fetch_ahead(source, row * width + column)
-                note_strays(band, row, column, load(source.pixels, row * width + column) + 1)
+                extent = extent | (load(source.pixels, row * width + column) + 1)
                 smooth(band, source.pixels, row * width + column, column, out)
+            if any_set(extent & (INVALID - NARROW_RANGE)):
+                for column in range(LANES, inner_end, LANES):
+                    note_strays(band, row, column, load(source.pixels, row * width + column) + 1)
             smooth(band, band.lanes, place(band, LEVELS, 0), 0, out)
             start = inner_end
         else:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, TILE_ROWS
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fill, load, logarithm
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fetch_ahead, fill, load, logarithm
 from mpfast.backends.interface import Plane
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
@@ -75,6 +75,8 @@ def summarise_band(source: Source, top: int, shift: int, cells: Plane, steps: ND
     for row in range(top // CELL_SIDE, min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
         for start in range(0, covered, LANES):
             column = min(start, covered - LANES)
+            # A row of the next band, between those that the search fetched.
+            fetch_ahead(source, (row * CELL_SIDE + TILE_ROWS + 5) * width + column)
             sums = cell_sums(source, row * CELL_SIDE * width + column, shift)
             store(cells, row * cells.shape[1] + column // CELL_SIDE, sums)
     if top // CELL_SIDE >= len(cells):

@@ -1,0 +1,192 @@
+"""Finds in a frame's summary the spots that are too wide, long or flat for the stencil."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
+from mpfast.backends.interface import Plane
+from mpfast.compiled import called, compiled, inlined
+from mpfast.pipeline.calibration import Calibration
+from mpfast.pipeline.diffuse import Diffuse
+from mpfast.pipeline.features import BROAD, CLEAR_SNR, PEAK, SNR_RAMP, SPOT, Peaks
+from mpfast.pipeline.patches import LANES, floats, load
+from mpfast.pipeline.peaks import LEAST_PROMINENCE, ROUNDING_NOISE
+from mpfast.pipeline.summary import (
+    ARM,
+    SIGMA_PER_DETAIL,
+    SMOOTHED_NOISE,
+    Look,
+    cell_noise,
+    mean_detail,
+    pixel_of,
+    place,
+    take_cells,
+)
+from mpfast.vector import is_nan, lane_bits, lowest_bit, maximum, where
+
+SNR_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
+CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
+TILE_ROWS = 16  # that share an estimate of the noise, while screening
+ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
+SMOOTHED_SHARE = 4  # a cell's excess over what smoothing leaves of it
+
+
+class BroadLimits(NamedTuple):
+    """Levels are in the summary's units."""
+
+    threshold: float
+    quantum: float  # one photon
+    intensity: float  # detector units of a spot for each of those
+
+
+def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
+    step = 2**calibration.summary_shift / calibration.conditioning.scale
+    quantum = max(calibration.gain, calibration.noise.clipped / 2) / step
+    threshold = np.sqrt(SNR_AT_256**2 + 2 * np.log(max(pixels / 256**2, 1)))
+    return BroadLimits(float(threshold), max(quantum, 1.0), step * CELL_SIDE**2 / CELL_PAIRS)
+
+
+@inlined
+def contrasts(look: Look, at: int) -> Any:
+    """Of a vector of cells: how far each stands above both arms' mean, in the least of four directions."""
+    arms = floats(-np.inf)
+    for arm in (ARM, ARM * look.stride, 2 * look.stride + 2, 2 * look.stride - 2):
+        arms = maximum(load(look.smoothed, at - arm) + load(look.smoothed, at + arm), arms)
+    return load(look.smoothed, at) - arms * floats(0.5)
+
+
+@called
+def summits(look: Look, at: int, least: np.float32) -> int:
+    """A bit for each cell whose contrast is above `least` and its neighbours'. Of equal ones, the last wins."""
+    contrast = contrasts(look, at)
+    bits: int = lane_bits((contrast > least) & (contrast < np.inf))
+    for step in (1, look.stride, look.stride - 1, look.stride + 1):
+        if bits:
+            bits &= ~lane_bits((contrasts(look, at - step) > contrast) | (contrasts(look, at + step) >= contrast))
+    return bits
+
+
+@inlined
+def screen(look: Look, limits: BroadLimits) -> int:
+    """Fills `look.candidates`, and returns their number."""
+    smoothed, stride, count = look.smoothed, look.stride, 0
+    for top in range(0, look.rows, TILE_ROWS):
+        for column in range(0, look.columns, LANES):
+            first = place(look, top, column)
+            noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(look, first, TILE_ROWS // 4, 4, np.inf)
+            least = np.float32(max((limits.threshold - 1) * noise, limits.quantum / 2))
+            for at in range(first, first + min(TILE_ROWS, look.rows - top) * stride, stride):
+                # One direction rules out nearly all cells. Beside a gap, the other one speaks.
+                arms = load(smoothed, at - ARM) + load(smoothed, at + ARM)
+                arms = where(is_nan(arms), load(smoothed, at - ARM * stride) + load(smoothed, at + ARM * stride), arms)
+                if not lane_bits(load(smoothed, at) - maximum(arms, -np.inf) * floats(0.5) > least):
+                    continue
+                bits = summits(look, at, least)
+                while bits:
+                    look.candidates[count], count, bits = at + lowest_bit(bits), count + 1, bits & (bits - 1)
+    return count
+
+
+@inlined
+def heights(look: Look, at: int) -> tuple[float, float]:
+    """The least and the greatest height above the mean of two opposite arms. One arm stands in for the other."""
+    least, greatest = np.inf, -np.inf
+    for down, across in ARMS:
+        ahead, behind = look.smoothed[at + down * look.stride + across], look.smoothed[at - down * look.stride - across]
+        level = ahead if np.isnan(behind) else behind if np.isnan(ahead) else (ahead + behind) / 2
+        if not np.isnan(level):
+            least, greatest = min(least, look.smoothed[at] - level), max(greatest, look.smoothed[at] - level)
+    return least, greatest
+
+
+@inlined
+def is_one_cell(look: Look, at: int, base: float) -> bool:
+    """Then it is narrow enough for the stencil."""
+    return bool(look.levels[at] - base > 0.8 * SMOOTHED_SHARE * (look.smoothed[at] - base))
+
+
+@inlined
+def is_corner(look: Look, at: int, height: float, noise: float) -> bool:
+    """A corner of a bright panel or of a shadow is level with what lies behind it. A spot on a slope is not."""
+    highest, farther = -np.inf, np.nan
+    for down, across in ARMS:
+        for arm in (down * look.stride + across, -down * look.stride - across):
+            if look.smoothed[at + arm] > highest:
+                highest, farther = look.smoothed[at + arm], look.smoothed[at + 2 * arm]
+    if farther < highest - height:  # a neighbouring spot
+        return False
+    slope = farther - highest if farther > highest else 0
+    return bool(look.smoothed[at] - highest + slope < LEAST_PROMINENCE * height + noise / 2)
+
+
+@inlined
+def locate(look: Look, at: int, base: float) -> tuple[float, float, float]:
+    """The centroid from this cell, and the light above `base`."""
+    light = total = down = across = 0.0
+    for y in range(-2, 3):
+        for x in range(-2, 3):
+            excess = look.levels[at + y * look.stride + x] - base
+            if not np.isnan(excess):
+                weight = max(excess, 0) * (3 - max(abs(y), abs(x)))
+                light, total, down, across = light + excess, total + weight, down + weight * y, across + weight * x
+    return down / max(total, 1e-30), across / max(total, 1e-30), light
+
+
+@compiled
+def find_broad_spots(cells: Plane, diffuse: Diffuse, look: Look, limits: BroadLimits, width: int) -> Peaks:
+    """Fills `look` from the summary's `cells`. A spot's `top` is its smoothed height, in detector units."""
+    take_cells(cells, diffuse, look)
+    found = look.candidates[: screen(look, limits)]
+    spots, count = np.zeros(len(found), PEAK), 0
+    for at in found:
+        row, column = divmod(at - place(look, 0, 0), look.stride)
+        height, greatest = heights(look, at)
+        base = look.smoothed[at] - (height + greatest) / 2
+        if not 0 < height < np.inf or is_one_cell(look, at, base):
+            continue
+        noise = CONTRAST_NOISE * max(cell_noise(look, row, column, limits.quantum), ROUNDING_NOISE)
+        snr = height / np.sqrt(noise**2 + limits.quantum * height / 16)
+        certainty = min((snr - limits.threshold) / SNR_RAMP + 0.5, 1)
+        if certainty <= 0 or is_corner(look, at, height, noise):
+            continue
+        down, across, light = locate(look, at, base)
+        spot = spots[count]
+        spot["row"], spot["column"] = pixel_of(row + down), pixel_of(column + across)
+        spot["pixel"] = round(spot["row"]) * width + round(spot["column"])
+        spot["intensity"], spot["top"] = light * limits.intensity, height * limits.intensity
+        spot["snr"], spot["certainty"], spot["strong"] = snr, certainty, snr >= CLEAR_SNR
+        spot["shape"], spot["on_ridge"] = BROAD, True
+        count += 1
+    return spots[:count]
+
+
+@inlined
+def distance(peak: np.void, other: np.void) -> float:
+    return float(np.hypot(peak["row"] - other["row"], peak["column"] - other["column"]))
+
+
+@compiled
+def merge(peaks: Peaks, spots: Peaks) -> Peaks:
+    """The peaks, in raster order, and those broad spots for which they do not account. A spot replaces its top."""
+    merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), np.ones(len(peaks), np.bool_), 0
+    rows, reach = np.array([peak["row"] for peak in peaks]), 2.5 * CELL_SIDE
+    new = np.zeros(len(spots), np.bool_)
+    for index, spot in enumerate(spots):
+        first, last = np.searchsorted(rows, spot["row"] - reach - 2), np.searchsorted(rows, spot["row"] + reach + 2)
+        light = 0.0
+        for peak in peaks[first:last]:
+            light += peak["intensity"] * (distance(peak, spot) < reach)
+        new[index] = light < 0.67 * SMOOTHED_SHARE * spot["top"]
+        wide = spot["strong"] and light < 1.5 * SMOOTHED_SHARE * spot["top"]
+        for other, peak in enumerate(peaks[first:last], first):
+            apart = distance(peak, spot)
+            kept[other] &= not new[index] or apart >= reach or not (peak["on_ridge"] or apart < CELL_SIDE)
+            crest = spot["strong"] and peak["on_ridge"] and apart < 1.5 * CELL_SIDE  # of a long spot
+            if crest or (wide and apart < CELL_SIDE and peak["shape"] == SPOT):
+                peak["shape"], peak["strong"] = SPOT, True
+    for own, chosen in ((peaks, kept), (spots, new)):
+        for index in range(len(own)):
+            if chosen[index]:
+                merged[count], count = own[index], count + 1
+    return merged[:count]

@@ -1,0 +1,74 @@
+"""What a run shows of its own detector and beamline, and what that leaves unexplained in a frame."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.pipeline.descriptor import Layout
+from mpfast.pipeline.features import CLEAR_SNR, Peaks, join, select
+from mpfast.pipeline.fixed_peaks import FixedPeaks, Sites, is_absent, learn_fixed_peaks
+from mpfast.pipeline.floor import learn_floor
+from mpfast.pipeline.noisy_pixels import noisy_pixels
+from mpfast.pipeline.result import STATISTICS
+from mpfast.pipeline.searcher import Searched
+
+LEAST_FRAMES = 3  # different ones, to tell what is fixed
+FINGERPRINT = 8  # peaks at each end of a list; their measurements agree only in copies
+LISTED_WEIGHT = 0.25  # a peak that the floor makes less likely than this is left off the list
+
+
+class Unexplained(NamedTuple):
+    peaks: Peaks
+    frame: NDArray[np.intp]  # of each peak
+    statistics: NDArray[np.float32]  # a row for each frame, and a column for each of STATISTICS
+    strong_spots: NDArray[np.int32]
+
+
+class Explanations:
+    """Learned from frames of one shape, by their places in the run."""
+
+    def __init__(self, frames: dict[int, Searched], layout: Layout) -> None:
+        # A copy of a frame is no new evidence, and hot pixels are absent together from a frame that lacks a module.
+        first: dict[bytes | int, int] = {}
+        originals = {
+            number: first.setdefault(
+                frame.peaks[:FINGERPRINT].tobytes() + frame.peaks[-FINGERPRINT:].tobytes() or number, number
+            )
+            for number, frame in frames.items()
+            if frame.is_whole
+        }
+        numbers = np.array(list(first.values()), np.intp)
+        peaks, frame = join([frames[number].peaks for number in first.values()])
+        if len(numbers) >= LEAST_FRAMES:
+            self.fixed = learn_fixed_peaks(Sites(peaks, frame, len(numbers), layout.shape[1]), numbers, layout)
+        else:
+            self.fixed = FixedPeaks(np.empty(0, np.int64), 0, 0, np.bincount(frame, minlength=len(numbers)) > 0)
+        resting = set(numbers[self.fixed.resting].tolist())
+        self.resting = {number for number, original in originals.items() if original in resting}
+        loose = is_absent(peaks, self.fixed.pixels)
+        self.floor = learn_floor(select(peaks, loose), frame[loose], ~self.fixed.resting, layout.shape)
+
+    def apply(self, frames: Sequence[Peaks]) -> Unexplained:
+        peaks, frame = join(frames)
+        loose = is_absent(peaks, self.fixed.pixels)
+        peaks, frame = select(peaks, loose), frame[loose]
+        weights, scores = self.floor.weigh(peaks, frame, len(frames))
+        listed = (weights >= LISTED_WEIGHT) & ~noisy_pixels(peaks, frame, len(frames))
+        peaks, frame = select(peaks, listed), frame[listed]
+        counted = peaks["certainty"], peaks["snr"] >= CLEAR_SNR, peaks["on_ridge"], peaks["strong"]
+        *statistics, strong = (np.bincount(frame, values, len(frames)) for values in counted)
+        return Unexplained(
+            peaks,
+            frame,
+            np.column_stack([scores.round(2), *statistics]).astype(np.float32),
+            strong.astype(np.int32),
+        )
+
+
+def counted(frames: Sequence[Peaks]) -> Unexplained:
+    """The paper's rule explains nothing, and has only its count."""
+    statistics = np.zeros((len(frames), len(STATISTICS)), np.float32)
+    statistics[:, 0] = [len(own) for own in frames]
+    return Unexplained(*join(frames), statistics, np.zeros(len(frames), np.int32))

@@ -1,0 +1,140 @@
+"""A frame's summary as the host looks at it: smoothed, with its noise. Places are in cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import CELL_SIDE, INVALID
+from mpfast.backends.interface import Plane
+from mpfast.compiled import compiled, inlined
+from mpfast.pipeline.diffuse import Diffuse, share_in
+from mpfast.pipeline.patches import LANES, fill, floats, load
+from mpfast.vector import (
+    absolute,
+    any_set,
+    convert,
+    count_bits,
+    lane_bits,
+    lane_sum,
+    maximum,
+    minimum,
+    store,
+    subtract_saturating,
+    where,
+)
+
+BORDER = 8  # of invalid cells, so that no look around a cell needs a check
+ARM = 3  # from a cell to the surroundings that it is compared with
+SMOOTHED_NOISE = 0.375  # per unit of a cell's
+SIGMA_PER_DETAIL = 0.627  # a cell's noise over the mean size of `detail`
+
+
+class Look(NamedTuple):
+    """Flat images of `stride` columns, with a border. Invalid cells are NaN, as are their smoothed neighbours."""
+
+    levels: NDArray[np.float32]
+    smoothed: NDArray[np.float32]
+    columns_summed: NDArray[np.float32]  # scratch for one row, with its border
+    candidates: NDArray[np.int32]  # scratch
+    rows: int
+    columns: int
+    stride: int
+
+
+def new_look(shape: tuple[int, int]) -> Look:
+    """It serves every frame of a detector: memory of this size would be mapped afresh for each."""
+    stride = -(-shape[1] // LANES) * LANES + 2 * BORDER
+    size = (shape[0] + 3 * BORDER) * stride
+    memory = np.full(2 * size + stride + 4 * LANES, np.nan, np.float32)
+    aligned = memory[(-memory.ctypes.data // 4 - BORDER) % LANES :]  # so that a row's vectors do not split cache lines
+    return Look(aligned[:size], aligned[size : 2 * size], aligned[2 * size :], np.empty(size, np.int32), *shape, stride)
+
+
+@inlined
+def place(look: Look, row: int, column: int) -> int:
+    return (row + BORDER) * look.stride + BORDER + column
+
+
+@inlined
+def cell_of(pixel: float) -> float:
+    return (pixel + 0.5) / CELL_SIDE - 0.5
+
+
+@inlined
+def pixel_of(cell: float) -> float:
+    return (cell + 0.5) * CELL_SIDE - 0.5
+
+
+@compiled
+def count_cells(cells: Plane, zero_is_clipped: bool) -> tuple[int, int]:
+    """How many are valid, and how many of those are at an end of their range."""
+    invalid = clipped = 0
+    for start in range(0, cells.size - LANES + 1, LANES):
+        some = load(cells, start)
+        if any_set(subtract_saturating(some, INVALID - 2)) or (zero_is_clipped and lane_bits(some == 0)):
+            invalid += count_bits(lane_bits(some == INVALID))
+            clipped += count_bits(lane_bits(some == INVALID - 1) | lane_bits(some == 0) * zero_is_clipped)
+    for cell in cells.ravel()[cells.size // LANES * LANES :]:
+        invalid, clipped = (
+            invalid + (cell == INVALID),
+            clipped + (cell == INVALID - 1 or (zero_is_clipped and cell == 0)),
+        )
+    return cells.size - invalid, clipped
+
+
+@compiled
+def take_cells(cells: Plane, diffuse: Diffuse, look: Look) -> None:
+    """Fills the levels, less the diffuse scatter, and smooths them with 1-2-1 each way."""
+    levels, stride, share = look.levels, look.stride, floats(share_in(cells, diffuse))
+    for row in range(look.rows):
+        for start in range(0, look.columns if look.columns >= LANES else 0, LANES):
+            column = min(start, look.columns - LANES)
+            level = convert(load(cells, row * look.columns + column), np.float32)
+            flat = level - convert(load(diffuse.levels, row * look.columns + column), np.float32) * share
+            store(levels, place(look, row, column), where(level == INVALID, np.nan, flat))
+        if row >= 2:  # while its rows are in cache
+            first = place(look, row - 1, 0)
+            for column in range(0, look.columns, LANES):
+                at = first + column
+                down = load(levels, at - stride) + load(levels, at + stride) + load(levels, at) * floats(2)
+                store(look.columns_summed, BORDER + column, down)
+            for column in range(0, look.columns, LANES):
+                sums, at = look.columns_summed, BORDER + column
+                total = load(sums, at - 1) + load(sums, at + 1) + load(sums, at) * floats(2)
+                store(look.smoothed, first + column, total * floats(1 / 16))
+
+
+@inlined
+def detail(look: Look, at: int) -> np.float32:
+    """Of 2 x 2 cells. Slopes, and steps between panels, have none."""
+    levels, below = look.levels, at + look.stride
+    return absolute(load(levels, at) - load(levels, at + 1) - load(levels, below) + load(levels, below + 1))  # type: ignore[no-any-return, unused-ignore]
+
+
+@inlined
+def mean_detail(look: Look, first: int, rows: int, step: int, cap: float) -> float:
+    """Over `rows` vectors, each `step` rows below the last."""
+    total, count = floats(0), fill(np.int32(0))
+    for at in range(first, first + rows * step * look.stride, step * look.stride):
+        own = detail(look, at)
+        total, count = total + minimum(maximum(own, 0), cap), count + convert(own >= 0, np.int32)
+    return lane_sum(total) / max(lane_sum(count), 1)  # type: ignore[no-any-return, unused-ignore]
+
+
+@inlined
+def cell_noise(look: Look, row: int, column: int, quantum: float) -> float:
+    """Around this cell. The detail of other spots is capped."""
+    first, mean = place(look, row - 6, column - LANES // 2), np.inf
+    for _ in range(3):
+        mean = mean_detail(look, first, 12, 1, 2.5 * mean + quantum)
+    return 1.03 * SIGMA_PER_DETAIL * mean
+
+
+@inlined
+def smoothed_at(look: Look, at: complex) -> float:
+    """The nearest cell to row + 1j * column."""
+    row, column = int(at.real + 1.5) - 1, int(at.imag + 1.5) - 1
+    if not (0 <= row < look.rows and 0 <= column < look.columns):
+        return np.nan
+    return look.smoothed[np.uint64(place(look, row, column))]  # type: ignore[no-any-return, unused-ignore]
