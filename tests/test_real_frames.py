@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mpfast.job import find_hits
+from mpfast.simulation.score import read_peaks
 
 PILATUS = {
     "thau_3_2_0001.cbf.bz2": "hit",
@@ -49,3 +50,14 @@ def test_the_peaks_of_a_crystfel_stream_are_found(real_data, tmp_path):
     nearest = np.hypot(listed[:, :1] - columns, listed[:, 1:] - rows).min(axis=1)
     assert len(listed) == 35
     assert (nearest <= 2).sum() >= 33
+
+
+@needs_pycbf
+def test_the_peaks_of_the_cspad_frame_are_on_its_lattice(real_data, tmp_path):
+    decide(real_data, ["idx-20130301060858401.cbf"], tmp_path)
+    (peaks,) = read_peaks(tmp_path)
+    with np.load(real_data / "lattice" / "idx-20130301060858401.lattice.npz") as lattice:
+        on_lattice = lattice["on_lattice"][tuple(peaks.round().astype(int).T)]
+        nearest = np.linalg.norm(lattice["indexed"][:, None] - peaks, axis=2).min(axis=1)
+    assert on_lattice.mean() >= 0.7
+    assert (nearest <= 2).mean() >= 0.95

@@ -1,0 +1,24 @@
+"""A seeded sample of the hard runs, held to the bounds of the whole benchmark."""
+
+import numpy as np
+from scenes import judge
+from trials import kept
+
+from mpfast.live.session import run_live
+from mpfast.simulation.hard import draw_traits, hard_run
+from mpfast.simulation.score import read_kept
+
+SEED, RUNS = 2718, 16
+
+
+def test_few_hits_are_lost_and_few_blanks_kept(tmp_path):
+    """A live run has less to learn from, so it may keep more blanks."""
+    columns = []
+    for number in range(RUNS):
+        run = hard_run(draw_traits(SEED, number), (SEED, number), frames=120, size=192)
+        run_live(run.frames, tmp_path / str(number), wait=True)
+        columns.append([run.crystal, kept(judge(run.frames)), read_kept(tmp_path / str(number))])
+    crystal, found, live = np.hstack(columns)
+    assert np.mean(~found[crystal]) <= 0.005
+    assert np.mean(~live[crystal]) <= 0.005
+    assert np.mean(found[~crystal]) <= 0.06

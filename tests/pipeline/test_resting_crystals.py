@@ -1,0 +1,65 @@
+"""A crystal that stays in the beam is not taken for a fault of the detector or the beamline."""
+
+import numpy as np
+import pytest
+from scenes import SHAPE, decisions, distances, judge, scattered, spots
+from trials import blocks, cosmic_rays, crystal, expose, kept
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def around_the_beam(count, radius):
+    angles = np.arange(count) * 2 * np.pi / count
+    return np.divide(SHAPE, 2) + radius * np.column_stack([np.sin(angles), np.cos(angles)])
+
+
+def test_cosmic_rays_do_not_erase_a_resting_crystal(rng):
+    resting = crystal(rng, 40)
+    assert set(decisions(judge(expose(rng, [resting + cosmic_rays(rng) for _ in range(40)])))) == {"hit"}
+
+
+def test_passing_crystals_do_not_erase_a_resting_one(rng):
+    resting = crystal(rng, 40)
+    images = [resting + (crystal(rng) if index in (5, 17, 31) else 0) for index in range(40)]
+    assert set(decisions(judge(expose(rng, images)))) == {"hit"}
+
+
+@pytest.mark.parametrize("stay", [range(10, 20), range(10, 45)])
+def test_sharp_spots_that_come_and_go_together_are_not_hot_pixels(rng, stay):
+    visitor, hot = spots(scattered(rng).round(), sigma=0.25), blocks(scattered(rng))
+    results = judge(expose(rng, [hot + visitor * (index in stay) for index in range(60)]))
+    assert decisions(results) == ["hit" if index in stay else "miss" for index in range(60)]
+
+
+def test_narrow_spots_among_those_of_a_resting_crystal_are_not_hot_clusters(rng):
+    wide, narrow = np.split(scattered(rng, 14), 2)
+    assert set(decisions(judge(expose(rng, [spots(wide) + blocks(narrow, 100, (2, 2))] * 24)))) == {"hit"}
+
+
+def test_the_sharpest_spots_of_a_resting_crystal_are_measured_in_a_long_run(rng):
+    """Pixels that are set aside before the search cannot return when they prove to leave with the crystal."""
+    wide, sharp = np.split(scattered(rng, 24).round(), 2)
+    resting = spots(wide) + spots(sharp, sigma=0.25)
+    results = judge(expose(rng, [resting * (index not in range(42, 56)) for index in range(100)]))
+    assert distances(sharp, results[0].peaks).max() < 1
+
+
+def test_a_few_spots_that_stay_near_the_beam_are_the_beamlines(rng):
+    parasitic = spots(around_the_beam(5, 28))
+    results = judge(expose(rng, [parasitic + crystal(rng) * (index % 4 == 1) for index in range(24)]))
+    assert decisions(results) == ["miss", "hit", "miss", "miss"] * 6
+
+
+@pytest.mark.parametrize(("near", "far"), [(12, 0), (6, 6)])
+def test_spots_too_many_or_too_far_out_for_the_beamline_are_a_crystals(rng, near, far):
+    resting = spots([*around_the_beam(near, 30), *(around_the_beam(far, 75) if far else [])])
+    assert set(decisions(judge(expose(rng, [resting] * 24)))) == {"hit"}
+
+
+@pytest.mark.parametrize("copies", [10, 100])
+def test_copies_of_a_frame_do_not_make_its_sharp_spots_hot_pixels(rng, copies):
+    (frame,) = expose(rng, [spots(scattered(rng).round(), sigma=0.25)])
+    assert kept(judge([frame] * copies)).all()
