@@ -188,3 +188,17 @@ def test_a_hit_that_falls_short_only_for_its_absent_modules_is_kept():
     results = judge(frames)
     assert 4 < len(results[5].peaks) < 10 and "part of the frame is invalid" in results[5].reason
     assert decisions(results) == ["unjudged" if index == 5 else "miss" for index in range(12)]
+
+
+def test_a_hit_whose_pedestal_has_sunk_below_zero_is_kept():
+    frames = make_run(36, level=30.0, peaks=16, photons=300).frames.astype(np.float32)
+    frames[32:34] -= 400
+    assert decisions(judge(frames)[32:34]) == ["miss", "hit"]
+
+
+@pytest.mark.parametrize("level", [0.0007, 0.05])
+def test_photons_in_kev_are_not_peaks_though_rare_or_in_a_mostly_dark_run(rng, level):
+    lit = np.arange(36) >= (0 if level < 0.01 else 25)
+    photons = make_run(36, hits=(30,), level=level).frames * lit[:, None, None]
+    results = judge(9.3 * (photons + rng.normal(0, 0.05, photons.shape)))
+    assert [index for index, result in enumerate(results) if result.kept] == [30]

@@ -47,12 +47,5 @@ def test_pieces_of_ice_rings_that_run_together_are_explained():
     assert_sorted(simulated("plain faint passing counting ice-rings"), blanks_kept=0)
 
 
-def test_faint_broad_light_is_a_halo_only_at_the_beamstop():
-    places = BEAM + np.array([(-9.5, 0), (9.5, 0), (-60, -60), (60, 60), (-60, 60)])
-    found = distances(places, result_for(spots(places, 250, 3)).peaks) < 4
-    assert not found[:2].any()
-    assert found[2:].any()
-
-
 def test_the_curvature_of_the_water_ring_makes_no_broad_spots():
     assert_sorted(simulated("plain faint passing ccd", seed=2))

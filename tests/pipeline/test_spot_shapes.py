@@ -55,8 +55,13 @@ def test_the_few_strong_spots_of_a_small_cell_keep_the_frame(rng, count):
 
 
 def test_cosmic_rays_are_not_strong_spots(rng):
-    result = among_blanks(rng, cosmic_rays(rng, 4))
-    assert (result.decision, result.strong_spots) == ("miss", 0)
+    results = judge(expose(rng, [cosmic_rays(rng, 4) for _ in range(8)]))
+    assert {(result.decision, result.strong_spots) for result in results} == {("miss", 0)}
+
+
+@pytest.mark.parametrize("sigma", [0.45, (0.4, 2.5)])
+def test_a_few_thin_strong_spots_are_too_many_for_a_run_without_cosmic_rays(rng, sigma):
+    assert among_blanks(rng, spots(scattered(rng, 5, step=44), 8000, sigma)).kept
 
 
 def test_a_cluster_within_one_cell_of_the_summary_is_not_a_strong_spot(rng):

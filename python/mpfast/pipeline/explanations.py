@@ -55,6 +55,7 @@ class Explanations:
         loose = is_absent(peaks, self.fixed.pixels)
         peaks, frame = select(peaks, loose), frame[loose]
         weights, scores = self.floor.weigh(peaks, frame, len(frames))
+        tracks = self.floor.rare_tracks(peaks, frame, len(frames))
         listed = (weights >= LISTED_WEIGHT) & ~noisy_pixels(peaks, frame, len(frames))
         peaks, frame = select(peaks, listed), frame[listed]
         counted = peaks["certainty"], peaks["snr"] >= CLEAR_SNR, peaks["on_ridge"], peaks["strong"]
@@ -63,7 +64,7 @@ class Explanations:
             peaks,
             frame,
             np.column_stack([scores.round(2), *statistics]).astype(np.float32),
-            strong.astype(np.int32),
+            (strong + tracks).astype(np.int32),
         )
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled
 from mpfast.pipeline.descriptor import Layout
-from mpfast.pipeline.features import BROAD, NARROW, SPIKE, Peaks, shoulders_of
+from mpfast.pipeline.features import BROAD, NARROW, SPIKE, TRACK, Peaks, shoulders_of
 from mpfast.vector import count_bits
 
 Flags = NDArray[np.bool_]
@@ -95,7 +95,7 @@ def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], layout: Layout) -
     """`numbers` are the frames' places in the run."""
     recurring, (single, spot) = sites.recurring(), sites.shapes()
     beamline, beamline_spots = beamline_sites(sites, recurring & spot, layout)
-    visiting = switching_together(sites, recurring & ~beamline, single, numbers)
+    visiting = switching_together(sites, recurring & ~beamline, single, without_crystal(sites, beamline), numbers)
     spots = sites.per_frame(recurring & spot & ~beamline)
     staying = (spots >= CRYSTAL_SITES) & (4 * spots >= sites.per_frame(recurring & ~single & ~beamline))
     resting = staying | (sites.per_frame(visiting) >= CRYSTAL_SITES)
@@ -105,7 +105,7 @@ def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], layout: Layout) -
     return FixedPeaks(sites.pixels[hot | beamline], int(hot.sum()), beamline_spots, resting)
 
 
-def switching_together(sites: Sites, recurring: Flags, single: Flags, numbers: NDArray[np.intp]) -> Flags:
+def switching_together(sites: Sites, recurring: Flags, single: Flags, empty: Flags, numbers: Places) -> Flags:
     """Hot pixels do not switch on and off together, unless with the memory cells' period. A crystal's spots do."""
     together = recurring & (sites.counts <= sites.frames - LEAST_ABSENCES)
     lit = sites.presence(together)
@@ -114,19 +114,24 @@ def switching_together(sites: Sites, recurring: Flags, single: Flags, numbers: N
     clear = np.flatnonzero(sites.mean(sites.peaks["snr"] < CLEAR_OF_NOISE)[together] < 0.1)
     core = clear[has_companions(words, counts, sites.frames, clear, clear, max(chance, 0.8), COMPANIONS)]
     core = core[np.array([not is_periodic(numbers[lit[site]]) for site in core.tolist()], bool)]
-    core = core[~outshone(sites, lit[core], single[together][core])]
+    core = core[~outshone(lit[core], single[together][core], empty)]
     # A faint spot, or one whose top lies between two pixels, follows the others loosely.
     everyone = np.arange(len(lit))
     together[together] = has_companions(words, counts, sites.frames, everyone, core, max(chance, 0.4), 1)
     return together
 
 
-def outshone(sites: Sites, lit: Flags, single: Flags) -> Flags:
-    """A bright crystal hides hot pixels, which then seem to switch together. They are there in every other frame."""
-    passing = (sites.peaks["shape"] != SPIKE) & (2 * sites.counts < sites.frames)[sites.site]
-    empty = np.bincount(sites.frame[passing], minlength=sites.frames) < CRYSTAL_SITES
+def without_crystal(sites: Sites, beamline: Flags) -> Flags:
+    """The frames in which nothing bright comes or goes."""
+    duty, shape = sites.counts[sites.site] / sites.frames, sites.peaks["shape"]
+    passing = (shape != SPIKE) & (duty < np.where(shape == TRACK, 0.5, 0.9))  # a hot cluster is a track that stays
+    return np.bincount(sites.frame[passing & ~beamline[sites.site]], minlength=sites.frames) < CRYSTAL_SITES
+
+
+def outshone(lit: Flags, single: Flags, empty: Flags) -> Flags:
+    """A bright crystal hides hot pixels, which then seem to switch together. They are there in the `empty` frames."""
     in_empty = (~lit & empty).sum(axis=1)
-    hidden: Flags = (2 * lit.sum(axis=1) >= sites.frames) & (4 * in_empty < np.minimum(empty.sum(), (~lit).sum(axis=1)))
+    hidden: Flags = (4 * lit.sum(axis=1) >= len(empty)) & (4 * in_empty < np.minimum(empty.sum(), (~lit).sum(axis=1)))
     return hidden & bool(single[hidden].sum() >= MOSTLY_SINGLE * hidden.sum())
 
 

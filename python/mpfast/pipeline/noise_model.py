@@ -41,7 +41,7 @@ def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
     if residuals.shape[1] < 2 * GROUPS:
         return NoiseModel()
 
-    quiet, lines = [], []
+    quiet, sizes, lines = [], [], []
     for own, frame, spikes in zip(cells, residuals, spike_heights(residuals), strict=True):
         bound, tallest = 3 * np.median(spikes), abs(frame).max(axis=(1, 2))  # most cells hold no peak
         quiet.append(frame[tallest <= max(bound, np.partition(tallest, GROUPS)[GROUPS])])
@@ -49,10 +49,12 @@ def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
             float(np.median(frame.std(axis=(1, 2)))),
             frame_pixels / (spikes.size * (frame.shape[1] - 2) ** 2),
         )
-        if abs(np.median(own[:, 0])) <= 2 * sigma:
-            lines.append(photon_line(spikes, sigma, per_frame))
+        sizes.append(photon_size(quiet[-1]))
+        if abs(np.median(own[:, 0])) <= 2 * sigma:  # most pixels see no photon
+            resolved = sizes[-1] if sizes[-1] > sigma > 0 else 0.0
+            lines.append(photon_line(spikes, sigma, per_frame) or resolved)
     # Darks show no photons, and a crystal or hot pixels can only make a line too high.
-    gain = float(np.quantile([photon_size(frame) for frame in quiet], 0.75, method="lower"))
+    gain = float(np.quantile(sizes, 0.75, method="lower"))
     sigma, line = min(float(frame.std()) for frame in quiet), min(filter(None, lines), default=0.0)
     correlation = float(np.median([neighbour_correlation(frame) for frame in quiet]))
     gain = gain if gain > 0.3 * sigma and gain > line / 2 else max(gain, line)

@@ -12,7 +12,7 @@ from mpfast.pipeline.patches import panel_at
 from mpfast.pipeline.summary import SMOOTHED_NOISE, Look, cell_noise, cell_of, smoothed_at
 
 BEAM_ERROR = 0.05  # of the detector's side: without a geometry, the beam is taken to be at the centre
-BEAMSTOP = 0.08  # likewise, the radius within which its edge and the beam's halo may lie
+BEAMSTOP = 0.08  # likewise, the radius within which its edge may lie
 LONG = 9  # cells from a feature; the longest pink-beam spots fade within 7
 DARK_COST = 3  # lit cells that make up for a dark one; a ridge ends when it is three dark cells behind
 

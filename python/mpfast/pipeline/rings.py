@@ -1,4 +1,4 @@
-"""Explains features as parts of a ring about the beam: one of ice or powder, or the halo of the beamstop."""
+"""Explains features as parts of a ring of ice or powder."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ from mpfast.compiled import called, inlined
 from mpfast.pipeline.broad_spots import BroadLimits
 from mpfast.pipeline.features import BROAD, SPOT, Peaks
 from mpfast.pipeline.peaks import RIDGE_SHARE
-from mpfast.pipeline.ridges import LONG, Beam, Course, follow, is_at_beamstop, least_level, panel_and_noise, place_of
+from mpfast.pipeline.ridges import LONG, Beam, Course, follow, least_level, panel_and_noise, place_of
 from mpfast.pipeline.summary import Look
 
 RING_SHARE = 0.35  # of a broad feature's height: a ring is uneven, but not by more
@@ -37,12 +37,6 @@ def is_on_ring(peak: np.void, look: Look, beam: Beam, limits: BroadLimits, width
                 return True
         along *= tilt
     return False
-
-
-@inlined
-def explain_halo(peaks: Peaks, beam: Beam, explained: NDArray[np.bool_]) -> None:
-    for index, peak in enumerate(peaks):
-        explained[index] |= peak["shape"] == BROAD and not peak["strong"] and is_at_beamstop(place_of(peak), beam)
 
 
 @inlined

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import CELL_SIDE, INVALID, NOISE_FRACTION_BITS
+from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
 from mpfast.backends.interface import Backend, Exposure, Plane, Records, Search, Summary, summary_shape
 from mpfast.compiled import compiled
 from mpfast.detector import Frame
@@ -15,23 +15,24 @@ from mpfast.pipeline.broad_spots import BroadLimits, broad_limits, find_broad_sp
 from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
 from mpfast.pipeline.conditioning import exposure, unrounded
 from mpfast.pipeline.descriptor import Layout
-from mpfast.pipeline.diffuse import Diffuse, learn_diffuse, share_in
+from mpfast.pipeline.diffuse import Diffuse, learn_diffuse
 from mpfast.pipeline.features import Peaks, join
 from mpfast.pipeline.fixed_peaks import Sites, apart_from, sure_hot_pixels
 from mpfast.pipeline.patches import picture_of
 from mpfast.pipeline.peaks import SNR_AT_512, measure_peaks, peak_limits
 from mpfast.pipeline.ridges import Beam, beam_of
-from mpfast.pipeline.rings import explain_halo, explain_rings
+from mpfast.pipeline.rings import explain_rings
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.streaks import explain_streaks
-from mpfast.pipeline.summary import Look, count_cells, new_look
+from mpfast.pipeline.summary import Look, count_cells, new_look, usual_cell
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
 KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
 SIGMA_PER_NOISE = 1.96  # Gaussian sigma over the kernel's geometric mean
 CLIPPED_SHARE = 0.05  # of a frame, more than usual, from which it needs another calibration
 PAPER_QUIET = 10  # times less noise than usual, from which the paper rule's threshold may be lost in rounding
-MISSING_BACKGROUND = 0.6  # share of the diffuse scatter
+MISSING_BACKGROUND = 0.3  # share of its level
+PAIR_BIAS = 0.75  # of the roughness: how far the lower pixel of a pair lies under the mean
 LEAST_STEPS = 32  # between neighbours, to tell a frame's noise by
 OTHER_CALIBRATIONS = 3  # that are remembered
 LEAST_VALID_PIXELS = 400
@@ -61,7 +62,6 @@ def with_summary(
     """The peaks and the summary's broad spots, less those of streaks and rings."""
     features = merge(peaks, find_broad_spots(cells, diffuse, look, limits, width))
     explained = np.zeros(len(features), np.bool_)
-    explain_halo(features, beam, explained)
     explain_streaks(features, look, beam, limits.quantum, explained)
     explain_rings(features, look, beam, limits, explained)
     return features[~explained]
@@ -83,6 +83,7 @@ class Searcher:
             self.search = self.with_background(Search("paper", threshold, 0, None, conditioning, 3), None)
         self.hot_pixels = np.empty(0, np.int64)
         self.subtracts = False  # whether `search` has a learned background
+        self.background_level = 0.0
         self.others: list[Searcher] = []  # for frames in other units, darks and the like
 
         summaries = [backend.summarise(exposure(frame), self.adaptive) for frame in samples]
@@ -122,7 +123,9 @@ class Searcher:
 
     def use_background(self, misses: Sequence[Frame]) -> None:
         conditioned = [self.backend.condition(exposure(frame), self.search.conditioning) for frame in misses]
-        self.search, self.subtracts = self.with_background(self.search, self.backend.median(conditioned)), True
+        median = self.backend.median(conditioned)
+        self.search, self.subtracts = self.with_background(self.search, median), True
+        self.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
 
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         exposures = [exposure(frame) for frame in frames]
@@ -131,7 +134,7 @@ class Searcher:
             frames, exposures, self.backend.scan(exposures, search), strict=True
         ):
             own, own_search, counts = self, search, self.count(summary, search)
-            if not self.fits(summary, search, *counts):
+            if not self.fits(summary, search, *counts) or self.lacks_background(shot, summary, search):
                 own = self.other_for(frame, search.rule)
                 own_search = own.search if search.rule == "paper" else own.adaptive
                 ((records, summary),) = self.backend.scan([shot], own_search)
@@ -152,10 +155,10 @@ class Searcher:
         """Whether the frame is in the units that were calibrated. A change of gain shows in its noise."""
         if clipped > self.usual_clipped + CLIPPED_SHARE * valid:
             return False
-        if search.rule == "adaptive" and search is not self.adaptive and self.lacks_background(summary, search):
-            return False
-        if self.calibration.counts_photons or not valid:
+        if not valid:
             return True
+        if self.calibration.counts_photons:  # unless all of it has sunk below zero
+            return bool(summary.steps) or search.conditioning.valid_range[0] >= 0
         roughness = self.units(summary, search)
         if search.rule == "paper":
             return roughness * PAPER_QUIET >= self.roughness or search.background is not self.adaptive.background
@@ -164,10 +167,14 @@ class Searcher:
         quieter = roughness * NOISE_RANGE < self.roughness and search is self.adaptive  # a background takes noise away
         return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
 
-    def lacks_background(self, summary: Summary, search: Search) -> bool:
-        """After a fall in gain, subtracting prints the fixed pattern over the spots. In a dark frame, it cancels."""
-        printed = NOISE_RANGE * self.units(summary, search) > self.roughness
-        return printed and bool(share_in(summary.cells, self.diffuse) < -MISSING_BACKGROUND)
+    def lacks_background(self, frame: Exposure, summary: Summary, search: Search) -> bool:
+        """After a fall in gain, subtracting would print the fixed pattern over the spots. The level gives a hint."""
+        if search is self.adaptive or search.rule == "paper":
+            return False
+        level = usual_cell(summary.cells) * 2**search.summary_shift / CELL_PAIRS + PAIR_BIAS * summary.roughness
+        if level - DIFFERENCE_BIAS >= -MISSING_BACKGROUND * self.background_level:
+            return False
+        return NOISE_RANGE * self.units(self.backend.summarise(frame, self.adaptive), search) < self.roughness
 
     def other_for(self, frame: Frame, rule: str) -> "Searcher":
         if frame.pixels.min() == frame.pixels.max():  # a dark or dropped frame has no units to learn

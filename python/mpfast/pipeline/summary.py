@@ -84,6 +84,13 @@ def count_cells(cells: Plane, zero_is_clipped: bool) -> tuple[int, int]:
 
 
 @compiled
+def usual_cell(cells: Plane) -> float:
+    """The median of a sample of the valid ones; NaN if there are none."""
+    sample = cells.ravel()[:: cells.size // 101 | 1]
+    return float(np.median(sample[sample != INVALID])) if (sample != INVALID).any() else np.nan
+
+
+@compiled
 def take_cells(cells: Plane, diffuse: Diffuse, look: Look) -> None:
     """Fills the levels, less the diffuse scatter, and smooths them with 1-2-1 each way."""
     levels, stride, share = look.levels, look.stride, floats(share_in(cells, diffuse))
