@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from mpfast.backends.choice import choose_backend
-from mpfast.live.arrivals import Arrival, Scene, Unpacker
+from mpfast.live.arrivals import Arrival, SeriesSetup, Unpacker
 from mpfast.live.judge import LEARNING_FRAMES, LiveJudge
 from mpfast.live.replay import send, series_of, serving, shots_of
 from mpfast.live.session import run_live
@@ -58,7 +58,7 @@ def trial(shots, rate, seconds, folder, backend, finish):
 def judging_rate(shots, backend):
     """With no stream. It only tells the search where to start."""
     judge = LiveJudge(Unpacker(InputOptions()), Settings(), choose_backend(backend)[0], None, lambda _: None)
-    scene = Scene("trial", flags_top_value=True)
+    scene = SeriesSetup("trial", flags_top_value=True)
     for _ in range(2):  # the first pass learns and compiles
         started = time.perf_counter()
         for shot in shots:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from labelled import examples_of, runs_in
 
-from mpfast.learning.metrics import FIGURES, Outcome, outcome_of, table
-from mpfast.learning.training import Recipe, train
+from mpfast.learning.metrics import FIGURES, Confusion, confusion_of, table
+from mpfast.learning.training import TrainingOptions, train
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import Settings
 
@@ -22,10 +22,10 @@ def main() -> None:
     else:
         trials = [(own, [examples_of(run, Settings()) for run in runs_in(args.test)])]
 
-    totals = {"count rule": sum((outcome_of(None, run) for _, tests in trials for run in tests), Outcome())}
+    totals = {"count rule": sum((confusion_of(None, run) for _, tests in trials for run in tests), Confusion())}
     for classifier in PREDICTORS:
-        models = [(train(known, Recipe(classifier)).model, tests) for known, tests in trials]
-        totals[classifier] = sum((outcome_of(model, run) for model, tests in models for run in tests), Outcome())
+        models = [(train(known, TrainingOptions(classifier)).model, tests) for known, tests in trials]
+        totals[classifier] = sum((confusion_of(model, run) for model, tests in models for run in tests), Confusion())
     rows = ([name, *total.figures()] for name, total in totals.items())
     print(table("On detectors not seen in training", ["Decided by", *FIGURES], rows))
 

@@ -17,8 +17,8 @@ from peakfinder8 import Peakfinder8
 from mpfast import HitFinder, InputError
 from mpfast.learning.estimators import estimator, fit
 from mpfast.learning.examples import Examples
-from mpfast.learning.metrics import FIGURES, Outcome, outcome_of, percent, table
-from mpfast.learning.training import Recipe, Trained, train
+from mpfast.learning.metrics import FIGURES, Confusion, confusion_of, percent, table
+from mpfast.learning.training import Trained, TrainingOptions, train
 from mpfast.pipeline.model import features_of, scaled
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import RULES, Settings
@@ -74,7 +74,7 @@ def train_all(runs: list[Examples]) -> Models:
     for classifier, trained in models.items():
         for run in runs:
             try:
-                trained[run] = train([run], Recipe(classifier))
+                trained[run] = train([run], TrainingOptions(classifier))
             except InputError as error:
                 print(f"No {classifier} under the {run.settings.rule} rule: {error}", file=sys.stderr)
     return models
@@ -83,11 +83,11 @@ def train_all(runs: list[Examples]) -> Models:
 def table_4(rule: str, runs: list[Examples], models: Models) -> str:
     rows = []
     for name, chosen in [*((run.name, [run]) for run in runs), ("All", runs)]:
-        rows.append([name, "count", *sum((outcome_of(None, run) for run in chosen), Outcome()).figures(), ""])
+        rows.append([name, "count", *sum((confusion_of(None, run) for run in chosen), Confusion()).figures(), ""])
         for classifier, trained in models.items():
             own = [trained[run] for run in chosen if run in trained]
-            outcome = sum((each.held_out for each in own), Outcome())
-            at_half = sum((each.held_out_at_half for each in own), Outcome())
+            outcome = sum((each.held_out for each in own), Confusion())
+            at_half = sum((each.held_out_at_half for each in own), Confusion())
             rows.append([name, classifier, *outcome.figures(), percent(at_half.accuracy)])
     return table(f"Table 4, {rule} rule: within a run", ["Run", "Classifier", *FIGURES, "Accuracy at 0.5"], rows)
 
@@ -96,15 +96,15 @@ def table_5(rule: str, runs: list[Examples], trained: dict[Examples, Trained]) -
     rows = (
         [
             known.name,
-            *(percent((own.held_out if run is known else outcome_of(own.model, run)).accuracy) for run in runs),
+            *(percent((own.held_out if run is known else confusion_of(own.model, run)).accuracy) for run in runs),
         ]
         for known, own in trained.items()
     )
     yield table(f"Table 5, {rule} rule: the MLP's accuracy", ["Trained on", *(run.name for run in runs)], rows)
     pairs = [(own.model, run) for known, own in trained.items() for run in runs if run is not known]
     for name, threshold in (("", None), (", at 0.5", 0.5)) if pairs else ():
-        outcomes = [outcome_of(model, run, threshold) for model, run in pairs]
-        accuracies, total = [outcome.accuracy for outcome in outcomes], sum(outcomes, Outcome())
+        outcomes = [confusion_of(model, run, threshold) for model, run in pairs]
+        accuracies, total = [outcome.accuracy for outcome in outcomes], sum(outcomes, Confusion())
         yield (
             f"Across runs{name}: mean {percent(np.mean(accuracies))}, worst {percent(min(accuracies))}, "
             f"{percent(total.hits_lost / total.hits)} of hits lost.\n"
@@ -191,8 +191,8 @@ def sections(files: list[Path], output: Path) -> Iterator[str]:
     models = {rule: train_all(runs) for rule, runs in found.items()}
     yield from (table_4(rule, found[rule], models[rule]) for rule in RULES)
     ((setting, scores),) = score_peakfinder8(files, grid=False).items()
-    peer = {name: Outcome(own.hits, own.hits_lost, own.misses, own.misses_kept) for name, own in scores.items()}
-    peer["All"] = sum(peer.values(), Outcome())
+    peer = {name: Confusion(own.hits, own.hits_lost, own.misses, own.misses_kept) for name, own in scores.items()}
+    peer["All"] = sum(peer.values(), Confusion())
     yield table(f"peakfinder8: {setting}", ["Run", *FIGURES], ([name, *own.figures()] for name, own in peer.items()))
     rows = [[run, name, *map("{:.2f}%".format, own)] for run, by in PAPER_TABLE_4.items() for name, own in by.items()]
     yield table("Table 4 in the paper", ["Run", "Classifier", *FIGURES[:4]], rows)

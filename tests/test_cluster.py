@@ -33,9 +33,9 @@ from test_find_command import (
 import mpfast
 from mpfast.pipeline.model import Model
 from mpfast.pipeline.settings import Settings
-from mpfast.publishing import Publisher, describe_decisions
-from mpfast.results.ranks import SIZE_VARIABLES, launched_ranks
-from mpfast.results.resuming import _change
+from mpfast.runs.ranks import SIZE_VARIABLES, launched_ranks
+from mpfast.runs.resuming import _change
+from mpfast.runs.writer import ResultWriter, describe_decisions
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec.gforker")  # unlike the usual launcher, it opens no port
 needs_mpi = pytest.mark.skipif(
@@ -64,7 +64,7 @@ def stop_before_writing(*words):
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Publisher, "write", interrupt)
+        patch.setattr(ResultWriter, "write", interrupt)
         assert find(*words, "--workers", 1) == 130
 
 
@@ -95,7 +95,7 @@ def resume(run, folder):
 
 
 def blocks_in(folder):
-    return sorted(folder.glob(".mpfast-unfinished/*/*.npz"))
+    return sorted(folder.glob(".mpfast-unfinished/*/*.block"))
 
 
 def killed_at(step, run, folder):
@@ -140,7 +140,7 @@ def test_two_stopped_workers_are_resumed_by_one(run, unbroken, stopped, stop):
     """A block that is a pipe holds its worker up until the run is stopped."""
     for block in blocks_in(stopped):
         block.unlink()
-    pipes = [block.with_name("500-1000.npz"), block.with_name("1000-1500.npz")]
+    pipes = [block.with_name("500-1000.block"), block.with_name("1000-1500.block")]
     for pipe in pipes:
         os.mkfifo(pipe)
     process = start(run, "-o", stopped, *SAVING, "--workers", 2, "--resume")
@@ -181,12 +181,13 @@ class Touches:
 
 def test_damaged_work_is_done_again_and_never_unpickled(run, unbroken, stopped, tmp_path):
     first, second, third = blocks_in(stopped)
-    np.savez(first, header=np.array([Touches(tmp_path / "ran")]))
-    first.with_suffix(".zip").write_bytes(pickle.dumps(Touches(tmp_path / "ran")))
+    first.write_bytes(pickle.dumps(Touches(tmp_path / "ran")))
+    np.savez(first.with_suffix(".npz"), header=np.array([Touches(tmp_path / "ran")]))
+    first.with_suffix(".frames").write_bytes(pickle.dumps(Touches(tmp_path / "ran")))
     second.write_bytes(second.read_bytes()[:-200])
-    frames = bytearray(third.with_suffix(".zip").read_bytes())
+    frames = bytearray(third.with_suffix(".frames").read_bytes())
     frames[1000] ^= 1
-    third.with_suffix(".zip").write_bytes(frames)
+    third.with_suffix(".frames").write_bytes(frames)
     assert resume(run, stopped) == 500
     assert not (tmp_path / "ran").exists()
     assert_same_results(stopped, unbroken)

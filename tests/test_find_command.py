@@ -16,7 +16,7 @@ import pytest
 import mpfast
 from mpfast.commands.main import main
 from mpfast.errors import UnreadableFrame
-from mpfast.results.spool import Spool
+from mpfast.runs import staged_frames
 
 DATA = "entry_1/data_1/data"
 SHAPE = (64, 96)
@@ -193,10 +193,10 @@ def test_a_bad_chunk_is_unjudged_and_the_rest_is_processed(tmp_path, capsys):
 
 
 def test_a_hit_that_cannot_be_read_again_is_reported(short_run, tmp_path, monkeypatch):
-    def vanished(spool, index):
+    def vanished(frame):
         raise UnreadableFrame("run.h5: No such file or directory")
 
-    monkeypatch.setattr(Spool, "pack", vanished)
+    monkeypatch.setattr(staged_frames, "pack", vanished)
     assert find(short_run, "-o", tmp_path, "--save-hits") == 1
     assert [table(tmp_path)[event]["decision"] for event in (2, 7)] == ["unjudged"] * 2
 
@@ -256,7 +256,7 @@ def test_a_stopped_run_leaves_no_results_and_no_workers(long_run, short_run, tmp
     out = tmp_path / "out"
     process = start(*[long_run] * 300, "-o", out, "--save-hits", "--quiet", "--workers", 2)
     try:
-        while not any(out.glob(".*/*/*.npz")):
+        while not any(out.glob(".*/*/*.block")):
             assert process.poll() is None
             time.sleep(0.02)
         assert find(short_run, "-o", out, "--overwrite") == 2

@@ -1,6 +1,7 @@
 """Imports run one way, as docs/architecture.md draws them, and never reach peakfinder8, which is under the GPL."""
 
 import ast
+from collections import Counter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "python" / "mpfast"
@@ -10,17 +11,18 @@ LAYERS = [
     "__main__",
     "commands",
     "bench job redecide live spi",
-    "learning",
-    "api publishing",
+    "learning simulation",
+    "api runs",
     "report",
     "results",
-    "pipeline readers simulation",
+    "pipeline readers",
     "backends.choice",
     "backends.__init__",
     "fpga",
     "backends",
     "vector",
-    "compiled detector model_file text_files",
+    "frame",
+    "compiled detector model_file perceptron text_files",
     "errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
@@ -63,3 +65,9 @@ def test_imports_run_down_the_layers():
 
 def test_the_package_imports_neither_peakfinder8_nor_the_benchmarks():
     assert not [pair for pair in imports() if pair[1].split(".")[0] in ("om", "peakfinder8", "benchmarks")]
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for path in PACKAGE.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes())))
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]

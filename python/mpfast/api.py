@@ -17,8 +17,9 @@ from mpfast.backends.gpu.backend import shared_gpu
 from mpfast.backends.gpu.resident import is_resident, mirror
 from mpfast.backends.interface import Backend, Conditioning, Exposure, Plane, Search
 from mpfast.backends.options import DeviceOptions
-from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector, Frame
+from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame, Origin
 from mpfast.pipeline.blocks import BLOCK_FRAMES, cut_blocks
 from mpfast.pipeline.conditioning import exposure
 from mpfast.pipeline.judge import judge_block
@@ -119,6 +120,9 @@ class _Arrays:
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def origin(self, index: int) -> Origin:
+        return Origin(event=index)
 
     def read(self, index: int) -> Frame:
         try:

@@ -1,27 +1,47 @@
-"""A frame, and what is known about the detector that recorded it."""
+"""A detector: where its pixels lie, and which of them and of their values count."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 MAX_WIDTH = 8192
 MAX_HEIGHT = 65535
 
+Vector = tuple[float, float, float]
+Positions = list[NDArray[Any]]  # x, y and z from where the beam meets the detector; z is along the beam
+
+
+def position(corner: Any, row_step: Any, column_step: Any, down: Any, across: Any) -> Positions:
+    """In pixels, of points that lie so far `down` and `across` from a panel's outer corner."""
+    return [start + down * ss + across * fs for start, ss, fs in zip(corner, row_step, column_step, strict=True)]
+
 
 @dataclass(frozen=True)
 class Panel:
-    """A rectangle of the frame whose pixels are physical neighbours, and where it lies.
-
-    Positions are (x, y) in pixels from the beam; `corner` is the outer corner of the first pixel.
-    """
+    """A rectangle of the frame whose pixels are physical neighbours. `corner` is the outer corner of the first."""
 
     rows: range
     columns: range
     corner: tuple[float, float]
-    row_step: tuple[float, float] = (0.0, 1.0)
-    column_step: tuple[float, float] = (1.0, 0.0)
+    row_step: Vector = (0.0, 1.0, 0.0)
+    column_step: Vector = (1.0, 0.0, 0.0)
+
+    def position(self, down: Any, across: Any) -> Positions:
+        return position((*self.corner, 0), self.row_step, self.column_step, down, across)
+
+    def pixel_positions(self, within: float = 0.5, dtype: Any = np.float64) -> Positions:
+        """Of every pixel; `within` is 0 for its outer corner."""
+        down, across = np.indices((len(self.rows), len(self.columns)), dtype, sparse=True)
+        return self.position(down + within, across + within)
+
+    def offsets(self, x: Any, y: Any) -> list[Any]:
+        """The inverse of `position`. For an upright panel, a row of x and a column of y stay that small."""
+        inverse = np.linalg.pinv(np.array([self.row_step[:2], self.column_step[:2]]))
+        x, y = x - self.corner[0], y - self.corner[1]
+        return [(x * per_x if per_x else 0) + (y * per_y if per_y else 0) for per_x, per_y in inverse.T]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,20 +59,30 @@ class Detector:
         """One panel with the beam at its centre."""
         return cls(shape, (Panel(range(shape[0]), range(shape[1]), (-shape[1] / 2, -shape[0] / 2)),), **known)
 
+    @property
+    def side(self) -> float:
+        """Of a square with as many pixels."""
+        return float(np.sqrt(self.shape[0] * self.shape[1]))
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """One exposure: its original values as a 2-D array, with any modules stacked along the rows."""
+    @cached_property
+    def bounds(self) -> NDArray[np.int64]:
+        """Each panel's top, bottom, left and right in the frame."""
+        return np.array([(p.rows.start, p.rows.stop, p.columns.start, p.columns.stop) for p in self.panels], np.int64)
 
-    pixels: NDArray[Any]
-    detector: Detector
-    invalid: NDArray[np.bool_] | None = None  # pixels to ignore in this frame only
+    @cached_property
+    def beam(self) -> NDArray[np.float64]:
+        """For each panel, the frame's row and column at which its plane meets the beam."""
+        return np.asarray(np.array([panel.offsets(0, 0) for panel in self.panels]) - 0.5 + self.bounds[:, ::2])
 
+    @cached_property
+    def _placements(self) -> NDArray[np.float64]:
+        return np.array([((*p.corner, 0), p.row_step, p.column_step) for p in self.panels]).transpose(1, 2, 0)
 
-class Frames(Protocol):
-    """Random access to the frames of a run."""
-
-    def __len__(self) -> int: ...
-
-    def read(self, index: int) -> Frame:
-        """Raises `UnreadableFrame`, and nothing else, for a frame that cannot be had."""
+    def locate(self, points: ArrayLike) -> Positions:
+        """Of (n, 2) rows and columns of the frame. A point between panels counts as the nearest one's."""
+        rows, columns = np.asarray(points, np.float64).reshape(-1, 2).T + 0.5
+        top, bottom, left, right = self.bounds.T[:, :, None]
+        outside = np.maximum(np.maximum(top - rows, rows - bottom), np.maximum(left - columns, columns - right))
+        own = outside.argmin(axis=0)
+        corner, row_step, column_step = self._placements[:, :, own]
+        return position(corner, row_step, column_step, rows - top[own, 0], columns - left[own, 0])

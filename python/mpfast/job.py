@@ -16,17 +16,20 @@ from mpfast.errors import InputError
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.judge import judge_block
 from mpfast.pipeline.model import Model, model_for
+from mpfast.pipeline.result import BlockResult
 from mpfast.pipeline.settings import Settings
-from mpfast.publishing import Outcome, describe_decisions, open_publisher, work_through
 from mpfast.readers import InputOptions, Run, open_run
-from mpfast.results.inputs import input_state
-from mpfast.results.journal import Journal
-from mpfast.results.lists import full_path
-from mpfast.results.pool import count_workers
-from mpfast.results.ranks import Ranks
-from mpfast.results.resuming import start_or_resume
-from mpfast.results.spool import Spool
+from mpfast.readers.source import full_path
+from mpfast.results.inputs import InputState
 from mpfast.results.stored import options_to_store
+from mpfast.runs.file_run import open_writer, write_unchanged
+from mpfast.runs.journal import Journal
+from mpfast.runs.pool import count_workers
+from mpfast.runs.ranks import Ranks
+from mpfast.runs.resuming import start_or_resume
+from mpfast.runs.scheduling import work_through
+from mpfast.runs.staged_frames import StagedFrames
+from mpfast.runs.writer import describe_decisions
 
 
 def find_hits(
@@ -64,48 +67,42 @@ def find_hits(
         blocks = cut_blocks(len(run))
         wanted = ranks.size if ranks else 1 if workers is None and backend in DEVICES else workers
         workers = count_workers(wanted, len(blocks))
+        decided_by, state = describe_decisions(settings, model, save_hits), InputState(run)
         # What may be replaced is left to `start_or_resume`, under the folder's lock.
-        with open_publisher(run, Path(output), save_hits, overwrite=True) as publisher:
-            decided_by = describe_decisions(settings, model, save_hits)
+        with open_writer(run, Path(output), decided_by, overwrite=True) as writer:
             read_from = {
                 "inputs": [full_path(path) for path in paths],
                 "input_options": options_to_store(options),
-                "input_state": input_state(run),
+                "input_state": state.summary(),
             }
             identity = {"version": mpfast.__version__, **read_from, **decided_by}
             journal = Journal(Path(output))
-            if finished := start_or_resume(publisher.folder, journal, identity, overwrite, resume):
+            if finished := start_or_resume(writer.folder, journal, identity, overwrite, resume):
                 return finished
-            began_under = journal.record().get("version")
-            publisher.spool = Spool(run, journal.blocks) if save_hits else None
+            staged = StagedFrames(run, journal.blocks) if save_hits else None
 
-            task = _BlockTask(run, settings, name, device, journal, publisher.spool, model)
+            task = _FindTask(run, settings, name, device, journal, staged, model)
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
             others = replace(task, backend_name="cpu" if backend == "auto" else name)
             task.backend = chosen if workers == 1 or ranks else None
             del chosen  # frees the device for a worker
             with work_through([task, *[others] * (workers - 1)], blocks, progress, ranks) as counts:
                 judged = sum(counts)
-            summary = publisher.write(map(journal.outcome, blocks), decided_by)
-            if began_under != mpfast.__version__ and judged < len(run):
-                summary["notes"].append(f"some frames were judged by mpfast {began_under}, before the run was resumed")
+            if (began_under := journal.record().get("version")) != mpfast.__version__ and judged < len(run):
+                writer.tally.note(f"some frames were judged by mpfast {began_under}, before the run was resumed")
+            write_unchanged(writer, run, state, map(journal.result, blocks), staged)
             seconds = time.perf_counter() - started
-            summary |= {
-                "seconds": round(seconds, 3),
-                "frames_per_second": round(judged / seconds, 2),
-                "backend": name,
-                "device": about | summary["device"],
-                "workers": workers,
-                **read_from,
-                **({"resumed_frames": len(run) - judged} if judged < len(run) else {}),
-            }
-            summary = publisher.publish(summary)
+            speed = {"seconds": round(seconds, 3), "frames_per_second": round(judged / seconds, 2)}
+            resumed = {"resumed_frames": len(run) - judged} if judged < len(run) else {}
+            summary = writer.publish(
+                speed | {"backend": name, "device": about, "workers": workers} | read_from | resumed
+            )
             journal.discard()
             return summary
 
 
 @dataclass
-class _BlockTask:
+class _FindTask:
     """The work on one block, wherever it runs."""
 
     run: Run
@@ -113,7 +110,7 @@ class _BlockTask:
     backend_name: str
     device: DeviceOptions
     journal: Journal
-    spool: Spool | None
+    staged: StagedFrames | None
     model: Model | None
     backend: Backend | None = None  # opened where the work is done
 
@@ -128,17 +125,17 @@ class _BlockTask:
     def __call__(self, block: range, on_frame: Callable[[], None]) -> int:
         """Commits what is missing of the block, and says how many frames it had to judge."""
         earlier = self.journal.find(block)
-        outcome = earlier or self._judge(block, on_frame)
-        to_save = self.spool and not (earlier and self.spool.holds(block))
-        if self.spool and to_save:
-            self.spool.fill(block, outcome.judged.frames)
+        judged = earlier or self._judge(block, on_frame)
+        to_save = self.staged and not (earlier and self.staged.holds(block))
+        if self.staged and to_save:
+            self.staged.stage(judged)
         if to_save or not earlier:
-            self.journal.commit(outcome)
+            self.journal.commit(judged)
         for _ in block if earlier else ():
             on_frame()
         return 0 if earlier else len(block)
 
-    def _judge(self, block: range, on_frame: Callable[[], None]) -> Outcome:
+    def _judge(self, block: range, on_frame: Callable[[], None]) -> BlockResult:
         failed_before = bool(self.backend and self.backend.failure)
         backend = self.backend = self.backend or self._open_backend()
         counted_before = Counter(backend.counters())
@@ -146,4 +143,6 @@ class _BlockTask:
         failure = (
             f"in frames {block[0]} to {block[-1]}, {backend.failure}" if backend.failure and not failed_before else ""
         )
-        return Outcome(block, judged, self.run.notes, Counter(backend.counters()) - counted_before, failure)
+        return replace(
+            judged, notes=self.run.notes, counters=Counter(backend.counters()) - counted_before, failure=failure
+        )

@@ -6,19 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mpfast.errors import InputError
+from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
-from mpfast.publishing import Outcome, describe_decisions, open_publisher, work_through
-from mpfast.results.lists import full_path
-from mpfast.results.pool import count_workers
-from mpfast.results.spool import Spool
+from mpfast.readers.source import full_path
+from mpfast.results.inputs import InputState
 from mpfast.results.stored import StoredRun
+from mpfast.runs.file_run import open_writer, write_unchanged
+from mpfast.runs.journal import Journal
+from mpfast.runs.pool import count_workers
+from mpfast.runs.scheduling import work_through
+from mpfast.runs.staged_frames import StagedFrames
+from mpfast.runs.writer import describe_decisions
 
 # These keys of the summary tell of the search, and so stay as they were.
 SEARCH_KEYS = (
@@ -58,50 +61,51 @@ def decide_again(
     if unchanged:
         decided_by |= {key: old[key] for key in ("decision_threshold", "model")}
 
-    with stored.open_run() as run, open_publisher(run, Path(output), save_hits, overwrite) as publisher:
-        blocks = cut_blocks(len(run))
+    with stored.open_run() as run, open_writer(run, Path(output), decided_by, overwrite) as writer:
+        blocks, state = cut_blocks(len(run)), InputState(run)
         workers = count_workers(workers, len(blocks))
-        task = _BlockTask(stored, None if unchanged else settings, model, publisher.spool)
-        publisher.maps = stored.maps
-        with work_through([task] * (workers if save_hits else 1), blocks, progress) as outcomes:
-            summary = publisher.write(_with_reasons(outcomes, stored.reasons(run)), decided_by)
+        journal, writer.maps = Journal(writer.folder.staging), stored.maps
+        journal.begin({})
+        staged = StagedFrames(run, journal.blocks) if save_hits else None
+        task = _DecideTask(stored, None if unchanged else settings, model, journal, staged)
+        with work_through([task] * (workers if save_hits else 1), blocks, progress) as done:
+            list(done)
+        write_unchanged(writer, run, state, _with_reasons(map(journal.result, blocks), stored.table(run)), staged)
+        journal.discard()
         seconds = round(time.perf_counter() - started, 3)
         origin = {"results": full_path(results), "search_min_peaks": searched_with, "seconds": seconds}
-        search = {key: old[key] for key in SEARCH_KEYS if key in old}
-        return publisher.publish(summary | search | {"decided_again": origin})
+        return writer.publish({key: old[key] for key in SEARCH_KEYS if key in old} | {"decided_again": origin})
 
 
 @dataclass(frozen=True)
-class _BlockTask:
+class _DecideTask:
     stored: StoredRun
     settings: Settings | None  # None: as decided before
     model: Model | None
-    spool: Spool | None
+    journal: Journal
+    staged: StagedFrames | None
 
-    def __call__(self, block: range, on_frame: Callable[[], None]) -> Outcome:
+    def __call__(self, block: range, on_frame: Callable[[], None]) -> None:
         results = self.stored.results(block)
-        if self.settings:
-            results = _decided(results, self.settings, self.model)
-        if self.spool:
-            self.spool.fill(block, results)
+        judged = BlockResult(block, _decided(results, self.settings, self.model) if self.settings else results)
+        if self.staged:
+            self.staged.stage(judged)
+        self.journal.commit(judged)
         for _ in block:
             on_frame()
-        return Outcome(block, BlockResult(results))
 
 
 def _decided(results: list[FrameResult], settings: Settings, model: Model | None) -> list[FrameResult]:
-    evidence = Evidence(*(np.array([getattr(result, name) for result in results]) for name in Evidence._fields))
-    decisions, scores, _ = verdict_on(evidence, settings, model)
+    decisions, scores, _ = verdict_on(Evidence.of(results), settings, model)
     return [
         with_reason(replace(result, decision=decision, score=score, reason=""))
         for result, decision, score in zip(results, decisions.tolist(), scores.tolist(), strict=True)
     ]
 
 
-def _with_reasons(outcomes: Iterable[Outcome], reasons: Iterator[str]) -> Iterator[Outcome]:
-    for outcome in outcomes:
-        results = outcome.judged.frames
-        for (offset, result), reason in zip(enumerate(results), reasons, strict=False):
+def _with_reasons(blocks: Iterable[BlockResult], table: Iterator[tuple[Origin, str, str]]) -> Iterator[BlockResult]:
+    for judged in blocks:
+        for (offset, result), (_, _, reason) in zip(enumerate(judged.frames), table, strict=False):
             if not result.readable and not result.reason:
-                results[offset] = replace(result, reason=reason)
-        yield outcome
+                judged.frames[offset] = replace(result, reason=reason)
+        yield judged

@@ -21,7 +21,7 @@ def found(frame, search=PIPELINE_LIKE, invalid=None):
 
 
 def contrasts(values, valid=True):
-    image = reference.Image(values.astype(np.int32), np.broadcast_to(valid, values.shape))
+    image = reference.MaskedImage(values.astype(np.int32), np.broadcast_to(valid, values.shape))
     return reference.contrast(reference.smooth(image))
 
 
@@ -146,7 +146,7 @@ def test_a_saturated_contrast_passes_any_limit():
 def test_the_bit_widths_hold_at_the_extremes():
     rows, columns = np.indices((48, 96))
     board = np.where((rows // 3 + columns // 3) % 2, INVALID, -TOP)
-    smoothed = reference.smooth(reference.Image(board.astype(np.int32), np.ones(board.shape, bool))).value
+    smoothed = reference.smooth(reference.MaskedImage(board.astype(np.int32), np.ones(board.shape, bool))).value
     assert (smoothed.min(), smoothed.max()) == (-16 * TOP, 16 * INVALID)  # 21 bits, signed
     assert (contrasts(board).min(), contrasts(board).max()) == (-MAX_CONTRAST, MAX_CONTRAST)
     for count in range(1, MAX_SAMPLES + 1):

@@ -10,7 +10,7 @@ from mutations import mutate_arrays, mutate_bytes, mutate_text
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.learning.labels import read_labels
-from mpfast.live.messages import Image, Start, encode, parse
+from mpfast.live.messages import ImageMessage, Start, encode, parse
 from mpfast.live.packed import Packed
 from mpfast.live.replay import compressed
 from mpfast.pipeline import model as hit_model
@@ -20,7 +20,7 @@ from mpfast.readers import InputOptions, open_run
 from mpfast.readers.source import Setup
 from mpfast.spi import model as spi_model
 from mpfast.spi.annulus import Annulus
-from mpfast.spi.dragonfly import EmcReader, read_detector
+from mpfast.spi.dragonfly import EmcFile, read_detector
 from mpfast.spi.gml.selector import GmlSelector
 
 FRAMES = np.arange(3 * 2 * 8 * 16, dtype=np.uint16).reshape(3, 2, 8, 16)
@@ -54,8 +54,7 @@ def use_run(path, **options):
         for index in range(min(len(run), 3)):
             run.origin(index)
             try:
-                run.read(index)
-                run.slab_geometry(index).encode()
+                run.read(index).crystfel_geometry().encode()
             except UnreadableFrame:
                 if options:  # the frames are sound, so the geometry should have been refused
                     raise
@@ -80,10 +79,10 @@ def use_list(path):
 
 def use_photons(path):
     with ExitStack() as resources:
-        reader = EmcReader(path, resources)
-        for event in range(reader.patterns if reader.pixels < 1 << 20 else 0):
+        reader = EmcFile(path, resources)
+        for event in range(len(reader) if reader.pixels < 1 << 20 else 0):
             with suppress(UnreadableFrame):
-                assert reader.read(event).shape == (reader.pixels,)
+                assert reader.read(event).pixels.shape == (1, reader.pixels)
 
 
 def use_detector(path):
@@ -95,7 +94,7 @@ def use_message(path):
     try:
         message = parse(path.read_bytes())
         mask = [message.mask] if isinstance(message, Start) and message.mask else []
-        for plane in message.channels.values() if isinstance(message, Image) else mask:
+        for plane in message.channels.values() if isinstance(message, ImageMessage) else mask:
             assert plane.unpack().shape == plane.shape
     except ValueError as error:  # the session keeps the message, with this cause
         raise InputError(f"{path}: {error}") from error
@@ -136,7 +135,7 @@ def gml_model():
         shape=(3, 3),
         setup=Setup(wavelength=1e-9),
     )
-    return spi_model.Model(annulus, GmlSelector.from_arrays(arrays | {"functions": np.ones((4, 3))}))
+    return spi_model.SelectorModel(annulus, GmlSelector.from_arrays(arrays | {"functions": np.ones((4, 3))}))
 
 
 def as_hdf5(arrays):

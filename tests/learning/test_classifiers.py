@@ -16,9 +16,9 @@ from scipy.stats import norm
 
 from mpfast import InputError
 from mpfast.learning import estimators
-from mpfast.learning.metrics import Outcome, outcome_of
+from mpfast.learning.metrics import Confusion, confusion_of
 from mpfast.learning.threshold import hits_needed, threshold_for
-from mpfast.learning.training import Recipe, train
+from mpfast.learning.training import TrainingOptions, train
 from mpfast.pipeline.model import load_model
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import Settings
@@ -27,7 +27,7 @@ from mpfast.pipeline.verdict import verdict_on
 
 @cache
 def trained(classifier):
-    return train([examples()], Recipe(classifier))
+    return train([examples()], TrainingOptions(classifier))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_saved_model_scores_alike_in_any_batch(classifier, tmp_path):
 @pytest.mark.parametrize("classifier", PREDICTORS)
 @pytest.mark.parametrize("hit_peaks", [(14, 20), (2000, 9000)])
 def test_crystals_weaker_or_stronger_than_any_in_training_are_kept(classifier, hit_peaks):
-    outcome = outcome_of(trained(classifier).model, examples(hit_peaks=hit_peaks, seed=1))
+    outcome = confusion_of(trained(classifier).model, examples(hit_peaks=hit_peaks, seed=1))
     assert outcome.hits_lost == 0
     assert outcome.misses_kept <= 6
 
@@ -76,7 +76,7 @@ def test_the_perceptron_learns_a_rare_class(hits, misses):
 
 def test_the_grid_search_picks_the_setting_that_learns(monkeypatch):
     monkeypatch.setattr(estimators, "GRID", {"hidden_layer_sizes": [(7,)], "alpha": [1e4, 1e-4]})
-    model = train([examples()], Recipe(grid_search=True)).model
+    model = train([examples()], TrainingOptions(grid_search=True)).model
     assert model.training["grid_search"] == {"hidden_layer_sizes": (7,), "alpha": 1e-4}
     assert model.arrays["weights_0"].shape[1] == 7
 
@@ -98,19 +98,19 @@ def test_few_hits_lower_the_threshold_and_say_so():
     assert hits_needed(0.995) == 598
     assert 0.1 < threshold(20) < threshold(300) < threshold(598) == 0.5
     assert "60 hits are too few" in trained("nb").notes[0]
-    assert train([examples(hits=600)], Recipe("nb")).notes == []
+    assert train([examples(hits=600)], TrainingOptions("nb")).notes == []
 
 
 def test_labels_that_mean_nothing_are_not_learned():
     run = examples(hit_peaks=(0, 30), miss_peaks=(0, 30))
-    result = train([run], Recipe("rf"))
+    result = train([run], TrainingOptions("rf"))
     assert result.held_out_at_half.accuracy < 0.75  # a forest would get its own training frames right
     assert "keeps most misses" in result.notes[-1]
 
 
 def test_figures():
-    assert Outcome(10, 2, 30, 8).figures() == ["50.00%", "80.00%", "61.54%", "75.00%", "2 of 10", "8 of 30"]
-    assert Outcome(misses=3).figures()[:4] == ["n/a", "n/a", "n/a", "100.00%"]
+    assert Confusion(10, 2, 30, 8).figures() == ["50.00%", "80.00%", "61.54%", "75.00%", "2 of 10", "8 of 30"]
+    assert Confusion(misses=3).figures()[:4] == ["n/a", "n/a", "n/a", "100.00%"]
 
 
 @pytest.mark.parametrize(("threshold", "sure", "doubtful_hit"), [(0, "hit", "hit"), (2, "miss", "unjudged")])
@@ -134,7 +134,7 @@ def test_other_settings_are_refused(other):
 def test_the_threshold_setting_matters_to_the_paper_rule_alone():
     trained("nb").model.check(Settings(threshold=5))
     with pytest.raises(InputError, match="trained under --threshold 20"):
-        train([examples(rule="paper")], Recipe("nb")).model.check(Settings("paper", threshold=5))
+        train([examples(rule="paper")], TrainingOptions("nb")).model.check(Settings("paper", threshold=5))
 
 
 class Toucher:

@@ -46,7 +46,7 @@ def test_forms_of_one_table(tmp_path, text):
         ("event,label\n#REF!,1\n", "line 2: the event is '#REF!'"),
         (stream("Image filename: a.h5\nhit = -"), "has `hit = -`"),
         (stream("Image filename: a.h5\nindexed_by = none"), "--stream-label indexed"),
-        (stream("Image filename: a.h5\nEvent: //3/1\nhit = 1"), "the event is '//3/1'"),
+        (stream("Image filename: a.h5\nEvent: //3/x\nhit = 1"), "the event is '//3/x'"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, text, message):

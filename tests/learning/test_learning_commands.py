@@ -15,11 +15,11 @@ from numpy.testing import assert_array_equal
 from mpfast import HitFinder, InputError
 from mpfast.commands.main import main
 from mpfast.learning.examples import load_examples
-from mpfast.learning.training import Recipe, train
+from mpfast.learning.training import TrainingOptions, train
 from mpfast.pipeline.model import load_model
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import verdict_on
-from mpfast.results.peaks import read_evidence
+from mpfast.results.stored import StoredRun
 
 SPOTS = [0, 14, 40, 0] * 15  # the labels call 14 spots a miss, which the count rule does not
 HIT = np.array(SPOTS) == 40
@@ -58,8 +58,8 @@ def test_a_model_decides_another_run_without_scikit_learn(home, tmp_path):
     model, summary = load_model(home / "model"), json.loads((tmp_path / "summary.json").read_text())
     assert (summary["decision_threshold"], summary["model"]["classifier"]) == (model.threshold, "mlp")
     scores = [float(row["score"]) for row in rows]
-    assert verdict_on(read_evidence(home / "b/out/peaks.h5"), Settings(), model).scores.tolist() == scores
-    counted = verdict_on(read_evidence(tmp_path / "peaks.h5"), Settings())
+    assert verdict_on(StoredRun(home / "b/out").evidence(), Settings(), model).scores.tolist() == scores
+    counted = verdict_on(StoredRun(tmp_path).evidence(), Settings())
     assert_array_equal(counted.decisions == "hit", np.array(SPOTS[::-1]) > 0)
     with h5py.File(home / "b/run.h5") as file:
         assert [each.score for each in HitFinder(model=home / "model").process(file["entry_1/data_1/data"])] == scores
@@ -76,7 +76,7 @@ def test_a_masked_frame_stays_unjudged(home, threshold):
 def test_under_the_paper_rule_the_models_misses_become_the_background():
     frames = frames_with([0] * 250)
     frames[110:125] = frames[130] = frames_with([20])[0]  # the count rule takes these for hits
-    tolerant = train([examples(hit_peaks=(90, 150), miss_peaks=(0, 30), rule="paper")], Recipe("svm")).model
+    tolerant = train([examples(hit_peaks=(90, 150), miss_peaks=(0, 30), rule="paper")], TrainingOptions("svm")).model
     counted, learned = (HitFinder(rule="paper", model=model).process(frames) for model in (None, tolerant))
     assert (len(counted[120].peaks), len(learned[120].peaks), learned[120].decision) == (20, 20, "miss")
     assert (len(counted[130].peaks), len(learned[130].peaks)) == (20, 0)
@@ -132,7 +132,7 @@ def test_labels_that_do_not_fit_are_refused(home, tmp_path, folders, header, row
     [
         ("train a/out --labels b/run.truth.h5 -o new", "labels no frame"),
         ("train a/out --labels a/run.h5 -o new", "not the NAME.truth.h5"),
-        ("train a --labels a/run.truth.h5 -o new", "not a whole result folder"),
+        ("train a --labels a/run.truth.h5 -o new", "not a finished result folder"),
         ("train a/out --labels absent.csv -o new", "cannot be read"),
         ("train a/out --labels few.csv -o new", "needs 10 of each"),
         ("train a/out --labels few.csv -o few.csv --overwrite", "holds the labels"),

@@ -12,7 +12,7 @@ from cbor2 import CBORTag
 from streams import end, image, make_frames, start
 
 from mpfast.live.arrivals import Arrival
-from mpfast.live.messages import End, Image, parse
+from mpfast.live.messages import End, ImageMessage, parse
 from mpfast.live.packed import Packed
 from mpfast.live.replay import compressed
 from mpfast.live.series import SeriesFollower
@@ -95,7 +95,7 @@ def test_fuzzed_messages_give_a_frame_or_a_value_error():
         outcome = "refused"
         with contextlib.suppress(ValueError):
             message, outcome = parse(bytes(data)), "parsed"
-            for plane in message.channels.values() if isinstance(message, Image) else ():
+            for plane in message.channels.values() if isinstance(message, ImageMessage) else ():
                 outcome = "damaged"
                 assert plane.unpack().shape == plane.shape
                 outcome = "unpacked"
@@ -115,7 +115,7 @@ def test_what_is_missing_from_series_is_counted():
     arrivals = list(SeriesFollower(counts).arrivals(messages, series=2))
     assert all(isinstance(arrival, Arrival) for arrival in arrivals)
     assert [arrival.image_id for arrival in arrivals] == [90, 92, 1, 5, 3, 93, 5, 0, 0, 1]
-    assert arrivals[2].scene.name != arrivals[-1].scene.name
+    assert arrivals[2].series.name != arrivals[-1].series.name
     assert counts == {
         "series": 4,
         "missing_images": 4,

@@ -202,7 +202,7 @@ def test_frames_that_the_detector_marked_bad(write_h5, stack, run_of, check):
     items = {"data": frames, "is_good_frame": [[1], [0], [1]], "pulse_id": pulses}
     run = run_of(write_h5("a.h5", {f"data/JF07T32V01/{name}": item for name, item in items.items()}))
     check(run, [frames[0], "is_good_frame", frames[2]])
-    assert run.beam_values(2) == {"/data/JF07T32V01/pulse_id": 2**60 + 2}
+    assert run.read(2).values() == {"/data/JF07T32V01/pulse_id": 2**60 + 2}
 
 
 @pytest.mark.parametrize(

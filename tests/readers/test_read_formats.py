@@ -1,5 +1,6 @@
 import gzip
 import pickle
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.readers import Origin
+from mpfast.frame import Origin
 
 DETECTOR = "entry/instrument/detector"
 
@@ -74,8 +75,8 @@ def test_cxi_mask_and_energy_for_each_frame(write_h5, stack, run_of):
     run = run_of(write_h5("a.cxi", items))
     assert not run.read(3).invalid.any()
     assert np.argwhere(run.read(4).invalid).tolist() == [[7, 9]]
-    assert run.beam_values(4) == {"/LCLS/photon_energy_eV": 9080}
-    assert "photon_energy = /LCLS/photon_energy_eV eV" in run.slab_geometry(4)
+    assert run.read(4).values() == {"/LCLS/photon_energy_eV": 9080}
+    assert "photon_energy = /LCLS/photon_energy_eV eV" in run.read(4).crystfel_geometry()
 
 
 def test_files_share_a_detector_unless_shape_or_mask_differ(write_h5, stack, run_of):
@@ -103,9 +104,9 @@ def test_pilatus_header(tmp_path, stack, run_of, check):
     detector = run.read(0).detector
     assert run.read(1).detector is detector
     assert (detector.valid_range[0], detector.panels[0].corner) == (0, (-30.5, -10.5))
-    assert list(run.beam_values(1).values()) == pytest.approx([1.1e-10, 0.25], rel=1e-9, abs=0)
-    assert run.slab_geometry(0) == run.slab_geometry(1)
-    assert "must be replaced" not in run.slab_geometry(0)
+    assert list(run.read(1).values().values()) == pytest.approx([1.1e-10, 0.25], rel=1e-9, abs=0)
+    assert run.read(0).crystfel_geometry() == run.read(1).crystfel_geometry()
+    assert "must be replaced" not in run.read(0).crystfel_geometry()
     assert run.origin(1) == Origin(str(tmp_path / "1.cbf.gz"), 0, None)
 
 
@@ -157,7 +158,7 @@ def test_event_list_as_saved_on_windows(tmp_path, write_h5, stack, run_of, check
     run = run_of(tmp_path / "a.lst")
     check(run, [stack[4], stack[1], "gone.h5: No such file", "no event //6", *stack])
     assert run.origin(0) == Origin(str(data), 4, "//4")
-    assert run.origin(2) == Origin("gone.h5", 7, "//7")
+    assert run.origin(2) == Origin(str(Path("gone.h5").absolute()), 7, "//7")
     assert {data, tmp_path / "a.lst"} <= set(run.files)
 
 

@@ -115,9 +115,9 @@ def test_modules_are_readdressed_to_the_slab(tmp_path, write_geom, write_h5, sta
     detector = run.read(0).detector
     assert np.argwhere(detector.invalid).tolist() == [[43, 1], [43, 2]]
     assert detector.gain == pytest.approx(18)
-    assert run.beam_values(2) == {"/z": 102}
+    assert run.read(2).values() == {"/z": 102}
 
-    text = run.slab_geometry(0)
+    text = run.read(0).crystfel_geometry()
     assert {"b/min_ss = 40", "clen = /z mm", "group_all = a,b"} <= set(text.splitlines())
     assert "dim" not in text
     (tmp_path / "slab.geom").write_text(text)
@@ -139,8 +139,8 @@ def test_path_placeholders(tmp_path, write_geom, write_h5, stack, run_of, check)
     run = run_of(path, geometry=geometry)
     check(run, stack)
     assert run.origin(4).crystfel_event == "ev_2//2"
-    assert run.beam_values(4) == {"/event/z": 80}
-    assert "clen = /event/z mm" in run.slab_geometry(4)
+    assert run.read(4).values() == {"/event/z": 80}
+    assert "clen = /event/z mm" in run.read(4).crystfel_geometry()
     (tmp_path / "a.lst").write_text(f"{path} ev_2//2\n{path} ev_3//0\n")
     check(run_of(tmp_path / "a.lst", geometry=geometry), [stack[4], "no event"])
 

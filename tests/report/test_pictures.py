@@ -3,7 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from mpfast.detector import Detector, Frame, Panel
+from mpfast.detector import Detector, Panel
+from mpfast.frame import Frame
 from mpfast.report.charts import Axis, Chart
 from mpfast.report.images import IGNORED, OUTSIDE, RED, SHADES, draw_frame
 from mpfast.report.page import byte_size, percent
@@ -11,7 +12,7 @@ from mpfast.report.page import byte_size, percent
 # The second module lies to the right of the first, beyond a gap, and is turned by a quarter.
 TURNED = Detector(
     (80, 40),
-    (Panel(range(40), range(40), (-50, -20)), Panel(range(40, 80), range(40), (50, -20), (-1, 0), (0, 1))),
+    (Panel(range(40), range(40), (-50, -20)), Panel(range(40, 80), range(40), (50, -20), (-1, 0, 0), (0, 1, 0))),
 )
 
 

@@ -10,17 +10,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mpfast.detector import Detector, Frame
+from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
+from mpfast.frame import Frame
 from mpfast.job import find_hits
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
-from mpfast.publishing import Publisher
 from mpfast.readers import Run
 from mpfast.report import findings
 from mpfast.report.digest import Digest
 from mpfast.report.images import RED, SHADES, draw_frame
 from mpfast.report.page import data_url
+from mpfast.runs.writer import ResultWriter
 from mpfast.simulation import simulate_frames
 
 
@@ -135,12 +136,12 @@ def test_a_failed_device_and_a_vanished_frame_are_told_and_fail_nothing(tmp_path
     def vanished(run, index):
         raise UnreadableFrame("the disk has gone")
 
-    def publish(publisher, summary, usual=Publisher.publish):
+    def publish(writer, about, usual=ResultWriter.publish):
         monkeypatch.setattr(Run, "read", vanished)
-        summary["device"]["failures"].append("the card timed out")
-        return usual(publisher, summary)
+        writer.tally.add_device({}, "the card timed out")
+        return usual(writer, about)
 
-    monkeypatch.setattr(Publisher, "publish", publish)
+    monkeypatch.setattr(ResultWriter, "publish", publish)
     summary, page = report(tmp_path, noise(2, 40, 40))
     assert summary["misses"] == 2
     assert page.text["examples"].count("No picture: the disk has gone") == 2

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from mpfast.errors import InputError
-from mpfast.results.pool import BLOCKS_AHEAD, map_blocks
+from mpfast.runs.pool import BLOCKS_AHEAD, map_blocks
 
 BLOCKS = [range(start, start + 3) for start in range(0, 60, 3)]
 

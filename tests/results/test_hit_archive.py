@@ -6,10 +6,11 @@ import h5py
 import numpy as np
 import pytest
 
+from mpfast.detector import Detector
+from mpfast.frame import Frame, Origin
 from mpfast.pipeline.result import FrameResult
 from mpfast.results.archive import MOST_OPEN_FILES, Archive, pack, sample
 from mpfast.results.folder import claim_folder
-from mpfast.results.lists import Source
 
 HIT = replace(FrameResult.unjudged("", 2, readable=True), decision="hit")
 
@@ -19,14 +20,15 @@ def save(path, frames):
         with ExitStack() as resources:
             archive = Archive(folder, 2, resources)
             for index, frame in enumerate(frames):
-                archive.stack_for(frame.layout).add(index, Source("/d/r\udce9.h5", index, None), HIT, frame)
+                archive.file_for(frame).add(index, Origin("/d/r\udce9.h5", index, None), HIT, frame)
             archive.finish()
         folder.publish()
     return json.loads(json.dumps(archive.files))
 
 
-def packed(pixels, geometry="p0/min_fs = 0\n", **beam):
-    return pack(pixels, np.zeros(pixels.shape, bool), geometry, {f"/beam/{name}": v for name, v in beam.items()})
+def packed(pixels, geometry="p0/min_fs = 0\n", invalid=None, values=()):
+    detector = Detector.plain(pixels.shape)
+    return pack(Frame(pixels, detector, invalid, values=lambda: dict(values), crystfel_geometry=lambda: geometry))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", ">u2", "u4", "i8", "f2", "f4", "f8"])
@@ -34,12 +36,12 @@ def test_pixels_come_back_bit_for_bit_through_built_in_filters(tmp_path, dtype):
     noise = np.random.default_rng(0).bytes(40 * 72 * np.dtype(dtype).itemsize)
     pixels = np.frombuffer(noise, dtype).reshape(72, 40).T
     invalid = np.random.default_rng(1).random(pixels.shape) < 0.1
-    save(tmp_path, [pack(pixels, invalid, "", {"/LCLS/fiducial": 2**62 + 1})])
+    save(tmp_path, [packed(pixels, "", invalid, {"/LCLS/fiducial": 2**62 + 1})])
     with h5py.File(tmp_path / "hits.cxi") as file:
         data = file["entry_1/data_1/data"]
         assert (data.dtype, data.shape, data.compression) == (pixels.dtype, (1, 40, 72), "gzip")
         assert data[0].tobytes() == pixels.tobytes()
-        np.testing.assert_array_equal(file["entry_1/data_1/mask"][0], invalid)
+        np.testing.assert_array_equal(file["entry_1/data_1/mask"][0], invalid | ~np.isfinite(pixels))
         assert file["LCLS/fiducial"][:].tolist() == [2**62 + 1]
         assert file["entry_1/origin_1/file"][0] == b"/d/r\xe9.h5"
 
@@ -71,3 +73,17 @@ def test_the_sample_is_one_in_a_hundred_and_differs_between_blocks():
     picks = np.array([sample(range(start, start + 500)) for start in range(0, 100_000, 500)])
     assert picks.mean() == pytest.approx(0.01, rel=0.1)
     assert picks.any(axis=0).mean() > 0.7
+
+
+def test_per_shot_values_of_any_kind_keep_their_paths_unless_the_file_needs_those(tmp_path):
+    def values(shot):
+        clashing = {"/entry_1/result_1/nPeaks": 70 + shot, "/entry_1/data_1/data/x": shot}
+        return {"/LCLS/time": b"t" * shot, "/spectrum": np.full(3, shot, "f4"), "/laser": bool(shot % 2), **clashing}
+
+    assert len(save(tmp_path, [packed(np.ones((2, 2)), values=values(shot)) for shot in range(3)])) == 1
+    with h5py.File(tmp_path / "hits.cxi") as file:
+        assert file["LCLS/time"][:].tolist() == [b"", b"t", b"tt"]
+        assert (file["spectrum"].dtype, file["spectrum"][2].tolist()) == ("f4", [2, 2, 2])
+        assert file["laser"][:].tolist() == [False, True, False]
+        assert file["entry_1/result_1/nPeaks"][:].tolist() == [0, 0, 0]
+        assert file["entry_1/input_1/entry_1/result_1/nPeaks"][:].tolist() == [70, 71, 72]

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from mpfast.pipeline.result import FrameResult
-from mpfast.results.peaks import BUFFER_FRAMES, PeakList, create_cxi
+from mpfast.results.cxi import create_cxi
+from mpfast.results.peaks import BUFFER_FRAMES, PeakList
 
 
 def result_with(count, seed=0):

@@ -13,7 +13,7 @@ import pytest
 
 from mpfast.commands.main import main
 from mpfast.spi import training
-from mpfast.spi.dragonfly import EmcReader
+from mpfast.spi.dragonfly import EmcFile
 from mpfast.spi.model import load_model
 
 DATA = "entry_1/data_1/data"
@@ -230,6 +230,6 @@ def test_default_options_on_patterns_from_condor(real_data, tmp_path):
 def test_files_written_by_dragonfly(real_data, name):
     folder = real_data.parent / "spi"
     with ExitStack() as resources, h5py.File(folder / "dim.cxi") as file:
-        reader, good = EmcReader(folder / name, resources), file["entry_1/data_1/mask"][()].ravel() == 0
-        read = np.array([reader.read(event) for event in range(reader.patterns)])
+        reader, good = EmcFile(folder / name, resources), file["entry_1/data_1/mask"][()].ravel() == 0
+        read = np.array([reader.read(event).pixels[0] for event in range(len(reader))])
         np.testing.assert_array_equal(read[:, good], file[DATA][:50].reshape(50, -1)[:, good])

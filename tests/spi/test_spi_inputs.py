@@ -10,8 +10,7 @@ from mpfast.readers import InputOptions
 from mpfast.spi import dragonfly
 from mpfast.spi.annulus import MOST_BINS, Annulus
 from mpfast.spi.photons import measure_gain
-from mpfast.spi.sources import PatternOptions, open_patterns
-from mpfast.spi.truth import read_truth
+from mpfast.spi.sources import PatternOptions, open_patterns, read_truth
 
 
 @pytest.fixture
@@ -30,9 +29,9 @@ def with_word(path, place, value):
 def test_photon_files_are_read_in_any_order(tmp_path, resources, monkeypatch):
     monkeypatch.setattr(dragonfly, "STRIDE", 7)
     frames = np.random.default_rng(0).poisson(0.4, (30, 12))
-    reader = dragonfly.EmcReader(files.write_emc(tmp_path / "a.emc", frames), resources)
+    reader = dragonfly.EmcFile(files.write_emc(tmp_path / "a.emc", frames), resources)
     for event in np.random.default_rng(1).permutation(30):
-        np.testing.assert_array_equal(reader.read(event), frames[event])
+        np.testing.assert_array_equal(reader.read(event).pixels[0], frames[event])
 
 
 @pytest.mark.parametrize(
@@ -49,14 +48,14 @@ def test_photon_files_are_read_in_any_order(tmp_path, resources, monkeypatch):
 def test_a_malformed_photon_file_is_refused(tmp_path, resources, place, value, named):
     path = with_word(files.write_emc(tmp_path / "a.emc", np.ones((2, 4), int)), place, value)
     with pytest.raises(InputError, match=named):
-        dragonfly.EmcReader(path, resources)
+        dragonfly.EmcFile(path, resources)
 
 
 @pytest.mark.parametrize("place", [-1, 4])
 def test_a_photon_off_the_detector_spoils_one_pattern(tmp_path, resources, place):
     path = with_word(files.write_emc(tmp_path / "a.emc", np.ones((2, 4), int)), -1, place)
-    reader = dragonfly.EmcReader(path, resources)
-    assert reader.read(0).tolist() == [1] * 4
+    reader = dragonfly.EmcFile(path, resources)
+    assert reader.read(0).pixels[0].tolist() == [1] * 4
     with pytest.raises(UnreadableFrame, match="outside"):
         reader.read(1)
 
@@ -87,7 +86,7 @@ def test_an_oversized_detector_file_is_refused_unread(tmp_path):
 
 def test_an_oversampled_detector_is_binned_without_losing_photons(tmp_path, resources):
     data = files.write_cxi(tmp_path / "a.cxi", np.ones((1, 384, 384), np.uint8), pixel=2e-4)
-    annulus = Annulus.choose(open_patterns(data, PatternOptions(), resources).layout, (0.03, 0.08))
+    annulus = Annulus.choose(open_patterns(data, PatternOptions(), resources).pixel_map, (0.03, 0.08))
     assert annulus.factor == 6
     assert MOST_BINS / 2 < len(annulus) <= MOST_BINS
     q = np.linalg.norm(annulus.pixels.q, axis=1)
@@ -105,7 +104,7 @@ def test_a_crystfel_geometry_places_the_pixels(tmp_path, resources):
         "p/corner_x = -24\np/corner_y = -24\np/fs = y\np/ss = x\n"
     )
     data = files.write_cxi(tmp_path / "a.cxi", np.ones((1, 48, 48), np.uint8), distance=1, pixel=1)
-    layout = open_patterns(data, PatternOptions(InputOptions(geometry=tmp_path / "a.geom")), resources).layout
+    layout = open_patterns(data, PatternOptions(InputOptions(geometry=tmp_path / "a.geom")), resources).pixel_map
     np.testing.assert_allclose(layout.directions, files.directions(), atol=1e-6)
     assert layout.setup.wavelength == pytest.approx(7.749e-10, rel=1e-4)
 

@@ -39,13 +39,13 @@ LEFT, RIGHT, UP, DOWN = (0, -1), (0, 1), (-1, 0), (1, 0)
 NEIGHBOURHOOD = list(product((-1, 0, 1), (-1, 0, 1)))  # in raster order
 
 
-class Image(NamedTuple):
+class MaskedImage(NamedTuple):
     value: Integers
     valid: Flags
 
-    def at(self, direction: tuple[int, int], distance: int = 1) -> "Image":
+    def at(self, direction: tuple[int, int], distance: int = 1) -> "MaskedImage":
         """Each pixel's neighbour; those outside the frame are invalid."""
-        return Image(neighbour(self.value, direction, distance), neighbour(self.valid, direction, distance))
+        return MaskedImage(neighbour(self.value, direction, distance), neighbour(self.valid, direction, distance))
 
 
 def neighbour(image: NDArray[Any], direction: tuple[int, int], distance: int = 1) -> NDArray[Any]:
@@ -64,14 +64,14 @@ def condition(frame: Exposure, conditioning: Conditioning) -> Plane:
     return np.where(valid, level, INVALID).astype(np.uint16)
 
 
-def subtract(frame: Plane, background: Plane | None, max_valid: int) -> Image:
-    difference = Image(frame.astype(np.int32), frame <= max_valid)
+def subtract(frame: Plane, background: Plane | None, max_valid: int) -> MaskedImage:
+    difference = MaskedImage(frame.astype(np.int32), frame <= max_valid)
     if background is None:
         return difference
-    return Image(difference.value - background, difference.valid & (background != np.iinfo(background.dtype).max))
+    return MaskedImage(difference.value - background, difference.valid & (background != np.iinfo(background.dtype).max))
 
 
-def paper(difference: Image, threshold: int) -> Flags:
+def paper(difference: MaskedImage, threshold: int) -> Flags:
     level = np.where(difference.valid, np.maximum(difference.value, 0), 0)
     darker_arms = np.sum([level > neighbour(level, arm, REACH) for arm in (LEFT, RIGHT, UP, DOWN)], axis=0)
     inside = np.zeros(level.shape, bool)
@@ -84,20 +84,20 @@ def paper(difference: Image, threshold: int) -> Flags:
     return is_key_point
 
 
-def pair(a: Image, b: Image) -> Image:
+def pair(a: MaskedImage, b: MaskedImage) -> MaskedImage:
     """The sum of two pixels, either of which stands in for the other."""
-    return Image(np.where(a.valid, a.value, b.value) + np.where(b.valid, b.value, a.value), a.valid | b.valid)
+    return MaskedImage(np.where(a.valid, a.value, b.value) + np.where(b.valid, b.value, a.value), a.valid | b.valid)
 
 
-def smooth(image: Image) -> Image:
+def smooth(image: MaskedImage) -> MaskedImage:
     """1-2-1 along the rows, then along the columns."""
     for before, after in (LEFT, RIGHT), (UP, DOWN):
         first, second = pair(image.at(before), image), pair(image, image.at(after))
-        image = Image(first.value + second.value, first.valid & second.valid)
+        image = MaskedImage(first.value + second.value, first.valid & second.valid)
     return image
 
 
-def contrast(smoothed: Image) -> Integers:
+def contrast(smoothed: MaskedImage) -> Integers:
     """Four times the pixel less its four arms; 0 where that is unknown."""
     across = pair(smoothed.at(LEFT, REACH), smoothed.at(RIGHT, REACH))
     along = pair(smoothed.at(UP, REACH), smoothed.at(DOWN, REACH))
@@ -105,7 +105,7 @@ def contrast(smoothed: Image) -> Integers:
     return np.where(smoothed.valid & across.valid & along.valid, value, 0)
 
 
-def is_summit(smoothed: Image) -> Flags:
+def is_summit(smoothed: MaskedImage) -> Flags:
     """No valid neighbour is greater; of equal neighbours, the last in raster order wins."""
     summit = np.ones(smoothed.value.shape, bool)
     for direction in NEIGHBOURHOOD:
@@ -139,7 +139,7 @@ def limit(noises: Integers, margin: int, threshold: int) -> NDArray[np.int64]:
     return np.minimum(antilogarithm + threshold, MAX_CONTRAST - 1)
 
 
-def adaptive(difference: Image, margin: int, threshold: int) -> Flags:
+def adaptive(difference: MaskedImage, margin: int, threshold: int) -> Flags:
     smoothed = smooth(difference)
     contrasts = contrast(smoothed)
     return is_summit(smoothed) & (contrasts > limit(noise(contrasts), margin, threshold))

@@ -15,13 +15,13 @@ LEAST_BYTES = 256 << 20
 GAP_VALUES = {"uint8": 0, "uint16": INVALID, "int32": -1, "float32": np.nan}
 
 
-class Scene(NamedTuple):
+class BenchFrames(NamedTuple):
     shots: list[NDArray[np.uint16]]
     good: NDArray[np.bool_]  # the mask that a peer needs
     beam: tuple[float, float]
 
     @classmethod
-    def simulate(cls) -> "Scene":
+    def simulate(cls) -> "BenchFrames":
         experiment = Experiment("counter", SHOTS, TILE, HIT_RATE, seed=1)
         return cls([shot.pixels for shot in experiment], experiment.mask, experiment.scatter.centre)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mpfast.api import HitFinder
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.interface import Backend, Conditioning, Exposure, Search
-from mpfast.bench.frames import TILE, Scene, fitted
+from mpfast.bench.frames import TILE, BenchFrames, fitted
 from mpfast.bench.peers import opencv_fast, time_peakfinder8
 from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.judge import LONG_BLOCK
@@ -36,7 +36,7 @@ class Timing(NamedTuple):
 
 class Survey:
     def __init__(self, backends: Sequence[Backend], rounds: int) -> None:
-        self.backends, self.rounds, self.scene = backends, rounds, Scene.simulate()
+        self.backends, self.rounds, self.scene = backends, rounds, BenchFrames.simulate()
 
     def decisions(self, sizes: Sequence[str], types: Sequence[str]) -> Iterator[Timing]:
         for size in sizes:

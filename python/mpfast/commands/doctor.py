@@ -18,7 +18,7 @@ def run(args: Namespace) -> int:
     from mpfast.backends.choice import choose_backend
     from mpfast.backends.gpu.diagnosis import diagnose as diagnose_gpu
     from mpfast.fpga.diagnosis import diagnose as diagnose_fpga
-    from mpfast.results.pool import available_cores
+    from mpfast.runs.pool import available_cores
 
     cpu = f"{available_cores()} cores of {get_host_cpu_name()}; mpfast {mpfast.__version__}, Numba {numba.__version__}"
     findings = [Finding("CPU", True, cpu), *diagnose_fpga(), *diagnose_gpu()]

@@ -13,19 +13,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from mpfast.learning.metrics import FIGURES, Outcome, outcome_of, percent, table
-    from mpfast.learning.training import Recipe, train
+    from mpfast.learning.metrics import FIGURES, Confusion, confusion_of, percent, table
+    from mpfast.learning.training import TrainingOptions, train
     from mpfast.pipeline.model import model_for
 
-    def show(title: str, outcomes: list[tuple[str, Outcome]]) -> None:
-        total = [("All", sum((outcome for _, outcome in outcomes), Outcome()))] if len(outcomes) > 1 else []
+    def show(title: str, outcomes: list[tuple[str, Confusion]]) -> None:
+        total = [("All", sum((outcome for _, outcome in outcomes), Confusion()))] if len(outcomes) > 1 else []
         print(table(title, ["Run", *FIGURES], ([name, *each.figures()] for name, each in outcomes + total)), flush=True)
 
-    recipe, runs = Recipe(args.classifier, args.recall, args.grid_search), labelled_runs(args)
+    recipe, runs = TrainingOptions(args.classifier, args.recall, args.grid_search), labelled_runs(args)
     model = model_for(runs[0].settings, args.model)
-    show("As decided", [(each.name, Outcome.of(each.kept, each.hit)) for each in runs])
+    show("As decided", [(each.name, Confusion.of(each.kept, each.hit)) for each in runs])
     if model:
-        show(f"By {args.model}", [(each.name, outcome_of(model, each)) for each in runs])
+        show(f"By {args.model}", [(each.name, confusion_of(model, each)) for each in runs])
         return 0
 
     trained = {}
@@ -37,7 +37,7 @@ def run(args: Namespace) -> int:
             print_notes([str(error)])
     if trained:
         show(f"Within each run ({recipe.classifier})", [(each.name, own.held_out) for each, own in trained.items()])
-    pairs = [(a.name, b.name, outcome_of(trained[a].model, b)) for a in trained for b in runs if a is not b]
+    pairs = [(a.name, b.name, confusion_of(trained[a].model, b)) for a in trained for b in runs if a is not b]
     if pairs:
         rows = ([first, second, *outcome.figures()] for first, second, outcome in pairs)
         print(table(f"Across runs ({recipe.classifier})", ["Trained on", "Tested on", *FIGURES], rows))

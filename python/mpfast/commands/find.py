@@ -57,7 +57,7 @@ def settings_of(args: Namespace) -> Settings:
 
 def run(args: Namespace) -> int:
     settings = settings_of(args)
-    from mpfast.results.ranks import join_ranks
+    from mpfast.runs.ranks import join_ranks
 
     ranks = None if args.no_mpi else join_ranks(repr([args.inputs, args.output, settings]))
     if ranks and ranks.rank:
@@ -91,7 +91,7 @@ def run(args: Namespace) -> int:
 
 @contextmanager
 def _offering_resume(args: Namespace) -> Iterator[None]:
-    from mpfast.results.journal import Journal
+    from mpfast.runs.journal import Journal
 
     try:
         yield

@@ -86,10 +86,10 @@ def _pattern_options(args: Namespace) -> "PatternOptions":
 
 def _train(args: Namespace) -> int:
     """Train a model for one particle and one detector geometry."""
-    from mpfast.spi.training import Recipe, train
+    from mpfast.spi.training import SelectorOptions, train
 
     q_range = args.q_range and tuple(args.q_range)
-    recipe = Recipe(args.method, args.diameter, args.shape, args.particle, args.labels, q_range, args.seed)
+    recipe = SelectorOptions(args.method, args.diameter, args.shape, args.particle, args.labels, q_range, args.seed)
     inputs = args.like, args.labels, args.particle, args.detector, args.geom, args.mask
     check_output(args.output, filter(None, inputs), "is an input", args.overwrite)
     model, notes = train(args.like, recipe, _pattern_options(args))

@@ -16,9 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from mpfast.learning.metrics import FIGURES
-    from mpfast.learning.training import Recipe, train
+    from mpfast.learning.training import TrainingOptions, train
 
-    recipe = Recipe(args.classifier, args.recall, args.grid_search)
+    recipe = TrainingOptions(args.classifier, args.recall, args.grid_search)
     check_output(args.output, args.labels, "holds the labels", args.overwrite)
     trained = train(labelled_runs(args), recipe)
     trained.model.save(args.output)

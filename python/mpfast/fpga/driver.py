@@ -19,7 +19,7 @@ from mpfast.fpga.interface import MAX_FRAMES, MAX_MEDIAN_WORDS, RECORD, STATUS, 
 from mpfast.fpga.packing import NARROW_INVALID, is_conditioned, narrowed, pack_frame, widened
 from mpfast.fpga.results import read_counts, read_key_points
 from mpfast.fpga.runtime import Buffer, Runtime
-from mpfast.fpga.scheduler import Buffers, Started, Station, overlap, split, stations_of
+from mpfast.fpga.scheduler import BufferedUnit, Buffers, Started, overlap, split, with_buffers
 
 RUN_PIXELS = 4 << 20  # enough for PCIe's full rate on each of four stripes, and few enough to leave runs to overlap
 SPARE_CLOCKS = 100_000
@@ -30,16 +30,16 @@ class FpgaBackend(Backend):
 
     def __init__(self, name: str, runtime: Runtime, threads: int = 1) -> None:
         self.name, self.runtime, self.description = name, runtime, runtime.description
-        self._searchers: dict[str, list[Station]] = {}
-        self._medians: list[tuple[MedianKernel, Station]] = []
-        for station in stations_of(runtime.units):
-            if isinstance(kernel := station.unit.kernel, KeypointKernel):
-                self._searchers.setdefault(kernel.rule, []).append(station)
+        self._searchers: dict[str, list[BufferedUnit]] = {}
+        self._medians: list[tuple[MedianKernel, BufferedUnit]] = []
+        for buffered in with_buffers(runtime.units):
+            if isinstance(kernel := buffered.unit.kernel, KeypointKernel):
+                self._searchers.setdefault(kernel.rule, []).append(buffered)
             else:
-                self._medians.append((kernel, station))
+                self._medians.append((kernel, buffered))
         self.rules = tuple(self._searchers)
         self.max_depth = max((kernel.max_depth for kernel, _ in self._medians), default=0)
-        widths = [_widest(stations)[0].unit.kernel.bits for stations in self._searchers.values()]
+        widths = [_widest(units)[0].unit.kernel.bits for units in self._searchers.values()]
         self.bits = min([*widths, max((kernel.bits for kernel, _ in self._medians), default=16)])
         self._cpu = CpuBackend()
         self._threads = threads
@@ -60,27 +60,27 @@ class FpgaBackend(Backend):
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         if search.rule not in self.rules:
             raise DeviceError(f"{self.description} has no kernel for the {search.rule} rule")
-        stations = _widest(self._searchers[search.rule])
+        units = _widest(self._searchers[search.rule])
         height, width = shape = frames[0].pixels.shape
         room = min(capacity, height * width)
         room += room % 2
-        most = min(_frames_that_fit(station, shape, room, search.background is not None) for station in stations)
+        most = min(_frames_that_fit(buffered, shape, room, search.background is not None) for buffered in units)
         if not most:
             raise DeviceError(f"a frame of {height} x {width} with {room} records does not fit the card's memory banks")
-        most = min(most, max(RUN_PIXELS // (height * width), self._threads), -(-len(frames) // len(stations)))
+        most = min(most, max(RUN_PIXELS // (height * width), self._threads), -(-len(frames) // len(units)))
 
-        levels, max_valid = self._levels(frames, search.conditioning, stations[0].unit.kernel.bits)
+        levels, max_valid = self._levels(frames, search.conditioning, units[0].unit.kernel.bits)
         background: NDArray[Any] | None = search.background
-        stale = any(station.background is not background for station in stations)
-        if background is not None and stale and stations[0].unit.kernel.bits == 8:
+        stale = any(buffered.background is not background for buffered in units)
+        if background is not None and stale and units[0].unit.kernel.bits == 8:
             background = narrowed(background)
         scalars = {"width": width, "height": height, "capacity": room, "max_valid": max_valid}
         scalars |= {"threshold": search.threshold, "margin": search.margin}
         scalars |= {"use_background": int(background is not None)}
         lists: list[KeyPoints] = []
 
-        def start(station: Station, slot: Buffers, part: slice) -> Started:
-            kernel, count = cast(KeypointKernel, station.unit.kernel), part.stop - part.start
+        def start(buffered: BufferedUnit, slot: Buffers, part: slice) -> Started:
+            kernel, count = cast(KeypointKernel, buffered.unit.kernel), part.stop - part.start
             size = layout.stripe_bytes(kernel, shape)
             stripes = [slot.sized(f"pixels{number}", count * size) for number in range(kernel.stripes)]
             hosts = [stripe.host for stripe in stripes]
@@ -88,16 +88,16 @@ class FpgaBackend(Backend):
             self._send(stripes, count * size)
             slot.sized("records", count * room * RECORD.itemsize)
             slot.clear_status(count)
-            run = station.unit.start(slot.held | station.shared.held, scalars | {"frames": count})
+            run = buffered.unit.start(slot.held | buffered.shared.held, scalars | {"frames": count})
             self._counts.update(runs=1, frames=count, pixels=count * height * width)
             # Rows to empty the delay line, the least time of a row, and a key point at every pixel.
             clocks = count * (4 * (height + 32) * (width // kernel.lanes + 64) + height * width) + SPARE_CLOCKS
             return Started(run, clocks, lambda: lists.extend(read_key_points(slot, count, shape, room)))
 
         with self._card():
-            for station in stations:
-                self._send_background(station, search.background, background)
-            overlap(stations, split(len(frames), most), start)
+            for buffered in units:
+                self._send_background(buffered, search.background, background)
+            overlap(units, split(len(frames), most), start)
         return [KeyPoints(found, records[:capacity]) for found, records in lists]
 
     def median(self, frames: Sequence[Plane]) -> Plane:
@@ -106,16 +106,16 @@ class FpgaBackend(Backend):
         if not deep_enough:
             raise DeviceError(f"{self.description} has no kernel for a median of {depth} frames")
         kernel = max(deep_enough, key=lambda kernel: (kernel.bits, kernel.lanes, -kernel.max_depth))
-        stations = [station for other, station in self._medians if other == kernel]
+        units = [buffered for other, buffered in self._medians if other == kernel]
         flat = [(frame if kernel.bits == 16 else narrowed(frame)).reshape(-1) for frame in frames]
         word, total = kernel.ports[0].bits // 8, layout.median_words(kernel, flat[0].size)
-        most = min(min(station.room["pixels"] // depth, station.room["medians"]) for station in stations) // word
+        most = min(min(buffered.room["pixels"] // depth, buffered.room["medians"]) for buffered in units) // word
         if not most:
             raise DeviceError(f"a median of {depth} frames does not fit the card's memory banks")
-        most = min(most, MAX_MEDIAN_WORDS, RUN_PIXELS // (depth * kernel.lanes), -(-total // len(stations)))
+        most = min(most, MAX_MEDIAN_WORDS, RUN_PIXELS // (depth * kernel.lanes), -(-total // len(units)))
         medians = np.empty(total * word, np.uint8)
 
-        def start(station: Station, slot: Buffers, part: slice) -> Started:
+        def start(buffered: BufferedUnit, slot: Buffers, part: slice) -> Started:
             words = part.stop - part.start
             stack, out = slot.sized("pixels", words * word * depth), slot.sized("medians", words * word)
             pixels = slice(part.start * kernel.lanes, part.stop * kernel.lanes)
@@ -125,16 +125,16 @@ class FpgaBackend(Backend):
 
             def collect() -> None:
                 if (count := read_counts(slot, 1)[0]) != words:
-                    raise DeviceError(f"{station.unit.name} wrote {count} words of medians, not {words}")
+                    raise DeviceError(f"{buffered.unit.name} wrote {count} words of medians, not {words}")
                 out.from_card(words * word)
                 medians[part.start * word : part.stop * word] = out.host[: words * word]
 
             self._counts.update(runs=1)
-            run = station.unit.start(slot.held, {"words": words, "depth": depth})
+            run = buffered.unit.start(slot.held, {"words": words, "depth": depth})
             return Started(run, 4 * words * (depth + 16) + SPARE_CLOCKS, collect)
 
         with self._card():
-            overlap(stations, split(total, most), start)
+            overlap(units, split(total, most), start)
         plane = medians.view(layout.pixel_type(kernel))[: flat[0].size].reshape(frames[0].shape)
         return plane if kernel.bits == 16 else widened(plane)
 
@@ -159,15 +159,15 @@ class FpgaBackend(Backend):
         planes = [narrowed(self.condition(frame, conditioning), flagged) for frame in frames]  # before any run starts
         return planes.__getitem__, NARROW_INVALID - flagged
 
-    def _send_background(self, station: Station, key: Plane | None, levels: NDArray[Any] | None) -> None:
+    def _send_background(self, buffered: BufferedUnit, key: Plane | None, levels: NDArray[Any] | None) -> None:
         """A search without one leaves the last on the card, for the next search with it."""
-        kernel = cast(KeypointKernel, station.unit.kernel)
+        kernel = cast(KeypointKernel, buffered.unit.kernel)
         size = 0 if levels is None else layout.stripe_bytes(kernel, levels.shape)
-        stripes = [station.shared.sized(f"background{number}", size) for number in range(kernel.stripes)]
-        if levels is not None and station.background is not key:
+        stripes = [buffered.shared.sized(f"background{number}", size) for number in range(kernel.stripes)]
+        if levels is not None and buffered.background is not key:
             pack_frame(kernel, levels, [stripe.host for stripe in stripes])
             self._send(stripes, size)
-            station.background = key
+            buffered.background = key
 
     def _send(self, buffers: Sequence[Buffer], size: int) -> None:
         for buffer in buffers:
@@ -190,16 +190,16 @@ class FpgaBackend(Backend):
                 raise
 
 
-def _widest(stations: Sequence[Station]) -> list[Station]:
-    bits = max(station.unit.kernel.bits for station in stations)
-    return [station for station in stations if station.unit.kernel.bits == bits]
+def _widest(units: Sequence[BufferedUnit]) -> list[BufferedUnit]:
+    bits = max(buffered.unit.kernel.bits for buffered in units)
+    return [buffered for buffered in units if buffered.unit.kernel.bits == bits]
 
 
-def _frames_that_fit(station: Station, shape: tuple[int, ...], capacity: int, background: bool) -> int:
-    kernel = cast(KeypointKernel, station.unit.kernel)
+def _frames_that_fit(buffered: BufferedUnit, shape: tuple[int, ...], capacity: int, background: bool) -> int:
+    kernel = cast(KeypointKernel, buffered.unit.kernel)
     stripe = layout.stripe_bytes(kernel, shape)
-    if background and any(station.room[f"background{number}"] < stripe for number in range(kernel.stripes)):
+    if background and any(buffered.room[f"background{number}"] < stripe for number in range(kernel.stripes)):
         return 0
     sizes = {f"pixels{number}": stripe for number in range(kernel.stripes)}
     sizes |= {"records": max(capacity * RECORD.itemsize, 1), "status": STATUS.itemsize}
-    return min(MAX_FRAMES, *(station.room[argument] // size for argument, size in sizes.items()))
+    return min(MAX_FRAMES, *(buffered.room[argument] // size for argument, size in sizes.items()))

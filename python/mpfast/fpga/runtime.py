@@ -26,7 +26,7 @@ class Buffer(Protocol):
     def from_card(self, size: int) -> None: ...
 
 
-class Run(Protocol):
+class KernelRun(Protocol):
     def wait(self, clocks: int) -> None:
         """Raises unless the run has completed. No sound kernel needs more than `clocks`."""
 
@@ -43,7 +43,7 @@ class Unit(ABC):
         """In that argument's bank. The memory is given back with the last reference to the buffer."""
 
     @abstractmethod
-    def start(self, buffers: Mapping[str, Buffer], scalars: Mapping[str, int]) -> Run: ...
+    def start(self, buffers: Mapping[str, Buffer], scalars: Mapping[str, int]) -> KernelRun: ...
 
 
 class Runtime:

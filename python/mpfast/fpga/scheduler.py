@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from mpfast.fpga.interface import STATUS
-from mpfast.fpga.runtime import PAGE, Bank, Buffer, Run, Unit
+from mpfast.fpga.runtime import PAGE, Bank, Buffer, KernelRun, Unit
 
 SLOTS = 2  # outstanding runs of a unit
 LARGEST_BUFFER = 1 << 30  # XRT fails obscurely at 4 GB
@@ -32,7 +32,7 @@ class Buffers:
         status.to_card(size)
 
 
-class Station:
+class BufferedUnit:
     """A unit, with buffers for each outstanding run and for the background that they share."""
 
     def __init__(self, unit: Unit, claims: Mapping[Bank, int]) -> None:
@@ -47,25 +47,25 @@ class Station:
         }
 
 
-def stations_of(units: Sequence[Unit]) -> list[Station]:
+def with_buffers(units: Sequence[Unit]) -> list[BufferedUnit]:
     claims = Counter[Bank]()
     for unit in units:
         for argument, bank in unit.banks.items():
             claims[bank] += 1 if argument.startswith("background") else SLOTS
-    return [Station(unit, claims) for unit in units]
+    return [BufferedUnit(unit, claims) for unit in units]
 
 
 class Started(NamedTuple):
-    run: Run
+    run: KernelRun
     clocks: int  # more than it can need
     collect: Callable[[], None]
 
 
 def overlap(
-    stations: Sequence[Station], parts: Iterable[slice], start: Callable[[Station, Buffers, slice], Started]
+    units: Sequence[BufferedUnit], parts: Iterable[slice], start: Callable[[BufferedUnit, Buffers, slice], Started]
 ) -> None:
     """Starts a run for each part, on the units in turn, and collects them in the same order."""
-    places = [(station, station.slots[slot]) for slot in range(SLOTS) for station in stations]
+    places = [(buffered, buffered.slots[slot]) for slot in range(SLOTS) for buffered in units]
     outstanding = deque[Started]()
 
     def finish() -> None:

@@ -28,7 +28,7 @@ WORDS = {
 
 class Label(NamedTuple):
     file: str | None
-    event: int | None
+    event: int | str | None  # its number, or a name of CrystFEL's such as data_000001//3
     hit: bool
 
 
@@ -143,9 +143,11 @@ def _whole(text: str) -> str:
     return re.sub(r"(?<=\d)[.,]00?$", "", text)
 
 
-def _event(text: str, where: str) -> int | None:
+def _event(text: str, where: str) -> int | str | None:
     if text in ("", "//", "(none)"):
         return None
+    if re.fullmatch(r"[^\s]+//[0-9/]*|//[0-9]+(/[0-9]+)+", text):
+        return text
     if not (number := re.fullmatch(r"(?://)?([0-9]{1,18})", _whole(text))):
         raise InputError(
             f"{where}: the event is {text!r}; write the frame's number in its file, such as 1200 or //1200"

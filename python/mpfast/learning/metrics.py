@@ -15,7 +15,7 @@ FIGURES = ("Precision", "Recall", "F1", "Accuracy", "Hits lost", "Misses kept")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Confusion:
     """Counts, so that runs add up. A ratio of nothing is NaN."""
 
     hits: int = 0
@@ -24,11 +24,11 @@ class Outcome:
     misses_kept: int = 0
 
     @classmethod
-    def of(cls, kept: NDArray[np.bool_], hit: NDArray[np.bool_]) -> "Outcome":
+    def of(cls, kept: NDArray[np.bool_], hit: NDArray[np.bool_]) -> "Confusion":
         return cls(*(int(frames.sum()) for frames in (hit, hit & ~kept, ~hit, ~hit & kept)))
 
-    def __add__(self, other: "Outcome") -> "Outcome":
-        return Outcome(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: "Confusion") -> "Confusion":
+        return Confusion(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def accuracy(self) -> float:
@@ -45,9 +45,9 @@ class Outcome:
         ]
 
 
-def outcome_of(model: Model | None, run: Examples, threshold: float | None = None) -> Outcome:
+def confusion_of(model: Model | None, run: Examples, threshold: float | None = None) -> Confusion:
     """Without a model, that of the count rule. An unjudged frame counts as kept."""
-    return Outcome.of(verdict_on(run.evidence, run.settings, model, threshold).decisions != "miss", run.hit)
+    return Confusion.of(verdict_on(run.evidence, run.settings, model, threshold).decisions != "miss", run.hit)
 
 
 def percent(share: float) -> str:

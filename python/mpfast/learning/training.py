@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from mpfast.errors import InputError
 from mpfast.learning.estimators import arrays_of, estimator, fit, search_grid
 from mpfast.learning.examples import Examples
-from mpfast.learning.metrics import Outcome
+from mpfast.learning.metrics import Confusion
 from mpfast.learning.threshold import hits_needed, threshold_for
 from mpfast.pipeline.model import Model, features_of, scaled
 from mpfast.pipeline.predictors import PREDICTORS, Arrays, Floats
@@ -25,7 +25,7 @@ LEAST_SPREAD = 0.5  # of a feature: one that hardly varies in training must not 
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingOptions:
     classifier: str = "mlp"
     recall: float = 0.995
     grid_search: bool = False
@@ -42,12 +42,12 @@ class Recipe:
 @dataclass(frozen=True, eq=False)
 class Trained:
     model: Model
-    held_out: Outcome  # each fold under the model and threshold of the other folds
-    held_out_at_half: Outcome  # under a threshold of 0.5, as in the paper
+    held_out: Confusion  # each fold under the model and threshold of the other folds
+    held_out_at_half: Confusion  # under a threshold of 0.5, as in the paper
     notes: list[str]
 
 
-def train(runs: Sequence[Examples], recipe: Recipe = Recipe()) -> Trained:
+def train(runs: Sequence[Examples], recipe: TrainingOptions = TrainingOptions()) -> Trained:
     settings = runs[0].settings
     descriptors, statistics, doubtful, *_ = map(np.concatenate, zip(*(run.evidence for run in runs), strict=True))
     descriptors, statistics = descriptors[~doubtful], statistics[~doubtful]
@@ -80,11 +80,11 @@ def train(runs: Sequence[Examples], recipe: Recipe = Recipe()) -> Trained:
     for rest, fold in folds:
         kept[fold] = scores[fold] >= threshold_for(scores[rest], hit[rest], recipe.recall)
 
-    held_out, threshold = Outcome.of(kept, hit), threshold_for(scores, hit, recipe.recall)
-    notes = _notes(Outcome.of(scores >= threshold, hit), recipe.recall)
+    held_out, threshold = Confusion.of(kept, hit), threshold_for(scores, hit, recipe.recall)
+    notes = _notes(Confusion.of(scores >= threshold, hit), recipe.recall)
     record = {"recall": recipe.recall, "grid_search": changes or None, "held_out": asdict(held_out), "notes": notes}
     return Trained(
-        replace(model, threshold=threshold, training=record), held_out, Outcome.of(scores >= 0.5, hit), notes
+        replace(model, threshold=threshold, training=record), held_out, Confusion.of(scores >= 0.5, hit), notes
     )
 
 
@@ -115,7 +115,7 @@ def _scaling(features: Floats) -> Arrays:
     return {"highest": features.max(axis=0), "centre": features.mean(axis=0), "spread": spread}
 
 
-def _notes(outcome: Outcome, recall: float) -> list[str]:
+def _notes(outcome: Confusion, recall: float) -> list[str]:
     notes = []
     if outcome.hits < hits_needed(recall):
         notes.append(

@@ -2,23 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpfast.detector import Frame
 from mpfast.errors import UnreadableFrame
+from mpfast.frame import Frame, Origin
 from mpfast.live.packed import Packed
 from mpfast.readers import InputOptions
 from mpfast.readers.detectors import Detectors, FrameReader
-from mpfast.readers.source import Mask, Pixels, Setup, Source, as_slab
+from mpfast.readers.source import FrameFormat, Setup, as_slab
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class SeriesSetup:
     """What holds for a whole series."""
 
     name: str
@@ -30,7 +29,7 @@ class Scene:
 
 @dataclass(frozen=True)
 class Arrival:
-    scene: Scene
+    series: SeriesSetup
     image_id: int
     channels: dict[str, Packed]  # the first is judged; all are saved
     mask: Packed | None = None  # for this frame alone
@@ -38,6 +37,10 @@ class Arrival:
     @property
     def pixels(self) -> Packed:
         return next(iter(self.channels.values()))
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.series.name, self.image_id)
 
     @property
     def size(self) -> int:
@@ -51,25 +54,13 @@ class Rejected(NamedTuple):
 
 
 def arrivals_of(frames: Iterable[ArrayLike]) -> Iterator[Arrival | Rejected]:
-    scene = Scene("iterator")
+    series = SeriesSetup("iterator")
     for number, frame in enumerate(frames):
         try:
             mask = Packed.of(np.ma.getmaskarray(frame).view(np.uint8)) if np.ma.isMaskedArray(frame) else None
-            yield Arrival(scene, number, {"": Packed.of(np.asarray(frame))}, mask)
+            yield Arrival(series, number, {"": Packed.of(np.asarray(frame))}, mask)
         except (ValueError, TypeError) as error:
             yield Rejected(f"item {number}: {error}")
-
-
-class _Slot(Source):
-    """Stands where a file would, so that geometries and masks apply as they do to files."""
-
-    format = "a stream"
-    held: tuple[Pixels, Mask | None]
-
-    def read(self, event: int) -> tuple[Pixels, Mask | None]:
-        held = self.held
-        del self.held
-        return held
 
 
 class Unpacker:
@@ -77,35 +68,32 @@ class Unpacker:
 
     def __init__(self, options: InputOptions) -> None:
         self.detectors = Detectors(options)
-        self._join = lru_cache(4)(self._joined)
-        self.geometry = lru_cache(4)(self._geometry)
+        self._reader, self._geometry = lru_cache(4)(self._new_reader), lru_cache(4)(self._new_geometry)
 
     def frame(self, arrival: Arrival, plane: Packed | None = None) -> Frame:
         """`InputError` says that the user's geometry or mask does not fit."""
         plane = plane or arrival.pixels
-        slot, reader = self._join(arrival.scene, plane.shape, plane.dtype)
+        reader = self._reader(*(kind := (arrival.series, plane.shape, plane.dtype)))
         try:
-            slot.held = as_slab(plane.unpack()), as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None
+            pixels, invalid = as_slab(plane.unpack()), as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None
         except ValueError as error:
             raise UnreadableFrame(f"cannot be decompressed: {error}") from error
-        return reader.read(0)
+        values, geometry = partial(reader.source.shot_values, 0), partial(self._geometry, *kind)
+        return Frame(pixels, reader.detector, reader.invalid(pixels, invalid, 0), arrival.origin, values, geometry)
 
-    def _geometry(self, scene: Scene, shape: tuple[int, ...], dtype: str) -> tuple[str, dict[str, float]]:
-        slot, reader = self._join(scene, shape, dtype)
-        return self.detectors.slab_geometry(reader), slot.beam_values(0)
+    def _new_geometry(self, series: SeriesSetup, shape: tuple[int, ...], dtype: str) -> str:
+        return self.detectors.slab_geometry(self._reader(series, shape, dtype))
 
-    def _joined(self, scene: Scene, shape: tuple[int, ...], dtype: str) -> tuple[_Slot, FrameReader]:
-        slot = _Slot(Path())
-        slot.shapes, slot.dtype, slot.setup = {"": shape}, np.dtype(dtype), scene.setup
-        if scene.flags_top_value and slot.dtype.kind in "iu":
-            top = int(np.iinfo(slot.dtype).max) - (2 if slot.dtype == np.uint32 else 1)  # as in DECTRIS's files
-            slot.setup = replace(scene.setup, valid_range=(-np.inf, top))
-        if scene.mask:
+    def _new_reader(self, series: SeriesSetup, shape: tuple[int, ...], dtype: str) -> FrameReader:
+        stream = FrameFormat("a stream", shape, dtype, series.setup)
+        if series.flags_top_value and stream.dtype.kind in "iu":
+            top = int(np.iinfo(dtype).max) - (2 if stream.dtype == np.uint32 else 1)  # as in DECTRIS's files
+            stream.setup = replace(series.setup, valid_range=(-np.inf, top))
+        if series.mask:
             try:
-                slot.static_mask = scene.mask.unpack().reshape(-1, shape[-1]) != 0
-                if scene.mask.shape != shape:
-                    raise ValueError(f"it has shape {scene.mask.shape}, the frames {shape}")
+                if series.mask.shape != shape:
+                    raise ValueError(f"it has shape {series.mask.shape}, the frames {shape}")
+                stream.static_mask = as_slab(series.mask.unpack()) != 0
             except ValueError as error:
-                slot.static_mask = None
                 self.detectors.notes[f"the stream's pixel mask is not used: {error}"] = None
-        return slot, self.detectors.join(slot)
+        return self.detectors.join(stream)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL.Image import Image
 
-from mpfast.detector import Frame
+from mpfast.frame import Frame
 from mpfast.live.arrivals import Arrival
 from mpfast.pipeline.result import FrameResult
 from mpfast.report.charts import Axis, Chart
@@ -81,7 +81,7 @@ class Display:
     def _draw(self, arrival: Arrival, frame: Frame, result: FrameResult) -> None:
         picture = draw_frame(frame, SIDE)
         picture.circle(result.peaks, 6, RED)
-        caption = f"{arrival.scene.name}, image {arrival.image_id}: {len(result.peaks):,} peaks"
+        caption = f"{arrival.series.name}, image {arrival.image_id}: {len(result.peaks):,} peaks"
         self._drawn, self._picture = result, (picture.image, caption)
 
     def _write_page(self, figures: dict[str, str], state: str, ended: bool) -> None:

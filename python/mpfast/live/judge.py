@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from mpfast.backends.interface import Backend
-from mpfast.detector import Frame
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame, Origin
 from mpfast.live.arrivals import Arrival, Unpacker
 from mpfast.pipeline.background import SEED_FRAMES
 from mpfast.pipeline.block_reader import BlockReader, is_informative, kind_of
@@ -32,6 +32,9 @@ class _Samples:
 
     def __len__(self) -> int:
         return len(self.arrivals)
+
+    def origin(self, index: int) -> Origin:
+        return self.arrivals[index].origin
 
     def read(self, index: int) -> Frame:
         return self._unpacker.frame(self.arrivals[index])
@@ -73,10 +76,10 @@ class LiveJudge:
         settings: Settings,
         backend: Backend,
         model: Model | None,
-        on_lesson: Callable[[Learned], object],
+        on_learned: Callable[[Learned], object],
     ) -> None:
         self.unpacker, self.settings, self.backend, self.model = unpacker, settings, backend, model
-        self.on_lesson = on_lesson
+        self.on_learned = on_learned
         self.latest_hit: tuple[Arrival, Frame, FrameResult] | None = None
         self._watches: dict[Hashable, _Watch] = {}  # the least recently used first
 
@@ -88,13 +91,13 @@ class LiveJudge:
                 frames[place] = self.unpacker.frame(arrival)
             except (UnreadableFrame, InputError) as error:
                 results[place] = kept_unjudged(arrival, str(error), self.settings.regions)
-        for kind, group in groupby(frames, lambda place: (kind_of(frames[place]), arrivals[place].scene.count_time)):
+        for kind, group in groupby(frames, lambda place: (kind_of(frames[place]), arrivals[place].series.count_time)):
             own = {place: (arrivals[place], frames[place]) for place in group}
             try:
                 watch = self._watch(kind)
                 results.update(zip(own, watch.decide(list(own.values())), strict=True))
-                while watch.judge.lessons:
-                    self.on_lesson(watch.judge.lessons.pop(0))
+                while watch.judge.learned_earlier:
+                    self.on_learned(watch.judge.learned_earlier.pop(0))
             except Exception as error:  # these frames exist nowhere else, and more are coming
                 self._watches.pop(kind, None)
                 reason = f"judging failed: {error!r}"
@@ -107,7 +110,7 @@ class LiveJudge:
     def close(self, keep: int = 0) -> None:
         while len(self._watches) > keep:
             if (judge := self._watches.pop(next(iter(self._watches))).judge).fed:
-                self.on_lesson(judge.learned())
+                self.on_learned(judge.learned())
 
     def _watch(self, kind: Hashable) -> _Watch:
         watch = self._watches[kind] = self._watches.pop(kind) if kind in self._watches else _Watch(self)

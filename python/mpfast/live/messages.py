@@ -32,7 +32,7 @@ class Start(NamedTuple):
     fault: str = ""  # why its mask is unusable
 
 
-class Image(NamedTuple):
+class ImageMessage(NamedTuple):
     series: SeriesId
     image_id: int
     channels: dict[str, Packed]
@@ -64,7 +64,7 @@ class _Rationed(io.BytesIO):
         return super().read(size)
 
 
-def parse(data: bytes) -> Start | Image | End:
+def parse(data: bytes) -> Start | ImageMessage | End:
     """Raises `ValueError`, and nothing else, for a bad message. Decompresses nothing."""
     if data.startswith(b'{"'):
         raise ValueError("JSON, as in the legacy stream: set the detector's stream format to cbor")
@@ -79,7 +79,7 @@ def parse(data: bytes) -> Start | Image | End:
     unique = fields.get("series_unique_id")
     series = _whole(fields.get("series_id"), "series_id"), unique[:200] if isinstance(unique, str) else ""
     if fields["type"] == "image":
-        return Image(series, _whole(fields.get("image_id"), "image_id"), _channels(fields.get("data")))
+        return ImageMessage(series, _whole(fields.get("image_id"), "image_id"), _channels(fields.get("data")))
     return _start(series, fields) if fields["type"] == "start" else End(series)
 
 

@@ -13,8 +13,9 @@ import numpy as np
 import zmq
 from numpy.typing import NDArray
 
-from mpfast.detector import Detector, Frame
+from mpfast.detector import Detector
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame
 from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
 from mpfast.pipeline.conditioning import invalid_pixels
@@ -24,7 +25,7 @@ CHANNEL = "threshold_1"
 WAITING_MESSAGES = 16
 
 
-class Shot(NamedTuple):
+class EncodedFrame(NamedTuple):
     """A frame that is ready to be sent."""
 
     number: int
@@ -40,12 +41,12 @@ def compressed(pixels: NDArray[Any]) -> Packed:
         return Packed(pixels.shape, pixels.dtype.str, "bslz4", dataset.id.read_direct_chunk((0, 0))[1])
 
 
-def shots_of(run: Run) -> Iterator[Shot]:
+def shots_of(run: Run) -> Iterator[EncodedFrame]:
     """A frame that cannot be read, or is too large to send, leaves a gap."""
     for index in range(len(run)):
         with suppress(UnreadableFrame, ValueError):
             frame = run.read(index)
-            yield Shot(index, frame.detector, compressed(_flagged(frame)))
+            yield EncodedFrame(index, frame.detector, compressed(_flagged(frame)))
 
 
 def _flagged(frame: Frame) -> NDArray[Any]:
@@ -57,7 +58,9 @@ def _flagged(frame: Frame) -> NDArray[Any]:
     return np.where(invalid_pixels(frame), pixels.dtype.type(flag), pixels)
 
 
-def series_of(shots: Iterable[Shot], series_id: int, images: int, **described: object) -> Iterator[tuple[bytes, bool]]:
+def series_of(
+    shots: Iterable[EncodedFrame], series_id: int, images: int, **described: object
+) -> Iterator[tuple[bytes, bool]]:
     """The messages of one series, and whether each is an image. Its mask is that of the first frame."""
     unique, started = uuid.uuid4().hex, False
     for number, detector, pixels in shots:
@@ -75,8 +78,8 @@ def series_of(shots: Iterable[Shot], series_id: int, images: int, **described: o
 def described(run: Run) -> dict[str, object]:
     """The fields of a start message that the run's first file states."""
     try:
-        setup = run.open_file(run.origin(0).file)[0].setup
-    except Exception:  # a damaged file can make a decoder raise anything
+        setup = run.reader(0).source.setup
+    except UnreadableFrame:
         return {}
     fields = {
         "beam_center_y": setup.beam and setup.beam[0],

@@ -4,8 +4,8 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from mpfast.live.arrivals import Arrival, Rejected, Scene
-from mpfast.live.messages import Image, SeriesId, Start, parse
+from mpfast.live.arrivals import Arrival, Rejected, SeriesSetup
+from mpfast.live.messages import ImageMessage, SeriesId, Start, parse
 
 REMEMBERED_SERIES = 4
 REMEMBERED_GAPS = 1000
@@ -13,7 +13,7 @@ REMEMBERED_GAPS = 1000
 
 @dataclass
 class _Series:
-    scene: Scene
+    scene: SeriesSetup
     expected: int
     next_id: int
     started: bool  # its start message was seen
@@ -38,7 +38,7 @@ class SeriesFollower:
             except ValueError as error:
                 yield Rejected(str(error), data)
                 continue
-            if isinstance(message, Image):
+            if isinstance(message, ImageMessage):
                 yield self._image(message)
             elif isinstance(message, Start):
                 self._start(message)
@@ -53,7 +53,7 @@ class SeriesFollower:
         for earlier in self._known.values():
             if earlier.open and earlier.started:
                 self._close(earlier, ended=False)
-        scene = Scene(self._name(start.series), start.setup, start.mask, start.count_time, flags_top_value=True)
+        scene = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, flags_top_value=True)
         self._remember(start.series, _Series(scene, start.images, 0, started=True))
 
     def _close(self, series: _Series, ended: bool) -> None:
@@ -62,10 +62,10 @@ class SeriesFollower:
         self._counts["images_cut_off"] += absent
         series.open = False
 
-    def _image(self, image: Image) -> Arrival:
+    def _image(self, image: ImageMessage) -> Arrival:
         number, counts = image.image_id, self._counts
         if not (series := self._known.get(image.series)):  # left over in the sender, or joined half-way
-            series = _Series(Scene(self._name(image.series), flags_top_value=True), 0, number, started=False)
+            series = _Series(SeriesSetup(self._name(image.series), flags_top_value=True), 0, number, started=False)
             self._remember(image.series, series)
         counts["images_without_start"] += not series.started
         if number >= series.next_id:

@@ -23,18 +23,19 @@ from mpfast.live.arrivals import Arrival, Rejected, Unpacker, arrivals_of
 from mpfast.live.backlog import Backlog, Numbered
 from mpfast.live.display import PAGE, Display, Reading
 from mpfast.live.finish import COUNTS, REJECTED, RESULTS, publish_journal
-from mpfast.live.journal import JOURNAL, LESSON, STATE, JournalWriter
+from mpfast.live.journal import JOURNAL, LEARNED, STATE, JournalWriter
 from mpfast.live.judge import LEARNING, LiveJudge, kept_unjudged
 from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
-from mpfast.publishing import describe_decisions
 from mpfast.readers import InputOptions
+from mpfast.readers.source import full_path
 from mpfast.results import archive
 from mpfast.results.folder import claim_folder
-from mpfast.results.lists import check_listable, full_path
 from mpfast.results.stored import options_to_store
+from mpfast.results.table import check_listable
+from mpfast.runs.writer import describe_decisions
 
 QUEUE_BYTES = 256 << 20
 BEHIND = "the judge was behind"
@@ -92,7 +93,7 @@ def run_live(
                 f"and write its results with `mpfast live --finish -o {output}`"
             )
         with closing(JournalWriter(output / JOURNAL)) as journal, _stopping_on_signals(stop):
-            judge = LiveJudge(unpacker, settings, chosen, model, lambda lesson: journal.add(LESSON, lesson))
+            judge = LiveJudge(unpacker, settings, chosen, model, lambda learned: journal.add(LEARNED, learned))
             display = Display(output, name, progress)
             session = _Session(output, journal, judge, Backlog(queue_bytes), display, counts, stop, about)
             if progress:
@@ -234,7 +235,7 @@ class _Session:
             self.counts[result.decision] += 1
             self.counts["behind"] += result.reason == BEHIND
             self.counts["learning"] += result.reason == LEARNING
-        if result.reason not in ("", BEHIND, LEARNING):
+        if result.doubtful and result.reason not in ("", BEHIND, LEARNING):
             self._reasons.setdefault("frame", f"frames are saved unjudged: {result.reason}")
 
     def _reject(self, message: Rejected) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
-from mpfast.detector import Frame
+from mpfast.frame import Frame
 from mpfast.pipeline.descriptor import describe
 from mpfast.pipeline.explanations import Explanations, counted
 from mpfast.pipeline.features import Peaks
@@ -40,7 +40,7 @@ class Background:
         The adaptive rule judges them, since the paper's finds no misses without a background.
         """
         found = {index: self.searcher.find([frame], self.searcher.adaptive)[0] for index, frame in frames}
-        self.explanations = Explanations(found, self.searcher.layout)
+        self.explanations = Explanations(found, self.searcher.detector)
         passing = [index for index in found if not found[index].doubt and index not in self.explanations.resting]
         scores, empty = self.emptiness([found[index].peaks for index in passing])
         # In a deep median, crystals that differ from frame to frame are outvoted.
@@ -84,7 +84,7 @@ class Background:
         if self.settings.rule == "adaptive" or not self.model:
             return self.emptiness(frames)[1]
         left = counted(frames)
-        descriptors = describe(left.peaks, left.frame, [self.searcher.layout] * len(frames), self.settings.regions)
+        descriptors = describe(left.peaks, left.frame, [self.searcher.detector] * len(frames), self.settings.regions)
         return self.model.scores(descriptors, left.statistics) < self.model.threshold
 
     def sample(self) -> NDArray[np.float32] | None:

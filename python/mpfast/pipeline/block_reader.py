@@ -5,8 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from mpfast.detector import Frame, Frames
 from mpfast.errors import UnreadableFrame
+from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.conditioning import invalid_pixels
 
 SOME_ROWS = 37  # a step that usually spares a look at the whole frame
@@ -26,7 +26,7 @@ def is_informative(frame: Frame | UnreadableFrame) -> bool:
 
 
 class BlockReader:
-    def __init__(self, frames: Frames, block: range, samples: int) -> None:
+    def __init__(self, frames: FrameSource, block: range, samples: int) -> None:
         self.frames, self.block = frames, block
         self.samples: dict[int, Frame | UnreadableFrame] = {}
         self.samples = {index: self.read(index) for index in self.spread(samples)}

@@ -16,7 +16,7 @@ from mpfast.pipeline.summary import (
     ARM,
     SIGMA_PER_DETAIL,
     SMOOTHED_NOISE,
-    Look,
+    SummaryImage,
     cell_noise,
     mean_detail,
     pixel_of,
@@ -48,85 +48,88 @@ def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
 
 
 @inlined
-def contrasts(look: Look, at: int) -> Any:
+def contrasts(image: SummaryImage, at: int) -> Any:
     """Of a vector of cells: how far each stands above both arms' mean, in the least of four directions."""
     arms = floats(-np.inf)
-    for arm in (ARM, ARM * look.stride, 2 * look.stride + 2, 2 * look.stride - 2):
-        arms = maximum(load(look.smoothed, at - arm) + load(look.smoothed, at + arm), arms)
-    return load(look.smoothed, at) - arms * floats(0.5)
+    for arm in (ARM, ARM * image.stride, 2 * image.stride + 2, 2 * image.stride - 2):
+        arms = maximum(load(image.smoothed, at - arm) + load(image.smoothed, at + arm), arms)
+    return load(image.smoothed, at) - arms * floats(0.5)
 
 
 @called
-def summits(look: Look, at: int, least: np.float32) -> int:
+def summits(image: SummaryImage, at: int, least: np.float32) -> int:
     """A bit for each cell whose contrast is above `least` and its neighbours'. Of equal ones, the last wins."""
-    contrast = contrasts(look, at)
+    contrast = contrasts(image, at)
     bits: int = lane_bits((contrast > least) & (contrast < np.inf))
-    for step in (1, look.stride, look.stride - 1, look.stride + 1):
+    for step in (1, image.stride, image.stride - 1, image.stride + 1):
         if bits:
-            bits &= ~lane_bits((contrasts(look, at - step) > contrast) | (contrasts(look, at + step) >= contrast))
+            bits &= ~lane_bits((contrasts(image, at - step) > contrast) | (contrasts(image, at + step) >= contrast))
     return bits
 
 
 @inlined
-def screen(look: Look, limits: BroadLimits) -> int:
-    """Fills `look.candidates`, and returns their number."""
-    smoothed, stride, count = look.smoothed, look.stride, 0
-    for top in range(0, look.rows, TILE_ROWS):
-        for column in range(0, look.columns, LANES):
-            first = place(look, top, column)
-            noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(look, first, TILE_ROWS // 4, 4, np.inf)
+def screen(image: SummaryImage, limits: BroadLimits) -> int:
+    """Fills `image.candidates`, and returns their number."""
+    smoothed, stride, count = image.smoothed, image.stride, 0
+    for top in range(0, image.rows, TILE_ROWS):
+        for column in range(0, image.columns, LANES):
+            first = place(image, top, column)
+            noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
             least = np.float32(max((limits.threshold - 1) * noise, limits.quantum / 2))
-            for at in range(first, first + min(TILE_ROWS, look.rows - top) * stride, stride):
+            for at in range(first, first + min(TILE_ROWS, image.rows - top) * stride, stride):
                 # One direction rules out nearly all cells. Beside a gap, the other one speaks.
                 arms = load(smoothed, at - ARM) + load(smoothed, at + ARM)
                 arms = where(is_nan(arms), load(smoothed, at - ARM * stride) + load(smoothed, at + ARM * stride), arms)
                 if not lane_bits(load(smoothed, at) - maximum(arms, -np.inf) * floats(0.5) > least):
                     continue
-                bits = summits(look, at, least)
+                bits = summits(image, at, least)
                 while bits:
-                    look.candidates[count], count, bits = at + lowest_bit(bits), count + 1, bits & (bits - 1)
+                    image.candidates[count], count, bits = at + lowest_bit(bits), count + 1, bits & (bits - 1)
     return count
 
 
 @inlined
-def heights(look: Look, at: int) -> tuple[float, float]:
+def heights(image: SummaryImage, at: int) -> tuple[float, float]:
     """The least and the greatest height above the mean of two opposite arms. One arm stands in for the other."""
     least, greatest = np.inf, -np.inf
     for down, across in ARMS:
-        ahead, behind = look.smoothed[at + down * look.stride + across], look.smoothed[at - down * look.stride - across]
+        ahead, behind = (
+            image.smoothed[at + down * image.stride + across],
+            image.smoothed[at - down * image.stride - across],
+        )
         level = ahead if np.isnan(behind) else behind if np.isnan(ahead) else (ahead + behind) / 2
         if not np.isnan(level):
-            least, greatest = min(least, look.smoothed[at] - level), max(greatest, look.smoothed[at] - level)
+            least, greatest = min(least, image.smoothed[at] - level), max(greatest, image.smoothed[at] - level)
     return least, greatest
 
 
 @inlined
-def is_one_cell(look: Look, at: int, base: float) -> bool:
+def is_one_cell(image: SummaryImage, at: int, base: float) -> bool:
     """Then it is narrow enough for the stencil."""
-    return bool(look.levels[at] - base > 0.8 * SMOOTHED_SHARE * (look.smoothed[at] - base))
+    return bool(image.levels[at] - base > 0.8 * SMOOTHED_SHARE * (image.smoothed[at] - base))
 
 
 @inlined
-def is_corner(look: Look, at: int, height: float, noise: float) -> bool:
+def is_corner(image: SummaryImage, at: int, height: float, noise: float) -> bool:
     """A corner of a bright panel or of a shadow is level with what lies behind it. A spot on a slope is not."""
     highest, farther = -np.inf, np.nan
     for down, across in ARMS:
-        for arm in (down * look.stride + across, -down * look.stride - across):
-            if look.smoothed[at + arm] > highest:
-                highest, farther = look.smoothed[at + arm], look.smoothed[at + 2 * arm]
+        for arm in (down * image.stride + across, -down * image.stride - across):
+            if image.smoothed[at + arm] > highest:
+                highest, farther = image.smoothed[at + arm], image.smoothed[at + 2 * arm]
     if farther < highest - height:  # a neighbouring spot
         return False
     slope = farther - highest if farther > highest else 0
-    return bool(look.smoothed[at] - highest + slope < LEAST_PROMINENCE * height + noise / 2)
+    return bool(image.smoothed[at] - highest + slope < LEAST_PROMINENCE * height + noise / 2)
 
 
 @inlined
-def locate(look: Look, at: int, base: float) -> tuple[float, float, float]:
+def locate(image: SummaryImage, at: int, base: float) -> tuple[float, float, float]:
     """The centroid from this cell, and the light above `base`."""
     light = total = down = across = 0.0
     for y in range(-2, 3):
         for x in range(-2, 3):
-            excess = look.levels[at + y * look.stride + x] - base
+            excess = image.levels[at + y * image.stride + x] - base
             if not np.isnan(excess):
                 weight = max(excess, 0) * (3 - max(abs(y), abs(x)))
                 light, total, down, across = light + excess, total + weight, down + weight * y, across + weight * x
@@ -134,23 +137,23 @@ def locate(look: Look, at: int, base: float) -> tuple[float, float, float]:
 
 
 @compiled
-def find_broad_spots(cells: Plane, diffuse: Diffuse, look: Look, limits: BroadLimits, width: int) -> Peaks:
-    """Fills `look` from the summary's `cells`. A spot's `top` is its smoothed height, in detector units."""
-    take_cells(cells, diffuse, look)
-    found = look.candidates[: screen(look, limits)]
+def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits: BroadLimits, width: int) -> Peaks:
+    """Fills `image` from the summary's `cells`. A spot's `top` is its smoothed height, in detector units."""
+    take_cells(cells, diffuse, image)
+    found = image.candidates[: screen(image, limits)]
     spots, count = np.zeros(len(found), PEAK), 0
     for at in found:
-        row, column = divmod(at - place(look, 0, 0), look.stride)
-        height, greatest = heights(look, at)
-        base = look.smoothed[at] - (height + greatest) / 2
-        if not 0 < height < np.inf or is_one_cell(look, at, base):
+        row, column = divmod(at - place(image, 0, 0), image.stride)
+        height, greatest = heights(image, at)
+        base = image.smoothed[at] - (height + greatest) / 2
+        if not 0 < height < np.inf or is_one_cell(image, at, base):
             continue
-        noise = CONTRAST_NOISE * max(cell_noise(look, row, column, limits.quantum), ROUNDING_NOISE)
+        noise = CONTRAST_NOISE * max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
         snr = height / np.sqrt(noise**2 + limits.quantum * height / 16)
         certainty = min((snr - limits.threshold) / SNR_RAMP + 0.5, 1)
-        if certainty <= 0 or is_corner(look, at, height, noise):
+        if certainty <= 0 or is_corner(image, at, height, noise):
             continue
-        down, across, light = locate(look, at, base)
+        down, across, light = locate(image, at, base)
         spot = spots[count]
         spot["row"], spot["column"] = pixel_of(row + down), pixel_of(column + across)
         spot["pixel"] = round(spot["row"]) * width + round(spot["column"])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, MAX_SUMMARY_SHIFT
 from mpfast.backends.interface import Conditioning
-from mpfast.detector import Frame
+from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import HEADROOM, fit_conditioning, invalid_pixels, is_valid, valid_range
 from mpfast.pipeline.noise_model import NoiseModel, measure_noise
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.interface import Conditioning, Exposure, read_only
-from mpfast.detector import Frame
+from mpfast.frame import Frame
 
 FLAG_CODES = {"uint16": 1, "uint32": 2, "uint64": 2, "int32": 1, "int64": 1}  # at the top of the type's range
 STEPS_PER_NOISE = 8  # rounding then adds a thousandth to the variance

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.pipeline.descriptor import Layout
+from mpfast.detector import Detector
 from mpfast.pipeline.features import CLEAR_SNR, Peaks, join, select
 from mpfast.pipeline.fixed_peaks import FixedPeaks, Sites, is_absent, learn_fixed_peaks
 from mpfast.pipeline.floor import learn_floor
@@ -29,7 +29,7 @@ class Unexplained(NamedTuple):
 class Explanations:
     """Learned from frames of one shape, by their places in the run."""
 
-    def __init__(self, frames: dict[int, Searched], layout: Layout) -> None:
+    def __init__(self, frames: dict[int, Searched], detector: Detector) -> None:
         # A copy of a frame is no new evidence, and hot pixels are absent together from a frame that lacks a module.
         first: dict[bytes | int, int] = {}
         originals = {
@@ -42,13 +42,13 @@ class Explanations:
         numbers = np.array(list(first.values()), np.intp)
         peaks, frame = join([frames[number].peaks for number in first.values()])
         if len(numbers) >= LEAST_FRAMES:
-            self.fixed = learn_fixed_peaks(Sites(peaks, frame, len(numbers), layout.shape[1]), numbers, layout)
+            self.fixed = learn_fixed_peaks(Sites(peaks, frame, len(numbers), detector.shape[1]), numbers, detector)
         else:
             self.fixed = FixedPeaks(np.empty(0, np.int64), 0, 0, np.bincount(frame, minlength=len(numbers)) > 0)
         resting = set(numbers[self.fixed.resting].tolist())
         self.resting = {number for number, original in originals.items() if original in resting}
         loose = is_absent(peaks, self.fixed.pixels)
-        self.floor = learn_floor(select(peaks, loose), frame[loose], ~self.fixed.resting, layout.shape)
+        self.floor = learn_floor(select(peaks, loose), frame[loose], ~self.fixed.resting, detector.shape)
 
     def apply(self, frames: Sequence[Peaks]) -> Unexplained:
         peaks, frame = join(frames)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled
-from mpfast.pipeline.descriptor import Layout
+from mpfast.detector import Detector
 from mpfast.pipeline.features import BROAD, NARROW, SPIKE, TRACK, Peaks, shoulders_of
 from mpfast.vector import count_bits
 
@@ -91,10 +91,10 @@ def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places]:
     return pixels[:count], site
 
 
-def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], layout: Layout) -> FixedPeaks:
+def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detector) -> FixedPeaks:
     """`numbers` are the frames' places in the run."""
     recurring, (single, spot) = sites.recurring(), sites.shapes()
-    beamline, beamline_spots = beamline_sites(sites, recurring & spot, layout)
+    beamline, beamline_spots = beamline_sites(sites, recurring & spot, detector)
     visiting = switching_together(sites, recurring & ~beamline, single, without_crystal(sites, beamline), numbers)
     spots = sites.per_frame(recurring & spot & ~beamline)
     staying = (spots >= CRYSTAL_SITES) & (4 * spots >= sites.per_frame(recurring & ~single & ~beamline))
@@ -160,7 +160,7 @@ def is_periodic(numbers: NDArray[np.intp]) -> bool:
     return any(4 * np.bincount(numbers % period).max() > 3 * len(numbers) for period in periods)
 
 
-def beamline_sites(sites: Sites, spots: Flags, layout: Layout) -> tuple[Flags, int]:
+def beamline_sites(sites: Sites, spots: Flags, detector: Detector) -> tuple[Flags, int]:
     """Parasitic scatter gives a few spots near the beam that never leave. Returns their sites, and their number."""
     beamline = np.zeros(len(spots), bool)
     nearest, exists = sites.around(spots, SPOT_REACH)
@@ -173,7 +173,8 @@ def beamline_sites(sites: Sites, spots: Flags, layout: Layout) -> tuple[Flags, i
     lasting[lasting] = (seen[nearest[lasting]] & (counts[lasting, :, None] > 0)).any(axis=1).mean(
         axis=1
     ) >= BEAMLINE_STRETCHES
-    near = layout.radii(*np.divmod(sites.pixels[spots][lasting], sites.width)) < BEAMLINE_RADIUS * layout.side
+    x, y, _ = detector.locate(np.transpose(np.divmod(sites.pixels[spots][lasting], sites.width)))
+    near = np.hypot(x, y) < BEAMLINE_RADIUS * detector.side
     if np.count_nonzero(near) > BEAMLINE_SPOTS or np.count_nonzero(~near) >= CRYSTAL_SITES:
         return beamline, 0
     lasting[lasting] = near

@@ -6,7 +6,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from mpfast.backends.interface import Backend
-from mpfast.detector import Frame, Frames
+from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.background import SEED_FRAMES, Background
 from mpfast.pipeline.block_reader import BlockReader, kind_of
 from mpfast.pipeline.blocks import BLOCK_FRAMES
@@ -40,7 +40,7 @@ class Judge:
     ) -> None:
         self.samples, self.settings, self.backend, self.model, self.causal = samples, settings, backend, model, causal
         self.fed = 0
-        self.lessons: list[Learned] = []  # of calibrations that are past
+        self.learned_earlier: list[Learned] = []  # of calibrations that are past
         self._backgrounds: dict[Hashable, Background] = {}  # by the kind of frame
         self._window: dict[int, Searched] = {}  # what is learned from
         self._waiting: dict[int, Searched] = {}
@@ -97,7 +97,7 @@ class Judge:
             self._decide_waiting()
             self._window = dict(list(self._window.items())[-BLOCK_FRAMES:])
             if self.fed % BLOCK_FRAMES == 0:
-                self.lessons.append(self.learned())
+                self.learned_earlier.append(self.learned())
                 self._backgrounds.clear()
             self._learn()
         for background in self._backgrounds.values():
@@ -130,7 +130,7 @@ class Judge:
 
     def _learn(self) -> None:
         if self.settings.rule == "adaptive":
-            self._explanations = Explanations(self._window, next(reversed(self._window.values())).layout)
+            self._explanations = Explanations(self._window, next(reversed(self._window.values())).detector)
 
     def _decide_waiting(self) -> None:
         waiting, self._waiting = self._waiting, {}
@@ -139,7 +139,7 @@ class Judge:
         frames, regions = list(waiting.values()), self.settings.regions
         left = (self._explanations.apply if self._explanations else counted)([frame.peaks for frame in frames])
         evidence = Evidence(
-            describe(left.peaks, left.frame, [frame.layout for frame in frames], regions),
+            describe(left.peaks, left.frame, [frame.detector for frame in frames], regions),
             left.statistics,
             np.array([bool(frame.doubt) for frame in frames]),
             left.strong_spots,
@@ -163,7 +163,7 @@ class Judge:
                 statistics=left.statistics[row],
                 doubtful=bool(frame.doubt),
                 doubt=frame.doubt,
-                shape=frame.layout.shape,
+                shape=frame.detector.shape,
                 strong_spots=int(left.strong_spots[row]),
                 coverage=float(evidence.coverage[row]),
             )
@@ -171,7 +171,7 @@ class Judge:
 
 
 def judge_block(
-    frames: Frames,
+    frames: FrameSource,
     block: range,
     settings: Settings,
     backend: Backend,
@@ -197,4 +197,4 @@ def judge_block(
         return judge_block(frames, block, settings, backend, model=model)
     for judge in judges.values():
         results |= judge.decide()
-    return BlockResult([results[index] for index in block], [judge.learned() for judge in judges.values()])
+    return BlockResult(block, [results[index] for index in block], [judge.learned() for judge in judges.values()])

@@ -21,7 +21,7 @@ Patch = NDArray[np.float32]  # flat
 load, fill = loader(LANES), filler(LANES)
 
 
-class Picture(NamedTuple):
+class MaskedFrame(NamedTuple):
     """A frame with its masks and background. Arrays that do not apply are empty."""
 
     pixels: NDArray[Any]
@@ -32,10 +32,10 @@ class Picture(NamedTuple):
     step: float  # detector units in one of the background's
 
 
-def picture_of(frame: Exposure, search: Search) -> Picture:
+def masked_frame(frame: Exposure, search: Search) -> MaskedFrame:
     conditioning = search.conditioning
     low, high = conditioning.bounds(frame.pixels.dtype)
-    return Picture(*frame.arrays(search.background), low, high, 1 / conditioning.scale)
+    return MaskedFrame(*frame.arrays(search.background), low, high, 1 / conditioning.scale)
 
 
 @inlined
@@ -44,23 +44,23 @@ def floats(value: float | np.floating[Any]) -> Any:
 
 
 @inlined
-def is_usable(picture: Picture, row: int, column: int) -> bool:
-    if picture.invalid.size and picture.invalid[row, column]:
+def is_usable(frame: MaskedFrame, row: int, column: int) -> bool:
+    if frame.invalid.size and frame.invalid[row, column]:
         return False
-    if picture.background.size and picture.background[row, column] == INVALID:
+    if frame.background.size and frame.background[row, column] == INVALID:
         return False
-    return bool(picture.low <= picture.pixels[row, column] <= picture.high)
+    return bool(frame.low <= frame.pixels[row, column] <= frame.high)
 
 
 @inlined
-def cut_row(picture: Picture, index: int) -> Any:
-    pixels = load(picture.pixels, index)
-    level = where((pixels >= picture.low) & (pixels <= picture.high), convert(pixels, np.float32), np.nan)
-    if picture.invalid.size:
-        level = where(load(picture.invalid, index) == 0, level, np.nan)
-    if picture.background.size:
-        background = convert(load(picture.background, index), np.float32)
-        level = where(background == INVALID, np.nan, level - background * floats(picture.step))
+def cut_row(frame: MaskedFrame, index: int) -> Any:
+    pixels = load(frame.pixels, index)
+    level = where((pixels >= frame.low) & (pixels <= frame.high), convert(pixels, np.float32), np.nan)
+    if frame.invalid.size:
+        level = where(load(frame.invalid, index) == 0, level, np.nan)
+    if frame.background.size:
+        background = convert(load(frame.background, index), np.float32)
+        level = where(background == INVALID, np.nan, level - background * floats(frame.step))
     return level
 
 
@@ -73,7 +73,7 @@ def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
 
 
 @inlined
-def cut(picture: Picture, row: int, column: int, panel: NDArray[np.int64], patch: Patch) -> None:
+def cut(frame: MaskedFrame, row: int, column: int, panel: NDArray[np.int64], patch: Patch) -> None:
     """Invalid pixels, and those outside the panel's top, bottom, left and right, become NaN."""
     top, left = row - RADIUS, column - RADIUS
     for start in range(SIZE, SIZE + SPARE, LANES):
@@ -84,26 +84,26 @@ def cut(picture: Picture, row: int, column: int, panel: NDArray[np.int64], patch
         if not panel[0] <= y < panel[1]:
             store(patch, start, floats(np.nan))
         elif whole:
-            store(patch, start, cut_row(picture, y * picture.pixels.shape[1] + left))
+            store(patch, start, cut_row(frame, y * frame.pixels.shape[1] + left))
         else:
             for x in range(left, left + LANES):
                 level = np.float32(np.nan)
-                if panel[2] <= x < panel[3] and is_usable(picture, y, x):
-                    level = np.float32(picture.pixels[y, x])
-                    if picture.background.size:
-                        level -= np.float32(picture.background[y, x]) * np.float32(picture.step)
+                if panel[2] <= x < panel[3] and is_usable(frame, y, x):
+                    level = np.float32(frame.pixels[y, x])
+                    if frame.background.size:
+                        level -= np.float32(frame.background[y, x]) * np.float32(frame.step)
                 patch[start + x - left] = level
 
 
 @compiled
-def cut_patches(picture: Picture, records: Records, panels: NDArray[np.int64]) -> NDArray[np.float32]:
+def cut_patches(frame: MaskedFrame, records: Records, panels: NDArray[np.int64]) -> NDArray[np.float32]:
     """A patch a row. `panels` has rows of top, bottom, left and right."""
     patches = np.empty((len(records), SIZE + SPARE), np.float32)
-    width = picture.pixels.shape[1]
+    width = frame.pixels.shape[1]
     for index in range(len(records)):
         row, column = records[index, 0] + 0, records[index, 1] + 0  # signed
         if index + AHEAD < len(records):  # the kernel has pushed most of the frame out of the nearer caches
             for y in range(-RADIUS, RADIUS + 1):
-                prefetch(picture.pixels, (records[index + AHEAD, 0] + y) * width + records[index + AHEAD, 1])
-        cut(picture, row, column, panels[panel_at(panels, row, column)], patches[index])
+                prefetch(frame.pixels, (records[index + AHEAD, 0] + y) * width + records[index + AHEAD, 1])
+        cut(frame, row, column, panels[panel_at(panels, row, column)], patches[index])
     return patches

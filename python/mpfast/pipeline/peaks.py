@@ -10,7 +10,7 @@ from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
 from mpfast.pipeline.calibration import Calibration
 from mpfast.pipeline.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
-from mpfast.pipeline.patches import LANES, RADIUS, SIZE, Patch, Picture, cut_patches
+from mpfast.pipeline.patches import LANES, RADIUS, SIZE, MaskedFrame, Patch, cut_patches
 from mpfast.pipeline.surroundings import (
     ACROSS,
     CENTRE,
@@ -103,14 +103,14 @@ def is_repeat(peaks: Peaks, count: int) -> bool:
 
 
 def measure_peaks(
-    picture: Picture, records: Records, panels: NDArray[np.int64], limits: PeakLimits, sift: bool
+    frame: MaskedFrame, records: Records, panels: NDArray[np.int64], limits: PeakLimits, sift: bool
 ) -> Peaks:
     """`panels` has rows of top, bottom, left and right. Without `sift`, every key point is a certain peak."""
     peaks, count = np.empty(len(records), PEAK), 0
     for start in range(0, len(records), PATCHES_AT_ONCE):
         some = records[start : start + PATCHES_AT_ONCE]
-        patches = cut_patches(picture, some, panels)
-        count = measure_patches(patches, some, picture.pixels.shape[1], limits, sift, peaks, count)
+        patches = cut_patches(frame, some, panels)
+        count = measure_patches(patches, some, frame.pixels.shape[1], limits, sift, peaks, count)
     return peaks[:count]
 
 

@@ -4,10 +4,13 @@ Sums use `einsum`, not BLAS, whose rounding depends on the size of the batch.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mpfast.perceptron import log_odds, logistic
 
 Arrays = Mapping[str, NDArray[Any]]
 Floats = NDArray[np.float64]
@@ -15,23 +18,10 @@ Floats = NDArray[np.float64]
 FOREST_DEPTH = 30
 
 
-def logistic(values: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * values)
-
-
-ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
-    "logistic": logistic,
-    "tanh": np.tanh,
-    "relu": lambda values: np.maximum(values, 0),
-}
-
-
 def perceptron(arrays: Arrays, features: Floats) -> Floats:
-    layers = sum(name.startswith("weights_") for name in arrays)
-    for layer in range(layers):
-        activation = logistic if layer == layers - 1 else ACTIVATIONS[str(arrays["activation"])]
-        features = activation(np.einsum("fi,io->fo", features, arrays[f"weights_{layer}"]) + arrays[f"biases_{layer}"])
-    return features.squeeze(axis=1)
+    count = sum(name.startswith("weights_") for name in arrays)
+    layers = [(arrays[f"weights_{layer}"], arrays[f"biases_{layer}"]) for layer in range(count)]
+    return logistic(log_odds(layers, str(arrays["activation"]), features, partial(np.einsum, "fi,io->fo")))
 
 
 def support_vectors(arrays: Arrays, features: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,25 +10,35 @@ from numpy.typing import NDArray
 Decision = Literal["hit", "miss", "unjudged"]
 
 # Of a frame's peaks: the count rule's score, their summed certainty, and how many are strong, or on a ridge.
-STATISTICS = ("count_score", "certainty", "strong", "knots")
+STATISTICS = ("count_score", "certainty", "strong", "on_ridge")
+
+
+def stored_as(dtype: str, *datasets: str) -> dict[str, Any]:
+    """Makes a field a dataset of `peaks.h5` and `hits.cxi`: of its own name, or one of these for each of its parts."""
+    return {"dtype": dtype, "datasets": datasets}
 
 
 @dataclass(frozen=True, eq=False)
 class FrameResult:
-    decision: Decision
+    """The journals and the peak lists follow these fields. A new one needs a default, which older files get."""
+
+    decision: Decision = field(metadata=stored_as("S8"))
     peaks: NDArray[np.float32]  # (n, 2) centroids: row, column; a pixel's centre is an integer
     intensities: NDArray[np.float32]  # (n,) above the local background, in detector units
     snr: NDArray[np.float32]  # (n,)
-    descriptor: NDArray[np.int32]  # peaks in each region
-    score: float  # the evidence for a crystal, in peaks, or a model's from 0 to 1; NaN when unjudged
+    descriptor: NDArray[np.int32] = field(metadata=stored_as("i4"))  # peaks in each region
+    # The evidence for a crystal, in peaks, or a model's from 0 to 1; NaN when unjudged.
+    score: float = field(metadata=stored_as("f4"))
     reason: str = ""  # why the frame is unjudged
     readable: bool = True
-    statistics: NDArray[np.float32] = field(default_factory=lambda: np.zeros(len(STATISTICS), np.float32))
-    doubtful: bool = False  # whether the absence of peaks would prove nothing
-    doubt: str = ""  # why, even of a hit
-    shape: tuple[int, int] = (0, 0)  # of the frame, if it was read
-    strong_spots: int = 0  # peaks too strong for noise, and too wide for a cosmic ray
-    coverage: float = 1.0  # its valid area, as a share of the detector's usual one
+    statistics: NDArray[np.float32] = field(
+        default_factory=lambda: np.zeros(len(STATISTICS), np.float32), metadata=stored_as("f4")
+    )
+    doubtful: bool = field(default=False, metadata=stored_as("u1"))  # whether the absence of peaks would prove nothing
+    doubt: str = field(default="", metadata=stored_as("S80"))  # why, even of a hit
+    shape: tuple[int, int] = field(default=(0, 0), metadata=stored_as("i4", "frame_height", "frame_width"))  # if read
+    strong_spots: int = field(default=0, metadata=stored_as("i4"))  # too strong for noise, and no cosmic rays
+    coverage: float = field(default=1.0, metadata=stored_as("f4"))  # its valid area, as a share of the usual one
 
     @property
     def kept(self) -> bool:
@@ -43,7 +53,7 @@ class FrameResult:
 
 @dataclass(frozen=True)
 class Learned:
-    """What a block taught about one detector."""
+    """What was learned of one detector from a block."""
 
     shape: tuple[int, int]
     gain: float  # detector units per photon, as used
@@ -63,5 +73,9 @@ def sample_step(shape: tuple[int, int]) -> int:
 
 @dataclass(frozen=True, eq=False)
 class BlockResult:
+    block: range
     frames: list[FrameResult]
     learned: list[Learned] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # some arise only when a worker opens a file
+    counters: dict[str, int] = field(default_factory=dict)  # the device's
+    failure: str = ""  # of the device, if it failed in this block

@@ -9,8 +9,8 @@ from mpfast.backends.cases import MedianCase, SearchCase
 from mpfast.backends.interface import Backend, Plane, usual_capacity
 from mpfast.backends.reference import ReferenceBackend
 from mpfast.backends.verify import Case
-from mpfast.detector import Frames
 from mpfast.errors import UnreadableFrame
+from mpfast.frame import FrameSource
 from mpfast.pipeline.conditioning import exposure
 from mpfast.pipeline.searcher import Searcher
 from mpfast.pipeline.settings import RULES, Settings
@@ -18,7 +18,9 @@ from mpfast.pipeline.settings import RULES, Settings
 DEPTH = 3
 
 
-def run_cases(frames: Frames, count: int, backend: Backend, on_unreadable: Callable[[str], None]) -> Iterator[Case]:
+def run_cases(
+    frames: FrameSource, count: int, backend: Backend, on_unreadable: Callable[[str], None]
+) -> Iterator[Case]:
     """Up to `count` frames from all over the run, each under every rule; the later ones with a background."""
     reference, recent = ReferenceBackend(), deque[Plane](maxlen=min(DEPTH, backend.max_depth))
     for index in np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int).tolist():

@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
 from mpfast.backends.interface import Backend, Exposure, Plane, Records, Search, Summary, summary_shape
 from mpfast.compiled import compiled
-from mpfast.detector import Frame
+from mpfast.detector import Detector
+from mpfast.frame import Frame
 from mpfast.pipeline.broad_spots import BroadLimits, broad_limits, find_broad_spots, merge
 from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
 from mpfast.pipeline.conditioning import exposure, unrounded
-from mpfast.pipeline.descriptor import Layout
 from mpfast.pipeline.diffuse import Diffuse, learn_diffuse
 from mpfast.pipeline.features import Peaks, join
 from mpfast.pipeline.fixed_peaks import Sites, apart_from, sure_hot_pixels
-from mpfast.pipeline.patches import picture_of
+from mpfast.pipeline.patches import masked_frame
 from mpfast.pipeline.peaks import SNR_AT_512, measure_peaks, peak_limits
-from mpfast.pipeline.ridges import Beam, beam_of
+from mpfast.pipeline.ridges import BeamInCells, beam_of
 from mpfast.pipeline.rings import explain_rings
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.streaks import explain_streaks
-from mpfast.pipeline.summary import Look, count_cells, new_look, usual_cell
+from mpfast.pipeline.summary import SummaryImage, count_cells, new_summary_image, usual_cell
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
 KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
@@ -45,7 +45,7 @@ class Searched(NamedTuple):
     coverage: float  # the valid area, as a share of the usual one
     doubt: str  # why the absence of peaks would prove nothing
     is_whole: bool  # whether it would show all of the detector's faults
-    layout: Layout
+    detector: Detector
 
 
 def adaptive_search(calibration: Calibration, threshold: float = SNR_AT_512) -> Search:
@@ -57,13 +57,19 @@ def adaptive_search(calibration: Calibration, threshold: float = SNR_AT_512) -> 
 
 @compiled
 def with_summary(
-    peaks: Peaks, cells: Plane, diffuse: Diffuse, look: Look, beam: Beam, limits: BroadLimits, width: int
+    peaks: Peaks,
+    cells: Plane,
+    diffuse: Diffuse,
+    image: SummaryImage,
+    beam: BeamInCells,
+    limits: BroadLimits,
+    width: int,
 ) -> Peaks:
     """The peaks and the summary's broad spots, less those of streaks and rings."""
-    features = merge(peaks, find_broad_spots(cells, diffuse, look, limits, width))
+    features = merge(peaks, find_broad_spots(cells, diffuse, image, limits, width))
     explained = np.zeros(len(features), np.bool_)
-    explain_streaks(features, look, beam, limits.quantum, explained)
-    explain_rings(features, look, beam, limits, explained)
+    explain_streaks(features, image, beam, limits.quantum, explained)
+    explain_rings(features, image, beam, limits, explained)
     return features[~explained]
 
 
@@ -71,10 +77,9 @@ class Searcher:
     def __init__(self, samples: Sequence[Frame], settings: Settings, backend: Backend) -> None:
         self.settings, self.backend, self.detector = settings, backend, samples[0].detector
         self.calibration, pixels = calibrate(samples), samples[0].pixels
-        self.layout = Layout(self.detector)
         self.peak_limits = peak_limits(self.calibration, pixels.size)
         self.broad_limits = broad_limits(self.calibration, pixels.size)
-        self.beam, self.look = beam_of(self.layout), new_look(summary_shape(pixels.shape))
+        self.beam, self.image = beam_of(self.detector), new_summary_image(summary_shape(pixels.shape))
         self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
@@ -192,15 +197,15 @@ class Searcher:
     def features(
         self, frame: Exposure, records: Records, summary: Summary, search: Search, hot_pixels: NDArray[np.int64]
     ) -> Peaks:
-        width, picture = frame.pixels.shape[1], picture_of(frame, search)
+        width, picture = frame.pixels.shape[1], masked_frame(frame, search)
         if search.rule == "paper":
-            return measure_peaks(picture, records, self.layout.bounds, self.peak_limits, sift=False)
+            return measure_peaks(picture, records, self.detector.bounds, self.peak_limits, sift=False)
         peaks = measure_peaks(
-            picture, apart_from(records, hot_pixels, width), self.layout.bounds, self.peak_limits, True
+            picture, apart_from(records, hot_pixels, width), self.detector.bounds, self.peak_limits, True
         )
         if not summary.cells.size:
             return peaks
-        return with_summary(peaks, summary.cells, self.diffuse, self.look, self.beam, self.broad_limits, width)
+        return with_summary(peaks, summary.cells, self.diffuse, self.image, self.beam, self.broad_limits, width)
 
     def assess(self, peaks: Peaks, summary: Summary, valid: int, clipped: int) -> Searched:
         doubt, coverage = "", min(valid / self.usual_valid, 1)
@@ -209,4 +214,4 @@ class Searcher:
         elif clipped > valid / 2:
             doubt = "most of the frame is beyond the range of 16 bits"
         is_whole = not doubt and coverage >= WHOLE_COVERAGE and bool(summary.steps or len(peaks))
-        return Searched(peaks, coverage, doubt, is_whole, self.layout)
+        return Searched(peaks, coverage, doubt, is_whole, self.detector)

@@ -24,13 +24,13 @@ from mpfast.vector import (
     where,
 )
 
-BORDER = 8  # of invalid cells, so that no look around a cell needs a check
+BORDER = 8  # of invalid cells, so that no step to a cell's neighbours needs a check
 ARM = 3  # from a cell to the surroundings that it is compared with
 SMOOTHED_NOISE = 0.375  # per unit of a cell's
 SIGMA_PER_DETAIL = 0.627  # a cell's noise over the mean size of `detail`
 
 
-class Look(NamedTuple):
+class SummaryImage(NamedTuple):
     """Flat images of `stride` columns, with a border. Invalid cells are NaN, as are their smoothed neighbours."""
 
     levels: NDArray[np.float32]
@@ -42,18 +42,20 @@ class Look(NamedTuple):
     stride: int
 
 
-def new_look(shape: tuple[int, int]) -> Look:
+def new_summary_image(shape: tuple[int, int]) -> SummaryImage:
     """It serves every frame of a detector: memory of this size would be mapped afresh for each."""
     stride = -(-shape[1] // LANES) * LANES + 2 * BORDER
     size = (shape[0] + 3 * BORDER) * stride
     memory = np.full(2 * size + stride + 4 * LANES, np.nan, np.float32)
     aligned = memory[(-memory.ctypes.data // 4 - BORDER) % LANES :]  # so that a row's vectors do not split cache lines
-    return Look(aligned[:size], aligned[size : 2 * size], aligned[2 * size :], np.empty(size, np.int32), *shape, stride)
+    return SummaryImage(
+        aligned[:size], aligned[size : 2 * size], aligned[2 * size :], np.empty(size, np.int32), *shape, stride
+    )
 
 
 @inlined
-def place(look: Look, row: int, column: int) -> int:
-    return (row + BORDER) * look.stride + BORDER + column
+def place(image: SummaryImage, row: int, column: int) -> int:
+    return (row + BORDER) * image.stride + BORDER + column
 
 
 @inlined
@@ -91,57 +93,57 @@ def usual_cell(cells: Plane) -> float:
 
 
 @compiled
-def take_cells(cells: Plane, diffuse: Diffuse, look: Look) -> None:
+def take_cells(cells: Plane, diffuse: Diffuse, image: SummaryImage) -> None:
     """Fills the levels, less the diffuse scatter, and smooths them with 1-2-1 each way."""
-    levels, stride, share = look.levels, look.stride, floats(share_in(cells, diffuse))
-    for row in range(look.rows):
-        for start in range(0, look.columns if look.columns >= LANES else 0, LANES):
-            column = min(start, look.columns - LANES)
-            level = convert(load(cells, row * look.columns + column), np.float32)
-            flat = level - convert(load(diffuse.levels, row * look.columns + column), np.float32) * share
-            store(levels, place(look, row, column), where(level == INVALID, np.nan, flat))
+    levels, stride, share = image.levels, image.stride, floats(share_in(cells, diffuse))
+    for row in range(image.rows):
+        for start in range(0, image.columns if image.columns >= LANES else 0, LANES):
+            column = min(start, image.columns - LANES)
+            level = convert(load(cells, row * image.columns + column), np.float32)
+            flat = level - convert(load(diffuse.levels, row * image.columns + column), np.float32) * share
+            store(levels, place(image, row, column), where(level == INVALID, np.nan, flat))
         if row >= 2:  # while its rows are in cache
-            first = place(look, row - 1, 0)
-            for column in range(0, look.columns, LANES):
+            first = place(image, row - 1, 0)
+            for column in range(0, image.columns, LANES):
                 at = first + column
                 down = load(levels, at - stride) + load(levels, at + stride) + load(levels, at) * floats(2)
-                store(look.columns_summed, BORDER + column, down)
-            for column in range(0, look.columns, LANES):
-                sums, at = look.columns_summed, BORDER + column
+                store(image.columns_summed, BORDER + column, down)
+            for column in range(0, image.columns, LANES):
+                sums, at = image.columns_summed, BORDER + column
                 total = load(sums, at - 1) + load(sums, at + 1) + load(sums, at) * floats(2)
-                store(look.smoothed, first + column, total * floats(1 / 16))
+                store(image.smoothed, first + column, total * floats(1 / 16))
 
 
 @inlined
-def detail(look: Look, at: int) -> np.float32:
+def detail(image: SummaryImage, at: int) -> np.float32:
     """Of 2 x 2 cells. Slopes, and steps between panels, have none."""
-    levels, below = look.levels, at + look.stride
+    levels, below = image.levels, at + image.stride
     return absolute(load(levels, at) - load(levels, at + 1) - load(levels, below) + load(levels, below + 1))  # type: ignore[no-any-return, unused-ignore]
 
 
 @inlined
-def mean_detail(look: Look, first: int, rows: int, step: int, cap: float) -> float:
+def mean_detail(image: SummaryImage, first: int, rows: int, step: int, cap: float) -> float:
     """Over `rows` vectors, each `step` rows below the last."""
     total, count = floats(0), fill(np.int32(0))
-    for at in range(first, first + rows * step * look.stride, step * look.stride):
-        own = detail(look, at)
+    for at in range(first, first + rows * step * image.stride, step * image.stride):
+        own = detail(image, at)
         total, count = total + minimum(maximum(own, 0), cap), count + convert(own >= 0, np.int32)
     return lane_sum(total) / max(lane_sum(count), 1)  # type: ignore[no-any-return, unused-ignore]
 
 
 @inlined
-def cell_noise(look: Look, row: int, column: int, quantum: float) -> float:
+def cell_noise(image: SummaryImage, row: int, column: int, quantum: float) -> float:
     """Around this cell. The detail of other spots is capped."""
-    first, mean = place(look, row - 6, column - LANES // 2), np.inf
+    first, mean = place(image, row - 6, column - LANES // 2), np.inf
     for _ in range(3):
-        mean = mean_detail(look, first, 12, 1, 2.5 * mean + quantum)
+        mean = mean_detail(image, first, 12, 1, 2.5 * mean + quantum)
     return 1.03 * SIGMA_PER_DETAIL * mean
 
 
 @inlined
-def smoothed_at(look: Look, at: complex) -> float:
+def smoothed_at(image: SummaryImage, at: complex) -> float:
     """The nearest cell to row + 1j * column."""
     row, column = int(at.real + 1.5) - 1, int(at.imag + 1.5) - 1
-    if not (0 <= row < look.rows and 0 <= column < look.columns):
+    if not (0 <= row < image.rows and 0 <= column < image.columns):
         return np.nan
-    return look.smoothed[np.uint64(place(look, row, column))]  # type: ignore[no-any-return, unused-ignore]
+    return image.smoothed[np.uint64(place(image, row, column))]  # type: ignore[no-any-return, unused-ignore]

@@ -1,5 +1,6 @@
 """From what is unexplained in frames to their decisions, during a run or from its stored results."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,13 +17,17 @@ PARTIAL_COVERAGE = 0.8  # under this, the missing part of a frame may have held 
 
 
 class Evidence(NamedTuple):
-    """A row for each frame. The fields are the datasets of the same names in `peaks.h5`."""
+    """A row for each frame. The fields are those of `FrameResult`."""
 
     descriptor: NDArray[np.int32]
     statistics: NDArray[np.float32]  # a column for each of STATISTICS
     doubtful: NDArray[np.bool_]  # whether the absence of peaks would prove nothing
     strong_spots: NDArray[np.int32]  # too strong for noise, and too wide for a cosmic ray
     coverage: NDArray[np.float32]  # the valid area, as a share of the detector's usual one
+
+    @classmethod
+    def of(cls, results: Sequence[FrameResult]) -> "Evidence":
+        return cls(*(np.array([getattr(result, name) for result in results]) for name in cls._fields))
 
     @property
     def count_scores(self) -> NDArray[np.float64]:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from mpfast.detector import Frame
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame
 from mpfast.readers.geometry import read_geometry
 from mpfast.readers.hdf5_files import image_datasets, open_file
 from mpfast.readers.lists import is_list, read_list
 from mpfast.readers.masks import read_mask
 from mpfast.readers.opening import open_run
 from mpfast.readers.options import InputOptions
-from mpfast.readers.source import locate_file, union
+from mpfast.readers.source import full_path, locate_file, union
 
 Facts = dict[str, Any]
 
@@ -86,12 +86,16 @@ def _data(path: Path, options: InputOptions) -> Facts:
             try:
                 frame = run.read(index)
             except UnreadableFrame as error:
-                if Path(run.origin(index).file) not in damaged:
+                if run.origin(index).file not in map(full_path, damaged):
                     problems[str(error)] = None
                 continue
             if "shape" not in facts:
-                source = run.open_file(run.origin(index).file)[0]
-                facts |= {"format": source.format, **_frame(frame), "beam_values": _finite(run.beam_values(index))}
+                source = run.reader(index).source
+                facts |= {
+                    "format": source.format,
+                    **_frame(frame),
+                    "beam_values": _finite(source.beam_values(frame.origin.event)),
+                }
         return facts | {"notes": run.notes, "problems": list(problems)}
 
 

@@ -12,31 +12,32 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpfast.detector import Detector, Frame
+from mpfast.detector import Detector, Panel
 from mpfast.errors import InputError
 from mpfast.readers.flags import flagged, split_flags
-from mpfast.readers.geometry import Dims, Flag, Geometry, MaskSpec, PanelSpec, read_geometry
+from mpfast.readers.geometry import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry
 from mpfast.readers.masks import draw_mask, fit_mask, read_mask, read_mask_values
 from mpfast.readers.options import InputOptions
-from mpfast.readers.slab import geometry_text, place, region_areas, with_gain
-from mpfast.readers.source import EV_METRES, Mask, Setup, Source, positive, slab_shape, union
+from mpfast.readers.slab import detector_shift, geometry_text, place, region_areas, shifted, with_gain
+from mpfast.readers.source import EV_METRES, FrameFormat, Mask, Pixels, Setup, positive, slab_shape, union
 
 _JITTER = 0.01  # a distance or wavelength this close to the run's first counts as the same
+_SHIFT_JITTER = 2e-4  # metres, likewise
 _KEPT = 8  # layouts and detectors kept at hand
 
 
 @dataclass(frozen=True)
 class FrameReader:
-    """A file joined to its detector."""
+    """A format joined to its detector."""
 
-    source: Source
-    geometry: Geometry
+    source: FrameFormat
+    geometry: GeometryFile
     detector: Detector
     flags: list[tuple[tuple[slice, slice], Flag]]  # those that `valid_range` cannot express
     masks: list[tuple[MaskSpec, Dims, list[PanelSpec]]]  # the geometry's per-frame masks
 
-    def read(self, event: int) -> Frame:
-        pixels, invalid = self.source.read(event)
+    def invalid(self, pixels: Pixels, invalid: Mask | None, event: int) -> Mask | None:
+        """Adds the geometry's flags and per-frame masks to the frame's own."""
         if self.flags or self.masks:
             marked = np.zeros(pixels.shape, bool)
             for area, flag in self.flags:
@@ -44,7 +45,7 @@ class FrameReader:
             for spec, dims, panels in self.masks:
                 draw_mask(marked, spec, self.source.mask_values(spec.location, dims, event), panels)
             invalid = union(invalid, marked)
-        return Frame(pixels, self.detector, invalid)
+        return invalid
 
 
 class Detectors:
@@ -68,7 +69,7 @@ class Detectors:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _in_use=WeakValueDictionary())
 
-    def join(self, source: Source) -> FrameReader:
+    def join(self, source: FrameFormat) -> FrameReader:
         shape = slab_shape(source.shapes)
         beam = None if self.geometry or self.options.beam_centre else source.setup.beam
         layout = tuple(source.shapes.values()), tuple(source.shapes) if len(source.shapes) > 1 else (), beam
@@ -94,10 +95,11 @@ class Detectors:
         gain = self.options.gain or _stated_gain(geometry, setup.wavelength)
         digest = hashlib.sha256(np.packbits(static).tobytes()).digest() if static is not None and static.any() else None
         scale = (setup.distance, setup.wavelength, setup.pixel_size) if self.options.resolution else None
-        key = layout, source.dtype, valid_range, gain, digest, scale
+        shift = self._settled_shift(geometry, source)
+        key = layout, source.dtype, valid_range, gain, digest, scale, shift
         if (detector := self._in_use.get(key)) is None:
-            invalid = self._invalid(geometry, shape, setup, static)
-            areas = tuple(panel.as_panel() for panel in geometry.panels)
+            areas = tuple(panel.as_panel() for panel in shifted(geometry, shift, setup.pixel_size).panels)
+            invalid = self._invalid(geometry, areas, shape, setup, static)
             detector = self._in_use[key] = Detector(shape, areas, invalid, valid_range, gain)
         self._keep(key, detector)
         return FrameReader(source, geometry, detector, flags, varying)
@@ -112,7 +114,7 @@ class Detectors:
         if len(self._recent) > _KEPT:
             del self._recent[next(iter(self._recent))]
 
-    def _settled(self, source: Source) -> Setup:
+    def _settled(self, source: FrameFormat) -> Setup:
         """The geometry's distance and wavelength, else the file's, without their jitter from shot to shot."""
         values: dict[str, Any] = {"distance": source.setup.distance, "wavelength": source.setup.wavelength}
         for name, key in (("distance", "clen"), ("wavelength", "beam")):
@@ -123,18 +125,31 @@ class Detectors:
                 values[name] = self._first[name]
         return replace(source.setup, **values)
 
-    def _invalid(self, geometry: Geometry, shape: tuple[int, int], setup: Setup, static: Mask | None) -> Mask | None:
+    def _settled_shift(self, geometry: GeometryFile, source: FrameFormat) -> tuple[float, ...]:
+        stated = any(key.startswith("detector_shift") for key in geometry.quantities)
+        shift = detector_shift(geometry, source.beam_values(0) if stated else {})
+        first = tuple(self._first.setdefault(axis, length) for axis, length in zip("xy", shift, strict=True))
+        return first if math.dist(shift, first) < _SHIFT_JITTER else shift
+
+    def _invalid(
+        self,
+        geometry: GeometryFile,
+        areas: tuple[Panel, ...],
+        shape: tuple[int, int],
+        setup: Setup,
+        static: Mask | None,
+    ) -> Mask | None:
         invalid = np.ones(shape, bool)
         for panel in geometry.panels:
             invalid[panel.area] = False
         if outside := invalid.mean():
             self.notes[f"{outside:.1%} of the frame lies outside the panels of {geometry.path} and is ignored"] = None
-        for panel in geometry.panels:
+        for panel, area in zip(geometry.panels, areas, strict=True):
             own = invalid[panel.area]
             own |= bool(panel.numbers.get("no_index"))
             if edge := int(panel.numbers.get("mask_edge_pixels", 0)):
                 own[:edge] = own[-edge:] = own[:, :edge] = own[:, -edge:] = True
-            for excluded in self._excluded_by_position(geometry, panel, setup):
+            for excluded in self._excluded_by_position(geometry, panel, area, setup):
                 own |= excluded
         for region in geometry.bad_regions:
             for _, rows, columns in region_areas(geometry, region) if "min_fs" in region.limits else ():
@@ -150,17 +165,13 @@ class Detectors:
             invalid |= static
         return invalid if invalid.any() else None
 
-    def _excluded_by_position(self, geometry: Geometry, panel: PanelSpec, setup: Setup) -> Iterator[Mask]:
-        def positions(within_pixel: float) -> Iterator[Any]:
-            down = np.arange(len(panel.rows), dtype=np.float32)[:, None] + within_pixel
-            across = np.arange(len(panel.columns), dtype=np.float32) + within_pixel
-            return (
-                start + down * ss + across * fs
-                for start, ss, fs in zip((*panel.corner, 0), panel.ss, panel.fs, strict=True)
-            )
-
+    def _excluded_by_position(
+        self, geometry: GeometryFile, panel: PanelSpec, area: Panel, setup: Setup
+    ) -> Iterator[Mask]:
         if boxes := [region.limits for region in geometry.bad_regions if "min_x" in region.limits]:
-            x, y, _ = positions(0)  # CrystFEL tests a pixel's outer corner, strictly
+            x, y, _ = panel.as_panel().pixel_positions(
+                0, np.float32
+            )  # CrystFEL tests the outer corner, before any shift
             for box in boxes:
                 yield (x > box["min_x"]) & (x < box["max_x"]) & (y > box["min_y"]) & (y < box["max_y"])
         radius_limits, resolution = self.options.radius, self.options.resolution
@@ -168,7 +179,7 @@ class Detectors:
             return
         if geometry.path is None and len(geometry.panels) > 1 and not self.options.beam_centre:
             raise InputError("--radius and --resolution need the positions of the modules: give --geom")
-        x, y, z = positions(0.5)
+        x, y, z = area.pixel_positions(dtype=np.float32)
         radius = np.hypot(x, y)
         if radius_limits:
             yield (radius < radius_limits[0]) | (radius > radius_limits[1])
@@ -183,7 +194,7 @@ class Detectors:
             yield (per_angstrom < 1 / max(resolution)) | (per_angstrom * min(resolution) > 1)
 
 
-def _masks(geometry: Geometry) -> dict[tuple[MaskSpec, Dims], list[PanelSpec]]:
+def _masks(geometry: GeometryFile) -> dict[tuple[MaskSpec, Dims], list[PanelSpec]]:
     """The panels that share each mask, so that it is read once."""
     users: dict[tuple[MaskSpec, Dims], list[PanelSpec]] = {}
     for panel in geometry.panels:
@@ -193,7 +204,7 @@ def _masks(geometry: Geometry) -> dict[tuple[MaskSpec, Dims], list[PanelSpec]]:
     return users
 
 
-def _stated_gain(geometry: Geometry, wavelength: float | None) -> float | None:
+def _stated_gain(geometry: GeometryFile, wavelength: float | None) -> float | None:
     energy = EV_METRES / wavelength if wavelength else 0
     gains = (p.numbers.get("adu_per_photon") or p.numbers.get("adu_per_eV", 0) * energy for p in geometry.panels)
     return positive(statistics.median_low(gains))
@@ -203,6 +214,4 @@ def load_detector(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLik
     """The detector for arrays of shape (y, x) or (module, y, x). `dtype` lets a `flag_equal` at its end be a range."""
     if len(shape) not in (2, 3):
         raise InputError(f"a frame has the axes (y, x) or (module, y, x), not shape {shape}")
-    source = Source(Path())
-    source.format, source.shapes, source.dtype = "an array", {"": tuple(shape)}, np.dtype(dtype)
-    return Detectors(options).join(source).detector
+    return Detectors(options).join(FrameFormat("an array", tuple(shape), dtype)).detector

@@ -93,7 +93,7 @@ class PanelSpec:
 
     def as_panel(self) -> Panel:
         rows = self.area[0]
-        return Panel(range(rows.start, rows.stop), self.columns, self.corner, self.ss[:2], self.fs[:2])
+        return Panel(range(rows.start, rows.stop), self.columns, self.corner, self.ss, self.fs)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class BadRegion:
 
 
 @dataclass(frozen=True)
-class Geometry:
+class GeometryFile:
     path: Path | None
     panels: tuple[PanelSpec, ...]
     bad_regions: tuple[BadRegion, ...] = ()
@@ -118,7 +118,7 @@ def value_key(location: str) -> str:
     return "/" + location.replace("%", "event").lstrip("/")
 
 
-def read_geometry(path: Path) -> Geometry:
+def read_geometry(path: Path) -> GeometryFile:
     try:
         lines = list(text_lines(path, MAX_BYTES, errors="replace"))
     except OSError as error:
@@ -259,7 +259,7 @@ class _Parser:
                 fields.pop("adu_per_eV" if key == "adu_per_photon" else "adu_per_photon", None)
             fields[key] = convert(text)
 
-    def finish(self) -> Geometry:
+    def finish(self) -> GeometryFile:
         if not self.panels:
             raise ValueError("no panels are defined, so this is not a CrystFEL geometry")
         if unused := [key for key in self.unused_defaults if key not in self.unknown]:
@@ -267,7 +267,7 @@ class _Parser:
         panels = tuple(self._panel(name, fields) for name, fields in self.panels.items())
         regions = tuple(self._region(name, fields) for name, fields in self.regions.items())
         notes = (f"{self.path}: ignored {', '.join(self.unknown)}",) if self.unknown else ()
-        return Geometry(self.path, panels, regions, self.quantities, self.verbatim, notes)
+        return GeometryFile(self.path, panels, regions, self.quantities, self.verbatim, notes)
 
     def _panel(self, name: str, fields: dict[str, Any]) -> PanelSpec:
         needed = ("min_ss", "max_ss", "min_fs", "max_fs", "corner_x", "corner_y", "ss", "fs")

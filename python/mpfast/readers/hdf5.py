@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.readers.geometry import Dims, Geometry, value_key
+from mpfast.readers.geometry import Dims, GeometryFile, value_key
 from mpfast.readers.hdf5_files import Array, Block, Files, broken_link, find_dataset, open_file
 from mpfast.readers.hdf5_layout import Stack, fill_in, find_layout
 from mpfast.readers.hdf5_metadata import DETECTOR, beam_locations, numeric, read_setup
@@ -18,10 +18,10 @@ from mpfast.readers.hdf5_virtual import Box
 from mpfast.readers.masks import check_mask_size, conventional_bits, fit_mask, has_bits, majority
 from mpfast.readers.source import (
     Events,
+    FrameFile,
     Mask,
     Pixels,
     Shape,
-    Source,
     Stored,
     as_slab,
     check_frame_size,
@@ -32,10 +32,10 @@ from mpfast.readers.source import (
 _PIXEL_MASKS = ("pixel_mask", "detectorSpecific/pixel_mask", "threshold_1_channel/pixel_mask")
 
 
-class Hdf5Source(Source):
+class Hdf5File(FrameFile):
     format = "HDF5"
 
-    def __init__(self, path: Path, dataset: str | None, geometry: Geometry | None, files: Files) -> None:
+    def __init__(self, path: Path, dataset: str | None, geometry: GeometryFile | None, files: Files) -> None:
         super().__init__(path)
         self._files, self._geometry = files, geometry
         self._file = open_file(path)

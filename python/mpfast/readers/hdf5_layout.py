@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.readers.geometry import Dims, Geometry
+from mpfast.readers.geometry import Dims, GeometryFile
 from mpfast.readers.hdf5_files import broken_link, find_dataset, image_datasets
 from mpfast.readers.hdf5_metadata import DETECTOR, read_number, read_text
 from mpfast.readers.source import Events, Shape
@@ -29,7 +29,7 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FrameStacks:
     stacks: tuple[Stack, ...]
     events: Events
     sample: str | None  # a group of events whose datasets can be opened, if there is one
@@ -41,7 +41,7 @@ def fill_in(location: str, group: str) -> str:
     return location
 
 
-def find_layout(file: Any, dataset: str | None, geometry: Geometry | None, notes: list[str]) -> Layout:
+def find_layout(file: Any, dataset: str | None, geometry: GeometryFile | None, notes: list[str]) -> FrameStacks:
     panels = geometry.panels if geometry else ()
     locations = list(dict.fromkeys(panel.data or "/data/data" for panel in panels))
     stated = not dataset and any(panel.data for panel in panels)
@@ -60,7 +60,7 @@ def find_layout(file: Any, dataset: str | None, geometry: Geometry | None, notes
     sample = next((group for group, shape in shapes.items() if shape), None)
     if sample is None:
         counts = _eiger_counts(file, dict.fromkeys(shapes))
-        return Layout((Stack(locations[0], ("%", "ss", "fs")),), Events(tuple(counts.items())), None)
+        return FrameStacks((Stack(locations[0], ("%", "ss", "fs")),), Events(tuple(counts.items())), None)
 
     stacks = []
     for location in locations:
@@ -77,9 +77,9 @@ def find_layout(file: Any, dataset: str | None, geometry: Geometry | None, notes
     first = stacks[0]
     lengths = {g: s and first.lengths(s, "%") for g, s in shapes.items() if s is None or len(s) == len(first.axes)}
     if first.axes.count("%") == 1:
-        return Layout(tuple(stacks), Events(tuple(_eiger_counts(file, lengths).items())), sample)
+        return FrameStacks(tuple(stacks), Events(tuple(_eiger_counts(file, lengths).items())), sample)
     placeholder = (1,) * first.axes.count("%")
-    return Layout(
+    return FrameStacks(
         tuple(stacks), Events(tuple((g, placeholder if n is None else n) for g, n in lengths.items())), sample
     )
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers.cbf import MAGIC, read_cbf
-from mpfast.readers.source import Events, Mask, Pixels, Setup, Shape, Source, as_slab, positive
+from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Setup, Shape, as_slab, positive
 
 _DECOMPRESS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 MAX_UNPACKED_BYTES = 1 << 30
@@ -24,7 +24,7 @@ _READS_PER_OPENING = 32  # fabio keeps every frame that it has read from an open
 logging.getLogger("fabio").setLevel(logging.CRITICAL)
 
 
-class ArraySource(Source):
+class ArrayFile(FrameFile):
     """A .npy file of shape (y, x), (frame, y, x) or (frame, module, y, x)."""
 
     format = "NumPy"
@@ -46,7 +46,7 @@ class ArraySource(Source):
         return as_slab(np.array(array[event] if self._stacked else array, order="C")), None
 
 
-class ImageSource(Source):
+class ImageFile(FrameFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         content = _unpacked(path) if path.suffix in _DECOMPRESS else None
@@ -100,7 +100,7 @@ class ImageSource(Source):
 
 
 def read_image(path: Path) -> Pixels:
-    return ImageSource(path).read(0)[0]
+    return ImageFile(path).read(0)[0]
 
 
 def _unpacked(path: Path) -> bytes:

@@ -10,7 +10,7 @@ from mpfast.errors import InputError, cause
 from mpfast.readers.lists import is_list, read_list
 from mpfast.readers.options import InputOptions
 from mpfast.readers.run import Entry, Run
-from mpfast.readers.source import Events, Source, Stored, locate_file
+from mpfast.readers.source import Events, FrameFile, Stored, locate_file
 from mpfast.readers.xfel_index import is_xfel_run
 
 _PROBES = 4  # files of a kind that must hold one frame each before the rest are taken to
@@ -108,7 +108,7 @@ class _Survey:
             more = f"; likewise {len(repeats) - 1} more of the files" if len(repeats) > 1 else ""
             self.run.note(f"the frames of {file} are read once, through {master}{more}")
 
-    def _ask(self, file: str, question: Callable[[Source], set[Stored]]) -> set[Stored]:
+    def _ask(self, file: str, question: Callable[[FrameFile], set[Stored]]) -> set[Stored]:
         try:
             return question(self.run.open_file(file)[0])
         except Exception:  # a damaged file stays in the run, where its frames say what is wrong

@@ -5,31 +5,23 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
-from mpfast.detector import Frame
 from mpfast.errors import UnreadableFrame, cause
+from mpfast.frame import Frame, Origin, Values
 from mpfast.readers.detectors import Detectors, FrameReader
-from mpfast.readers.hdf5 import Hdf5Source
+from mpfast.readers.hdf5 import Hdf5File
 from mpfast.readers.hdf5_files import Files, is_hdf5
-from mpfast.readers.images import ArraySource, ImageSource
+from mpfast.readers.images import ArrayFile, ImageFile
 from mpfast.readers.options import InputOptions
-from mpfast.readers.source import Events, Source
-from mpfast.readers.xfel import XfelSource
+from mpfast.readers.source import Events, FrameFile, full_path
+from mpfast.readers.xfel import XfelFolder
 from mpfast.readers.xfel_index import RunIndex, index_run
 
 _OPEN_FILES = 3
-
-
-@dataclass(frozen=True)
-class Origin:
-    file: str
-    event: int  # the frame's number in its file, from zero
-    crystfel_event: str | None  # None where CrystFEL wants the bare file name
-    ids: tuple[int, int, int] | None = None  # train, pulse and cell, for a frame of a European XFEL run
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +49,14 @@ class Run:
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("_files", "open_file")}
+        return {
+            name: value for name, value in self.__dict__.items() if name not in ("_files", "open_file", "_full_path")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._files = Files()
+        self._full_path = lru_cache(512)(full_path)
         self.open_file = lru_cache(_OPEN_FILES)(self._open_file)
 
     def __enter__(self) -> Self:
@@ -101,38 +96,46 @@ class Run:
             if entry.problem or entry.file not in files:
                 self.extend(entry, first_event, stop - start)
 
-    def linked_files(self) -> set[Path]:
-        """The files that are read through a master."""
-        found: set[Path] = set()
+    def parts(self) -> dict[str, set[Path]]:
+        """The other files that hold the frames of each master and run folder, by its full path."""
+        found = {full_path(folder): set(index.files) for folder, index in self.xfel_runs.items()}
         for master in self.masters:
             with suppress(Exception):  # a damaged file, whose frames say what is wrong
-                found |= self.open_file(master)[0].linked_files()
+                found[full_path(master)] = self.open_file(master)[0].linked_files()
         return found
 
     def origin(self, index: int) -> Origin:
         entry, event = self._locate(index)
+        file = self._full_path(entry.file)
         if entry.file in self.xfel_runs and not entry.problem:
-            return Origin(entry.file, event, None, self.xfel_runs[entry.file].ids(event))
-        return Origin(entry.file, event, entry.listed_event if entry.problem else entry.events.name(event))
+            return Origin(file, event, None, self.xfel_runs[entry.file].ids(event))
+        return Origin(file, event, entry.listed_event if entry.problem else entry.events.name(event))
 
     def read(self, index: int) -> Frame:
         with self._reading(index) as (source, reader, event):
+            pixels, invalid = source.read(event)
             if reader is None:
-                source.read(event)  # which says why
                 raise UnreadableFrame("no frame of the file could be read when it was opened")
-            return reader.read(event)
+            # These hold the run, and not the file, which a frame that waits must not keep open.
+            values, geometry = partial(self._values, index), partial(self._crystfel_geometry, index)
+            return Frame(
+                pixels, reader.detector, reader.invalid(pixels, invalid, event), self.origin(index), values, geometry
+            )
 
-    def beam_values(self, index: int) -> dict[str, float]:
-        """Energy, distance and pulse ids by HDF5 path; nothing where they cannot be read."""
-        with suppress(UnreadableFrame), self._reading(index) as (source, _, event):
-            return source.beam_values(event)
-        return {}
-
-    def slab_geometry(self, index: int) -> str:
-        """CrystFEL's geometry for the frame as `read` returns it, without data, dim, mask and peak_list lines."""
+    def reader(self, index: int) -> FrameReader:
+        """Of the frame's file."""
         with self._reading(index) as (_, reader, _):
             if reader is None:
                 raise UnreadableFrame("the shape of the frames is unknown")
+            return reader
+
+    def _values(self, index: int) -> Values:
+        with self._reading(index) as (source, _, event):
+            return source.shot_values(event)
+
+    def _crystfel_geometry(self, index: int) -> str:
+        reader = self.reader(index)
+        with self._reading(index):
             return self._detectors.slab_geometry(reader)
 
     def _locate(self, index: int) -> tuple[Entry, int]:
@@ -142,7 +145,7 @@ class Run:
         return self._entries[stretch], self._first_events[stretch] + int(index) - self._starts[stretch]
 
     @contextmanager
-    def _reading(self, index: int) -> Iterator[tuple[Source, FrameReader | None, int]]:
+    def _reading(self, index: int) -> Iterator[tuple[FrameFile, FrameReader | None, int]]:
         entry, event = self._locate(index)
         try:
             if entry.problem:
@@ -154,19 +157,19 @@ class Run:
         except Exception as error:  # a damaged file can make a decoder raise anything
             raise UnreadableFrame(f"{entry.file}: {cause(error)}") from error
 
-    def _open_file(self, file: str) -> tuple[Source, FrameReader | None]:
+    def _open_file(self, file: str) -> tuple[FrameFile, FrameReader | None]:
         path = Path(file)
-        source: Source
+        source: FrameFile
         if path.is_dir():
             if file not in self.xfel_runs:
                 self.xfel_runs[file] = index_run(path, self._detectors.options.dataset)
-            source = XfelSource(path, self.xfel_runs[file], self._files)
+            source = XfelFolder(path, self.xfel_runs[file], self._files)
         elif not path.stat().st_size:
             raise UnreadableFrame("the file is empty")
         elif path.suffix == ".npy":
-            source = ArraySource(path)
+            source = ArrayFile(path)
         elif is_hdf5(path):
-            source = Hdf5Source(path, self._detectors.options.dataset, self.geometry, self._files)
+            source = Hdf5File(path, self._detectors.options.dataset, self.geometry, self._files)
         else:
-            source = ImageSource(path)
+            source = ImageFile(path)
         return source, self._detectors.join(source) if source.shapes and len(source.events) else None

@@ -8,10 +8,11 @@ from itertools import product
 import numpy as np
 
 from mpfast.errors import InputError
-from mpfast.readers.geometry import BadRegion, Geometry, PanelSpec, Quantity, value_key
+from mpfast.readers.geometry import BadRegion, GeometryFile, PanelSpec, Quantity, value_key
 from mpfast.readers.source import DISTANCE, LCLS_ENERGY, WAVELENGTH, Setup, Shape, check_frame_size, slab_shape
 
 _CSPAD_SENSOR = (185, 388)  # two readout chips side by side, each with its own level
+_SHIFTS = ("detector_shift_x", "detector_shift_y")
 _REFERENCES = (
     ("clen", Quantity("clen", DISTANCE, "m")),
     ("beam", Quantity("wavelength", WAVELENGTH, "m")),
@@ -20,13 +21,15 @@ _REFERENCES = (
 
 
 def place(
-    geometry: Geometry | None, shapes: dict[str, Shape], setup: Setup, beam_centre: tuple[float, float] | None
-) -> Geometry:
+    geometry: GeometryFile | None, shapes: dict[str, Shape], setup: Setup, beam_centre: tuple[float, float] | None
+) -> GeometryFile:
     """The user's geometry with each panel's place in the slab, or else a panel for each module."""
     height, width = slab_shape(shapes)
     check_frame_size(height, width)
     if geometry is None:
-        geometry = Geometry(None, tuple(_modules(next(iter(shapes.values())), setup.beam or (height / 2, width / 2))))
+        geometry = GeometryFile(
+            None, tuple(_modules(next(iter(shapes.values())), setup.beam or (height / 2, width / 2)))
+        )
     else:
         geometry = replace(geometry, panels=tuple(_fitted(geometry, shapes)))
     return _centred(geometry, *beam_centre) if beam_centre else geometry
@@ -41,7 +44,7 @@ def _modules(shape: Shape, beam: tuple[float, float]) -> Iterator[PanelSpec]:
         yield PanelSpec(f"p{number}", range(height), range(left, left + step), corner, row_offset=top)
 
 
-def _fitted(geometry: Geometry, shapes: dict[str, Shape]) -> Iterator[PanelSpec]:
+def _fitted(geometry: GeometryFile, shapes: dict[str, Shape]) -> Iterator[PanelSpec]:
     names = list(shapes)
     covered = np.zeros(slab_shape(shapes), bool)
     for panel in geometry.panels:
@@ -66,7 +69,7 @@ def _fitted(geometry: Geometry, shapes: dict[str, Shape]) -> Iterator[PanelSpec]
         yield placed
 
 
-def _centred(geometry: Geometry, row: float, column: float) -> Geometry:
+def _centred(geometry: GeometryFile, row: float, column: float) -> GeometryFile:
     """Moves all panels together until the beam meets the centre of this pixel of the slab."""
 
     def gap(panel: PanelSpec) -> float:
@@ -75,12 +78,33 @@ def _centred(geometry: Geometry, row: float, column: float) -> Geometry:
 
     nearest = min(geometry.panels, key=gap)
     down, across = row + 0.5 - nearest.area[0].start, column + 0.5 - nearest.area[1].start
-    x, y = (nearest.corner[axis] + down * nearest.ss[axis] + across * nearest.fs[axis] for axis in (0, 1))
+    x, y, _ = map(float, nearest.as_panel().position(down, across))
     moved = (replace(panel, corner=(panel.corner[0] - x, panel.corner[1] - y)) for panel in geometry.panels)
-    return replace(geometry, panels=tuple(moved))
+    return replace(geometry, panels=tuple(moved), quantities=_without_shifts(geometry))
 
 
-def region_areas(geometry: Geometry, region: BadRegion) -> Iterator[tuple[PanelSpec, slice, slice]]:
+def _without_shifts(geometry: GeometryFile) -> dict[str, Quantity]:
+    return {key: quantity for key, quantity in geometry.quantities.items() if key not in _SHIFTS}
+
+
+def detector_shift(geometry: GeometryFile, beam_values: dict[str, float]) -> tuple[float, ...]:
+    """Along x and y, in metres."""
+    return tuple(((shift := geometry.quantities.get(key)) and shift.resolve(beam_values)) or 0.0 for key in _SHIFTS)
+
+
+def shifted(geometry: GeometryFile, shift: tuple[float, ...], pixel_size: float | None) -> GeometryFile:
+    """With its `detector_shift` taken into the panels' corners. `pixel_size` serves those that state none."""
+
+    def moved(panel: PanelSpec) -> PanelSpec:
+        if not (res := panel.numbers.get("res") or (pixel_size and 1 / pixel_size)):
+            raise InputError(f"{geometry.path} shifts the detector by a length, so panel {panel.name} needs a res")
+        return replace(panel, corner=(panel.corner[0] + shift[0] * res, panel.corner[1] + shift[1] * res))
+
+    panels = tuple(map(moved, geometry.panels)) if any(shift) else geometry.panels
+    return replace(geometry, panels=panels, quantities=_without_shifts(geometry))
+
+
+def region_areas(geometry: GeometryFile, region: BadRegion) -> Iterator[tuple[PanelSpec, slice, slice]]:
     """The slab rows and columns of an fs/ss region in each panel that it touches. Older files name no panel."""
     for panel in geometry.panels:
         rows, columns = (
@@ -94,7 +118,7 @@ def region_areas(geometry: Geometry, region: BadRegion) -> Iterator[tuple[PanelS
             yield panel, *replace(panel, rows=rows, columns=columns).area
 
 
-def with_gain(geometry: Geometry, gain: float) -> Geometry:
+def with_gain(geometry: GeometryFile, gain: float) -> GeometryFile:
     panels = (
         replace(panel, numbers={k: v for k, v in panel.numbers.items() if k != "adu_per_eV"} | {"adu_per_photon": gain})
         for panel in geometry.panels
@@ -102,7 +126,7 @@ def with_gain(geometry: Geometry, gain: float) -> Geometry:
     return replace(geometry, panels=tuple(panels))
 
 
-def geometry_text(geometry: Geometry, setup: Setup, beam_values: dict[str, float]) -> str:
+def geometry_text(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> str:
     """A placed geometry in CrystFEL's words, without the lines that locate data, masks and peaks."""
     lines = list(_experiment_lines(geometry, setup, beam_values))
     if geometry.path is None and len(geometry.panels) > 1:
@@ -131,7 +155,7 @@ def _limits(rows: slice, columns: slice) -> dict[str, object]:
     return {"min_fs": columns.start, "max_fs": columns.stop - 1, "min_ss": rows.start, "max_ss": rows.stop - 1}
 
 
-def _experiment_lines(geometry: Geometry, setup: Setup, beam_values: dict[str, float]) -> Iterator[str]:
+def _experiment_lines(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> Iterator[str]:
     known = {}
     if setup.distance:
         known["clen"] = Quantity("clen", setup.distance, "m")

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
 from mpfast.errors import InputError
+from mpfast.frame import Values
 
 Pixels = NDArray[Any]
 Mask = NDArray[np.bool_]  # True: ignore this pixel
@@ -88,17 +89,39 @@ class Setup:
     valid_range: tuple[float, float] = (-math.inf, math.inf)
 
 
-class Source:
-    """One open file."""
+class FrameFormat:
+    """What a file, a stream or an array says of its frames."""
 
-    format: str
     events = Events()
-    shapes: dict[str, Shape]  # one frame of each dataset, as (modules..., rows, columns); empty if none can be read
-    dtype: np.dtype[Any]
-    setup = Setup()
     static_mask: Mask | None = None
-    is_master = False  # its frames may be stored in other files
     without_masks = ""  # why a geometry's masks are not looked for, if not because the format has none
+
+    def __init__(self, name: str, shape: Shape, dtype: DTypeLike, setup: Setup = Setup()) -> None:
+        self.format, self.dtype, self.setup = name, np.dtype(dtype), setup
+        self.shapes = {"": shape}  # one frame of each dataset, as (modules..., rows, columns); none if none can be read
+
+    def beam_values(self, event: int) -> dict[str, float]:
+        """The numbers that place the detector and identify the shot, by HDF5 path."""
+        values = {WAVELENGTH: self.setup.wavelength, DISTANCE: self.setup.distance}
+        return {name: value for name, value in values.items() if value}
+
+    def shot_values(self, event: int) -> Values:
+        """Those, and every other value that the input holds for this frame."""
+        return dict(self.beam_values(event))
+
+    def mask_varies(self, location: str, dims: tuple[str | int, ...]) -> bool | None:
+        """Whether a mask that the geometry locates in this file is per frame; None if the format holds no masks."""
+        return None
+
+    def mask_values(self, location: str, dims: tuple[str | int, ...], event: int) -> Pixels:
+        raise NotImplementedError
+
+
+class FrameFile(FrameFormat):
+    """One open file. Subclasses set the fields of `FrameFormat` as they learn them."""
+
+    setup = Setup()
+    is_master = False  # its frames may be stored in other files
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -107,10 +130,6 @@ class Source:
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
         """The frame as a slab, and the pixels that the file marks invalid in this frame alone."""
         raise NotImplementedError
-
-    def beam_values(self, event: int) -> dict[str, float]:
-        values = {WAVELENGTH: self.setup.wavelength, DISTANCE: self.setup.distance}
-        return {name: value for name, value in values.items() if value}
 
     def datasets(self) -> set[Stored]:
         """The HDF5 datasets that hold the frames, at the far end of any links."""
@@ -123,13 +142,6 @@ class Source:
     def linked_files(self) -> set[Path]:
         """The other files in which a master's frames are stored."""
         return set()
-
-    def mask_varies(self, location: str, dims: tuple[str | int, ...]) -> bool | None:
-        """Whether a mask that the geometry locates in this file is per frame; None if the format holds no masks."""
-        return None
-
-    def mask_values(self, location: str, dims: tuple[str | int, ...], event: int) -> Pixels:
-        raise NotImplementedError
 
 
 def slab_shape(shapes: dict[str, Shape]) -> tuple[int, int]:
@@ -157,6 +169,11 @@ def union(*masks: Mask | None) -> Mask | None:
 def positive(value: float | None) -> float | None:
     """Headers hold zero, or worse, where a length was never set."""
     return value if value is not None and 0 < value < math.inf else None
+
+
+def full_path(file: Path | str) -> str:
+    """A path that works from any folder. A link keeps its own name, which may be all that tells its format."""
+    return str(Path(os.path.realpath(Path(file).parent), Path(file).name))
 
 
 def locate_file(name: str, beside: Path) -> Path:

@@ -7,13 +7,13 @@ import numpy as np
 
 from mpfast.errors import UnreadableFrame, cause
 from mpfast.readers.hdf5_files import Array, Files
-from mpfast.readers.source import ID_PATHS, Events, Mask, Pixels, Source
+from mpfast.readers.source import ID_PATHS, Events, FrameFile, Mask, Pixels
 from mpfast.readers.xfel_index import ModuleFile, RunIndex
 
 Place = tuple[ModuleFile, tuple[int, ...]]  # and the index of the frame there
 
 
-class XfelSource(Source):
+class XfelFolder(FrameFile):
     format = "European XFEL run"
     without_masks = "the run's own masks apply"
 

@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from PIL.Image import Image
 
-from mpfast.detector import Detector, Frame
+from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
+from mpfast.frame import FrameSource
 from mpfast.pipeline.result import sample_step
-from mpfast.readers.run import Origin
 from mpfast.report.charts import Axis, Chart
 from mpfast.report.digest import Digest, Example, PeakSum
 from mpfast.report.images import BLUES, GREYS, RED, Picture, draw_frame
@@ -26,14 +26,6 @@ PICTURE_SECONDS = 1.0  # from then on, no further frame is read
 INPUTS_SHOWN = 10
 SHAPES_SHOWN = 2
 FEW_PEAKS = 100  # more get finer circles
-
-
-class Pictured(Protocol):
-    """What the report needs of a run."""
-
-    def origin(self, index: int) -> Origin: ...
-
-    def read(self, index: int) -> Frame: ...
 
 
 @dataclass
@@ -57,7 +49,7 @@ class _Maps:
 
 
 def write_report(
-    path: Path, summary: dict[str, Any], digest: Digest, maps: LearnedMaps, run: Pictured, saved_bytes: int
+    path: Path, summary: dict[str, Any], digest: Digest, maps: LearnedMaps, run: FrameSource, saved_bytes: int
 ) -> None:
     frames = _FrameDrawer(run)
     hits, misses = (list(map(frames.describe, group)) for group in (digest.weakest_hits, digest.strongest_misses))
@@ -81,13 +73,13 @@ def write_report(
 
 
 class _FrameDrawer:
-    def __init__(self, run: Pictured) -> None:
+    def __init__(self, run: FrameSource) -> None:
         self._run = run
         self._detectors: dict[tuple[int, int], Detector] = {}
 
     def describe(self, example: Example) -> _Shown:
         origin = self._run.origin(example.frame)
-        return _Shown(example, Path(origin.file).name, origin.event if origin.crystfel_event else None)
+        return _Shown(example, Path(origin.file).name, origin.event if origin.crystfel_event or origin.event else None)
 
     def draw(self, *groups: list[_Shown]) -> None:
         """The groups take turns, and each gets its first picture however long that takes."""

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from mpfast.detector import Detector, Frame, Panel
+from mpfast.detector import Detector, Panel
+from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import invalid_pixels
 
 SHADES = 32  # more would only make a picture of noise larger
@@ -44,35 +45,23 @@ class Picture:
             outline = self._at(_outline(panel))
             left, top = np.maximum(np.floor(outline.min(axis=0)), 0).astype(int)
             right, bottom = np.minimum(np.ceil(outline.max(axis=0)), self.image.size).astype(int)
-            start = self._origin - panel.corner
-            x = (np.arange(left, right) + 0.5) / self.scale + start[0]
-            y = (np.arange(top, bottom)[:, None] + 0.5) / self.scale + start[1]
-            inverse = np.linalg.pinv(np.array([panel.row_step, panel.column_step]))
-            # For an upright panel these stay a single row and column, which is much quicker.
-            down, across = (
-                np.floor((x * per_x if per_x else 0) + (y * per_y if per_y else 0)).astype(np.intp)
-                for per_x, per_y in inverse.T
-            )
+            x = (np.arange(left, right) + 0.5) / self.scale + self._origin[0]
+            y = (np.arange(top, bottom)[:, None] + 0.5) / self.scale + self._origin[1]
+            down, across = (np.floor(offset).astype(np.intp) for offset in panel.offsets(x, y))
             own_down, own_across = down.clip(0, len(panel.rows) - 1), across.clip(0, len(panel.columns) - 1)
             patch = colours[(own_down + panel.rows.start) // step, (own_across + panel.columns.start) // step]
             np.copyto(canvas[top:bottom, left:right], patch, where=(down == own_down) & (across == own_across))
         self.image.frombytes(canvas.tobytes())
 
     def locate(self, points: ArrayLike) -> NDArray[np.float64]:
-        """From the frame's (row, column) to the picture's (x, y); NaN for a point on no panel."""
-        from_corner = np.asarray(points, np.float64).reshape(-1, 2) + 0.5
-        places = np.full(from_corner.shape, np.nan)
-        for panel in self._detector.panels:
-            within = from_corner - (panel.rows.start, panel.columns.start)
-            own = ((within >= 0) & (within < (len(panel.rows), len(panel.columns)))).all(axis=1)
-            places[own] = within[own] @ [panel.row_step, panel.column_step] + panel.corner
-        return self._at(places)
+        """From the frame's (row, column) to the picture's (x, y)."""
+        return self._at(np.transpose(self._detector.locate(points)[:2]))
 
     def circle(self, points: ArrayLike, radius: float, colour: int = RED, line: int = 1) -> None:
-        places = self.locate(points)
-        places = places[np.isfinite(places[:, 0])] - 0.5
+        some = np.reshape(points, (-1, 2))
+        places = self.locate(some[:: len(some) // MOST_CIRCLES + 1]) - 0.5
         pen = ImageDraw.Draw(self.image)
-        for x, y in np.rint(places[:: len(places) // MOST_CIRCLES + 1]).tolist():
+        for x, y in np.rint(places).tolist():
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), outline=colour, width=line)
 
     def sectors(self, labels: list[str]) -> None:
@@ -135,4 +124,4 @@ def _brightest_rows(values: NDArray[np.float32], step: int) -> NDArray[np.float3
 
 def _outline(panel: Panel) -> NDArray[np.float64]:
     corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * (len(panel.rows), len(panel.columns))
-    return np.asarray(corners @ np.array([panel.row_step, panel.column_step], np.float64) + panel.corner)
+    return np.transpose(panel.position(*corners.T)[:2]).astype(np.float64)

@@ -5,21 +5,24 @@ Whoever judges a block also compresses its frames (`pack`), so that the one proc
 
 import os
 import zlib
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, count
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.frame import Frame, Origin, Values
+from mpfast.pipeline.conditioning import invalid_pixels
 from mpfast.pipeline.result import FrameResult
 from mpfast.results import FORMAT_VERSION
+from mpfast.results.cxi import DEFLATE_LEVEL, append_rows, create_cxi, create_growing
 from mpfast.results.folder import ResultFolder
-from mpfast.results.lists import Source, open_text
-from mpfast.results.peaks import DEFLATE_LEVEL, PEAK_GROUP, PeakList, create_cxi, create_growing
+from mpfast.results.peaks import PEAK_GROUP, PeakList
+from mpfast.results.table import open_text
 
 MISS_SAMPLE_RATE = 0.01
 MISS_SAMPLE_SEED = 0
@@ -29,14 +32,9 @@ PLACEHOLDER = "must be replaced"  # in the comment beside a value that the input
 DATA = "/entry_1/data_1/data"
 MASK = "/entry_1/data_1/mask"
 ORIGIN = "/entry_1/origin_1"
-TEXT = h5py.string_dtype()
-FRAME_COLUMNS = (
-    (f"{PEAK_GROUP}/sampled_miss", np.uint8),
-    (f"{ORIGIN}/file", TEXT),
-    (f"{ORIGIN}/event", np.int64),
-    (f"{ORIGIN}/crystfel_event", TEXT),
-    (f"{ORIGIN}/frame", np.int64),
-)
+SAMPLED_MISS = f"{PEAK_GROUP}/sampled_miss"
+DISPLACED = "/entry_1/input_1"  # above the path of a per-shot value that the file needs for itself
+BUFFER_ROWS = 1024
 
 # These come first: CrystFEL applies a top-level value only to the panels named after it.
 GEOMETRY_HEAD = f"""\
@@ -48,36 +46,36 @@ dim2 = fs
 mask0_data = {MASK}
 mask0_goodbits = 0x0
 mask0_badbits = 0x1
-peak_list = {PEAK_GROUP}
-peak_list_type = cxi
-
 """
-
-
-class Layout(NamedTuple):
-    """What the frames of one file have in common."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    geometry: str
-    beam_types: tuple[tuple[str, str], ...]  # path and dtype
+PEAK_LIST_LINES = f"peak_list = {PEAK_GROUP}\npeak_list_type = cxi\n"
 
 
 @dataclass(frozen=True)
 class PackedFrame:
-    layout: Layout
+    shape: tuple[int, ...]
+    dtype: str
+    geometry: str
     pixels: bytes  # both as HDF5 chunks
     mask: bytes
-    beam: tuple[float, ...]  # in the order of `layout.beam_types`
+    values: Values  # arrays or bytes
+
+    @property
+    def kind(self) -> object:
+        """What the frames of one file have in common."""
+        types = {(path, getattr(value, "dtype", None), np.shape(value)) for path, value in self.values.items()}
+        return self.shape, self.dtype, self.geometry, frozenset(types)
 
 
-def pack(
-    pixels: NDArray[Any], invalid: NDArray[np.bool_], geometry: str, beam_values: Mapping[str, float]
-) -> PackedFrame:
-    beam = dict(sorted(beam_values.items()))
-    beam_types = tuple((path, np.asarray(value).dtype.str) for path, value in beam.items())
-    layout = Layout(pixels.shape, pixels.dtype.str, geometry, beam_types)
-    return PackedFrame(layout, deflated(pixels), deflated(invalid.astype(np.uint8)), tuple(beam.values()))
+def pack(frame: Frame) -> PackedFrame:
+    """Raises `UnreadableFrame` if its per-shot values cannot be read."""
+    pixels, mask = frame.pixels, _mask_chunk(np.packbits(invalid_pixels(frame)).tobytes(), frame.pixels.size)
+    values = {path: own if isinstance(own, bytes) else np.asarray(own) for path, own in frame.values().items()}
+    return PackedFrame(pixels.shape, pixels.dtype.str, frame.crystfel_geometry(), deflated(pixels), mask, values)
+
+
+@lru_cache(1)  # most frames have the mask of the one before
+def _mask_chunk(bits: bytes, pixels: int) -> bytes:
+    return deflated(np.unpackbits(np.frombuffer(bits, np.uint8), count=pixels))
 
 
 def deflated(image: NDArray[Any]) -> bytes:
@@ -93,63 +91,108 @@ def sample(block: range) -> NDArray[np.bool_]:
     return np.random.default_rng([MISS_SAMPLE_SEED, block.start]).random(len(block)) < MISS_SAMPLE_RATE
 
 
-class _Stack:
-    """One CXI file and its geometry."""
+class FrameStack:
+    """The pixels, masks, origins and per-shot values of frames `like` one. Call `flush` at the end."""
 
-    def __init__(self, folder: ResultFolder, stem: str, layout: Layout, regions: int, resources: ExitStack) -> None:
+    def __init__(self, file: h5py.File, like: PackedFrame) -> None:
+        self._file, self._rows = file, list[Values]()
+        self._pixels = create_growing(file, DATA, like.dtype, (1, *like.shape))
+        self._masks = create_growing(file, MASK, np.uint8, (1, *like.shape))
+        append_rows(file, {path: values[:0] for path, values in _stacked([_origin_row(0, Origin())]).items()})
+        own = tuple(f"{path}/" for path in (DATA, MASK, ORIGIN, PEAK_GROUP, "/cxi_version"))
+        self._paths = {
+            path: DISPLACED + path if f"{path}/".startswith(own) or path in file else path for path in like.values
+        }
+
+        self._absent = {path: _absent_like(value) for path, value in like.values.items()}
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    def add(self, index: int, origin: Origin, frame: PackedFrame, more: Values | None = None) -> None:
+        row = len(self)
+        for dataset, chunk in ((self._pixels, frame.pixels), (self._masks, frame.mask)):
+            dataset.resize(row + 1, axis=0)
+            dataset.id.write_direct_chunk((row, 0, 0), chunk)
+        values = {to: frame.values.get(path, self._absent[path]) for path, to in self._paths.items()}
+        self._rows.append(values | _origin_row(index, origin) | (more or {}))
+        if len(self._rows) >= BUFFER_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        rows, self._rows = self._rows, []
+        append_rows(self._file, _stacked(rows) if rows else {})
+
+
+def _absent_like(value: Any) -> Any:
+    """For a frame from a file that lacks a value which the first one has."""
+    return b"" if isinstance(value, bytes) else np.full_like(value, np.nan if value.dtype.kind == "f" else 0)
+
+
+def _origin_row(index: int, origin: Origin) -> Values:
+    names = {"file": os.fsencode(origin.file), "crystfel_event": os.fsencode(origin.crystfel_event or "")}
+    return {f"{ORIGIN}/{name}": value for name, value in (names | {"event": origin.event, "frame": index}).items()}
+
+
+def _stacked(rows: list[Values]) -> dict[str, NDArray[Any]]:
+    return {
+        path: np.array([row[path] for row in rows], object if isinstance(first, bytes) else None)
+        for path, first in rows[0].items()
+    }
+
+
+class HitFile:
+    """One CXI file, with its peak list and its geometry."""
+
+    def __init__(self, folder: ResultFolder, stem: str, like: PackedFrame, regions: int, resources: ExitStack) -> None:
         with open_text(folder.stage(f"{stem}.geom")) as geometry:
-            geometry.write(GEOMETRY_HEAD + layout.geometry.rstrip() + "\n")
+            geometry.write(f"{GEOMETRY_HEAD}{PEAK_LIST_LINES}\n{like.geometry.rstrip()}\n")
         file = resources.enter_context(create_cxi(folder.stage(f"{stem}.cxi")))
-        self._pixels = create_growing(file, DATA, layout.dtype, (1, *layout.shape))
-        self._masks = create_growing(file, MASK, np.uint8, (1, *layout.shape))
-        self._peaks = PeakList(file, regions, [*FRAME_COLUMNS, *layout.beam_types])
-        self._resources = resources
+        self.frames, self._peaks, self._resources = FrameStack(file, like), PeakList(file, regions), resources
+        append_rows(file, {SAMPLED_MISS: np.empty(0, np.uint8)})
         self.counts: dict[str, Any] = {
             "file": f"{stem}.cxi",
             "kept": 0,
             "sampled_misses": 0,
-            "geometry_complete": PLACEHOLDER not in layout.geometry,
+            "geometry_complete": PLACEHOLDER not in like.geometry,
         }
 
-    def add(self, index: int, source: Source, result: FrameResult, frame: PackedFrame) -> None:
-        row = len(self._pixels)
-        for dataset, chunk in ((self._pixels, frame.pixels), (self._masks, frame.mask)):
-            dataset.resize(row + 1, axis=0)
-            dataset.id.write_direct_chunk((row, 0, 0), chunk)
-        event = os.fsencode(source.crystfel_event or "")
-        self._peaks.add(result, not result.kept, os.fsencode(source.file), source.event, event, index, *frame.beam)
+    def add(self, index: int, origin: Origin, result: FrameResult, frame: PackedFrame) -> None:
+        self.frames.add(index, origin, frame, {SAMPLED_MISS: not result.kept})
+        self._peaks.add(result)
         self.counts["kept" if result.kept else "sampled_misses"] += 1
 
     def finish(self) -> None:
+        self.frames.flush()
         self._peaks.flush()
         self._resources.close()
 
 
 class Archive:
-    """Sends each frame to the file of its layout: `hits.cxi`, `hits_2.cxi` and so on."""
+    """Sends each frame to the file of its kind: `hits.cxi`, `hits_2.cxi` and so on."""
 
     def __init__(self, folder: ResultFolder, regions: int, resources: ExitStack) -> None:
         self._folder = folder
         self._regions = regions
         self._resources = resources
-        self._open: dict[Layout, _Stack] = {}  # the least recently used first
+        self._open: dict[object, HitFile] = {}  # the least recently used first
         spare = (f"hits_{number}" for number in count(2))
         self._stems = chain(
             ["hits"], (stem for stem in spare if folder.is_free(f"{stem}.cxi") and folder.is_free(f"{stem}.geom"))
         )
         self.files: list[dict[str, Any]] = []
 
-    def stack_for(self, layout: Layout) -> _Stack:
-        stack = self._open.pop(layout, None)
-        if stack is None:
+    def file_for(self, frame: PackedFrame) -> HitFile:
+        file = self._open.pop(kind := frame.kind, None)
+        if file is None:
             if len(self._open) >= MOST_OPEN_FILES:
                 self._open.pop(next(iter(self._open))).finish()
             resources = self._resources.enter_context(ExitStack())
-            stack = _Stack(self._folder, next(self._stems), layout, self._regions, resources)
-            self.files.append(stack.counts)
-        self._open[layout] = stack
-        return stack
+            file = HitFile(self._folder, next(self._stems), frame, self._regions, resources)
+            self.files.append(file.counts)
+        self._open[kind] = file
+        return file
 
     def finish(self) -> None:
-        for stack in self._open.values():
-            stack.finish()
+        for file in self._open.values():
+            file.finish()

@@ -1,30 +1,45 @@
-"""A record of a run's files, by which a later command knows that they are still the same."""
+"""A record of a run's files, by which it is known whether they are still the same."""
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from mpfast.readers import Run
-from mpfast.results.lists import full_path
+from mpfast.readers.source import full_path
 
 
-def input_state(run: Run) -> dict[str, Any]:
-    """Goes by path, size and time of modification: the contents are far too large to read again."""
-    digest, files, size = hashlib.sha256(), 0, 0
-    for path, status in _statuses(run):
-        digest.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
-        files, size = files + 1, size + status.st_size
-    return {"files": files, "bytes": size, "digest": digest.hexdigest()}
+class InputState:
+    """Goes by path, size and times: the contents are far too large to read again."""
+
+    def __init__(self, run: Run) -> None:
+        self._parts = run.parts()
+        self._statuses = dict(_statuses(set(run.files).union(*self._parts.values())))
+
+    def summary(self) -> dict[str, Any]:
+        digest = hashlib.sha256()
+        for path, (size, modified, _) in self._statuses.items():
+            digest.update(os.fsencode(f"{path}\0{size}\0{modified}\0"))
+        size = sum(status[0] for status in self._statuses.values())
+        return {"files": len(self._statuses), "bytes": size, "digest": digest.hexdigest()}
+
+    def last_changed(self) -> str:
+        return max(self._statuses, key=lambda path: self._statuses[path][2])
+
+    def changes(self) -> dict[str, str]:
+        """Each input whose frames cannot be trusted now, with the file that has changed or gone."""
+        now = dict(_statuses(map(Path, self._statuses)))
+        changed = {path: path for path, status in self._statuses.items() if now.get(path) != status}
+        for whole, parts in self._parts.items() if changed else ():
+            changed.update((whole, part) for part in map(full_path, parts) if part in changed)
+        return changed
 
 
-def last_changed(run: Run) -> str:
-    return max(_statuses(run), key=lambda each: each[1].st_ctime_ns)[0]
-
-
-def _statuses(run: Run) -> Iterator[tuple[str, os.stat_result]]:
-    for path in sorted({full_path(file) for file in (*run.files, *run.linked_files())}):
+def _statuses(files: Iterable[Path]) -> Iterator[tuple[str, tuple[int, int, int]]]:
+    for path in sorted(set(map(full_path, files))):
         try:
-            yield path, os.stat(path)  # noqa: PTH116 (there may be millions)
+            status = os.stat(path)  # noqa: PTH116 (there may be millions)
         except OSError:  # a missing file is part of the state by its absence
             continue
+        yield path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)

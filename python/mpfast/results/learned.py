@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.pipeline.result import Learned
-from mpfast.results.peaks import create_growing
+from mpfast.results.cxi import create_growing
 
 GROUP = "/entry_1/learned_1"
 MOST_SHAPES = 16

@@ -1,24 +1,20 @@
-"""The CXI peak list of `peaks.h5` and `hits.cxi`, and the growing datasets that it is made of."""
+"""The CXI peak list of `peaks.h5` and `hits.cxi`."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import NDArray
 
-import mpfast
-from mpfast.errors import InputError
-from mpfast.pipeline.result import STATISTICS, FrameResult
-from mpfast.pipeline.verdict import Evidence
-from mpfast.results import FORMAT_VERSION
+from mpfast.pipeline.result import FrameResult
+from mpfast.results.columns import COUNTS, Columns
+from mpfast.results.cxi import append_rows, create_growing
 
 PEAK_GROUP = "/entry_1/result_1"
 PEAK_FIELDS = ("peakYPosRaw", "peakXPosRaw", "peakTotalIntensity", "peakSNR")
-CXI_VERSION = 160
-DEFLATE_LEVEL = 1  # deflate is the one filter that every HDF5 has; higher levels cost far more than they save
+STORED_FIELDS = [each for each in fields(FrameResult) if each.metadata]
 
 # Chunks that hold no peak are never written, so one crowded frame does not widen every row on disk.
 CHUNK_FRAMES, CHUNK_PEAKS = 128, 32
@@ -26,94 +22,31 @@ TILE_PEAKS = 8192  # columns padded in memory at a time
 BUFFER_FRAMES, BUFFER_PEAKS = 4096, 1 << 20
 
 
-@contextmanager
-def create_cxi(path: Path) -> Iterator[h5py.File]:
-    # No chunk cache: a full disk must fail the write itself. HDF5 crashes at exit if it could not flush a cache.
-    file = h5py.File(path, "w", libver=("earliest", "v108"), rdcc_nbytes=0)
-    try:
-        file.attrs.update(format_version=FORMAT_VERSION, mpfast_version=mpfast.__version__)
-        file.create_dataset("cxi_version", data=[CXI_VERSION], dtype="i4", chunks=True)  # else it is cached too
-        yield file
-    except BaseException:
-        with suppress(OSError, RuntimeError):  # the first error is the one to report
-            file.close()
-        raise
-    file.close()
-
-
-def read_evidence(path: Path, rows: slice = slice(None)) -> Evidence:
-    """All that is needed to decide these frames of a `peaks.h5` again."""
-    try:
-        with h5py.File(path) as file:
-            return evidence_in(file[PEAK_GROUP], rows)
-    except (OSError, KeyError) as error:
-        raise InputError(f"{path} is not a peak list from `mpfast find`: {error}") from error
-
-
-def evidence_in(group: h5py.Group, rows: slice) -> Evidence:
-    doubtful = group["doubtful"][rows].astype(bool)
-    strong_spots, coverage = (
-        group[name][rows] if name in group else np.full(len(doubtful), getattr(FrameResult, name))
-        for name in ("strong_spots", "coverage")  # which release 0.1.0 did not store
-    )
-    return Evidence(group["descriptor"][rows], group["statistics"][rows], doubtful, strong_spots, coverage)
-
-
-def create_growing(
-    group: h5py.Group, name: str, dtype: DTypeLike, chunks: tuple[int, ...], **more: Any
-) -> h5py.Dataset:
-    """A compressed dataset with no rows yet, whose rows have the shape of a chunk's."""
-    more = {"maxshape": (None, *chunks[1:]), "shuffle": not np.dtype(dtype).hasobject} | more
-    return group.create_dataset(name, (0, *chunks[1:]), dtype, chunks=chunks, compression=DEFLATE_LEVEL, **more)
-
-
 class PeakList:
-    """A row per frame, as wide as the most crowded one. Call `flush` at the end.
+    """A row per frame, as wide as the most crowded one. Call `flush` at the end."""
 
-    `extras` are the paths and types of further datasets with one value a frame.
-    """
-
-    def __init__(self, file: h5py.File, regions: int, extras: Iterable[tuple[str, DTypeLike]] = ()) -> None:
-        group = file.require_group(PEAK_GROUP)
-        scalars: list[tuple[str, DTypeLike]] = [
-            ("doubtful", "u1"),
-            ("strong_spots", "i4"),
-            ("coverage", "f4"),
-            ("nPeaks", "i4"),
-            ("decision", "S8"),
-            ("score", "f4"),
-        ]
-        self._columns = [
-            create_growing(group, "descriptor", np.int32, (BUFFER_FRAMES, regions)),
-            create_growing(group, "statistics", np.float32, (BUFFER_FRAMES, len(STATISTICS))),
-            *(create_growing(group, name, dtype, (BUFFER_FRAMES,)) for name, dtype in (*scalars, *extras)),
-        ]
+    def __init__(self, file: h5py.File, regions: int) -> None:
+        self._file, example = file, _datasets([FrameResult.unjudged("", regions, readable=False)])
+        append_rows(file, {path: values[:0] for path, values in example.items()})
         self._fields = [
-            create_growing(group, name, np.float32, (CHUNK_FRAMES, CHUNK_PEAKS), maxshape=(None, None))
+            create_growing(file[PEAK_GROUP], name, np.float32, (CHUNK_FRAMES, CHUNK_PEAKS), maxshape=(None, None))
             for name in PEAK_FIELDS
         ]
         self._width = 1  # CrystFEL cannot read a row of no columns
         self._waiting: list[FrameResult] = []
-        self._waiting_rows: list[tuple[object, ...]] = []
         self._waiting_peaks = 0
 
-    def add(self, result: FrameResult, *extras: object) -> None:
+    def add(self, result: FrameResult) -> None:
         self._waiting.append(result)
-        evidence = result.descriptor, result.statistics, result.doubtful, result.strong_spots, result.coverage
-        self._waiting_rows.append((*evidence, len(result.peaks), result.decision, result.score, *extras))
         self._waiting_peaks += len(result.peaks)
         if len(self._waiting) >= BUFFER_FRAMES or self._waiting_peaks >= BUFFER_PEAKS:
             self.flush()
 
     def flush(self) -> None:
-        results, rows = self._waiting, self._waiting_rows
+        results, self._waiting, self._waiting_peaks, first = self._waiting, [], 0, len(self._fields[0])
         if not results:
             return
-        self._waiting, self._waiting_rows, self._waiting_peaks = [], [], 0
-        first = len(self._columns[0])
-        for dataset, values in zip(self._columns, zip(*rows, strict=True), strict=True):
-            dataset.resize(first + len(rows), axis=0)
-            dataset[first:] = np.asarray(values, dataset.dtype)
+        append_rows(self._file, _datasets(results))
         self._width = max(self._width, *(len(result.peaks) for result in results))
         for dataset in self._fields:
             dataset.resize((first + len(results), self._width))
@@ -130,3 +63,37 @@ class PeakList:
                     tiles[:, row, : len(peaks)] = *peaks.T, result.intensities[columns], result.snr[columns]
             for dataset, tile in zip(self._fields, tiles, strict=True):
                 dataset[first : first + len(results), columns] = tile
+
+
+def _datasets(results: Sequence[FrameResult]) -> dict[str, NDArray[Any]]:
+    datasets = {"nPeaks": np.array([len(result.peaks) for result in results], np.int32)}
+    for field in STORED_FIELDS:
+        values = np.array([getattr(result, field.name) for result in results], field.metadata["dtype"])
+        parts = field.metadata["datasets"]
+        datasets |= dict(zip(parts, values.T, strict=True)) if parts else {field.name: values}
+    return {f"{PEAK_GROUP}/{name}": values for name, values in datasets.items()}
+
+
+def read_columns(group: h5py.Group, rows: slice) -> Columns:
+    """Of the stored fields that the file has; all but the peaks."""
+    columns = {COUNTS: group["nPeaks"][rows]}
+    for field in STORED_FIELDS:
+        if parts := field.metadata["datasets"]:
+            columns[field.name] = np.column_stack([group[name][rows] for name in parts]).tolist()
+        elif field.name in group:
+            values = group[field.name][rows].astype(
+                {"S": str, "u": bool}.get(field.metadata["dtype"][0], group[field.name].dtype)
+            )
+            columns[field.name] = values.tolist() if values.ndim == 1 else values
+    return columns
+
+
+def read_peaks(group: h5py.Group, frames: range) -> Columns:
+    bands = [np.empty((len(PEAK_FIELDS), 0), np.float32)]
+    for start in frames[::CHUNK_FRAMES]:
+        band = slice(start, min(start + CHUNK_FRAMES, frames.stop))
+        counts = group["nPeaks"][band]
+        padded = np.stack([group[name][band, : max(counts.max(), 1)] for name in PEAK_FIELDS])
+        bands.append(padded[:, np.arange(padded.shape[2]) < counts[:, None]])
+    peaks = np.concatenate(bands, axis=1)
+    return {"peaks": peaks[:2].T, "intensities": peaks[2], "snr": peaks[3]}

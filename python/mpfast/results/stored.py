@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,27 +11,24 @@ from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from mpfast.errors import InputError
+from mpfast.frame import Origin
 from mpfast.pipeline.model import SCORE_DECIMALS
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import with_reason
+from mpfast.pipeline.verdict import Evidence, with_reason
 from mpfast.readers import InputOptions, Run, open_run
+from mpfast.readers.source import full_path
 from mpfast.results import FORMAT_VERSION
+from mpfast.results.archive import ORIGIN
+from mpfast.results.columns import COUNTS, from_columns
 from mpfast.results.folder import PEAKS, SUMMARY, TABLE
-from mpfast.results.inputs import input_state, last_changed
+from mpfast.results.inputs import InputState
 from mpfast.results.learned import LearnedMaps
-from mpfast.results.lists import full_path, sources_of
-from mpfast.results.peaks import CHUNK_FRAMES, PEAK_FIELDS, PEAK_GROUP, evidence_in
+from mpfast.results.peaks import PEAK_GROUP, read_columns, read_peaks
 
-# What `peaks.h5` needs beside its peak list, to give back a whole `FrameResult`.
-FRAME_COLUMNS = (("frame_height", "i4"), ("frame_width", "i4"), ("doubt", "S80"))
-
-
-def frame_values(result: FrameResult) -> tuple[object, ...]:
-    return *result.shape, result.doubt.encode()
+EVENT_NAMES = f"{ORIGIN}/crystfel_event"
 
 
 class StoredRun:
@@ -62,49 +60,54 @@ class StoredRun:
         except InputError as error:
             raise InputError(f"{changed} ({error})") from error
         with run:  # it opens its files again when they are read
-            state = input_state(run)
-            if state["files"] != self._state["files"]:
-                raise InputError(f"{changed} (files found: {state['files']:,}, but {self._state['files']:,} then)")
-            if state != self._state or len(run) != self.summary["frames"]:
-                raise InputError(f"{changed} (the last to change was {last_changed(run)})")
+            now = InputState(run)
+            if (files := now.summary()["files"]) != self._state["files"]:
+                raise InputError(f"{changed} (files found: {files:,}, but {self._state['files']:,} then)")
+            if now.summary() != self._state or len(run) != len(self):
+                raise InputError(f"{changed} (the last to change was {now.last_changed()})")
         return run
 
-    def results(self, frames: range) -> list[FrameResult]:
-        """The reason of an unreadable frame is left empty: `reasons` has it."""
-        with self._reading(PEAKS) as path, h5py.File(path) as file:
-            group, rows = file[PEAK_GROUP], slice(frames.start, frames.stop)
-            evidence, lists = evidence_in(group, rows), list(_peak_lists(group, frames))
-            columns = (group[name][rows] for name in ("decision", "score", *dict(FRAME_COLUMNS)))
-            results = [
-                FrameResult(
-                    decision.decode(),
-                    lists[row][:2].T,
-                    lists[row][2],
-                    lists[row][3],
-                    evidence.descriptor[row],
-                    round(float(score), self._score_decimals),
-                    readable=bool(height),
-                    statistics=evidence.statistics[row],
-                    doubtful=bool(evidence.doubtful[row]),
-                    doubt=doubt.decode(),
-                    shape=(int(height), int(width)),
-                    strong_spots=int(evidence.strong_spots[row]),
-                    coverage=float(evidence.coverage[row]),
-                )
-                for row, (decision, score, height, width, doubt) in enumerate(zip(*columns, strict=True))
-            ]
-        return list(map(with_reason, results))
+    def __len__(self) -> int:
+        return int(self.summary["frames"])
 
-    def reasons(self, run: Run) -> Iterator[str]:
-        """That column of `frames.csv`, whose rows must still be the run's frames."""
+    def results(self, frames: range) -> list[FrameResult]:
+        """The reason of an unreadable frame is left empty: `table` has it."""
+        with self._reading(PEAKS) as path, h5py.File(path) as file:
+            columns = read_columns(file[PEAK_GROUP], slice(frames.start, frames.stop))
+            columns["score"] = [round(score, self._score_decimals) for score in columns["score"]]
+            columns["readable"] = [height > 0 for height, _ in columns["shape"]]
+            return list(map(with_reason, from_columns(columns | read_peaks(file[PEAK_GROUP], frames))))
+
+    def evidence(self) -> Evidence:
+        """Of all frames, without reading their peaks."""
+        with self._reading(PEAKS) as path, h5py.File(path) as file:
+            columns = read_columns(file[PEAK_GROUP], slice(None))
+            frames = len(columns[COUNTS])
+            return Evidence(
+                *(np.asarray(columns.get(name, [getattr(FrameResult, name, 0)] * frames)) for name in Evidence._fields)
+            )
+
+    def table(self, run: Run | None = None) -> Iterator[tuple[Origin, str, str]]:
+        """Each frame's origin, decision and reason. The rows must still be the frames of `run`, if that is given."""
+        with self._reading(PEAKS) as path, h5py.File(path) as file:
+            names = file[EVENT_NAMES][:] if EVENT_NAMES in file else [b""] * len(self)
         with (
             self._reading(TABLE) as path,
             path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file,
         ):
-            for row, source in zip(csv.DictReader(file), sources_of(run, range(len(run))), strict=True):
-                if (row["file"], int(row["event"])) != (source.file, source.event):
+            for index, (row, name) in enumerate(zip(csv.DictReader(file), names, strict=True)):
+                origin = Origin(row["file"], int(row["event"]), os.fsdecode(name) or None)
+                if run and origin[:2] != run.origin(index)[:2]:
                     raise ValueError("its rows are not the run's frames in order")
-                yield row["reason"]
+                yield origin, row["decision"], row["reason"]
+
+    def saved_frames(self) -> Iterator[tuple[str, list[int]]]:
+        """Each file of saved frames that is still there, with the number of each of its frames in the run."""
+        for name in (saved["file"] for saved in self.summary.get("saved", ())):
+            with self._reading(name) as path:
+                if path.exists():
+                    with h5py.File(path) as file:
+                        yield str(path.resolve()), file[f"{ORIGIN}/frame"][:].tolist()
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
@@ -116,16 +119,7 @@ class StoredRun:
             raise InputError(f"{self.folder / name} is not as `mpfast find` wrote it: {error}") from error
 
 
-def _peak_lists(group: h5py.Group, frames: range) -> Iterator[NDArray[np.float32]]:
-    """For each frame, a row for each of `PEAK_FIELDS`."""
-    for start in frames[::CHUNK_FRAMES]:
-        band = slice(start, min(start + CHUNK_FRAMES, frames.stop))
-        counts = group["nPeaks"][band]
-        padded = np.stack([group[name][band, : max(counts.max(), 1)] for name in PEAK_FIELDS], axis=1)
-        yield from (peaks[:, :count].copy() for peaks, count in zip(padded, counts, strict=True))
-
-
-def options_to_store(options: InputOptions) -> dict[str, Any]:
+def options_to_store(options: Any) -> dict[str, Any]:
     """JSON has no infinity, which a limit may be: it is written as text."""
     return dict(json.loads(json.dumps(asdict(options), default=full_path), parse_constant=str))
 

@@ -48,8 +48,8 @@ class Tally:
             self._doubtful += result.doubtful
             self._reasons.add(result.reason)
 
-    def add_device(self, counters: Counter[str], failure: str) -> None:
-        self._counters += counters
+    def add_device(self, counters: dict[str, int], failure: str) -> None:
+        self._counters += Counter(counters)
         if failure and len(self._failures) < MOST_KINDS:
             self._failures.append(failure)
 
@@ -81,7 +81,6 @@ class Tally:
             "unjudged": unjudged,
             "unreadable": self._unreadable,
             "marginal": unjudged - self._doubtful,
-            "listed": hits + unjudged - self._unreadable,
             "hit_rate": hits / (hits + misses) if hits + misses else None,
             "unjudged_reasons": self._reasons.summary(),
             "learned": list(self._learned.values()),

@@ -13,7 +13,7 @@ from mpfast.simulation.scatter import Floats, Scatter
 from mpfast.simulation.traits import Traits
 
 
-class Pattern(NamedTuple):
+class SpotPattern(NamedTuple):
     spots: tuple[int, int]  # the fewest and the most
     snr: tuple[float, float]  # of a spot, from the usual pulse
     spacing: tuple[float, float]  # of the lattice or the row, in pixels
@@ -22,10 +22,10 @@ class Pattern(NamedTuple):
 
 
 PATTERNS = {
-    "strong": Pattern((14, 100), (12, 250), (7, 15), 14, 8),
-    "faint": Pattern((16, 70), (8, 12), (7, 15), 14, 8),
-    "few": Pattern((3, 9), (60, 250), (25, 45), 9, 60),
-    "row": Pattern((14, 28), (15, 150), (5, 8), 14, 8),
+    "strong": SpotPattern((14, 100), (12, 250), (7, 15), 14, 8),
+    "faint": SpotPattern((16, 70), (8, 12), (7, 15), 14, 8),
+    "few": SpotPattern((3, 9), (60, 250), (25, 45), 9, 60),
+    "row": SpotPattern((14, 28), (15, 150), (5, 8), 14, 8),
 }
 # The range of a run's sigma in pixels; across the radius, for a streak
 WIDTHS = {

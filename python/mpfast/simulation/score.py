@@ -1,6 +1,5 @@
 """How a hit finder's answers compare with the truth about a simulated run."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from mpfast.errors import InputError
+from mpfast.results.stored import StoredRun
 from mpfast.simulation.experiment import HIT, MISS, STRONG_SNR, WEAK
 from mpfast.simulation.scatter import Floats
 
@@ -87,16 +87,13 @@ def score_results(folder: Path, truth_file: Path) -> Score:
 
 def read_kept(folder: Path) -> list[bool]:
     """Whether each frame of an output folder was kept. An unjudged frame is."""
-    with (folder / "frames.csv").open(newline="", encoding="utf-8") as table:
-        return [row["decision"] != "miss" for row in csv.DictReader(table)]
+    return [decision != "miss" for _, decision, _ in StoredRun(folder).table()]
 
 
 def read_peaks(folder: Path) -> list[Floats]:
     """The (n, 2) rows and columns of the peaks of each frame of an output folder."""
-    with h5py.File(folder / "peaks.h5") as file:
-        listed = file["entry_1/result_1"]
-        positions = np.stack([listed["peakYPosRaw"], listed["peakXPosRaw"]], axis=-1)
-        return [padded[:count] for padded, count in zip(positions, listed["nPeaks"][:], strict=True)]
+    stored = StoredRun(folder)
+    return [result.peaks for result in stored.results(range(len(stored)))]
 
 
 def _matched(points: Floats, targets: Floats) -> int:

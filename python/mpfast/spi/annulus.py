@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mpfast.errors import InputError
 from mpfast.readers.source import Mask, Setup
 from mpfast.spi.interface import Pixels
-from mpfast.spi.layout import Layout, on_screen, scattering_vectors
+from mpfast.spi.pixel_map import PixelMap, on_screen, scattering_vectors
 
 MOST_BINS = 3000
 FEWEST_BINS = 50
@@ -33,33 +33,35 @@ class Annulus:
     setup: Setup
 
     @classmethod
-    def choose(cls, layout: Layout, q_range: tuple[float, float]) -> "Annulus":
-        if not (wavelength := layout.setup.wavelength):
+    def choose(cls, pixel_map: PixelMap, q_range: tuple[float, float]) -> "Annulus":
+        if not (wavelength := pixel_map.setup.wavelength):
             raise InputError("a Dragonfly detector file does not state the wavelength: give --wavelength")
         low, high = q_range
-        q = np.linalg.norm(scattering_vectors(layout.directions, wavelength), axis=1)
-        inside = int((~layout.bad & (q >= low) & (q <= high)).sum())
+        q = np.linalg.norm(scattering_vectors(pixel_map.directions, wavelength), axis=1)
+        inside = int((~pixel_map.bad & (q >= low) & (q <= high)).sum())
         if inside < FEWEST_BINS:
-            seen = q[~layout.bad] if not layout.bad.all() else q
+            seen = q[~pixel_map.bad] if not pixel_map.bad.all() else q
             raise InputError(
                 f"only {inside} good pixels lie between q = {low:.3g} and {high:.3g} per nm; the detector spans "
                 f"{seen.min():.3g} to {seen.max():.3g}. Check --diameter (nm), the mask and the geometry"
             )
-        factor, pitch = math.ceil(math.sqrt(inside / MOST_BINS)), layout.pitch
+        factor, pitch = math.ceil(math.sqrt(inside / MOST_BINS)), pixel_map.pitch
         margin = factor * pitch / (wavelength * 1e9)
-        near = np.flatnonzero(~layout.bad & (q >= low - margin) & (q <= high + margin))
+        near = np.flatnonzero(~pixel_map.bad & (q >= low - margin) & (q <= high + margin))
         bins = np.arange(len(near))
         if factor > 1:  # the quarter keeps pixel centres off the bins' edges
-            column, row = np.floor((on_screen(layout.directions[near]) / pitch + 0.25) / factor).astype(np.int64).T
+            column, row = np.floor((on_screen(pixel_map.directions[near]) / pitch + 0.25) / factor).astype(np.int64).T
             bins = np.unique((row << 32) + column, return_inverse=True)[1]
         sizes = np.bincount(bins)
         middle = np.bincount(bins, q[near]) / sizes
         kept = (middle >= low) & (middle <= high) & (2 * sizes >= factor**2)
         members = near[kept[bins]][np.argsort(bins[kept[bins]], kind="stable")].astype(np.int32)
         starts = (np.cumsum(sizes[kept]) - sizes[kept]).astype(np.int32)
-        correction = np.add.reduceat(layout.correction[members].astype(np.float64), starts) / factor**2
-        directions = layout.directions[members]
-        return cls(members, starts, directions, correction, factor, q_range, len(layout), layout.shape, layout.setup)
+        correction = np.add.reduceat(pixel_map.correction[members].astype(np.float64), starts) / factor**2
+        directions = pixel_map.directions[members]
+        return cls(
+            members, starts, directions, correction, factor, q_range, len(pixel_map), pixel_map.shape, pixel_map.setup
+        )
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -86,21 +88,21 @@ class Annulus:
         sums = np.bincount(self._bins, np.where(invalid, 0, photons)) * self.sizes / np.maximum(present, 1)
         return np.where(2 * present >= self.sizes, sums, np.nan).astype(np.float32)
 
-    def misfit(self, layout: Layout) -> str:
+    def misfit(self, pixel_map: PixelMap) -> str:
         """How the data's geometry differs from this one; empty if it fits."""
-        return "; ".join(self._differences(layout))
+        return "; ".join(self._differences(pixel_map))
 
-    def _differences(self, layout: Layout) -> Iterator[str]:
-        if len(layout) != self.detector_pixels or (self.shape and layout.shape and self.shape != layout.shape):
-            theirs, ours = _size(layout.shape, len(layout)), _size(self.shape, self.detector_pixels)
+    def _differences(self, pixel_map: PixelMap) -> Iterator[str]:
+        if len(pixel_map) != self.detector_pixels or (self.shape and pixel_map.shape and self.shape != pixel_map.shape):
+            theirs, ours = _size(pixel_map.shape, len(pixel_map)), _size(self.shape, self.detector_pixels)
             yield f"the patterns have {theirs} pixels, the model {ours}"
             return
-        yield from self._unequal(layout, "wavelength", "angstrom", 1e10)
-        good = ~layout.bad[self.members]
+        yield from self._unequal(pixel_map, "wavelength", "angstrom", 1e10)
+        good = ~pixel_map.bad[self.members]
         if (masked := 1 - good.mean()) > MOST_NEWLY_MASKED:
             yield f"the mask hides {masked:.0%} of the model's pixels, and the limit is {MOST_NEWLY_MASKED:.0%}"
             return
-        ours_at, theirs_at = on_screen(self.directions[good]), on_screen(layout.directions[self.members[good]])
+        ours_at, theirs_at = on_screen(self.directions[good]), on_screen(pixel_map.directions[self.members[good]])
         # Programs name the detector's axes differently, and a turn or mirror image about the beam changes nothing.
         centred, other = ours_at - ours_at.mean(axis=0), theirs_at - theirs_at.mean(axis=0)
         left, weights, right = np.linalg.svd(centred.T @ other)
@@ -112,13 +114,16 @@ class Annulus:
             yield "the panels are placed differently, or the pixels are in another order"
             return
         if abs(scale - 1) > SCALE_TOLERANCE:
-            named = [*self._unequal(layout, "distance", "mm", 1e3), *self._unequal(layout, "pixel_size", "um", 1e6)]
+            named = [
+                *self._unequal(pixel_map, "distance", "mm", 1e3),
+                *self._unequal(pixel_map, "pixel_size", "um", 1e6),
+            ]
             yield from named or [f"the detector distance, in pixels, is {1 / scale:.3f} times the model's"]
         if (gap := float(np.linalg.norm(shift))) > allowed:
-            yield f"the beam centre is {gap / layout.pitch:.1f} pixels from the model's"
+            yield f"the beam centre is {gap / pixel_map.pitch:.1f} pixels from the model's"
 
-    def _unequal(self, layout: Layout, name: str, unit: str, scale: float) -> Iterator[str]:
-        theirs, ours = getattr(layout.setup, name), getattr(self.setup, name)
+    def _unequal(self, pixel_map: PixelMap, name: str, unit: str, scale: float) -> Iterator[str]:
+        theirs, ours = getattr(pixel_map.setup, name), getattr(self.setup, name)
         if theirs and ours and not math.isclose(theirs, ours, rel_tol=SCALE_TOLERANCE):
             yield f"the {name.replace('_', ' ')} is {theirs * scale:.4g} {unit}, the model's {ours * scale:.4g}"
 

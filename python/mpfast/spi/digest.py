@@ -23,7 +23,7 @@ class Judged(NamedTuple):
     y: float
 
 
-class Digest:
+class SelectionDigest:
     def __init__(self, truth: dict[int, bool]) -> None:
         self.sample: list[Judged] = []  # an even chance for every judged pattern
         self._truth, self._random = truth, random.Random(0)

@@ -11,10 +11,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.detector import Detector
 from mpfast.errors import InputError, UnreadableFrame, cause
+from mpfast.frame import Frame, Origin
 from mpfast.readers.hdf5_files import find_dataset
-from mpfast.readers.source import Setup
-from mpfast.spi.layout import MAX_PIXELS, Layout
+from mpfast.readers.source import Setup, full_path
+from mpfast.spi.pixel_map import MAX_PIXELS, PixelMap
 from mpfast.text_files import text_lines
 
 MAX_PATTERNS = 1 << 27
@@ -31,7 +33,7 @@ _DAMAGE = (OSError, ValueError, TypeError, KeyError, RuntimeError, OverflowError
 Words = NDArray[Any]
 
 
-def read_detector(path: Path, wavelength: float | None) -> Layout:
+def read_detector(path: Path, wavelength: float | None) -> PixelMap:
     try:
         table, radius = _hdf5_detector(path) if h5py.is_hdf5(path) else _text_detector(path)
     except InputError:
@@ -50,7 +52,7 @@ def read_detector(path: Path, wavelength: float | None) -> Layout:
         raise InputError(f"{path}: every pixel is masked")
     directions[~fits], correction[~fits] = (0, 0, 1), 0
     relative = np.minimum(correction / correction[~bad].max(), np.finfo(np.float32).max)
-    return Layout(directions.astype(np.float32), relative.astype(np.float32), bad, Setup(wavelength=wavelength))
+    return PixelMap(directions.astype(np.float32), relative.astype(np.float32), bad, Setup(wavelength=wavelength))
 
 
 def _hdf5_detector(path: Path) -> tuple[NDArray[np.float64], float]:
@@ -78,11 +80,11 @@ def _text_detector(path: Path) -> tuple[NDArray[np.float64], float]:
     return table, float(header[2])
 
 
-def write_detector(path: Path, layout: Layout) -> None:
+def write_detector(path: Path, pixel_map: PixelMap) -> None:
     """A voxel is as wide as a pixel at the beam."""
-    radius = 1 / layout.pitch
-    q = (layout.directions.astype(np.float64) - (0, 0, 1)) * radius
-    columns = *q.T, layout.correction.astype(np.float64), layout.bad.astype(np.uint8) * BAD
+    radius = 1 / pixel_map.pitch
+    q = (pixel_map.directions.astype(np.float64) - (0, 0, 1)) * radius
+    columns = *q.T, pixel_map.correction.astype(np.float64), pixel_map.bad.astype(np.uint8) * BAD
     with h5py.File(path, "w") as file:
         file.update(dict(zip(COLUMNS, columns, strict=True)), detd=radius, ewald_rad=radius)
 
@@ -111,19 +113,26 @@ def is_emc(path: Path) -> bool:
         return path.suffix.lower() == ".emc"
 
 
-class EmcReader:
-    """Closed with `resources`."""
+class EmcFile:
+    """Each pattern is a frame of one row. Closed with `resources`."""
 
     def __init__(self, path: Path, resources: ExitStack) -> None:
         try:
             self._lists = _Hdf5Lists(path, resources) if h5py.is_hdf5(path) else _BinaryLists(path, resources)
         except _DAMAGE as error:
             raise InputError(f"{path} cannot be read as a Dragonfly photon file: {cause(error)}") from error
-        self.patterns, self.pixels = self._lists.patterns, self._lists.pixels
+        self._name, self.pixels = full_path(path), self._lists.pixels
+        self.detector = Detector.plain((1, self.pixels), gain=1.0)
 
-    def read(self, event: int) -> Words:
+    def __len__(self) -> int:
+        return self._lists.patterns
+
+    def origin(self, index: int) -> Origin:
+        return Origin(self._name, index)
+
+    def read(self, index: int) -> Frame:
         try:
-            ones, places, counts = self._lists.read(event)
+            ones, places, counts = self._lists.read(index)
         except _DAMAGE as error:
             raise UnreadableFrame(str(error)) from error
         where = np.concatenate([ones, places])
@@ -133,7 +142,7 @@ class EmcReader:
             raise UnreadableFrame("count_multi is negative, or differs from place_multi in length")
         pattern = np.bincount(ones.astype(np.intp), minlength=self.pixels)
         np.add.at(pattern, places, counts.astype(pattern.dtype))
-        return pattern
+        return Frame(pattern[None], self.detector, origin=self.origin(index))
 
 
 class _BinaryLists:

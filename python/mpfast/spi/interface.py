@@ -23,7 +23,7 @@ class Pixels:
         return len(self.q)
 
 
-class Verdict(NamedTuple):
+class Selection(NamedTuple):
     single: NDArray[np.bool_]
     score: NDArray[np.float64]  # greater for a likelier single
     embedding: NDArray[np.float32]  # (patterns, 2), for the report
@@ -40,7 +40,7 @@ class Selector(ABC):
         return {}
 
     @abstractmethod
-    def classify(self, patterns: Patterns) -> Verdict:
+    def classify(self, patterns: Patterns) -> Selection:
         """A pattern's verdict does not depend on the others."""
 
     @abstractmethod

@@ -11,8 +11,8 @@ from mpfast.model_file import ModelFormat
 from mpfast.readers.source import Setup
 from mpfast.spi.annulus import Annulus
 from mpfast.spi.interface import Selector
-from mpfast.spi.layout import Layout
 from mpfast.spi.methods import selector_type
+from mpfast.spi.pixel_map import PixelMap
 
 FORMAT = ModelFormat("mpfast_spi_model", version=1, command="mpfast spi train")
 ANNULUS_ARRAYS = {"members": np.int32, "starts": np.int32, "directions": np.float32, "correction": np.float64}
@@ -21,14 +21,14 @@ SELECTOR = "selector."
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class SelectorModel:
     annulus: Annulus
     selector: Selector
     training: dict[str, Any] = field(default_factory=dict)  # for people to read
     file: str | None = None
 
-    def check(self, layout: Layout, data: Path) -> None:
-        if misfit := self.annulus.misfit(layout):
+    def check(self, pixel_map: PixelMap, data: Path) -> None:
+        if misfit := self.annulus.misfit(pixel_map):
             raise InputError(
                 f"{self.file or 'the model'} does not fit {data}: {misfit}. Train a model --like this file"
             )
@@ -52,7 +52,7 @@ class Model:
         FORMAT.write(path, self.describe(), arrays)
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path) -> SelectorModel:
     with FORMAT.reading(path) as (header, arrays):
         low, high = map(float, header["q_range"])
         shape = header["shape"]
@@ -69,7 +69,7 @@ def load_model(path: Path) -> Model:
         own = {name.removeprefix(SELECTOR): array for name, array in arrays.items() if name.startswith(SELECTOR)}
         selector = selector_type(header["method"]).from_arrays(own)
         selector.classify(np.ones((1, len(annulus)), np.float32))
-        return Model(annulus, selector, dict(header["training"]), str(path.absolute()))
+        return SelectorModel(annulus, selector, dict(header["training"]), str(path.absolute()))
 
 
 def _check_annulus(annulus: Annulus) -> None:

@@ -13,9 +13,9 @@ from mpfast.report.images import Picture
 from mpfast.report.page import write_page
 from mpfast.spi.annulus import Annulus
 from mpfast.spi.curves import Curves
-from mpfast.spi.digest import Digest, Judged
+from mpfast.spi.digest import Judged, SelectionDigest
 from mpfast.spi.interface import Patterns
-from mpfast.spi.layout import on_screen
+from mpfast.spi.pixel_map import on_screen
 from mpfast.spi.stream import Stream
 
 BARS = 60
@@ -25,7 +25,7 @@ PICTURE_SIDE = 256
 CLASSES = ((False, "muted", "other"), (True, "main", "single"))
 
 
-def write_report(path: Path, summary: dict[str, Any], digest: Digest, stream: Stream) -> None:
+def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, stream: Stream) -> None:
     sample = np.array(digest.sample, np.float64).reshape(-1, len(Judged._fields))
     sample = sample[np.isfinite(sample).all(axis=1)]
     single, ranking = sample[:, 1] == 1, digest.curves()
@@ -33,7 +33,12 @@ def write_report(path: Path, summary: dict[str, Any], digest: Digest, stream: St
     for name, examples in digest.galleries().items():
         by_row = {judged.row: judged for judged in examples}
         galleries[name] = [
-            (_picture(pattern, stream.annulus), by_row[row], stream.source.origin(row)[1], int(np.nansum(pattern)))
+            (
+                _picture(pattern, stream.annulus),
+                by_row[row],
+                stream.source.frames.origin(row).event,
+                int(np.nansum(pattern)),
+            )
             for pattern, row in zip(*stream.gather(by_row), strict=True)
         ]
     write_page(
@@ -105,7 +110,7 @@ def _settings(summary: dict[str, Any]) -> dict[str, str]:
     (low, high), factor = model["q_range"], model["binning"]
     return {
         "Input": summary["input"],
-        "Model": model["file"] or "",
+        "SelectorModel": model["file"] or "",
         "Method": model["method"],
         "Training": _listed(model["training"]),
         "Annulus": f"q = {low:.3g} to {high:.3g} per nm, in {model['bins']:,} bins of {factor} x {factor} pixels",

@@ -1,14 +1,11 @@
 """The job of `mpfast spi classify`."""
 
-import csv
-import json
 import math
 import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,17 +17,17 @@ import mpfast
 from mpfast.errors import UnreadableFrame
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.folder import REPORT, SUMMARY, TABLE, claim_folder
-from mpfast.results.lists import as_text, open_text
-from mpfast.spi.digest import Digest, Judged
+from mpfast.results.stored import options_to_store
+from mpfast.results.table import FrameTable, open_text
+from mpfast.spi.digest import Judged, SelectionDigest
 from mpfast.spi.interface import Patterns, Selector
-from mpfast.spi.model import Model
+from mpfast.spi.model import SelectorModel
 from mpfast.spi.report import write_report
 from mpfast.spi.saving import NAMES, CxiSaver, EmcSaver, Saver, Selected, format_for
-from mpfast.spi.sources import Pattern, PatternOptions, open_patterns
+from mpfast.spi.sources import Pattern, PatternOptions, open_patterns, read_truth
 from mpfast.spi.stream import Stream, Unjudged
-from mpfast.spi.truth import read_truth
 
-COLUMNS = ("file", "event", "decision", "score", "reason")
+COLUMNS = ("decision", "score", "reason")
 BATCH_PATTERNS, BATCH_PIXELS = 256, 1 << 24
 
 
@@ -41,7 +38,7 @@ class Problem(NamedTuple):
 
 def classify(
     path: Path,
-    model: Model,
+    model: SelectorModel,
     output: Path,
     options: PatternOptions,
     *,
@@ -54,15 +51,15 @@ def classify(
     started = time.monotonic()
     with ExitStack() as resources:
         source = open_patterns(path, options, resources)
-        model.check(source.layout, path)
+        model.check(source.pixel_map, path)
         save = format_for(source, save)
         labels, label_notes = read_truth(truth, source) if truth else ({}, [])
         inputs = [*source.files, *(Path(file) for file in (model.file, truth) if file)]
         folder = resources.enter_context(
             claim_folder(output, (SUMMARY, TABLE, REPORT, *NAMES[save]), inputs, overwrite)
         )
-        stream, digest = Stream(source, model.annulus), Digest(labels)
-        if not source.layout.setup.wavelength:
+        stream, digest = Stream(source, model.annulus), SelectionDigest(labels)
+        if not source.pixel_map.setup.wavelength:
             stream.notes.append("the input states no wavelength, so the model's is assumed; --wavelength checks it")
         learned = model.selector.adapt(stream.sample())
 
@@ -70,12 +67,12 @@ def classify(
             saver: Saver | None = None
             if save != "none":
                 saver = (CxiSaver if save == "cxi" else EmcSaver)(folder, source, stream.gain, files)
-            table = csv.writer(files.enter_context(open_text(folder.stage(TABLE))), lineterminator="\n")
-            table.writerow(COLUMNS)
+            table = FrameTable(files.enter_context(open_text(folder.stage(TABLE))), COLUMNS)
             bar = files.enter_context(tqdm(total=len(source), leave=False, disable=None if progress else True))
             files.enter_context(threadpool_limits(1))  # the other core is reading
             for batch in _judged_batches(stream, model.selector, files.enter_context(ThreadPoolExecutor(1))):
-                table.writerows((*source.origin(row), *_record(batch.outcomes[row], digest)) for row in batch.rows)
+                for row in batch.rows:
+                    table.add(source.frames.origin(row), *_record(batch.outcomes[row], digest))
                 if saver:
                     saver.add(batch.singles)
                 bar.update(len(batch.rows))
@@ -93,16 +90,14 @@ def classify(
             "gain": stream.gain,
             "learned": {name: float(value) for name, value in learned.items() if math.isfinite(value)},
             "model": {"file": model.file, **model.describe()},
-            "options": asdict(options) | {"save": save, "truth": truth},
+            "options": options_to_store(options) | {"save": save, "truth": truth and str(truth)},
             "seconds": seconds,
             "frames_per_second": len(source) / seconds,
             "notes": stream.notes + label_notes,
-            "files": [*folder.names, REPORT, SUMMARY],
+            "files": list(folder.names),
         }
         write_report(folder.stage(REPORT), summary, digest, stream)
-        folder.stage(SUMMARY).write_text(json.dumps(summary, indent=2, default=str) + "\n")
-        folder.publish()
-    return summary
+        return folder.publish_with(summary)
 
 
 class _Batch:
@@ -134,7 +129,7 @@ class _Batch:
 
 def _judged_batches(stream: Stream, selector: Selector, judge: Executor) -> Iterator[_Batch]:
     """One batch is judged while the next is read."""
-    count, size = len(stream.source), max(1, min(BATCH_PATTERNS, BATCH_PIXELS // len(stream.source.layout)))
+    count, size = len(stream.source), max(1, min(BATCH_PATTERNS, BATCH_PIXELS // len(stream.source.pixel_map)))
     waiting: deque[Future[_Batch]] = deque()
     for start in range(0, count, size):
         waiting.append(judge.submit(_Batch(stream, range(start, min(start + size, count))).judge, selector))
@@ -143,10 +138,10 @@ def _judged_batches(stream: Stream, selector: Selector, judge: Executor) -> Iter
     yield waiting.popleft().result()
 
 
-def _record(outcome: Judged | Problem, digest: Digest) -> tuple[str, str, str]:
+def _record(outcome: Judged | Problem, digest: SelectionDigest) -> tuple[str, float, str]:
     """Counts the outcome, and returns its cells."""
     if isinstance(outcome, Problem):
         digest.add_unjudged(*outcome)
-        return "unjudged", "", as_text(outcome.reason)
+        return "unjudged", math.nan, outcome.reason
     digest.add(outcome)
-    return "single" if outcome.single else "other", f"{outcome.score:.6g}", ""
+    return "single" if outcome.single else "other", outcome.score, ""

@@ -1,9 +1,9 @@
-"""Patterns from detector images or Dragonfly files, behind one interface."""
+"""Frames as diffraction patterns: with the direction in which each pixel looks."""
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame, FrameSource
+from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
 from mpfast.pipeline.conditioning import invalid_pixels
-from mpfast.readers import Geometry, InputOptions, open_run
+from mpfast.readers import InputOptions, open_run
+from mpfast.readers.detectors import FrameReader
+from mpfast.readers.geometry import GeometryFile
 from mpfast.readers.masks import read_mask
 from mpfast.readers.source import Mask, Setup
-from mpfast.results.lists import full_path
-from mpfast.spi.dragonfly import EmcReader, is_emc, read_detector
-from mpfast.spi.layout import Layout, layout_of, settle
+from mpfast.spi.dragonfly import EmcFile, is_emc, read_detector
+from mpfast.spi.pixel_map import PixelMap, pixel_map_of, settle
 
 MASK_SAMPLE = 8  # patterns; a pixel that is invalid in all of them is masked
 
@@ -34,30 +37,29 @@ class PatternOptions:
 class Pattern(NamedTuple):
     values: NDArray[Any]  # flat, in the file's units
     invalid: Mask
-    layout: Layout
+    pixel_map: PixelMap
+    frame: Frame
 
 
-class PatternSource(ABC):
-    layout: Layout  # of the first pattern that can be read
+class PatternReader(ABC):
+    frames: FrameSource
+    pixel_map: PixelMap  # of the first pattern that can be read
+    first: Pattern  # likewise; only of images
     gain: float | None  # stated detector units per photon
     dtype: np.dtype[Any] = np.dtype(np.int64)  # holds the values of every pattern
     files: list[Path]
     notes: list[str]
-    geometry: Geometry | None = None
+    geometry: GeometryFile | None = None
 
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def origin(self, index: int) -> tuple[str, int]:
-        """The file and the event."""
+    def __len__(self) -> int:
+        return len(self.frames)
 
     @abstractmethod
     def read(self, index: int) -> Pattern:
         """Raises `UnreadableFrame`."""
 
 
-def open_patterns(path: Path, options: PatternOptions, resources: ExitStack) -> PatternSource:
+def open_patterns(path: Path, options: PatternOptions, resources: ExitStack) -> PatternReader:
     """Closed with `resources`."""
     if options.detector and (
         options.images.geometry or options.images.beam_centre or options.setup.distance or options.setup.pixel_size
@@ -77,44 +79,39 @@ def spread(count: int, most: int, stretch: int = 16) -> list[int]:
     return [int(start) + step for start in starts for step in range(stretch)]
 
 
-def _dragonfly_layout(detector: Path, options: PatternOptions, pixels: int) -> Layout:
-    layout = read_detector(detector, options.setup.wavelength)
-    if len(layout) != pixels:
-        raise InputError(f"{detector} has {len(layout):,} pixels, but the patterns have {pixels:,}")
-    return layout
+def _dragonfly_map(detector: Path, options: PatternOptions, pixels: int) -> PixelMap:
+    pixel_map = read_detector(detector, options.setup.wavelength)
+    if len(pixel_map) != pixels:
+        raise InputError(f"{detector} has {len(pixel_map):,} pixels, but the patterns have {pixels:,}")
+    return pixel_map
 
 
-class _Photons(PatternSource):
+class _Photons(PatternReader):
     def __init__(self, path: Path, options: PatternOptions, resources: ExitStack) -> None:
-        self._reader, self._name = EmcReader(path, resources), full_path(path)
+        self.frames = file = EmcFile(path, resources)
         if options.detector is None:
             raise InputError(f"{path} holds no geometry: give its Dragonfly detector file with --detector")
-        self.layout = _dragonfly_layout(options.detector, options, self._reader.pixels)
+        self.pixel_map = _dragonfly_map(options.detector, options, file.pixels)
         self.gain, self.files, self.notes = options.images.gain or 1.0, [path], []
         if options.images.mask:
             bad, note = read_mask(options.images.mask, options.images)
-            if bad.size != len(self.layout):
-                raise InputError(f"--mask has {bad.size:,} pixels, but the patterns have {len(self.layout):,}")
-            self.layout = replace(self.layout, bad=self.layout.bad | bad.ravel())
+            if bad.size != len(self.pixel_map):
+                raise InputError(f"--mask has {bad.size:,} pixels, but the patterns have {len(self.pixel_map):,}")
+            self.pixel_map = replace(self.pixel_map, bad=self.pixel_map.bad | bad.ravel())
             self.notes.append(note)
 
-    def __len__(self) -> int:
-        return self._reader.patterns
-
-    def origin(self, index: int) -> tuple[str, int]:
-        return self._name, index
-
     def read(self, index: int) -> Pattern:
-        return Pattern(self._reader.read(index), self.layout.bad, self.layout)
+        frame = self.frames.read(index)
+        return Pattern(frame.pixels[0], self.pixel_map.bad, self.pixel_map, frame)
 
 
-class _Images(PatternSource):
+class _Images(PatternReader):
     def __init__(self, path: Path, options: PatternOptions, resources: ExitStack) -> None:
-        self._run, self._options = resources.enter_context(open_run([path], options.images)), options
-        self._full_path, self._layout_of = lru_cache(512)(full_path), lru_cache(4)(self._new_layout)
-        self._latest: tuple[Any, Layout] | None = None
+        self.frames = self._run = resources.enter_context(open_run([path], options.images))
+        self._options, self._by_file = options, dict[str, PixelMap]()
+        self._latest: tuple[Any, PixelMap] | None = None
         self._told: dict[str, None] = {}
-        self.files = [*self._run.files, *self._run.linked_files()]
+        self.files = [*self._run.files, *chain.from_iterable(self._run.parts().values())]
         first = self._first_readable(path)
         frame = self._run.read(first)
         self.gain, self.dtype = frame.detector.gain, frame.pixels.dtype
@@ -122,9 +119,10 @@ class _Images(PatternSource):
         for index in {first, *spread(len(self), MASK_SAMPLE, 1)}:
             with suppress(UnreadableFrame):
                 masks.append(self.read(index).invalid)
-        layout = self.read(first).layout
-        always = np.all([mask for mask in masks if len(mask) == len(layout)], axis=0)
-        self.layout = replace(layout, bad=layout.bad | always)
+        self.first = self.read(first)
+        pixel_map = self.first.pixel_map
+        always = np.all([mask for mask in masks if len(mask) == len(pixel_map)], axis=0)
+        self.pixel_map = replace(pixel_map, bad=pixel_map.bad | always)
         self.notes = [*self._run.notes, *self._told]
 
     def _first_readable(self, path: Path) -> int:
@@ -134,13 +132,17 @@ class _Images(PatternSource):
             except UnreadableFrame as error:
                 problem = error
                 continue
-            self._layout_of(self._run.origin(index).file)  # its refusal is of the whole run
+            self._map_for(index)  # its refusal is of the whole run
             return index
         raise InputError(f"no pattern of {path} can be read: {problem}")
 
-    def _new_layout(self, file: str) -> Layout:
-        source, reader = self._run.open_file(file)
-        assert reader
+    def _map_for(self, index: int) -> PixelMap:
+        if (file := self._run.origin(index).file) not in self._by_file:
+            self._by_file = {file: self._new_map(file, self._run.reader(index))}
+        return self._by_file[file]
+
+    def _new_map(self, file: str, reader: FrameReader) -> PixelMap:
+        source = reader.source
         detector, options = reader.detector, self._options
         key: Any = detector
         if not options.detector:
@@ -157,30 +159,29 @@ class _Images(PatternSource):
         if self._latest and self._latest[0] == key:
             return self._latest[1]
         if options.detector:
-            layout = _dragonfly_layout(options.detector, options, detector.shape[0] * detector.shape[1])
-            bad = layout.bad if detector.invalid is None else layout.bad | detector.invalid.ravel()
+            pixel_map = _dragonfly_map(options.detector, options, detector.shape[0] * detector.shape[1])
+            bad = pixel_map.bad if detector.invalid is None else pixel_map.bad | detector.invalid.ravel()
             setup = Setup(wavelength=options.setup.wavelength or source.setup.wavelength)
-            layout = replace(layout, bad=bad, setup=setup, shape=detector.shape)
+            pixel_map = replace(pixel_map, bad=bad, setup=setup, shape=detector.shape)
         else:
-            layout = layout_of(geometry, setup, detector.shape, detector.invalid)
-        self._latest = key, layout
-        return layout
-
-    def __len__(self) -> int:
-        return len(self._run)
-
-    def origin(self, index: int) -> tuple[str, int]:
-        origin = self._run.origin(index)
-        return self._full_path(origin.file), origin.event
+            pixel_map = pixel_map_of(geometry, setup, detector.shape, detector.invalid)
+        self._latest = key, pixel_map
+        return pixel_map
 
     def read(self, index: int) -> Pattern:
         frame = self._run.read(index)
         own = frame.pixels.dtype
         if not np.can_cast(own, self.dtype) or (own.kind == "f") != (self.dtype.kind == "f"):  # likely in other units
-            file = self._run.origin(index).file
-            raise UnreadableFrame(f"{file} holds {frame.pixels.dtype}, unlike the first file; classify it by itself")
+            raise UnreadableFrame(f"{frame.origin.file} holds {own}, unlike the first file; classify it by itself")
         try:
-            layout = self._layout_of(self._run.origin(index).file)
+            pixel_map = self._map_for(index)
         except InputError as error:
             raise UnreadableFrame(str(error)) from error
-        return Pattern(frame.pixels.ravel(), invalid_pixels(frame).ravel() | layout.bad, layout)
+        return Pattern(frame.pixels.ravel(), invalid_pixels(frame).ravel() | pixel_map.bad, pixel_map, frame)
+
+
+def read_truth(path: Path, patterns: PatternReader) -> tuple[dict[int, bool], list[str]]:
+    """Whether each labelled pattern is a single, by its index; and a note on labels that name none."""
+    run = LabelledFrames(patterns.files[0], map(patterns.frames.origin, range(len(patterns))), "single and other")
+    notes = join_labels([run], [path], wanted="single")
+    return {index: label == 1 for index, label in enumerate(run.labels.tolist()) if label != UNLABELLED}, notes

@@ -10,7 +10,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.spi.annulus import Annulus
 from mpfast.spi.interface import Patterns
 from mpfast.spi.photons import in_photons, measure_gain
-from mpfast.spi.sources import Pattern, PatternSource, spread
+from mpfast.spi.sources import Pattern, PatternReader, spread
 
 SAMPLE_PATTERNS = 1024
 GAIN_PATTERNS, GAIN_PIXELS = 64, 10_000
@@ -21,7 +21,7 @@ class Unjudged(Exception):
 
 
 class Stream:
-    def __init__(self, source: PatternSource, annulus: Annulus) -> None:
+    def __init__(self, source: PatternReader, annulus: Annulus) -> None:
         self.source, self.annulus = source, annulus
         self._members = annulus.members.astype(np.intp)
         self._misfit = lru_cache(2)(annulus.misfit)
@@ -45,7 +45,7 @@ class Stream:
 
     def read(self, index: int) -> Pattern:
         pattern = self.source.read(index)
-        if misfit := self._misfit(pattern.layout):
+        if misfit := self._misfit(pattern.pixel_map):
             raise UnreadableFrame(f"the model does not fit this file: {misfit}")
         return pattern
 

@@ -14,16 +14,15 @@ from mpfast.spi import particles
 from mpfast.spi.annulus import Annulus
 from mpfast.spi.interface import Patterns
 from mpfast.spi.methods import ANNULUS, DEFAULT, SHAPES, trainer
-from mpfast.spi.model import Model
-from mpfast.spi.sources import PatternOptions, open_patterns
+from mpfast.spi.model import SelectorModel
+from mpfast.spi.sources import PatternOptions, open_patterns, read_truth
 from mpfast.spi.stream import Stream
-from mpfast.spi.truth import read_truth
 
 FEWEST_LABELLED, MOST_LABELLED = 10, 100_000  # of each class, and in all
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SelectorOptions:
     method: str = DEFAULT
     diameter: float | None = None  # nm
     shape: str | None = None  # with neither a particle file nor labels, an icosahedron
@@ -43,14 +42,14 @@ class Recipe:
             raise InputError("--seed cannot be negative")
 
 
-def train(like: Path, recipe: Recipe, options: PatternOptions) -> tuple[Model, list[str]]:
+def train(like: Path, recipe: SelectorOptions, options: PatternOptions) -> tuple[SelectorModel, list[str]]:
     """Returns the model, and choices that the user should see."""
     with ExitStack() as resources:
         source = open_patterns(like, options, resources)
         shape = recipe.shape or (None if recipe.particle or recipe.labels else SHAPES[0])
         particle = _particle(recipe, shape)
         diameter = recipe.diameter or (particle.diameter if particle else 0)
-        annulus = Annulus.choose(source.layout, recipe.q_range or (ANNULUS[0] / diameter, ANNULUS[1] / diameter))
+        annulus = Annulus.choose(source.pixel_map, recipe.q_range or (ANNULUS[0] / diameter, ANNULUS[1] / diameter))
         stream = Stream(source, annulus)
         labelled = _labelled(recipe.labels, stream) if recipe.labels else None
         sample = stream.sample()
@@ -67,10 +66,10 @@ def train(like: Path, recipe: Recipe, options: PatternOptions) -> tuple[Model, l
         "labelled_patterns": len(labelled[1]) if labelled else 0,
         "seed": recipe.seed,
     }
-    return Model(annulus, selector, facts), stream.notes
+    return SelectorModel(annulus, selector, facts), stream.notes
 
 
-def _particle(recipe: Recipe, shape: str | None) -> particles.Particle | None:
+def _particle(recipe: SelectorOptions, shape: str | None) -> particles.Particle | None:
     try:
         if recipe.particle:
             return particles.from_file(recipe.particle)

@@ -26,7 +26,7 @@ from mpfast.backends.cpu.smooth import (
     place,
     smooth_band,
 )
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fetch_ahead, fill, load, logarithm, record
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, KernelInput, fetch_ahead, fill, load, logarithm, record
 from mpfast.backends.cpu.summary import summarise_band
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
@@ -86,7 +86,7 @@ def summit_bits(band: Band, at: int) -> int:
 
 @called
 def search_tiles(
-    source: Source, band: Band, top: int, left: int, right: int, margin: int, threshold: int, marks: Marks
+    source: KernelInput, band: Band, top: int, left: int, right: int, margin: int, threshold: int, marks: Marks
 ) -> None:
     rises = place(band, SPARE, 0)
     for column in range(left, right, LANES):
@@ -118,7 +118,7 @@ def search_tiles(
 
 
 @inlined
-def narrow_base(source: Source) -> int:
+def narrow_base(source: KernelInput) -> int:
     """A little under the usual low differences. It changes the speed, and never the result."""
     lowest = convert(fill(np.uint16(INVALID)), np.int32)
     for probe in range(PROBES):
@@ -135,7 +135,13 @@ def narrow_base(source: Source) -> int:
 
 @compiled
 def adaptive(
-    source: Source, margin: int, threshold: int, records: Records, shift: int, cells: Plane, steps: NDArray[np.int64]
+    source: KernelInput,
+    margin: int,
+    threshold: int,
+    records: Records,
+    shift: int,
+    cells: Plane,
+    steps: NDArray[np.int64],
 ) -> int:
     """Also summarises each band while it is in cache, unless there are no `cells`."""
     height, width = source.pixels.shape

@@ -10,10 +10,10 @@ import numpy as np
 from numba.typed import List
 
 from mpfast.backends.cpu.adaptive import adaptive
-from mpfast.backends.cpu.condition import condition, recipe_for
+from mpfast.backends.cpu.condition import condition, typed_conditioning
 from mpfast.backends.cpu.median import median, median_network
 from mpfast.backends.cpu.paper import paper
-from mpfast.backends.cpu.source import LANES, Source
+from mpfast.backends.cpu.source import LANES, KernelInput
 from mpfast.backends.cpu.summary import summarise
 from mpfast.backends.interface import (
     Backend,
@@ -80,20 +80,20 @@ class CpuBackend(Backend):
         if frame.pixels.size < LANES:
             return ReferenceBackend().condition(frame, conditioning)
         out = np.empty(frame.pixels.shape, np.uint16)
-        condition(*frame.arrays(None)[:2], recipe_for(conditioning, frame.pixels.dtype), out)
+        condition(*frame.arrays(None)[:2], typed_conditioning(conditioning, frame.pixels.dtype), out)
         return out
 
-    def _source(self, frame: Exposure, search: Search) -> Source:
+    def _source(self, frame: Exposure, search: Search) -> KernelInput:
         pixels, invalid, background = frame.arrays(search.background)
         limit = search.conditioning.raw_limit(pixels.dtype)
         if limit is not None and not invalid.size and (pixels.itemsize == 2 or search.rule == "paper"):
-            return Source(pixels, background, limit)
-        recipe = recipe_for(search.conditioning, pixels.dtype)
+            return KernelInput(pixels, background, limit)
+        recipe = typed_conditioning(search.conditioning, pixels.dtype)
         plane = getattr(self._scratch, "plane", None)
         if plane is None or plane.shape != pixels.shape:
             plane = self._scratch.plane = np.empty(pixels.shape, np.uint16)
         condition(pixels, invalid, recipe, plane)
-        return Source(read_only(plane), background, recipe.ceiling)
+        return KernelInput(read_only(plane), background, recipe.ceiling)
 
     def median(self, frames: Sequence[Plane]) -> Plane:
         out = np.empty(frames[0].shape, np.uint16)

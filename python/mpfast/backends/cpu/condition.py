@@ -15,7 +15,7 @@ LANES = 16
 load = loader(LANES)
 
 
-class Recipe(NamedTuple):
+class TypedConditioning(NamedTuple):
     """A `Conditioning` for one pixel type."""
 
     low: Any
@@ -27,16 +27,16 @@ class Recipe(NamedTuple):
 
 
 @lru_cache
-def recipe_for(conditioning: Conditioning, dtype: np.dtype[Any]) -> Recipe:
+def typed_conditioning(conditioning: Conditioning, dtype: np.dtype[Any]) -> TypedConditioning:
     low, high = conditioning.bounds(dtype)
     unscaled = conditioning.scale == 1 and conditioning.offset == 0
     in_integers = unscaled and dtype.kind != "f" and int(low) >= -(2**31) and int(high) < 2**31
     scale, offset = np.float32(conditioning.scale), np.float32(conditioning.offset)
-    return Recipe(low, high, in_integers, scale, offset, conditioning.ceiling)
+    return TypedConditioning(low, high, in_integers, scale, offset, conditioning.ceiling)
 
 
 @compiled
-def condition(pixels: NDArray[Any], invalid: NDArray[np.uint8], recipe: Recipe, out: Plane) -> None:
+def condition(pixels: NDArray[Any], invalid: NDArray[np.uint8], recipe: TypedConditioning, out: Plane) -> None:
     """The frame has at least `LANES` pixels. `invalid` is empty if there is no mask."""
     for start in range(0, out.size, LANES):
         index = min(start, out.size - LANES)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import REACH
-from mpfast.backends.cpu.source import LANES, Source, fetch_ahead, load, record
+from mpfast.backends.cpu.source import LANES, KernelInput, fetch_ahead, load, record
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
 from mpfast.vector import convert, lane_bits, lowest_bit, store, subtract_saturating, where
@@ -15,7 +15,7 @@ Levels = NDArray[np.uint16]
 
 
 @inlined
-def subtract_row(source: Source, row: int, levels: Levels, start: int, threshold: int) -> int:
+def subtract_row(source: KernelInput, row: int, levels: Levels, start: int, threshold: int) -> int:
     """Returns a bit for each vector that reaches the threshold; vectors 64 apart share theirs."""
     width, bright = source.pixels.shape[1], 0
     for vector in range(-(-width // LANES)):
@@ -51,7 +51,7 @@ def brightest(levels: Levels, stride: int, row: int, column: int) -> tuple[int, 
 
 
 @compiled
-def paper(source: Source, threshold: int, records: Records) -> int:
+def paper(source: KernelInput, threshold: int, records: Records) -> int:
     height, width = source.pixels.shape
     vectors = -(-width // LANES)
     stride = (vectors + 1) * LANES

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID, REACH, TILE_ROWS
-from mpfast.backends.cpu.source import LANES, Source, fetch_ahead, fill, load
+from mpfast.backends.cpu.source import LANES, KernelInput, fetch_ahead, fill, load
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
     add_saturating,
@@ -87,7 +87,7 @@ def pair(band: Band, a: Any, b: Any) -> Any:
 
 
 @inlined
-def subtract(source: Source, band: Band, row: int, first: int, last: int) -> None:
+def subtract(source: KernelInput, band: Band, row: int, first: int, last: int) -> None:
     width, kind = source.pixels.shape[1], band.lanes.dtype
     if source.background.size:
         for start in range(first, last, LANES):
@@ -140,7 +140,7 @@ def smooth(band: Band, levels: NDArray[Any], at: int, column: int, out: int) -> 
 
 
 @called
-def smooth_band(source: Source, band: Band, top: int, left: int, right: int, follows: bool) -> None:
+def smooth_band(source: KernelInput, band: Band, top: int, left: int, right: int, follows: bool) -> None:
     """Smooths what the tiles from `left` to `right` need. It `follows` if the band holds the same tiles above."""
     height, width = source.pixels.shape
     first, last = max(left - LANES // 2, 0), min(right + LANES // 2, width)

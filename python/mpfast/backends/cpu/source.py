@@ -16,14 +16,14 @@ FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
 load, fill = loader(LANES), filler(LANES)
 
 
-class Source(NamedTuple):
+class KernelInput(NamedTuple):
     pixels: NDArray[Any]  # conditioned, and at least `LANES` wide
     background: Plane  # empty if there is none
     max_valid: int
 
 
 @inlined
-def fetch_ahead(source: Source, index: int) -> None:
+def fetch_ahead(source: KernelInput, index: int) -> None:
     """Lets memory deliver a later row while this one is worked on."""
     later = index + ROWS_AHEAD * source.pixels.shape[1]
     prefetch(source.pixels, later)

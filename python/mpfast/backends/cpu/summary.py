@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, TILE_ROWS
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, Source, fetch_ahead, fill, load, logarithm
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, KernelInput, fetch_ahead, fill, load, logarithm
 from mpfast.backends.interface import Plane
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
@@ -29,7 +29,7 @@ INVALID_SUM = 1 << 24  # more than any valid cell
 
 
 @inlined
-def levels(source: Source, index: int) -> Any:
+def levels(source: KernelInput, index: int) -> Any:
     """Invalid lanes exceed `highest_level`."""
     pixels = convert(load(source.pixels, index), np.uint16)
     if not source.background.size:
@@ -41,19 +41,19 @@ def levels(source: Source, index: int) -> Any:
 
 
 @inlined
-def highest_level(source: Source) -> int:
+def highest_level(source: KernelInput) -> int:
     return INVALID - 1 if source.background.size else min(source.max_valid, INVALID - 1)
 
 
 @inlined
-def diagonal_pairs(source: Source, index: int) -> tuple[Any, Any]:
+def diagonal_pairs(source: KernelInput, index: int) -> tuple[Any, Any]:
     """A row's levels, and for each the one diagonally below it in the same 2 x 2."""
     below = view(levels(source, index + source.pixels.shape[1]), np.uint32)
     return levels(source, index), view((below >> 16) | (below << 16), np.uint16)
 
 
 @inlined
-def cell_sums(source: Source, index: int, shift: int) -> Any:
+def cell_sums(source: KernelInput, index: int, shift: int) -> Any:
     a, b = diagonal_pairs(source, index)
     c, d = diagonal_pairs(source, index + 2 * source.pixels.shape[1])
     upper, lower, highest = minimum(a, b), minimum(c, d), highest_level(source)
@@ -69,7 +69,7 @@ def cell_sums(source: Source, index: int, shift: int) -> Any:
 
 
 @called
-def summarise_band(source: Source, top: int, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
+def summarise_band(source: KernelInput, top: int, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
     """Fills the band's rows of `cells`, and adds to `steps`: the sum of their logarithms, and their number."""
     width, covered = source.pixels.shape[1], cells.shape[1] * CELL_SIDE
     for row in range(top // CELL_SIDE, min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
@@ -95,6 +95,6 @@ def summarise_band(source: Source, top: int, shift: int, cells: Plane, steps: ND
 
 
 @compiled
-def summarise(source: Source, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
+def summarise(source: KernelInput, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
     for top in range(0, len(source.pixels), TILE_ROWS):
         summarise_band(source, top, shift, cells, steps)

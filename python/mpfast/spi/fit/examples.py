@@ -21,19 +21,21 @@ BLANK_SHARE = 0.02
 GREATEST_COUNT = 1e12
 
 
-class Examples(NamedTuple):
+class TrainingSet(NamedTuple):
     counts: Floats
     background: Floats  # as it would be estimated, which is not quite the one in `counts`
     single: NDArray[np.bool_]
 
 
-class Run(NamedTuple):
+class SampleStatistics(NamedTuple):
     photons: Floats  # above the background, in each pattern of a sample
     background: Floats
     gain: Floats  # of the real particle over the model, by cell
 
 
-def simulated(scatterer: Scatterer, grid: PolarGrid, run: Run | None, count: int, rng: np.random.Generator) -> Examples:
+def simulated(
+    scatterer: Scatterer, grid: PolarGrid, run: SampleStatistics | None, count: int, rng: np.random.Generator
+) -> TrainingSet:
     """Every kind gets the same brightness: where a particle sits in the beam matters more than how many there are."""
     parts = [
         scatterer.off_centre(rng.normal(0, BEAM_ERROR * rng.random(), 2)).scenes(len(rows), SCENES, rng)
@@ -57,16 +59,16 @@ def simulated(scatterer: Scatterer, grid: PolarGrid, run: Run | None, count: int
     glow = rng.uniform(-GLOW / 2, GLOW, (count, 1)).clip(0).astype(np.float32) * _mixtures(shapes, count, rng)
     expected = photons * glow + signal * (photons / signal.sum(1, keepdims=True)) + level * actual
     counts = rng.poisson(np.minimum(expected, GREATEST_COUNT)).astype(np.float32)
-    return Examples(counts, known, (kinds == Kind.SINGLE) & ~blank)
+    return TrainingSet(counts, known, (kinds == Kind.SINGLE) & ~blank)
 
 
 def varied(
     counts: Floats, single: NDArray[np.bool_], background: Floats, count: int, rng: np.random.Generator
-) -> Examples:
+) -> TrainingSet:
     """Labelled patterns, half of them singles, with some of their photons dropped at random."""
     rows = np.concatenate([rng.choice(np.flatnonzero(single == label), count // 2) for label in (True, False)])
     kept = np.minimum(rng.uniform(0.4, 1.2, (len(rows), 1)), 1).astype(np.float32)
-    return Examples(_thinned(counts[rows], kept, rng), kept * background, single[rows])
+    return TrainingSet(_thinned(counts[rows], kept, rng), kept * background, single[rows])
 
 
 def _thinned(counts: Floats, kept: Floats, rng: np.random.Generator) -> Floats:

@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast import perceptron
 from mpfast.spi.fit.background import LEAST_PATTERNS, estimate_background
 from mpfast.spi.fit.features import Features
 from mpfast.spi.fit.polar import CELLS, Floats, PolarGrid
 from mpfast.spi.fit.templates import Templates
-from mpfast.spi.interface import Arrays, Patterns, Pixels, Selector, Verdict
+from mpfast.spi.interface import Arrays, Patterns, Pixels, Selection, Selector
 
 VERSION = 1  # of the features and the arrays
 SHARE_LIMITS = (0.25, 0.9)  # a particle unlike its model looks like a scarcity of singles, and doubt keeps the frame
@@ -40,9 +41,8 @@ class Network:
         return (features - self.centre) / self.scale
 
     def log_ratio(self, features: Floats) -> Floats:
-        hidden = np.maximum(self.scaled(features) @ self.weights1 + self.biases1, 0)
-        hidden = np.maximum(hidden @ self.weights2 + self.biases2, 0)
-        return np.asarray((hidden @ self.weights3 + self.biases3).mean(0)[:, 0])
+        layers = (self.weights1, self.biases1), (self.weights2, self.biases2), (self.weights3, self.biases3)
+        return np.asarray(perceptron.log_odds(layers, "relu", self.scaled(features)).mean(0))
 
 
 class FitSelector(Selector):
@@ -74,12 +74,12 @@ class FitSelector(Selector):
             "diameter_nm": float(self.templates.diameter),
         }
 
-    def classify(self, patterns: Patterns) -> Verdict:
+    def classify(self, patterns: Patterns) -> Selection:
         counts = self.grid.counts(patterns)
         features = self._features(counts, self.background)
         score = probability(self.network.log_ratio(features) + _log_odds(self.single_share))
         score[~counts.any(1)] = 0
-        return Verdict(score >= self.threshold, score, self.network.scaled(features) @ self.network.projection)
+        return Selection(score >= self.threshold, score, self.network.scaled(features) @ self.network.projection)
 
     def to_arrays(self) -> Arrays:
         return {

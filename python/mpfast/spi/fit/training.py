@@ -14,7 +14,7 @@ from sklearn.neural_network import MLPClassifier
 from mpfast.errors import InputError
 from mpfast.spi.fit.background import LEAST_PATTERNS, estimate_background
 from mpfast.spi.fit.bank import at_measured_size, build_templates, ring_gain
-from mpfast.spi.fit.examples import Examples, Run, simulated, varied
+from mpfast.spi.fit.examples import SampleStatistics, TrainingSet, simulated, varied
 from mpfast.spi.fit.features import Features
 from mpfast.spi.fit.polar import CELLS, Floats, PolarGrid
 from mpfast.spi.fit.selector import FitSelector, Network
@@ -68,10 +68,12 @@ def train_default(
         gain = ring_gain(templates, seen, background)
         templates = replace(templates, mean=templates.mean * gain)
         background = estimate_background(grid, templates, seen)
-        run = Run(np.maximum((seen - background).sum(1), 1 + 3 * np.sqrt(background.sum())), background, gain)
+        run = SampleStatistics(
+            np.maximum((seen - background).sum(1), 1 + 3 * np.sqrt(background.sum())), background, gain
+        )
     features = Features(grid, templates)
 
-    def tables(make: Callable[[int], Examples], count: float) -> list[Table]:
+    def tables(make: Callable[[int], TrainingSet], count: float) -> list[Table]:
         batches = (make(min(BATCH, max(int(count) - done, 2))) for done in range(0, int(count), BATCH))
         return [(features(batch.counts, batch.background), batch.single) for batch in batches]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mpfast.spi.gml.estimator import GML, WINDOW, Manifold
 from mpfast.spi.gml.features import Projection, photons
-from mpfast.spi.interface import Arrays, Patterns, Selector, Verdict
+from mpfast.spi.interface import Arrays, Patterns, Selection, Selector
 
 OUTLIER_SHARE = 0.011  # the paper removes 1,475 of 135,375 patterns
 OUTLIER_FACTOR = 3.0
@@ -48,12 +48,12 @@ class GmlSelector(Selector):
         self.photon_limit = brightness_limit(photons(sample)[self.classify(sample).single])
         return {"photon_limit": self.photon_limit} if np.isfinite(self.photon_limit) else {}
 
-    def classify(self, patterns: Patterns) -> Verdict:
+    def classify(self, patterns: Patterns) -> Selection:
         extended = self.manifold.extend(self.projection(patterns), self.functions)
         score = 1 - np.abs(1 - extended[:, 0])
         counts = photons(patterns)
         score = np.where((counts > 0) & (counts <= self.photon_limit), score, np.minimum(score, 0))
-        return Verdict(score >= self.threshold, score, extended[:, 1:].astype(np.float32))
+        return Selection(score >= self.threshold, score, extended[:, 1:].astype(np.float32))
 
     def to_arrays(self) -> Arrays:
         parts = {**self.projection._asdict(), **self.manifold._asdict(), "functions": self.functions}

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mpfast.errors import InputError
-from mpfast.results.pool import Outcome, Task
+from mpfast.runs.pool import Done, Task
 
 # Open MPI; MPICH and Intel MPI; srun. SLURM_NTASKS will not do: a batch script has it without srun.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -73,14 +73,14 @@ class Ranks:
                 self._world.send(None, rank)
 
     def map_blocks(
-        self, tasks: Sequence[Task[Outcome]], blocks: Sequence[range], advance: Callable[[int], None]
-    ) -> Generator[Outcome, None, None]:
+        self, tasks: Sequence[Task[Done]], blocks: Sequence[range], advance: Callable[[int], None]
+    ) -> Generator[Done, None, None]:
         """As the pool's, with a rank for each task, but in no set order. The outcomes must be small."""
         for rank, task in enumerate(tasks[1:], 1):
             self._working += 1
             self._world.send((task, blocks[rank :: len(tasks)]), rank)
             self._sent = rank
-        arrived: list[Outcome] = []
+        arrived: list[Done] = []
 
         def listen() -> None:
             while self._world.iprobe():

@@ -20,8 +20,8 @@ from typing import Any, TypeVar, cast
 
 from mpfast.errors import InputError
 
-Outcome = TypeVar("Outcome")
-Task = Callable[[range, Callable[[], None]], Outcome]  # takes a block, and what to call after each frame
+Done = TypeVar("Done")
+Task = Callable[[range, Callable[[], None]], Done]  # takes a block, and what to call after each frame
 
 BLOCKS_AHEAD = 2  # for each worker; bounds the results that wait for a slow block
 REPORT_SECONDS = 0.1
@@ -38,8 +38,8 @@ def count_workers(wanted: int | None, blocks: int) -> int:
 
 
 def map_blocks(
-    tasks: Sequence[Task[Outcome]], blocks: Sequence[range], advance: Callable[[int], None]
-) -> Generator[Outcome, None, None]:
+    tasks: Sequence[Task[Done]], blocks: Sequence[range], advance: Callable[[int], None]
+) -> Generator[Done, None, None]:
     """Yields each block's outcome, telling `advance` of frames done. Each task has a worker, until this is closed."""
     workers = len(tasks)
     if workers == 1:
@@ -57,7 +57,7 @@ def map_blocks(
             exchange(pipe, pipe.send, task)
         idle = list(processes)
         busy: dict[Connection, int] = {}
-        finished: dict[int, Outcome] = {}
+        finished: dict[int, Done] = {}
         started = 0
         for due in range(len(blocks)):
             while True:

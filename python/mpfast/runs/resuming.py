@@ -5,7 +5,7 @@ from typing import Any
 
 from mpfast.errors import InputError
 from mpfast.results.folder import SUMMARY, ResultFolder
-from mpfast.results.journal import DAMAGE, JOURNAL_VERSION, Journal
+from mpfast.runs.journal import DAMAGE, JOURNAL_VERSION, Journal
 
 # The keys of a summary that the results depend on. Backends and workers are not among them.
 IDENTITY = {
@@ -23,7 +23,7 @@ def start_or_resume(
     """Readies the journal. If instead there is nothing left to resume, returns the finished run's summary."""
     record, finished = journal.record(), _summary_in(folder)
     same_as_finished = bool(finished) and "decided_again" not in finished and not _change(finished, identity)
-    if record.get("format_version") == JOURNAL_VERSION:
+    if record.get("format_version") in range(1, JOURNAL_VERSION + 1):
         change = _change(record, identity)
     else:
         change = "the format of the unfinished work"

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.errors import InputError
-from mpfast.readers.geometry import Geometry, PanelSpec
+from mpfast.readers.geometry import GeometryFile, PanelSpec
+from mpfast.readers.slab import detector_shift, shifted
 from mpfast.readers.source import Mask, Setup, positive
 
 MAX_PIXELS = 1 << 25
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class PixelMap:
     """Arrays are flat, in the order of a pattern's pixels. Lengths are in metres, or None where unknown."""
 
     directions: NDArray[np.float32]  # (pixels, 3) unit vectors from the sample; z is along the beam
@@ -42,7 +43,9 @@ def scattering_vectors(directions: NDArray[np.float32], wavelength: float) -> ND
     return np.asarray((directions - np.array([0.0, 0.0, 1.0])) / (wavelength * 1e9))
 
 
-def settle(geometry: Geometry, in_file: Setup, beam_values: dict[str, float], stated: Setup) -> tuple[Geometry, Setup]:
+def settle(
+    geometry: GeometryFile, in_file: Setup, beam_values: dict[str, float], stated: Setup
+) -> tuple[GeometryFile, Setup]:
     """Options come before the geometry, and that before the data file. The geometry returned refers to no dataset."""
     known = {key: quantity.resolve(beam_values) for key, quantity in geometry.quantities.items()}
     first = geometry.panels[0].numbers
@@ -61,16 +64,13 @@ def settle(geometry: Geometry, in_file: Setup, beam_values: dict[str, float], st
 
     def settled(panel: PanelSpec) -> PanelSpec:
         res = 1 / pixel_size if stated.pixel_size else panel.numbers.get("res", 1 / pixel_size)
-        x, y = (
-            at + (known.get(f"detector_shift_{axis}") or 0) * res for at, axis in zip(panel.corner, "xy", strict=True)
-        )
-        numbers = panel.numbers | {"res": res, "coffset": panel.numbers.get("coffset", 0) - offset}
-        return replace(panel, corner=(x, y), numbers=numbers)
+        return replace(panel, numbers=panel.numbers | {"res": res, "coffset": panel.numbers.get("coffset", 0) - offset})
 
-    return replace(geometry, panels=tuple(map(settled, geometry.panels)), quantities={}), setup
+    sized = replace(geometry, panels=tuple(map(settled, geometry.panels)))
+    return replace(shifted(sized, detector_shift(geometry, beam_values), pixel_size), quantities={}), setup
 
 
-def layout_of(geometry: Geometry, setup: Setup, shape: tuple[int, int], bad: Mask | None) -> Layout:
+def pixel_map_of(geometry: GeometryFile, setup: Setup, shape: tuple[int, int], bad: Mask | None) -> PixelMap:
     """Takes what `settle` returns. The beam is taken to be polarised along x."""
     assert setup.distance
     if math.prod(shape) > MAX_PIXELS:
@@ -78,11 +78,10 @@ def layout_of(geometry: Geometry, setup: Setup, shape: tuple[int, int], bad: Mas
     places: NDArray[np.float32] = np.zeros((*shape, 3), np.float32)
     places[..., 2] = setup.distance
     for panel in geometry.panels:
-        down, across = np.indices((len(panel.rows), len(panel.columns), 1), sparse=True)[:2]
-        in_pixels = (*panel.corner, 0) + (down + 0.5) * panel.ss + (across + 0.5) * panel.fs
+        in_pixels = np.stack(panel.as_panel().pixel_positions(), axis=-1)
         places[panel.area] += in_pixels / panel.numbers["res"] + (0, 0, panel.numbers["coffset"])
     places = places.reshape(-1, 3)
     reach = np.linalg.norm(places, axis=1)
     directions = places / reach[:, None]
     correction = (setup.distance / reach) ** 2 * directions[:, 2] * (1 - directions[:, 0] ** 2)
-    return Layout(directions, correction, np.zeros(len(places), bool) if bad is None else bad.ravel(), setup, shape)
+    return PixelMap(directions, correction, np.zeros(len(places), bool) if bad is None else bad.ravel(), setup, shape)

@@ -1,0 +1,29 @@
+"""The forward pass of a multi-layer perceptron."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def logistic(values: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(0.5 * values)  # type: ignore[no-any-return, unused-ignore]
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "logistic": logistic,
+    "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
+}
+
+
+def log_odds(
+    layers: Sequence[tuple[Array, Array]], activation: str, features: Array, product: Callable[..., Array] = np.matmul
+) -> Array:
+    """Each layer has its weights and biases; the last has one output."""
+    for number, (weights, biases) in enumerate(layers):
+        features = product(ACTIVATIONS[activation](features) if number else features, weights) + biases
+    return features.squeeze(axis=-1)

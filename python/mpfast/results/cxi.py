@@ -1,0 +1,54 @@
+"""CXI files whose datasets grow by a row for each frame."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+import mpfast
+from mpfast.results import FORMAT_VERSION
+
+CXI_VERSION = 160
+DEFLATE_LEVEL = 1  # deflate is the one filter that every HDF5 has; higher levels cost far more than they save
+TEXT = h5py.string_dtype()
+CHUNK_ROWS, CHUNK_BYTES = 4096, 1 << 19
+
+
+@contextmanager
+def create_cxi(path: Path) -> Iterator[h5py.File]:
+    # No chunk cache: a full disk must fail the write itself. HDF5 crashes at exit if it could not flush a cache.
+    file = h5py.File(path, "w", libver=("earliest", "v108"), rdcc_nbytes=0)
+    try:
+        file.attrs.update(format_version=FORMAT_VERSION, mpfast_version=mpfast.__version__)
+        file.create_dataset("cxi_version", data=[CXI_VERSION], dtype="i4", chunks=True)  # else it is cached too
+        yield file
+    except BaseException:
+        with suppress(OSError, RuntimeError):  # the first error is the one to report
+            file.close()
+        raise
+    file.close()
+
+
+def create_growing(
+    group: h5py.Group, name: str, dtype: DTypeLike, chunks: tuple[int, ...], **more: Any
+) -> h5py.Dataset:
+    """A compressed dataset with no rows yet, whose rows have the shape of a chunk's."""
+    more = {"maxshape": (None, *chunks[1:]), "shuffle": not np.dtype(dtype).hasobject} | more
+    return group.create_dataset(name, (0, *chunks[1:]), dtype, chunks=chunks, compression=DEFLATE_LEVEL, **more)
+
+
+def append_rows(file: h5py.File, rows: Mapping[str, NDArray[Any]]) -> None:
+    """Adds to the dataset at each path. Its first rows, even if there are none, make it."""
+    for path, values in rows.items():
+        if (dataset := file.get(path)) is None:
+            row_bytes = max(values.itemsize * int(np.prod(values.shape[1:])), 1)
+            chunk = min(max(CHUNK_BYTES // row_bytes, 1), CHUNK_ROWS)
+            dataset = create_growing(
+                file, path, TEXT if values.dtype.hasobject else values.dtype, (chunk, *values.shape[1:])
+            )
+        dataset.resize(len(dataset) + len(values), axis=0)
+        dataset[len(dataset) - len(values) :] = values

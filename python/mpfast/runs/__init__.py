@@ -1,0 +1,1 @@
+"""How a run's blocks are shared out, kept safe and written, whoever judges them."""
