@@ -30,7 +30,6 @@ from test_find_command import (
     write_run,
 )
 
-import mpfast
 from mpfast.pipeline.model import Model
 from mpfast.pipeline.settings import Settings
 from mpfast.runs.ranks import SIZE_VARIABLES, launched_ranks
@@ -209,13 +208,9 @@ def test_unfinished_work_is_neither_mixed_nor_thrown_away(run, stopped, capsys, 
     assert len(blocks_in(stopped)) == 3
 
 
-def test_another_version_or_format_is_refused(run, stopped, monkeypatch, capsys):
-    monkeypatch.setattr(mpfast, "__version__", "99")
-    assert find(run, "-o", stopped, *SAVING, "--resume") == 2
-    assert "version of mpfast" in capsys.readouterr().err
-    monkeypatch.undo()
+def test_a_later_format_is_refused(run, stopped, capsys):
     record = stopped / ".mpfast-unfinished/run.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))
     assert find(run, "-o", stopped, *SAVING, "--resume") == 2
     assert "format" in capsys.readouterr().err
 

@@ -148,3 +148,16 @@ def test_refusals(home, capsys, monkeypatch, line, message):
     assert mpfast(*line.split()) == 2
     assert message in capsys.readouterr().err
     assert not (home / "new").exists()
+
+
+def test_a_stream_names_the_frames_of_a_master_by_their_data_files(tmp_path):
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        file.update({f"entry/data/data_00000{part}": frames_with([0, 20, 0, 0], part) for part in (1, 2)})
+    assert mpfast("find", tmp_path / "master.h5", "-o", tmp_path / "out", "--quiet") == 0
+    (tmp_path / "master.h5").unlink()
+    chunk = "----- Begin chunk -----\nImage filename: master.h5\nEvent: {}\nhit = {}\n----- End chunk -----\n"
+    chunks = [chunk.format(*each) for each in [("data_000002//1", 1), ("data_000001//3", 0), ("data_000003//1", 1)]]
+    (tmp_path / "a.stream").write_text("CrystFEL stream format 2.3\n" + "".join(chunks))
+    (run,), notes = load_examples([tmp_path / "out"], [tmp_path / "a.stream"])
+    assert (run.hit.tolist(), run.kept.tolist()) == ([False, True], [False, True])
+    assert notes[0].startswith("1 of the 3 labels")

@@ -1,0 +1,124 @@
+"""What release 0.1.0 stored opens whole.
+
+That release wrote all of `0.1.0.tar.xz`, in a folder /beamtime. From `run.h5`, whose frame 10 is damaged: the result
+folder `found` (less its report), four classifiers, `stopped` before its results were written, and a `killed` live run.
+Then a small model of each single-particle method, for `patterns.cxi`. `expected.json` has what it made of those.
+"""
+
+import csv
+import hashlib
+import json
+import os
+import tarfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from mpfast import HitFinder
+from mpfast.commands.main import main
+from mpfast.pipeline.model import load_model
+from mpfast.results.stored import StoredRun
+
+
+@pytest.fixture(autouse=True)
+def expected(tmp_path, monkeypatch):
+    """Unpacks the files, and puts their new place and time into what names `run.h5`."""
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            Path(member.name).parent.mkdir(parents=True, exist_ok=True)
+            Path(member.name).write_bytes(archive.extractfile(member).read())
+    run = Path("run.h5").resolve()
+    digest = hashlib.sha256(os.fsencode(f"{run}\0{run.stat().st_size}\0{run.stat().st_mtime_ns}\0")).hexdigest()
+    old_digest = json.loads(Path("found/summary.json").read_text())["input_state"]["digest"]
+    for name in "found/summary.json", "found/frames.csv", "found/hits.lst", "stopped/.mpfast-unfinished/run.json":
+        Path(name).write_text(Path(name).read_text().replace("/beamtime", str(run.parent)).replace(old_digest, digest))
+    return json.loads(Path("expected.json").read_text())
+
+
+def mpfast(words):
+    return main(words.split())
+
+
+def cells(folder, *names):
+    with Path(folder, "frames.csv").open(newline="") as table:
+        return [[row[name] for name in names] for row in csv.DictReader(table)]
+
+
+def assert_holds_all_of(new, old):
+    def compare(name, item):
+        if isinstance(item, h5py.Dataset) and name != "entry_1/origin_1/file":
+            np.testing.assert_array_equal(ours[name][()], item[()], name)
+
+    with h5py.File(new) as ours, h5py.File(old) as theirs:
+        theirs.visititems(compare)
+
+
+def assert_like_found(folder):
+    columns = "file", "event", "decision", "n_peaks", "score"
+    assert cells(folder, *columns) == cells("found", *columns)
+    assert "run.h5" in cells(folder, "reason")[10][0]
+    for name in "peaks.h5", "hits.cxi":
+        assert_holds_all_of(Path(folder, name), Path("found", name))
+    for name in "hits.lst", "hits.geom":
+        assert Path(folder, name).read_text() == Path("found", name).read_text()
+
+
+def test_a_result_folder_is_decided_again_and_drawn():
+    assert mpfast("decide found -o again --save-hits --quiet") == 1
+    assert_like_found("again")
+    assert mpfast("decide found -o stricter --min-peaks 25 --quiet") == 1
+    assert [row for row, cell in enumerate(cells("stricter", "decision")) if cell == ["hit"]] == list(range(4, 48, 8))
+    assert mpfast("show found 4") == 0
+
+
+def test_a_result_folder_trains_a_model():
+    assert mpfast("train found --labels labels.csv --classifier nb -o new.model") == 0
+
+
+def test_saved_hits_are_read_with_their_geometry_and_values():
+    assert mpfast("find found/hits.cxi --geom found/hits.geom -o again --save-hits --quiet") == 0
+    with h5py.File("again/hits.cxi") as ours, h5py.File("found/hits.cxi") as theirs:
+        kept = theirs["entry_1/result_1/sampled_miss"][:] == 0
+        again = ours["entry_1/result_1/sampled_miss"][:] == 0
+        assert kept.sum() == 18
+        for name in "entry_1/data_1/data", "LCLS/photon_energy_eV":
+            np.testing.assert_array_equal(ours[name][:][again], theirs[name][:][kept])
+
+
+def test_a_stopped_run_is_resumed_with_a_note():
+    assert mpfast("find run.h5 -o stopped --save-hits --resume --quiet") == 1
+    assert_like_found("stopped")
+    summary = StoredRun(Path("stopped")).summary
+    assert summary["resumed_frames"] == 48
+    assert any("judged by mpfast 0.1.0" in note for note in summary["notes"])
+
+
+def test_a_live_journal_is_finished(expected):
+    assert mpfast("live --finish -o killed --quiet") == 0
+    assert cells("killed", "decision", "n_peaks", "score") == expected["live"]
+    with h5py.File("killed/hits.cxi") as saved, h5py.File("run.h5") as run:
+        frames = saved["entry_1/origin_1/frame"][:]
+        assert set(frames) >= {row for row, (decision, *_) in enumerate(expected["live"]) if decision != "miss"}
+        sound = frames != 10
+        np.testing.assert_array_equal(saved["entry_1/data_1/data"][:][sound], run["entry_1/data_1/data"][frames[sound]])
+
+
+@pytest.mark.parametrize("classifier", ["mlp", "svm", "rf", "nb"])
+def test_a_classifier_scores_as_it_did_and_judges_frames(expected, classifier):
+    evidence = StoredRun(Path("found")).evidence()
+    scores = load_model(f"{classifier}.model").scores(evidence.descriptor, evidence.statistics)
+    assert scores.tolist() == pytest.approx(expected[classifier], abs=1e-5)
+    with h5py.File("run.h5") as run:
+        results = HitFinder(model=f"{classifier}.model").process(run["entry_1/data_1/data"][16:])
+    assert [result.decision == "hit" for result in results] == [row % 8 in (1, 4, 7) for row in range(32)]
+
+
+@pytest.mark.parametrize("method", ["fit", "gml"])
+def test_a_single_particle_model_decides_as_it_did(expected, method):
+    assert mpfast(f"spi classify patterns.cxi --model {method}.model -o out") == 0
+    decisions, scores = zip(*cells("out", "decision", "score"), strict=True)
+    assert list(decisions) == [decision for decision, _ in expected[method]]
+    assert list(map(float, scores)) == pytest.approx([score for _, score in expected[method]], abs=1e-3)
