@@ -95,7 +95,7 @@ class FrameStack:
     """The pixels, masks, origins and per-shot values of frames `like` one. Call `flush` at the end."""
 
     def __init__(self, file: h5py.File, like: PackedFrame) -> None:
-        self._file, self._rows = file, list[Values]()
+        self._file, self._rows, self._count = file, list[Values](), 0
         self._pixels = create_growing(file, DATA, like.dtype, (1, *like.shape))
         self._masks = create_growing(file, MASK, np.uint8, (1, *like.shape))
         append_rows(file, {path: values[:0] for path, values in _stacked([_origin_row(0, Origin())]).items()})
@@ -107,13 +107,14 @@ class FrameStack:
         self._absent = {path: _absent_like(value) for path, value in like.values.items()}
 
     def __len__(self) -> int:
-        return len(self._pixels)
+        return self._count
 
     def add(self, index: int, origin: Origin, frame: PackedFrame, more: Values | None = None) -> None:
-        row = len(self)
+        if not self._rows:
+            self._resize(self._count + BUFFER_ROWS)  # which is slow, and takes no room
         for dataset, chunk in ((self._pixels, frame.pixels), (self._masks, frame.mask)):
-            dataset.resize(row + 1, axis=0)
-            dataset.id.write_direct_chunk((row, 0, 0), chunk)
+            dataset.id.write_direct_chunk((self._count, 0, 0), chunk)
+        self._count += 1
         values = {to: frame.values.get(path, self._absent[path]) for path, to in self._paths.items()}
         self._rows.append(values | _origin_row(index, origin) | (more or {}))
         if len(self._rows) >= BUFFER_ROWS:
@@ -121,7 +122,12 @@ class FrameStack:
 
     def flush(self) -> None:
         rows, self._rows = self._rows, []
+        self._resize(self._count)
         append_rows(self._file, _stacked(rows) if rows else {})
+
+    def _resize(self, frames: int) -> None:
+        for dataset in self._pixels, self._masks:
+            dataset.resize(frames, axis=0)
 
 
 def _absent_like(value: Any) -> Any:

@@ -110,7 +110,7 @@ def _settings(summary: dict[str, Any]) -> dict[str, str]:
     (low, high), factor = model["q_range"], model["binning"]
     return {
         "Input": summary["input"],
-        "SelectorModel": model["file"] or "",
+        "Model": model["file"] or "",
         "Method": model["method"],
         "Training": _listed(model["training"]),
         "Annulus": f"q = {low:.3g} to {high:.3g} per nm, in {model['bins']:,} bins of {factor} x {factor} pixels",
