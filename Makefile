@@ -10,8 +10,9 @@ BIN := $(VENV)/bin
 BUILD := build
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-# Prerequisites: the package; that with the tools for tests and lint; the package with peakfinder8.
+# Prerequisites: the package; that with pytest; that with all tools for tests and lint; the package with peakfinder8.
 PACKAGE := $(VENV)/package.stamp
+TESTING := $(VENV)/testing.stamp
 DEVELOPMENT := $(VENV)/development.stamp
 PEER := $(VENV)/peer.stamp
 
@@ -24,7 +25,7 @@ debian = @{ $(2); } >/dev/null 2>&1 || make/debian-install $(1)
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help demo test real-frames lint bench bench-all accuracy hard-runs indexing clean python compiler
+.PHONY: help demo test test-python real-frames lint bench bench-all accuracy hard-runs indexing clean python compiler
 
 help: ## list the targets and variables
 	@echo Targets:
@@ -37,6 +38,11 @@ demo: $(PACKAGE) ## simulate a run, find its hits and print how it did
 
 test: $(DEVELOPMENT) ## run the tests; MPFAST_TEST_DATA adds those on real detector files
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+
+# The ignored file imports CuPy as it is collected.
+test-python: $(TESTING) ## run only the tests that need no compiler, simulator, MPI or CUDA
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile -m 'not slow and not tools' \
+		tests --ignore tests/gpu/test_gpu_compiles.py $(ARGS)
 
 real-frames: $(DEVELOPMENT) simulators ## run all the thaumatin frames of MPFAST_TEST_DATA through rtl-sim and hls-sim
 	$(BIN)/pytest --numprocesses $(JOBS) -m slow tests/test_devices.py $(ARGS)
@@ -83,6 +89,10 @@ compiler: python
 $(PACKAGE): pyproject.toml | python
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(PIP_INSTALL) --editable .
+	@touch $@
+
+$(TESTING): $(PACKAGE)
+	$(PIP_INSTALL) --editable '.[test]'
 	@touch $@
 
 $(DEVELOPMENT): $(PACKAGE) | compiler

@@ -3,6 +3,40 @@ from pathlib import Path
 
 import pytest
 
+TESTS = Path(__file__).parent
+
+# What needs a compiler, a simulator, Tcl or CUDA: these folders and files, and every backend but the CPU's.
+NEED_TOOLS = "gpu hls rtl fpga/test_driver.py fpga/test_host_scripts.py xclbin/test_make_xclbin.py test_devices.py"
+
+# Test data that was made for this project, and so may be absent where the public files are present.
+DERIVED_DATA = {
+    "test_the_peaks_of_the_cspad_frame_are_on_its_lattice": "real/lattice",
+    "test_default_options_on_patterns_from_condor": "spi/dim.cxi",
+    "test_files_written_by_dragonfly": "spi/dim.cxi",
+}
+
+
+def needs_tools(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return (
+        any(item.path.is_relative_to(TESTS / part) for part in NEED_TOOLS.split())
+        or item.path.is_relative_to(TESTS.parent / "rtl_tests")
+        or parameters.get("name_of_backend", "cpu") != "cpu"
+        or any(isinstance(value, str) and value in ("rtl-sim", "hls-sim") for value in parameters.values())
+        or any("MPICH" in mark.kwargs.get("reason", "") for mark in item.iter_markers("skipif"))
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    folder = os.environ.get("MPFAST_TEST_DATA")
+    for item in items:
+        if needs_tools(item):
+            item.add_marker("tools")
+        part = DERIVED_DATA.get(item.name.partition("[")[0])
+        if folder and part and not Path(folder, part).exists():
+            item.add_marker(pytest.mark.skip(reason=f"MPFAST_TEST_DATA has no {part}"))
+
 
 @pytest.fixture(scope="session")
 def real_data():
