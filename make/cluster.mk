@@ -1,4 +1,4 @@
-# docs/cluster.md describes these. MPICH's own wheel brings the tests their launcher, on x86-64 and Arm.
+# docs/performance.md describes the benchmark. MPICH's own wheel brings the tests their launcher, on x86-64 and Arm.
 MPI := $(VENV)/mpi.stamp
 FILES_RUN ?= $(BUILD)/files/counter.h5 ## the run that `make bench-files` times
 

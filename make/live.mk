@@ -1,4 +1,4 @@
-# docs/live.md describes this.
+# docs/performance.md describes this.
 LIVE := $(VENV)/live.stamp
 
 .PHONY: bench-live

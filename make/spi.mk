@@ -1,4 +1,4 @@
-# docs/spi-methods.md describes these.
+# docs/single-particles.md describes these.
 .PHONY: reproduce-spi spi-bench
 
 reproduce: reproduce-spi
