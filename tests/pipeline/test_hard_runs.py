@@ -1,6 +1,7 @@
 """A seeded sample of the hard runs, held to the bounds of the whole benchmark."""
 
 import numpy as np
+import pytest
 from scenes import judge
 from trials import kept
 
@@ -22,3 +23,11 @@ def test_few_hits_are_lost_and_few_blanks_kept(tmp_path):
     assert np.mean(~found[crystal]) <= 0.005
     assert np.mean(~live[crystal]) <= 0.005
     assert np.mean(found[~crystal]) <= 0.06
+
+
+@pytest.mark.parametrize(("seed", "number"), [(11, 26), (12, 79)], ids=["few spots", "sharp spots"])
+def test_live_does_not_learn_a_crystal_that_was_there_from_the_start(tmp_path, seed, number):
+    run = hard_run(draw_traits(seed, number), (seed, number))
+    run_live(run.frames[:60], tmp_path, wait=True)
+    assert run.crystal[:35].all()
+    assert np.array(read_kept(tmp_path))[run.crystal[:60]].all()

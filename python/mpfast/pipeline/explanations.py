@@ -29,7 +29,7 @@ class Unexplained(NamedTuple):
 class Explanations:
     """Learned from frames of one shape, by their places in the run."""
 
-    def __init__(self, frames: dict[int, Searched], detector: Detector) -> None:
+    def __init__(self, frames: dict[int, Searched], detector: Detector, brief: bool = False) -> None:
         # A copy of a frame is no new evidence, and hot pixels are absent together from a frame that lacks a module.
         first: dict[bytes | int, int] = {}
         originals = {
@@ -42,7 +42,9 @@ class Explanations:
         numbers = np.array(list(first.values()), np.intp)
         peaks, frame = join([frames[number].peaks for number in first.values()])
         if len(numbers) >= LEAST_FRAMES:
-            self.fixed = learn_fixed_peaks(Sites(peaks, frame, len(numbers), detector.shape[1]), numbers, detector)
+            self.fixed = learn_fixed_peaks(
+                Sites(peaks, frame, len(numbers), detector.shape[1]), numbers, detector, brief
+            )
         else:
             self.fixed = FixedPeaks(np.empty(0, np.int64), 0, 0, np.bincount(frame, minlength=len(numbers)) > 0)
         resting = set(numbers[self.fixed.resting].tolist())

@@ -91,8 +91,8 @@ def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places]:
     return pixels[:count], site
 
 
-def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detector) -> FixedPeaks:
-    """`numbers` are the frames' places in the run."""
+def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detector, brief: bool) -> FixedPeaks:
+    """`numbers` are the frames' places in the run. If they are `brief`, one crystal may have outlasted them all."""
     recurring, (single, spot) = sites.recurring(), sites.shapes()
     beamline, beamline_spots = beamline_sites(sites, recurring & spot, detector)
     visiting = switching_together(sites, recurring & ~beamline, single, without_crystal(sites, beamline), numbers)
@@ -102,6 +102,9 @@ def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detecto
     # Beside a resting crystal's spots, what looks like a cluster may be a spot as well.
     alone = sites.mean(~staying[sites.frame]) * sites.counts >= min(RECURRING_FRAMES, sites.frames) - 0.5
     hot = recurring & ~spot & ~visiting & ~beamline & (single | alone)
+    if brief:
+        resting |= sites.per_frame(beamline | hot & ~single) >= CRYSTAL_SITES
+        return FixedPeaks(sites.pixels[hot & single], int(np.sum(hot & single)), 0, resting)
     return FixedPeaks(sites.pixels[hot | beamline], int(hot.sum()), beamline_spots, resting)
 
 

@@ -20,7 +20,7 @@ from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 
 CALIBRATION_FRAMES = 6
-LONG_BLOCK = 100  # frames, from which it pays to know the hot pixels beforehand
+LONG_BLOCK = 100  # frames: enough to see crystals leave, and to gain by knowing the hot pixels beforehand
 OPEN_DETECTORS = 4  # each may hold a background and its misses
 REFRESH_FRAMES = 125
 EARLY_REFRESHES = (16, 48)  # of a causal judge, while it has little to learn from
@@ -130,7 +130,8 @@ class Judge:
 
     def _learn(self) -> None:
         if self.settings.rule == "adaptive":
-            self._explanations = Explanations(self._window, next(reversed(self._window.values())).detector)
+            brief = self.causal and len(self._window) < LONG_BLOCK
+            self._explanations = Explanations(self._window, next(reversed(self._window.values())).detector, brief)
 
     def _decide_waiting(self) -> None:
         waiting, self._waiting = self._waiting, {}
