@@ -91,7 +91,8 @@ def test_flags_become_a_range_where_they_can(write_geom, write_h5, stack, run_of
     frame = run_of(path, geometry=write_geom(STACKED + "flag_equal = 65535\nflag_lessthan = 2")).read(0)
     assert (frame.detector.valid_range, frame.invalid) == ((2, 65534), None)
     frame = run_of(path, geometry=write_geom(STACKED + "flag_equal = 5\nflag_equal = 7\nmax_adu = 900")).read(0)
-    assert frame.detector.valid_range[1] == 900
+    assert frame.detector.valid_range[1] == np.inf  # max_adu marks saturation, and is no mask
+    assert "p/max_adu = 900.0" in frame.crystfel_geometry()
     assert frame.pixels[frame.invalid].tolist() == [5, 7]
 
 

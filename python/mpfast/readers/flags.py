@@ -16,7 +16,7 @@ def split_flags(
     low, high = valid_range
     shared = set.intersection(*(set(panel.flags) for panel in panels))
     low = max([low, *(value for key, value in shared if key == "flag_lessthan")])
-    high = min([high, *(value for key, value in shared if key in ("flag_morethan", "max_adu"))])
+    high = min([high, *(value for key, value in shared if key == "flag_morethan")])
     equal = {value for key, value in shared if key == "flag_equal"}
     if dtype.kind in "iu":
         bottom, top = max(low, np.iinfo(dtype).min), min(high, np.iinfo(dtype).max)

@@ -78,7 +78,7 @@ class PanelSpec:
     dims: Dims | None = None
     masks: tuple[MaskSpec, ...] = ()
     flags: tuple[Flag, ...] = ()
-    numbers: dict[str, float] = field(default_factory=dict)  # res, coffset, gain, no_index, mask_edge_pixels
+    numbers: dict[str, float] = field(default_factory=dict)  # res, coffset, gain, no_index, mask_edge_pixels, max_adu
     row_offset: int = 0  # the slab row at which the panel's module starts
 
     @property
@@ -184,8 +184,8 @@ def _quantity(key: str, text: str) -> Quantity | None:
     raise ValueError(f"expected a number or dataset, then {' or '.join(UNITS[key])}")
 
 
-_NUMBERS = ("res", "coffset", "adu_per_photon", "adu_per_eV", "mask_edge_pixels", "no_index")
-_FLAGS = ("flag_equal", "flag_lessthan", "flag_morethan", "max_adu")
+_NUMBERS = ("res", "coffset", "adu_per_photon", "adu_per_eV", "mask_edge_pixels", "no_index", "max_adu")
+_FLAGS = ("flag_equal", "flag_lessthan", "flag_morethan")
 _FIELDS: dict[str, Callable[[str], Any]] = {
     r"(min|max)_(fs|ss)|mask_edge_pixels": _index,
     r"corner_[xy]|coffset": _coordinate,
@@ -252,8 +252,6 @@ class _Parser:
             fields[key] = tuple(dict.fromkeys((*fields.get(key, ()), convert(text))))
             if len(fields[key]) > MAX_FLAGS:
                 raise ValueError(f"past the limit of {MAX_FLAGS} values of {key}")
-        elif key == "max_adu":
-            fields[key] = (convert(text),)
         else:
             if key.startswith("adu_per"):
                 fields.pop("adu_per_eV" if key == "adu_per_photon" else "adu_per_photon", None)
