@@ -1,7 +1,9 @@
+import bz2
 import gzip
 import pickle
 from pathlib import Path
 
+import fabio
 import h5py
 import numpy as np
 import pytest
@@ -183,3 +185,19 @@ def test_real_smv_beam_centre_is_on_the_direct_beam(real_data, run_of):
     smooth = gaussian_filter(frame.pixels.astype(float), 3)
     row, column = np.unravel_index(smooth.argmax(), smooth.shape)
     assert frame.detector.panels[0].corner == pytest.approx((-column, -row), abs=1)
+
+
+@pytest.mark.parametrize("packer, ending", [(gzip, "gz"), (bz2, "bz2")])
+@pytest.mark.parametrize(
+    "kind, suffix",
+    [("edf", "edf"), ("tif", "tif"), ("dtrek", "img"), ("pnm", "pgm"), ("numpy", "npy"), ("fit2dmask", "msk")],
+)
+def test_compressed_images(tmp_path, stack, run_of, check, packer, ending, kind, suffix):
+    image = fabio.factory(f"{kind}image")
+    image.data = stack[0]
+    if kind == "edf":
+        image.append_frame(data=stack[1])
+    image.write(str(plain := tmp_path / f"a.{suffix}"))
+    (packed := tmp_path / f"b.{suffix}.{ending}").write_bytes(packer.compress(plain.read_bytes()))
+    expected = run_of(plain)
+    check(run_of(packed), [expected.read(index).pixels for index in range(len(expected))])

@@ -6,6 +6,9 @@ import io
 import logging
 import math
 import re
+import shutil
+import tempfile
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -49,20 +52,26 @@ class ArrayFile(FrameFile):
 class ImageFile(FrameFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        content = _unpacked(path) if path.suffix in _DECOMPRESS else None
+        content = _unpacked(path) if path.suffix.lower() in _DECOMPRESS else None
         with path.open("rb") as file:
             is_cbf = (content or file.read(len(MAGIC))).startswith(MAGIC)
         if is_cbf:
             self.format = "CBF"
             self._first, header = read_cbf(content or path.read_bytes())
         else:
-            self._content, self._reads = content, 0
+            self._plain, self._reads = path, 0
+            if content is not None:  # several of fabio's readers need a real file, and its ending
+                self._plain = Path(tempfile.mkdtemp(prefix="mpfast-"), path.stem)
+                remove = weakref.finalize(self, shutil.rmtree, self._plain.parent, ignore_errors=True)
+                self._plain.write_bytes(content)
             self._image = self._open()
             self.format = type(self._image).__name__.removesuffix("Image")
             self._first = _pixels(self._image)
             header = "\n".join(f"{key}={value}" for key, value in self._image.header.items())
             if self._image.nframes > 1:
                 self.events = Events.stack(self._image.nframes)
+            elif content is not None:
+                remove()
         if self._first.dtype.kind not in "biuf":
             raise InputError(f"the image holds {self._first.dtype} values, not pixel counts")
         self.shapes, self.dtype = {"": self._first.shape}, self._first.dtype.newbyteorder("=")
@@ -80,7 +89,7 @@ class ImageFile(FrameFile):
         import fabio
 
         try:
-            return fabio.open(io.BytesIO(self._content) if self._content else str(self.path))
+            return fabio.open(str(self._plain))
         except Exception as error:  # fabio's readers raise every kind, often with no hint of the format
             raise UnreadableFrame(
                 f"it is damaged, or not HDF5, .npy, a .lst list or a known image ({error})"
@@ -105,7 +114,7 @@ def read_image(path: Path) -> Pixels:
 
 def _unpacked(path: Path) -> bytes:
     content = io.BytesIO()
-    with _DECOMPRESS[path.suffix](path) as file:
+    with _DECOMPRESS[path.suffix.lower()](path) as file:
         while content.write(file.read(1 << 22)):
             if content.tell() > MAX_UNPACKED_BYTES:
                 raise InputError(f"unpacked, it is past the limit of {MAX_UNPACKED_BYTES >> 20:,} MiB; unpack it first")
