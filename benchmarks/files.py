@@ -15,7 +15,7 @@ from typing import NamedTuple
 import h5py
 import hdf5plugin
 
-from mpfast.readers.hdf5_files import image_datasets
+from mpfast.readers.hdf5_tree import image_datasets
 
 FEW_FRAMES = 50  # enough to fill the report
 LONGER = 10

@@ -202,7 +202,7 @@ def test_frames_that_the_detector_marked_bad(write_h5, stack, run_of, check):
     items = {"data": frames, "is_good_frame": [[1], [0], [1]], "pulse_id": pulses}
     run = run_of(write_h5("a.h5", {f"data/JF07T32V01/{name}": item for name, item in items.items()}))
     check(run, [frames[0], "is_good_frame", frames[2]])
-    assert run.read(2).values() == {"/data/JF07T32V01/pulse_id": 2**60 + 2}
+    assert run.read(2).values() == {"/data/JF07T32V01/pulse_id": 2**60 + 2, "/data/JF07T32V01/is_good_frame": 1}
 
 
 @pytest.mark.parametrize(
@@ -216,3 +216,29 @@ def test_frames_that_the_detector_marked_bad(write_h5, stack, run_of, check):
 def test_raw_data_is_refused_by_name(write_h5, run_of, location, shape, name):
     with pytest.raises(InputError, match=f"raw.h5: .*raw, gain-encoded {name}"):
         run_of(write_h5("raw.h5", {location: np.ones(shape, np.uint16)}))
+
+
+def test_a_missing_virtual_source_does_not_crash_the_exit(tmp_path, write_h5, stack):
+    write_h5("a.h5", {"data": stack[:3]})
+    halves = [(np.s_[:3], "a.h5", (3, 40, 72)), (np.s_[3:], "gone.h5", (3, 40, 72))]
+    path = write_h5("all.h5", {"data": virtual(stack.shape, halves)})
+    command = [sys.executable, "-m", "mpfast", "find", path, "-o", tmp_path / "out"]
+    assert subprocess.run(command, capture_output=True).returncode == 1
+
+
+@pytest.mark.parametrize("swmr", [True, False])
+def test_a_file_that_is_open_for_writing(tmp_path, write_h5, stack, run_of, check, monkeypatch, swmr):
+    monkeypatch.delenv("HDF5_USE_FILE_LOCKING", raising=False)
+    with h5py.File(path := tmp_path / "a.h5", "w", libver="latest") as file:
+        file.create_dataset("data", data=stack, chunks=(1, 40, 72))
+    master = write_h5("m.h5", {"entry/data/data_000001": h5py.ExternalLink("a.h5", "data")})
+    script = f"import h5py; f = h5py.File({str(path)!r}, 'r+', libver='latest')\nif {swmr}: f.swmr_mode = True\n"
+    command = [sys.executable, "-c", script + "print(flush=True); input()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as writer:
+        writer.stdout.readline()
+        if swmr:
+            check(run_of(master), stack)
+            check(run_of(path), stack)
+        else:
+            with pytest.raises(InputError, match="open for writing"):
+                run_of(path)

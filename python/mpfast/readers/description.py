@@ -11,7 +11,8 @@ import numpy as np
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame
 from mpfast.readers.geometry import read_geometry
-from mpfast.readers.hdf5_files import image_datasets, open_file
+from mpfast.readers.hdf5_files import open_file
+from mpfast.readers.hdf5_tree import image_datasets
 from mpfast.readers.lists import is_list, read_list
 from mpfast.readers.masks import read_mask
 from mpfast.readers.opening import open_run
@@ -94,7 +95,7 @@ def _data(path: Path, options: InputOptions) -> Facts:
                 facts |= {
                     "format": source.format,
                     **_frame(frame),
-                    "beam_values": _finite(source.beam_values(frame.origin.event)),
+                    "beam_values": _finite(run.beam_values(index)),
                 }
         return facts | {"notes": run.notes, "problems": list(problems)}
 

@@ -51,14 +51,16 @@ class FrameReader:
 class Detectors:
     """The user's geometry and mask, read once, and the detectors made from them."""
 
-    def __init__(self, options: InputOptions) -> None:
+    def __init__(self, options: InputOptions, frames_follow: bool = False) -> None:
+        """With `frames_follow`, the mask waits for the first file, whose frames may show its polarity."""
         self.options = options
         self.geometry = read_geometry(Path(options.geometry)) if options.geometry else None
         self.notes = dict.fromkeys(self.geometry.notes if self.geometry else ())
-        self.mask = None
-        if options.mask:
-            self.mask, note = read_mask(Path(options.mask), options)
-            self.notes[note] = None
+        self.mask: Mask | None = None
+        if not frames_follow:
+            self._read_mask(None)
+        elif options.mask:
+            read_mask_values(Path(options.mask), options.mask_dataset)  # refused now if it cannot be read
         self._first: dict[str, float] = {}
         self._recent: dict[Any, Any] = {}
         self._in_use: WeakValueDictionary[Any, Detector] = WeakValueDictionary()
@@ -69,7 +71,13 @@ class Detectors:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _in_use=WeakValueDictionary())
 
+    def _read_mask(self, source: FrameFormat | None) -> None:
+        if self.options.mask and self.mask is None:
+            self.mask, note = read_mask(Path(self.options.mask), self.options, source)
+            self.notes[note] = None
+
     def join(self, source: FrameFormat) -> FrameReader:
+        self._read_mask(source)
         shape = slab_shape(source.shapes)
         beam = None if self.geometry or self.options.beam_centre else source.setup.beam
         layout = tuple(source.shapes.values()), tuple(source.shapes) if len(source.shapes) > 1 else (), beam

@@ -7,6 +7,7 @@ it keeps every virtual source open. So chunks are checked, and virtual datasets 
 import math
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import product
@@ -19,7 +20,7 @@ import hdf5plugin  # (importing it registers the compression filters in this pro
 import numpy as np
 
 from mpfast.errors import UnreadableFrame
-from mpfast.readers.hdf5_virtual import Box, Mappings, covers
+from mpfast.readers.hdf5_virtual import Box, Mapping, Mappings, covers
 from mpfast.readers.source import Mask, Pixels, Shape, Stored
 
 _OPEN_DATASETS = 20  # the 16 modules of a frame and a few more, yet far below any limit on open files
@@ -27,6 +28,7 @@ _CACHE_BYTES = 256 << 20
 _MAX_NESTING = 8
 _LZ4 = 2  # among the bitshuffle filter's options
 _LEAST_DIRECT = 1 << 16  # bytes of a chunk; HDF5 is quicker with many small ones
+ONLY_FILL = "the frame holds only its dataset's fill value, so it may never have been written"
 _GLANCE = 1 << 15  # pixels; the first such stretch shows that nearly any frame is not blank
 
 
@@ -35,51 +37,63 @@ def is_hdf5(path: Path) -> bool:
 
 
 def open_file(path: Path) -> Any:
-    return h5py.File(path, "r", rdcc_nbytes=0)  # `Array` keeps the chunks that are worth keeping
+    try:
+        return h5py.File(path, "r", rdcc_nbytes=0)  # `Array` keeps the chunks that are worth keeping
+    except BlockingIOError as error:
+        raise OSError(f"{path.name} is locked by a program that has it open for writing") from error
+    except OSError as error:
+        if "already open for write" not in str(error):
+            raise
+    try:  # not at first, since this mode overlooks truncation
+        return h5py.File(path, "r", rdcc_nbytes=0, swmr=True)
+    except OSError as error:
+        raise OSError(f"{path.name} is open for writing, or its writer died (h5clear -s mends that)") from error
+
+
+def _links(file: Any, name: str) -> Iterator[str]:
+    """The places on the way to `name`, as far as there are links. This is much quicker than failing to open one."""
+    place = ""
+    with suppress(KeyError, OSError, RuntimeError, ValueError):
+        for part in filter(None, name.split("/")):
+            if part != "." and not file.id.links.exists(f"{place}/{part}".encode(errors="surrogateescape")):
+                return
+            yield (place := f"{place}/{part}")
+
+
+def find_item(file: Any, name: str) -> Any:
+    """The group or dataset, or None if there is none, or no way to it."""
+    if len([*_links(file, name)]) < len([*filter(None, name.split("/"))]):
+        return None
+    with suppress(KeyError, OSError, RuntimeError):  # a link into a damaged file, or to itself
+        return file[name]
+    with suppress(KeyError, OSError, RuntimeError):  # HDF5 follows no link into a file that is being written
+        if isinstance(link := file.get(name, getlink=True), h5py.ExternalLink):
+            return open_file(Path(file.filename).parent / link.filename)[link.path]
+    return None
 
 
 def find_dataset(file: Any, name: str) -> Any:
-    """The dataset, or None if there is none, or no way to it."""
-    try:
-        item = file.get(name)
-    except (OSError, RuntimeError):  # a link into a damaged file, or to itself
-        return None
+    item = find_item(file, name)
     return item if isinstance(item, h5py.Dataset) and item.shape is not None else None
+
+
+def is_virtual(item: Any) -> bool:
+    return bool(item.get_create_plist().get_layout() == h5py.h5d.VIRTUAL)
+
+
+def stored(item: Any) -> Stored:
+    """The same whichever links lead to the dataset."""
+    return Path(os.fsdecode(h5py.h5f.get_name(item))).resolve(), str(h5py.h5g.get_objinfo(item).objno)
 
 
 def broken_link(file: Any, name: str) -> str | None:
     """Says which link on the way to `name` leads nowhere, if one does."""
-    place = ""
-    for part in name.strip("/").split("/"):
-        place += "/" + part
-        if not isinstance(parent := file.get(place.rpartition("/")[0] or "/"), h5py.Group):
-            return None
-        if (link := parent.get(part, getlink=True)) is None:
-            return None
-        if find_dataset(file, place) is None and not isinstance(file.get(place), h5py.Group):
-            return f"{place} links to {getattr(link, 'filename', None) or link.path}, which is missing or damaged"
+    for place in [*_links(file, name)][-1:]:
+        if find_item(file, place) is None:
+            link = file.get(place, getlink=True)
+            target = getattr(link, "filename", None) or getattr(link, "path", "an object")
+            return f"{place} links to {target}, which is missing or damaged"
     return None
-
-
-def image_datasets(group: Any, smallest: int, prefix: str = "", seen: set[Any] | None = None) -> dict[str, Shape]:
-    """Each numeric dataset of two or more axes, once, whatever links lead to it."""
-    seen = {group.id} if seen is None else seen
-    found: dict[str, Shape] = {}
-    for name in sorted(group):
-        item = group.get(name)
-        if item is None or item.id in seen:
-            continue
-        if isinstance(item, h5py.Group):
-            seen.add(item.id)
-            found |= image_datasets(item, smallest, f"{prefix}/{name}", seen)
-        elif (
-            len(getattr(item, "shape", None) or ()) >= 2
-            and item.dtype.kind in "biuf"
-            and min(item.shape[-2:]) >= smallest
-        ):
-            seen.add(item.id)
-            found[f"{prefix}/{name}"] = item.shape
-    return found
 
 
 def _is_bitshuffle_lz4(dataset: Any, properties: Any) -> bool:
@@ -108,10 +122,13 @@ class Files:
     def __init__(self) -> None:
         self.array = lru_cache(_OPEN_DATASETS)(self._open)
 
-    def _open(self, path: Path, name: str) -> "Array":
-        file = open_file(path)
+    def _open(self, place: Any, name: str) -> "Array":
+        """`place` is a path, or an open file, which may exist only in memory."""
+        file = open_file(place) if isinstance(place, Path) else place
         if (dataset := find_dataset(file, name)) is None:
-            raise UnreadableFrame(broken_link(file, name) or f"there is no dataset {name} in {path.name}")
+            raise UnreadableFrame(
+                broken_link(file, name) or f"there is no dataset {name} in {Path(file.filename).name}"
+            )
         return Array(dataset, self)
 
     def close(self) -> None:
@@ -123,9 +140,12 @@ class Array:
 
     def __init__(self, dataset: Any, files: Files) -> None:
         self._dataset, self._files = dataset, files
+        # h5py's object keeps the property list that it consults, and HDF5 crashes at exit if a virtual dataset's is
+        # still open. So the questions go to one that is dropped at once.
+        dataset = h5py.Dataset(dataset.id)
         self.shape: Shape = dataset.shape
         self.dtype: np.dtype[Any] = dataset.dtype.newbyteorder("=")
-        self._path = Path(dataset.file.filename)
+        self.path = Path(dataset.file.filename)
         self._chunks: Shape | None = dataset.chunks
         self._fill = dataset.fillvalue
         properties = dataset.id.get_create_plist()
@@ -138,12 +158,30 @@ class Array:
 
     @property
     def stored(self) -> Stored:
-        """The same whichever links lead to the dataset."""
-        return self._path.resolve(), self._dataset.name
+        return stored(self._dataset.id)
+
+    def _source(self, mapping: Mapping) -> "Array":
+        place = self._dataset.file if mapping.file == "." else self._source_path(mapping.file)
+        return self._files.array(place, mapping.dataset)
+
+    def source_dtype(self, depth: int = 0) -> np.dtype[Any]:
+        """Of the stored pixels, which a virtual dataset may widen."""
+        for mapping in self._mappings if self._mappings and depth < _MAX_NESTING else ():
+            with suppress(OSError, UnreadableFrame):
+                return self._source(mapping).source_dtype(depth + 1)
+        return self.dtype
+
+    def origin(self, row: int, depth: int = 0) -> tuple[Any, int]:
+        """The dataset that stores this row, or its first part, and the row's number there."""
+        box = range(row, row + 1), *map(range, self.shape[1:])
+        for piece in self._mappings.pieces(box) if self._mappings and depth < _MAX_NESTING else ():
+            source = self._source(piece.mapping)
+            return source.origin(piece.in_source(source.shape)[0][0].start, depth + 1)
+        return self._dataset, row
 
     def files(self) -> set[Path]:
         """This dataset's file, and those of its virtual sources that exist."""
-        found = {self._path}
+        found = {self.path}
         for name in {mapping.file for mapping in self._mappings or ()}:
             with suppress(UnreadableFrame):
                 found.add(self._source_path(name))
@@ -157,12 +195,20 @@ class Array:
         uses = defaultdict(list)
         for mapping in self._mappings:
             uses[mapping.file, mapping.dataset].append(mapping)
-        for (file, dataset), mappings in uses.items():
+        for mappings in uses.values():
             with suppress(OSError, UnreadableFrame):  # reported when its frames are read
-                source = self._files.array(self._source_path(file), dataset)
+                source = self._source(mappings[0])
                 if source.stored != self.stored and covers(mappings, source.shape):
                     found |= source.covered(depth + 1)
         return found
+
+    def frame(self, *index: int) -> Pixels:
+        """A masked array where a virtual dataset maps some of it to nothing."""
+        shape = self.shape[len(index) :]
+        values, holes, doubtful = self.read((*(range(at, at + 1) for at in index), *map(range, shape)))
+        if doubtful:
+            raise UnreadableFrame(ONLY_FILL)
+        return (values if holes is None else np.ma.masked_array(values, holes)).reshape(shape)
 
     def read_mask(self, box: Box | None = None) -> Pixels:
         """A mask may leave its good pixels unwritten."""
@@ -170,7 +216,7 @@ class Array:
 
     def read(self, box: Box, sparse: bool = False, depth: int = 0) -> Block:
         if len(box) != len(self.shape) or any(s.stop > n for s, n in zip(box, self.shape, strict=True)):
-            raise UnreadableFrame(f"{self._dataset.name} in {self._path.name} has shape {self.shape} and ends too soon")
+            raise UnreadableFrame(f"{self._dataset.name} in {self.path.name} has shape {self.shape} and ends too soon")
         if self._mappings is not None:
             return self._assemble(self._mappings, box, sparse, depth)
         if self._direct and tuple(map(len, box)) == self._chunks:  # the usual case: a frame is a chunk
@@ -218,7 +264,7 @@ class Array:
             return decoded
         values: Pixels = self._dataset[tuple(slice(side.start, side.stop) for side in box)]
         if not sparse and not self._was_written(box, values):
-            raise UnreadableFrame(f"this part of {self._dataset.name} in {self._path.name} was never written")
+            raise UnreadableFrame(f"this part of {self._dataset.name} in {self.path.name} was never written")
         return values
 
     def _decode_chunks(self, box: Box) -> Pixels | None:
@@ -245,7 +291,7 @@ class Array:
         try:
             return None if skipped_filters else decompress(packed, self._chunks or (), self.dtype)
         except ValueError as error:
-            raise UnreadableFrame(f"{self._dataset.name} in {self._path.name}: {error}") from error
+            raise UnreadableFrame(f"{self._dataset.name} in {self.path.name}: {error}") from error
 
     def _was_written(self, box: Box, values: Pixels) -> bool:
         if self._chunks is None:
@@ -273,7 +319,7 @@ class Array:
         shape = tuple(map(len, box))
         parts, doubtful = [], True
         for piece in mappings.pieces(box):
-            source = self._files.array(self._source_path(piece.mapping.file), piece.mapping.dataset)
+            source = self._source(piece.mapping)
             source_box, pick = piece.in_source(source.shape)
             values, holes, blank = source.read(source_box, sparse, depth + 1)
             doubtful &= blank
@@ -290,13 +336,13 @@ class Array:
     def _source_path(self, name: str) -> Path:
         """Looks where HDF5 does: an absolute name first, then by prefix, beside this file and in the working folder."""
         if name == ".":
-            return self._path
+            return self.path
         path = Path(name)
         if path.is_absolute() and path.is_file():
             return path
-        here = self._path.parent
+        here = self.path.parent
         prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(here)).split(os.pathsep)
-        for folder in (*(Path(prefix) for prefix in prefixes if prefix), here, Path(), self._path.resolve().parent):
+        for folder in (*(Path(prefix) for prefix in prefixes if prefix), here, Path(), self.path.resolve().parent):
             if (candidate := Path(folder, path.name if path.is_absolute() else path)).is_file():
                 return candidate
         raise UnreadableFrame(f"the virtual source {name} is missing")

@@ -10,14 +10,17 @@ import numpy as np
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
 from mpfast.errors import InputError
 from mpfast.readers import hdf5_files
+from mpfast.readers.conventions import mask_polarity
+from mpfast.readers.conventions.base import Polarity
 from mpfast.readers.geometry import MaskSpec, PanelSpec
+from mpfast.readers.hdf5_tree import image_datasets
 from mpfast.readers.images import read_image
 from mpfast.readers.options import InputOptions
-from mpfast.readers.source import Mask, Pixels, Shape
+from mpfast.readers.source import FrameFormat, Mask, Pixels, Shape
 
-_CLEAR_MAJORITY = 2 / 3
-# Corrected for artefacts, has signal (in CXI), part of a peak, background subtracted. Masking these would erase hits.
-_CHEETAH_REMARKS = 0x800 | 0x1000 | 0x2000 | 0x4000
+_CLEAR_MAJORITY = 0.85  # gaps and bad pixels take up less of a detector than the rest
+_LEAST_AREA = 0.01  # a smaller share is not all that a detector has left
+_SAMPLE = 4  # frames
 
 
 def read_mask_values(path: Path, dataset: str | None) -> tuple[Pixels, str | None]:
@@ -54,54 +57,59 @@ def check_mask_size(shape: Shape) -> None:
 
 def _only_mask(path: Path) -> str:
     with hdf5_files.open_file(path) as file:
-        found = hdf5_files.image_datasets(file, smallest=1)
+        found = image_datasets(file, smallest=1)
     names = [name for name in found if "mask" in name.lower()] or list(found)
     if len(names) != 1:
         raise InputError(f"{path}: choose the mask with --mask-dataset; it holds {', '.join(names) or 'no 2-D array'}")
     return names[0]
 
 
-def conventional_bits(dataset: str, bytes_per_pixel: int) -> int | None:
-    """The bits that mark a bad pixel, where the dataset's place implies a format that fixes them."""
-    if dataset.startswith("/entry") and dataset.endswith("/pixel_mask"):
-        return 0xFFFF  # NeXus keeps the upper half for remarks on pixels that are still good
-    if dataset.startswith("/entry_") and dataset.endswith("/mask") and bytes_per_pixel == 2:
-        return 0xFFFF & ~_CHEETAH_REMARKS  # European XFEL's masks have 32 bits, and these are faults there
-    return -1 if dataset.startswith(("/entry_", "/INSTRUMENT/")) and dataset.endswith("/mask") else None
+def _live_side(nonzero: Mask, source: FrameFormat | None) -> str | None:
+    """Which of "zero" and "nonzero" has all the signal, if the pixels of the other are alike in every frame."""
+    live: set[str] = set()
+    for pixels in source.sample(_SAMPLE) if source and _LEAST_AREA <= nonzero.mean() <= 1 - _LEAST_AREA else ():
+        for side, where in (("zero", ~nonzero), ("nonzero", nonzero)):
+            values = pixels.ravel()[where.ravel()] if pixels.size == where.size else np.empty(0)
+            values = values[np.isfinite(values)]
+            if values.size and values.max() > max(values.min(), 0):  # negative codes for gaps differ too
+                live.add(side)
+        if len(live) > 1:
+            return None
+    return next(iter(live), None)
 
 
-def has_bits(values: Pixels, bits: int) -> Mask:
-    marked: Mask = values != 0 if bits == -1 else values.astype(np.int64) & bits != 0
-    return marked
+def infer_polarity(values: Pixels, source: FrameFormat | None) -> tuple[Polarity | None, str]:
+    """For a mask of no convention, with the reason. The wrong choice would hide just the pixels that count."""
+    nonzero = values != 0
+    if good := _live_side(nonzero, source):
+        return Polarity(good), "as the other pixels are blank"
+    if max(share := nonzero.mean(), 1 - share) >= _CLEAR_MAJORITY:
+        return Polarity("nonzero" if share > 0.5 else "zero"), "as nearly all pixels are"
+    return None, ""
 
 
-def majority(values: Pixels) -> str | None:
-    """Which of "zero" and "nonzero" most pixels are, and so must mean good; None if it is close."""
-    share = np.count_nonzero(values) / values.size
-    return "nonzero" if share >= _CLEAR_MAJORITY else "zero" if 1 - share >= _CLEAR_MAJORITY else None
-
-
-def read_mask(path: Path, options: InputOptions) -> tuple[Mask, str]:
-    """The pixels to ignore, and a sentence on how the file was understood."""
+def read_mask(path: Path, options: InputOptions, source: FrameFormat | None = None) -> tuple[Mask, str]:
+    """The pixels to ignore, and a sentence on how the file was understood. `source` has frames that may show it."""
     values, dataset = read_mask_values(path, options.mask_dataset)
     undefined = ~np.isfinite(values)
-    values = np.where(undefined, 0, values)
-    bits = -1 if path.suffix == ".msk" else conventional_bits("/" + (dataset or "").lstrip("/"), values.itemsize)
-    good: str | None
+    values = np.where(undefined, values.dtype.type(0), values)
+    location = "/" + (dataset or "").lstrip("/")
+    polarity = Polarity("zero") if ".msk" in path.suffixes else mask_polarity(location, values.itemsize)
+    reason = "by the format's convention"
     if options.mask_good:
-        good, reason, bits = options.mask_good, "as stated", None
-    elif bits and has_bits(values, bits).mean() < _CLEAR_MAJORITY:
-        good, reason = "zero", "by the format's convention"
-    elif not bits and (good := majority(values)):
-        reason = "as most pixels are"
-    else:
+        polarity, reason = Polarity(options.mask_good), "as stated"
+    elif polarity is None:
+        polarity, reason = infer_polarity(values, source)
+    elif polarity.good == "zero" and (bad := polarity.bad(values)).mean() >= _CLEAR_MAJORITY:
+        polarity = polarity if _live_side(bad, source) == "zero" else None  # it looks like one with 1 for good
+    if polarity is None:
         raise InputError(
             f"{path}: {np.mean(values != 0):.0%} of the mask is non-zero, so it is unclear which pixels are good; "
             "give --mask-good zero or --mask-good nonzero"
         )
-    bad = undefined | (has_bits(values, bits or -1) if good == "zero" else values == 0)
+    bad = undefined | polarity.bad(values)
     where = f"{path} ({dataset})" if dataset else path
-    return bad, f"{where}: {good} is good, {reason}; {bad.mean():.2%} of the pixels are masked"
+    return bad, f"{where}: {polarity.good} is good, {reason}; {bad.mean():.2%} of the pixels are masked"
 
 
 def fit_mask(mask: Mask, shape: tuple[int, int]) -> Mask | None:

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpfast.errors import InputError, cause
+from mpfast.readers.conventions.xfel_index import is_xfel_run
+from mpfast.readers.hdf5_tree import listing
 from mpfast.readers.lists import is_list, read_list
 from mpfast.readers.options import InputOptions
+from mpfast.readers.raw import raw_by_content, refuse_raw
 from mpfast.readers.run import Entry, Run
 from mpfast.readers.source import Events, FrameFile, Stored, locate_file
-from mpfast.readers.xfel_index import is_xfel_run
 
 _PROBES = 4  # files of a kind that must hold one frame each before the rest are taken to
-_MAX_NOTES = 20
+_MAX_NOTES = 30
 
 
 def open_run(inputs: Sequence[Path], options: InputOptions) -> Run:
@@ -110,7 +112,7 @@ class _Survey:
 
     def _ask(self, file: str, question: Callable[[FrameFile], set[Stored]]) -> set[Stored]:
         try:
-            return question(self.run.open_file(file)[0])
+            return question(self.run.open_file(file))
         except Exception:  # a damaged file stays in the run, where its frames say what is wrong
             return set()
 
@@ -135,15 +137,26 @@ class _Survey:
             always_single = ending.startswith(".cbf")
             if always_single or (kind.singles >= _PROBES and size < 1.5 * kind.largest):
                 return kind.events
-        source, _ = self.run.open_file(str(path))
+        source, is_master, readable = self.run.open_file(str(path)), False, False
+        notes = {re.sub(r"_\d+/", "", note): note for note in source.notes}  # one of those that entries repeat
+        for part in source.parts():
+            if part.shapes:
+                refuse_raw("it", raw_by_content(part))
+            self.run.join(part)
+            is_master, readable = is_master or part.is_master, readable or bool(part.shapes)
+            for note in part.notes:
+                notes.setdefault(re.sub(r"_\d+/", "", note), note)
         self.opened = True
-        if source.is_master:
+        if is_master:
             self.run.masters.append(str(path))
-        for note in source.notes if len(self.run.notes) < _MAX_NOTES else ():
-            self.run.note(note)
+        if left_out := source.left_out():
+            notes[""] = f"not read, nor saved: {listing(left_out)}; --dataset or --mask-dataset would choose one"
+        for note in notes.values():
+            full = len(self.run.notes) >= _MAX_NOTES and note not in self.run.notes
+            self.run.note("there are more notes on the files; `mpfast inspect` shows each one's" if full else note)
         if not len(source.events):
             self.run.note(f"{path} holds no frames")
         # A file with a frame axis could be followed by one with more frames, however small it is.
-        if source.events == Events() and source.shapes:
+        if source.events == Events() and readable:
             kind.singles, kind.largest, kind.events = kind.singles + 1, max(kind.largest, size), source.events
         return source.events

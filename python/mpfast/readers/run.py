@@ -12,14 +12,14 @@ from typing import Any, Self
 
 from mpfast.errors import UnreadableFrame, cause
 from mpfast.frame import Frame, Origin, Values
+from mpfast.readers.conventions.xfel_folder import XfelFolder
+from mpfast.readers.conventions.xfel_index import RunIndex, index_run
 from mpfast.readers.detectors import Detectors, FrameReader
-from mpfast.readers.hdf5 import Hdf5File
+from mpfast.readers.hdf5 import open_hdf5
 from mpfast.readers.hdf5_files import Files, is_hdf5
 from mpfast.readers.images import ArrayFile, ImageFile
 from mpfast.readers.options import InputOptions
 from mpfast.readers.source import Events, FrameFile, full_path
-from mpfast.readers.xfel import XfelFolder
-from mpfast.readers.xfel_index import RunIndex, index_run
 
 _OPEN_FILES = 3
 
@@ -38,7 +38,7 @@ class Run:
     """Made by `open_run`. It can be pickled; each process then opens the files that it reads."""
 
     def __init__(self, options: InputOptions) -> None:
-        self._detectors = Detectors(options)
+        self._detectors = Detectors(options, frames_follow=True)
         self.geometry = self._detectors.geometry
         self.files: list[Path] = []
         self.masters: list[str] = []
@@ -49,15 +49,15 @@ class Run:
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in self.__dict__.items() if name not in ("_files", "open_file", "_full_path")
-        }
+        caches = "_files", "open_file", "join", "_full_path"
+        return {name: value for name, value in self.__dict__.items() if name not in caches}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._files = Files()
         self._full_path = lru_cache(512)(full_path)
         self.open_file = lru_cache(_OPEN_FILES)(self._open_file)
+        self.join = lru_cache(_OPEN_FILES)(self._join)
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +67,7 @@ class Run:
 
     def close(self) -> None:
         self.open_file.cache_clear()
+        self.join.cache_clear()
         self._files.close()
 
     def __len__(self) -> int:
@@ -101,7 +102,7 @@ class Run:
         found = {full_path(folder): set(index.files) for folder, index in self.xfel_runs.items()}
         for master in self.masters:
             with suppress(Exception):  # a damaged file, whose frames say what is wrong
-                found[full_path(master)] = self.open_file(master)[0].linked_files()
+                found[full_path(master)] = self.open_file(master).linked_files()
         return found
 
     def origin(self, index: int) -> Origin:
@@ -129,6 +130,10 @@ class Run:
                 raise UnreadableFrame("the shape of the frames is unknown")
             return reader
 
+    def beam_values(self, index: int) -> dict[str, float]:
+        with self._reading(index) as (source, _, event):
+            return source.beam_values(event)
+
     def _values(self, index: int) -> Values:
         with self._reading(index) as (source, _, event):
             return source.shot_values(event)
@@ -150,14 +155,15 @@ class Run:
         try:
             if entry.problem:
                 raise UnreadableFrame(entry.problem)
-            source, reader = self.open_file(entry.file)
+            source = self.open_file(entry.file)
             if len(entry.events) == 1 < len(source.events):
                 raise UnreadableFrame(f"it has {len(source.events)} frames, unlike the files before it; name it first")
-            yield source, reader, event
+            part, event = source.part(event)
+            yield part, self.join(part), event
         except Exception as error:  # a damaged file can make a decoder raise anything
             raise UnreadableFrame(f"{entry.file}: {cause(error)}") from error
 
-    def _open_file(self, file: str) -> tuple[FrameFile, FrameReader | None]:
+    def _open_file(self, file: str) -> FrameFile:
         path = Path(file)
         source: FrameFile
         if path.is_dir():
@@ -169,7 +175,10 @@ class Run:
         elif path.suffix == ".npy":
             source = ArrayFile(path)
         elif is_hdf5(path):
-            source = Hdf5File(path, self._detectors.options.dataset, self.geometry, self._files)
+            source = open_hdf5(path, self._detectors.options.dataset, self.geometry, self._files)
         else:
             source = ImageFile(path)
-        return source, self._detectors.join(source) if source.shapes and len(source.events) else None
+        return source
+
+    def _join(self, source: FrameFile) -> FrameReader | None:
+        return self._detectors.join(source) if source.shapes and len(source.events) else None

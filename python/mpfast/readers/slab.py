@@ -9,14 +9,13 @@ import numpy as np
 
 from mpfast.errors import InputError
 from mpfast.readers.geometry import BadRegion, GeometryFile, PanelSpec, Quantity, value_key
-from mpfast.readers.source import DISTANCE, LCLS_ENERGY, WAVELENGTH, Setup, Shape, check_frame_size, slab_shape
+from mpfast.readers.source import DISTANCE, WAVELENGTH, Setup, Shape, check_frame_size, slab_shape
 
 _CSPAD_SENSOR = (185, 388)  # two readout chips side by side, each with its own level
 _SHIFTS = ("detector_shift_x", "detector_shift_y")
 _REFERENCES = (
     ("clen", Quantity("clen", DISTANCE, "m")),
     ("beam", Quantity("wavelength", WAVELENGTH, "m")),
-    ("beam", Quantity("photon_energy", LCLS_ENERGY, "eV")),
 )
 
 
@@ -162,7 +161,8 @@ def _experiment_lines(geometry: GeometryFile, setup: Setup, beam_values: dict[st
     if setup.wavelength:
         known["beam"] = Quantity("wavelength", setup.wavelength * 1e10, "A")
     # A reference gives every frame its own value, and lets files that differ in it share one geometry.
-    for key, reference in _REFERENCES:
+    energies = (("beam", Quantity("photon_energy", path, "eV")) for path in beam_values if path.lower().endswith("_ev"))
+    for key, reference in (*_REFERENCES, *energies):
         value, expected = reference.resolve(beam_values), setup.distance if key == "clen" else setup.wavelength
         if value and expected and math.isclose(value, expected, rel_tol=1e-3):
             known[key] = reference

@@ -4,6 +4,8 @@ import math
 import os
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -20,7 +22,7 @@ from mpfast.frame import Values
 Pixels = NDArray[Any]
 Mask = NDArray[np.bool_]  # True: ignore this pixel
 Shape = tuple[int, ...]
-Stored = tuple[Path, str]  # a dataset, by the real path of its file and its name there
+Stored = tuple[Path, str]  # a dataset, by the real path of its file and its address there
 
 EV_METRES = 1.239841984e-6  # a photon's energy times its wavelength
 # CXI's names for these two, in metres. Values from image headers go by them too.
@@ -55,6 +57,9 @@ class Events:
         group = bisect_right(self._starts, event) - 1
         name, shape = self.groups[group]
         return name, tuple(map(int, np.unravel_index(event - self._starts[group], shape))) if shape else ()
+
+    def lengths(self, group: str) -> Shape:
+        return self.groups[self._group_numbers[group]][1]
 
     def name(self, event: int) -> str | None:
         """CrystFEL's event id, or None where the file's name is enough."""
@@ -109,6 +114,10 @@ class FrameFormat:
         """Those, and every other value that the input holds for this frame."""
         return dict(self.beam_values(event))
 
+    def sample(self, count: int) -> Iterator[Pixels]:
+        """Up to so many frames from all over the file."""
+        yield from ()
+
     def mask_varies(self, location: str, dims: tuple[str | int, ...]) -> bool | None:
         """Whether a mask that the geometry locates in this file is per frame; None if the format holds no masks."""
         return None
@@ -130,6 +139,22 @@ class FrameFile(FrameFormat):
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
         """The frame as a slab, and the pixels that the file marks invalid in this frame alone."""
         raise NotImplementedError
+
+    def sample(self, count: int) -> Iterator[Pixels]:
+        for event in np.linspace(0, len(self.events) - 1, min(count, len(self.events))):
+            with suppress(Exception):  # reported when the frame is judged
+                yield self.read(int(event))[0]
+
+    def part(self, event: int) -> tuple["FrameFile", int]:
+        """What describes and reads this frame, and its number there. Each entry of an HDF5 file is a part."""
+        return self, event
+
+    def parts(self) -> Iterator["FrameFile"]:
+        yield self
+
+    def left_out(self) -> list[str]:
+        """What looks like frames or a mask in the file, and is not used by the parts seen so far."""
+        return []
 
     def datasets(self) -> set[Stored]:
         """The HDF5 datasets that hold the frames, at the far end of any links."""
@@ -169,6 +194,12 @@ def union(*masks: Mask | None) -> Mask | None:
 def positive(value: float | None) -> float | None:
     """Headers hold zero, or worse, where a length was never set."""
     return value if value is not None and 0 < value < math.inf else None
+
+
+def unflagged(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """An integer type's range, less the codes that detectors use for gaps, errors and overflows."""
+    limits = np.iinfo(dtype)
+    return limits.min + (dtype.kind == "i"), limits.max - (2 if dtype.kind == "u" and dtype.itemsize >= 4 else 1)
 
 
 def full_path(file: Path | str) -> str:

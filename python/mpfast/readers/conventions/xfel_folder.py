@@ -1,14 +1,18 @@
 """Frames of a calibrated European XFEL run, put together from its modules by train and pulse."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from mpfast.errors import UnreadableFrame, cause
-from mpfast.readers.hdf5_files import Array, Files
+from mpfast.frame import Values
+from mpfast.readers.conventions.xfel_index import ModuleFile, RunIndex
+from mpfast.readers.hdf5_files import ONLY_FILL, Array, Files, open_file
+from mpfast.readers.hdf5_tree import parent
+from mpfast.readers.shot_values import ShotTable
 from mpfast.readers.source import ID_PATHS, Events, FrameFile, Mask, Pixels
-from mpfast.readers.xfel_index import ModuleFile, RunIndex
 
 Place = tuple[ModuleFile, tuple[int, ...]]  # and the index of the frame there
 
@@ -27,6 +31,7 @@ class XfelFolder(FrameFile):
         self.dtype = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
         self._held: dict[int, tuple[ModuleFile, dict[str, Array]]] = {}  # one open file for each module
         self._train: tuple[int, dict[int, list[Place]]] | None = None
+        self._values: tuple[ModuleFile, ShotTable] | None = None
         present = {part.module for part in index.parts}
         absent = [module not in present for module in index.modules]
         if any(absent):
@@ -46,11 +51,23 @@ class XfelFolder(FrameFile):
             self._read_module(*place, pixels[slot], invalid[slot]) for place, slot in zip(places, slots, strict=True)
         ]
         if all(doubts):
-            raise UnreadableFrame("the frame holds only its dataset's fill value, so it may never have been written")
+            raise UnreadableFrame(ONLY_FILL)
         return pixels.reshape(-1, self._shape[2]), invalid.reshape(-1, self._shape[2])
 
     def beam_values(self, event: int) -> dict[str, float]:
         return dict(zip(ID_PATHS, self._index.ids(event), strict=True))
+
+    def shot_values(self, event: int) -> Values:
+        """With what the first module that has the frame stores beside it, under a path that is the same for all."""
+        values, (train, pulse, _) = super().shot_values(event), self._index.ids(event)
+        with suppress(Exception):  # a damaged value must not cost the frame
+            part, at = self._places(train)[pulse][0]
+            if self._values is None or self._values[0] is not part:
+                group, shots = parent(part.data), part.shape[:1]
+                name = f"/INSTRUMENT/{self._index.detector}/{group.rpartition('/')[2]}"
+                self._values = part, ShotTable(open_file(part.path), group, shots, part.shape, self._files, name)
+            values |= self._values[1].row(at[:1])
+        return values
 
     def _read_module(self, part: ModuleFile, at: tuple[int, ...], pixels: Pixels, invalid: Mask) -> bool:
         """Fills in one module, and says whether it may never have been written."""

@@ -1,0 +1,42 @@
+"""Refuses the gain-encoded output of integrating detectors, in which a bright pixel may read lower than a dark one."""
+
+import math
+
+import numpy as np
+
+from mpfast.errors import InputError
+from mpfast.readers.source import FrameFile, Shape
+
+_AGIPD = (2, 512, 128)  # each frame's values, then its gain stages
+_JUNGFRAU = (512, 1024)
+_LEAST_PEDESTAL = 500
+_LEAST_SWITCHED = 10  # pixels
+_SAMPLE = 16  # frames
+
+
+def refuse_raw(what: str, detector: str | None) -> None:
+    if detector:
+        raise InputError(f"{what} is raw, gain-encoded {detector} data; use the facility's calibrated files")
+
+
+def raw_by_shape(shape: Shape, gain_shape: Shape | None = None) -> str | None:
+    """For a stack of 16-bit unsigned frames, and any dataset of gain stages beside it."""
+    if shape[-3:] == _AGIPD and len(shape) > 3:
+        return "AGIPD"
+    return "Jungfrau" if shape == gain_shape and shape[-2:] == _JUNGFRAU else None
+
+
+def raw_by_content(source: FrameFile) -> str | None:
+    """JUNGFRAU has a pedestal, and its top two bits are the gain stage: 0, 1 or 3. Stages 1 and 3 count down."""
+    shape = next(iter(source.shapes.values()))
+    if source.dtype != np.uint16:
+        return None
+    if shape[-1] != _JUNGFRAU[1] or math.prod(shape[:-1]) % _JUNGFRAU[0]:
+        return raw_by_shape((len(source.events), *shape))
+    counts = np.zeros(8, int)  # by the top three bits
+    for pixels in source.sample(_SAMPLE):
+        if np.median(pixels[::8, ::8]) < _LEAST_PEDESTAL:
+            return None
+        counts += np.bincount(pixels[pixels < 0xFFFF] >> 13, minlength=8)
+    switched = counts[3] + counts[7]
+    return "Jungfrau" if switched >= max(_LEAST_SWITCHED, 2 * counts[2]) and not counts[4:6].any() else None
