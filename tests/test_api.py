@@ -1,5 +1,6 @@
 """mpfast on NumPy arrays."""
 
+import io
 import re
 import weakref
 from itertools import product
@@ -105,6 +106,23 @@ def test_an_hdf5_dataset_with_a_bad_chunk(stack, tmp_path):
         results = HitFinder().process(data)
     assert [result.decision for result in results] == ["miss", "hit", "unjudged", "miss", "hit", "miss"]
     assert not results[2].readable and "frame 2" in results[2].reason
+
+
+@pytest.mark.parametrize("where", ["disk", "core", "file object"])
+def test_missing_data_of_an_open_hdf5_dataset_are_unjudged(tmp_path, stack, where):
+    target = io.BytesIO() if where == "file object" else tmp_path / "run.h5"
+    with h5py.File(target, "w", **({"driver": "core", "backing_store": False} if where == "core" else {})) as file:
+        data = file.create_dataset("part", stack.shape, stack.dtype, chunks=(1, *SHAPE))
+        data[:5] = stack[:5]
+        expected = ["miss", "hit", "miss", "miss", "hit", "unjudged"]
+        assert [result.decision for result in HitFinder().process(data)] == expected
+        layout = h5py.VirtualLayout(stack.shape, stack.dtype)
+        layout[:5] = h5py.VirtualSource(".", "part", stack.shape)[:5]
+        layout[5] = h5py.VirtualSource("gone.h5", "part", SHAPE)
+        results = HitFinder().process(file.create_virtual_dataset("all", layout))
+        assert [result.decision for result in results] == expected
+        assert "gone.h5 is missing" in results[5].reason
+        assert HitFinder().process(file.create_dataset("one", SHAPE, "u2"))[0].decision == "unjudged"
 
 
 def test_frames_of_several_shapes_and_types_in_one_run(stack):

@@ -1,7 +1,9 @@
 """mpfast on NumPy and CuPy arrays."""
 
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -78,7 +80,8 @@ class HitFinder:
             blocks = _buffered_blocks(iter(frames), run.frames)
         failed_before = self.backend.failure
         judged = (judge_block(run, block, self.settings, self.backend, model=self.model) for block in blocks)
-        results = [result for block in judged for result in block.frames]
+        with closing(run):
+            results = [result for block in judged for result in block.frames]
         if self.backend.failure != failed_before:
             warnings.warn(f"the CPU took over from {self.backend.name}: {self.backend.failure}", stacklevel=2)
         return results
@@ -116,18 +119,37 @@ def _buffered_blocks(frames: Iterator[ArrayLike], buffer: list[ArrayLike]) -> It
 class _Arrays:
     def __init__(self, frames: Any, finder: HitFinder) -> None:
         self.frames, self.finder = frames, finder
+        self._files: Any = None
+        self._stack = self._checked(frames)
         self.detectors: dict[tuple[Any, ...], Detector] = {}
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def _checked(self, frames: Any) -> Any:
+        """A reader that notices missing data, if `frames` is an HDF5 dataset. Only h5py's users have imported it."""
+        h5py = sys.modules.get("h5py")
+        if not (h5py and isinstance(frames, h5py.Dataset)) or frames.dtype.kind not in "uif":
+            return None
+        from mpfast.readers.hdf5_files import Array, Files
+
+        self._files = self._files or Files()
+        return Array(frames, self._files) if frames.ndim >= 2 and frames.size else None
+
+    def close(self) -> None:
+        """Lets go of a virtual dataset's sources, which the caller may want to write to."""
+        if self._files:
+            self._files.close()
 
     def origin(self, index: int) -> Origin:
         return Origin(event=index)
 
     def read(self, index: int) -> Frame:
         try:
-            given = self.frames[index]
-        except OSError as error:
+            given = self._stack.frame(index) if self._stack else self.frames[index]
+            if type(given) is not np.ndarray and (dataset := self._checked(given)):
+                given = dataset.frame()
+        except (OSError, UnreadableFrame) as error:
             raise UnreadableFrame(f"frame {index}: {error}") from error
         if type(given) is np.ndarray and given.ndim == 2 and (known := self.detectors.get((given.shape, given.dtype))):
             return Frame(np.ascontiguousarray(given), known)
