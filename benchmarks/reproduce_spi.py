@@ -14,7 +14,7 @@ from mpfast.learning.metrics import table
 from mpfast.spi.curves import curves
 from mpfast.spi.fit.training import EXAMPLES, train_default
 from mpfast.spi.gml import train_gml
-from mpfast.spi.interface import Patterns, Pixels, Selector, Verdict
+from mpfast.spi.interface import Patterns, Pixels, Selection, Selector
 from mpfast.spi.particles import Particle, from_density, icosahedron
 from mpfast.spi.simulation import PAPER, PAPER_FLUENCE, Conditions, Kind, simulate
 
@@ -54,7 +54,9 @@ class Trial:
     methods: dict[str, Selector]
     count: int
 
-    def run(self, particle: Particle, conditions: Conditions, seed: int) -> tuple[Patterns, np.ndarray, list[Verdict]]:
+    def run(
+        self, particle: Particle, conditions: Conditions, seed: int
+    ) -> tuple[Patterns, np.ndarray, list[Selection]]:
         """The patterns, which of them are singles, and each method's verdict."""
         patterns, kinds = simulate(particle, self.pixels, self.count, conditions, seed)
         verdicts = []

@@ -71,3 +71,11 @@ def test_no_two_classes_share_a_name():
     nodes = (node for path in PACKAGE.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes())))
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert not [name for name, count in names.items() if count > 1]
+
+
+def test_the_scripts_import_only_names_that_exist():
+    for path in (path for folder in ("benchmarks", "host") for path in (PACKAGE.parents[1] / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("mpfast"):
+                module = __import__(node.module, fromlist=[alias.name for alias in node.names])
+                assert all(hasattr(module, alias.name) for alias in node.names), f"{path.name}, line {node.lineno}"
