@@ -96,6 +96,11 @@ def swap_rows():
     Path("old/frames.csv").write_text("".join([head, second, first, *rest]))
 
 
+def drop(name):
+    with h5py.File("old/peaks.h5", "r+") as file:
+        del file["entry_1/result_1"][name]
+
+
 def from_the_future():
     Path("old/summary.json").write_text(json.dumps(summary(Path("old")) | {"format_version": 99}))
 
@@ -111,6 +116,8 @@ def from_the_future():
         (lambda: Path("old/peaks.h5").write_text("?"), "peaks.h5"),
         (lambda: Path("old/summary.json").write_text("[]"), "summary.json"),
         (lambda: shutil.rmtree("old"), "not a finished result folder"),
+        (lambda: drop("statistics"), "peaks.h5"),
+        (lambda: drop("doubtful"), "peaks.h5"),
         (swap_rows, "frames.csv"),
         (from_the_future, "format 99"),
     ],

@@ -29,6 +29,7 @@ from mpfast.results.learned import LearnedMaps
 from mpfast.results.peaks import PEAK_GROUP, read_columns, read_peaks
 
 EVENT_NAMES = f"{ORIGIN}/crystfel_event"
+ALWAYS_STORED = ("nPeaks", "decision", "score", "descriptor", "statistics", "doubtful", "doubt")  # since release 0.1.0
 
 
 class StoredRun:
@@ -47,7 +48,7 @@ class StoredRun:
             self._options = stored_options(summary["input_options"])
             self._score_decimals = SCORE_DECIMALS if summary["model"] else 2
         with self._reading(PEAKS) as path, h5py.File(path) as file:
-            if len(file[PEAK_GROUP]["nPeaks"]) != summary["frames"]:
+            if any(len(file[PEAK_GROUP][name]) != summary["frames"] for name in ALWAYS_STORED):
                 raise ValueError("it has another number of frames")
             self.maps = LearnedMaps.read(file)
 
