@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,10 +10,13 @@ import pytest
 
 from mpfast.errors import InputError
 from mpfast.frame import Origin
+from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
 from mpfast.pipeline.settings import Settings
+from mpfast.readers import InputOptions
 from mpfast.readers.source import full_path
 from mpfast.results.folder import claim_folder
+from mpfast.results.stored import StoredRun, options_to_store
 from mpfast.results.table import check_listable
 from mpfast.results.tally import MOST_KINDS, Tally
 from mpfast.runs.writer import ResultWriter, describe_decisions
@@ -92,3 +96,25 @@ def test_the_tally_adds_up_and_stays_small():
             **{name: {"min": 0, "max": 0} for name in ("beamline_spots", "floor", "resting")},
         }
     ]
+
+
+@pytest.mark.parametrize(
+    ("read", "bytes_a_frame"),
+    [(StoredRun.evidence, 100), (lambda stored: all(stored.table()), 50)],
+    ids=["evidence", "table"],
+)
+def test_reading_a_long_run_back_takes_little_memory(tmp_path, read, bytes_a_frame):
+    origins = Listed(Origin("/d/a.h5", event, f"entry/data_000001//{event}") for event in range(10_000))
+    decided_by = describe_decisions(Settings(), None, save_hits=False)
+    about = {"format_version": 1, "frames": len(origins), "inputs": [], "input_state": {}}
+    with claim_folder(tmp_path, [], [], overwrite=False) as folder:
+        blocks = (BlockResult(block, [MISS] * len(block)) for block in cut_blocks(len(origins)))
+        ResultWriter(origins, folder, decided_by).write(blocks, None)
+        folder.publish_with(about | decided_by | {"input_options": options_to_store(InputOptions())})
+    stored = StoredRun(tmp_path)
+    tracemalloc.start()
+    try:
+        assert read(stored)
+        assert tracemalloc.get_traced_memory()[1] < bytes_a_frame * len(origins)
+    finally:
+        tracemalloc.stop()

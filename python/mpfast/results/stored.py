@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from mpfast.errors import InputError
 from mpfast.frame import Origin
+from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.model import SCORE_DECIMALS
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
@@ -22,7 +24,7 @@ from mpfast.readers import InputOptions, Run, open_run
 from mpfast.readers.source import full_path
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.archive import ORIGIN
-from mpfast.results.columns import COUNTS, from_columns
+from mpfast.results.columns import from_columns
 from mpfast.results.folder import PEAKS, SUMMARY, TABLE
 from mpfast.results.inputs import InputState
 from mpfast.results.learned import LearnedMaps
@@ -82,16 +84,16 @@ class StoredRun:
     def evidence(self) -> Evidence:
         """Of all frames, without reading their peaks."""
         with self._reading(PEAKS) as path, h5py.File(path) as file:
-            columns = read_columns(file[PEAK_GROUP], slice(None))
-            frames = len(columns[COUNTS])
-            return Evidence(
-                *(np.asarray(columns.get(name, [getattr(FrameResult, name, 0)] * frames)) for name in Evidence._fields)
-            )
+            group = file[PEAK_GROUP]
+            columns = {
+                name: group[name][:] if name in group else np.full(len(self), getattr(FrameResult, name))
+                for name in Evidence._fields
+            }
+        return Evidence(**columns | {"doubtful": columns["doubtful"].astype(bool)})
 
     def table(self, run: Run | None = None) -> Iterator[tuple[Origin, str, str]]:
         """Each frame's origin, decision and reason. The rows must still be the frames of `run`, if that is given."""
-        with self._reading(PEAKS) as path, h5py.File(path) as file:
-            names = file[EVENT_NAMES][:] if EVENT_NAMES in file else [b""] * len(self)
+        names = chain.from_iterable(map(self._event_names, cut_blocks(len(self))))
         with (
             self._reading(TABLE) as path,
             path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file,
@@ -101,6 +103,10 @@ class StoredRun:
                 if run and origin[:2] != run.origin(index)[:2]:
                     raise ValueError("its rows are not the run's frames in order")
                 yield origin, row["decision"], row["reason"]
+
+    def _event_names(self, frames: range) -> list[bytes]:
+        with self._reading(PEAKS) as path, h5py.File(path) as file:
+            return list(file[EVENT_NAMES][frames.start : frames.stop]) if EVENT_NAMES in file else [b""] * len(frames)
 
     def saved_frames(self) -> Iterator[tuple[str, list[int]]]:
         """Each file of saved frames that is still there, with the number of each of its frames in the run."""
