@@ -12,7 +12,8 @@ import pattern_files as files
 import pytest
 
 from mpfast.commands.main import main
-from mpfast.spi import training
+from mpfast.errors import UnreadableFrame
+from mpfast.spi import saving, training
 from mpfast.spi.dragonfly import EmcFile
 from mpfast.spi.model import load_model
 
@@ -233,3 +234,18 @@ def test_files_written_by_dragonfly(real_data, name):
         reader, good = EmcFile(folder / name, resources), file["entry_1/data_1/mask"][()].ravel() == 0
         read = np.array([reader.read(event).pixels[0] for event in range(len(reader))])
         np.testing.assert_array_equal(read[:, good], file[DATA][:50].reshape(50, -1)[:, good])
+
+
+def test_a_single_whose_values_cannot_be_read_is_unjudged(run, classify, tmp_path, monkeypatch):
+    lost = np.flatnonzero(run.chosen)[-1]
+
+    def pack(frame, usual=saving.pack):
+        if frame.origin.event == lost:
+            raise UnreadableFrame("the file is gone")
+        return usual(frame)
+
+    monkeypatch.setattr(saving, "pack", pack)
+    assert classify(run.data) == 1
+    assert files.rows_of(tmp_path / "out")[lost]["decision"] == "unjudged"
+    with h5py.File(tmp_path / "out/singles.cxi") as saved:
+        np.testing.assert_array_equal(saved["entry_1/origin_1/event"], np.flatnonzero(run.chosen)[:-1])

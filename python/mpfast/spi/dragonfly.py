@@ -2,7 +2,8 @@
 
 import shutil
 import warnings
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -19,7 +20,7 @@ from mpfast.readers.source import Setup, full_path
 from mpfast.spi.pixel_map import MAX_PIXELS, PixelMap
 from mpfast.text_files import text_lines
 
-MAX_PATTERNS = 1 << 27
+LIMITS = {"pixels": MAX_PIXELS, "patterns": 1 << 27}
 MAX_TEXT_BYTES = 512 << 20
 HEADER_WORDS = 256
 WORD = np.dtype("<i4")
@@ -58,7 +59,7 @@ def read_detector(path: Path, wavelength: float | None) -> PixelMap:
 def _hdf5_detector(path: Path) -> tuple[NDArray[np.float64], float]:
     with h5py.File(path) as file:
         *columns, radius = (_dataset(file, name) for name in (*COLUMNS, "ewald_rad"))
-        _check_pixels(columns[0].size)
+        _check_count(columns[0].size, "pixels")
         if len({column.shape for column in columns}) > 1 or radius.size != 1:
             raise ValueError(f"{', '.join(COLUMNS)} must have one length, and ewald_rad one value")
         table = np.column_stack([column[()].ravel() for column in columns]).astype(np.float64)
@@ -73,7 +74,7 @@ def _text_detector(path: Path) -> tuple[NDArray[np.float64], float]:
         header = next(rows, "").split()
         if len(header) != 3 or not header[0].isdecimal():
             raise ValueError("its first line must hold the number of pixels, detd and ewald_rad, in UTF-8")
-        _check_pixels(count := int(header[0]))
+        _check_count(count := int(header[0]), "pixels")
         table = np.loadtxt(rows, ndmin=2)
     if table.shape != (count, len(COLUMNS)):
         raise ValueError(f"it must have {count} rows of {' '.join(COLUMNS)}, not {len(table)} of {table.shape[1]}")
@@ -95,14 +96,9 @@ def _dataset(file: Any, name: str) -> Any:
     return dataset
 
 
-def _check_pixels(count: int) -> None:
-    if not 0 < count <= MAX_PIXELS:
-        raise ValueError(f"it states {count:,} pixels; the limit is 1 to {MAX_PIXELS:,}")
-
-
-def _check_patterns(count: int) -> None:
-    if not 0 < count <= MAX_PATTERNS:
-        raise ValueError(f"it states {count:,} patterns; the limit is 1 to {MAX_PATTERNS:,}")
+def _check_count(count: int, things: str) -> None:
+    if not 0 < count <= LIMITS[things]:
+        raise ValueError(f"it states {count:,} {things}; the limit is 1 to {LIMITS[things]:,}")
 
 
 def is_emc(path: Path) -> bool:
@@ -151,8 +147,8 @@ class _BinaryLists:
     def __init__(self, path: Path, resources: ExitStack) -> None:
         self._file = resources.enter_context(path.open("rb"))
         self.patterns, self.pixels, kind = map(int, self._words(0, HEADER_WORDS)[:3])
-        _check_patterns(self.patterns)
-        _check_pixels(self.pixels)
+        _check_count(self.patterns, "patterns")
+        _check_count(self.pixels, "pixels")
         if kind != SPARSE:
             raise ValueError(f"it has frame type {kind}, and only the sparse type {SPARSE} is read")
         size = path.stat().st_size
@@ -200,32 +196,30 @@ class _Hdf5Lists:
         if pixels.size != 1:
             raise ValueError("num_pix must be one number")
         self.patterns, self.pixels = len(self._lists[0]), int(np.ravel(pixels[()])[0])
-        _check_patterns(self.patterns)
-        _check_pixels(self.pixels)
+        _check_count(self.patterns, "patterns")
+        _check_count(self.pixels, "pixels")
 
     def read(self, event: int) -> tuple[Words, ...]:
         return tuple(dataset[event] for dataset in self._lists)
 
 
-class EmcWriter:
-    """The file's five lists follow one another, so each waits on disk until `finish`."""
+@contextmanager
+def writing_emc(path: Path, pixels: int) -> Iterator[Callable[[Words], None]]:
+    """Gives the function that adds a pattern. The file's five lists follow one another, so each waits on disk."""
 
-    def __init__(self, path: Path, pixels: int, resources: ExitStack) -> None:
-        self._path, self._pixels, self._patterns = path, pixels, 0
-        self._parts = [resources.enter_context(TemporaryFile(dir=path.parent)) for _ in range(5)]  # noqa: SIM115
-
-    def add(self, photons: Words) -> None:
+    def add(photons: Words) -> None:
         ones, multi = np.flatnonzero(photons == 1), np.flatnonzero(photons > 1)
         counts = np.minimum(photons[multi].astype(np.float64), np.iinfo(WORD).max)
-        for part, values in zip(self._parts, (len(ones), len(multi), ones, multi, counts), strict=True):
+        for part, values in zip(parts, (len(ones), len(multi), ones, multi, counts), strict=True):
             part.write(np.asarray(values, WORD).tobytes())
-        self._patterns += 1
 
-    def finish(self) -> None:
+    with ExitStack() as files:
+        parts = [files.enter_context(TemporaryFile(dir=path.parent)) for _ in range(5)]
+        yield add
         header = np.zeros(HEADER_WORDS, WORD)
-        header[:3] = self._patterns, self._pixels, SPARSE
-        with self._path.open("wb") as file:
+        header[:3] = parts[0].tell() // WORD.itemsize, pixels, SPARSE  # the first list has a word for each pattern
+        with path.open("wb") as file:
             file.write(header.tobytes())
-            for part in self._parts:
+            for part in parts:
                 part.seek(0)
                 shutil.copyfileobj(part, file)

@@ -23,7 +23,7 @@ from mpfast.spi.digest import Judged, SelectionDigest
 from mpfast.spi.interface import Patterns, Selector
 from mpfast.spi.model import SelectorModel
 from mpfast.spi.report import write_report
-from mpfast.spi.saving import NAMES, CxiSaver, EmcSaver, Saver, Selected, format_for
+from mpfast.spi.saving import NAMES, SAVERS, Save, format_for
 from mpfast.spi.sources import Pattern, PatternOptions, open_patterns, read_truth
 from mpfast.spi.stream import Stream, Unjudged
 
@@ -34,6 +34,9 @@ BATCH_PATTERNS, BATCH_PIXELS = 256, 1 << 24
 class Problem(NamedTuple):
     reason: str
     readable: bool
+
+
+NO_SCORE = Problem("the method gives it no score", readable=True)
 
 
 def classify(
@@ -55,29 +58,24 @@ def classify(
         save = format_for(source, save)
         labels, label_notes = read_truth(truth, source) if truth else ({}, [])
         inputs = [*source.files, *(Path(file) for file in (model.file, truth) if file)]
-        folder = resources.enter_context(
-            claim_folder(output, (SUMMARY, TABLE, REPORT, *NAMES[save]), inputs, overwrite)
-        )
+        names = SUMMARY, TABLE, REPORT, *NAMES[save]
+        folder = resources.enter_context(claim_folder(output, names, inputs, overwrite))
         stream, digest = Stream(source, model.annulus), SelectionDigest(labels)
         if not source.pixel_map.setup.wavelength:
             stream.notes.append("the input states no wavelength, so the model's is assumed; --wavelength checks it")
         learned = model.selector.adapt(stream.sample())
 
         with ExitStack() as files:
-            saver: Saver | None = None
-            if save != "none":
-                saver = (CxiSaver if save == "cxi" else EmcSaver)(folder, source, stream.gain, files)
+            saver = files.enter_context(SAVERS[save](folder, source, stream.gain)) if save in SAVERS else None
             table = FrameTable(files.enter_context(open_text(folder.stage(TABLE))), COLUMNS)
             bar = files.enter_context(tqdm(total=len(source), leave=False, disable=None if progress else True))
             files.enter_context(threadpool_limits(1))  # the other core is reading
             for batch in _judged_batches(stream, model.selector, files.enter_context(ThreadPoolExecutor(1))):
+                if saver:
+                    batch.save_singles(saver)
                 for row in batch.rows:
                     table.add(source.frames.origin(row), *_record(batch.outcomes[row], digest))
-                if saver:
-                    saver.add(batch.singles)
                 bar.update(len(batch.rows))
-            if saver:
-                saver.finish()
 
         seconds = time.monotonic() - started
         summary = {
@@ -104,7 +102,6 @@ class _Batch:
     def __init__(self, stream: Stream, rows: range) -> None:
         self.rows = rows
         self.outcomes: dict[int, Judged | Problem] = {}
-        self.singles: Selected = []
         self._patterns: dict[int, tuple[Pattern, Patterns]] = {}
         for row in rows:
             try:
@@ -118,13 +115,16 @@ class _Batch:
             return self
         verdict = selector.classify(np.stack([binned for _, binned in self._patterns.values()]))
         for row, single, score, place in zip(self._patterns, *(part.tolist() for part in verdict), strict=True):
-            if math.isnan(score):
-                self.outcomes[row] = Problem("the method gives it no score", readable=True)
-                continue
-            self.outcomes[row] = Judged(row, single, score, *place)
-            if single:
-                self.singles.append((row, self._patterns[row][0]))
+            self.outcomes[row] = NO_SCORE if math.isnan(score) else Judged(row, single, score, *place)
         return self
+
+    def save_singles(self, save: Save) -> None:
+        for row, (pattern, _) in self._patterns.items():
+            if isinstance(outcome := self.outcomes[row], Judged) and outcome.single:
+                try:
+                    save(row, pattern)
+                except UnreadableFrame as error:  # its per-shot values are read only now
+                    self.outcomes[row] = Problem(f"{error} (when read again to be saved)", readable=False)
 
 
 def _judged_batches(stream: Stream, selector: Selector, judge: Executor) -> Iterator[_Batch]:
