@@ -10,7 +10,7 @@ from test_find_command import DATA, find, make_frames, table, write_run
 
 from mpfast import job
 from mpfast.commands.main import main
-from mpfast.runs.staged_frames import StagedFrames
+from mpfast.runs.journal import Journal
 
 
 def blank(path):
@@ -46,6 +46,6 @@ def test_only_the_frames_of_the_changed_file_are_unjudged(tmp_path, monkeypatch,
 def test_saving_the_hits_later_notices_too(tmp_path, monkeypatch):
     np.save(run := tmp_path / "run.npy", make_frames(8, [2])[0])
     assert find(run, "-o", tmp_path / "found") == 0
-    after(monkeypatch, StagedFrames, "stage", lambda: blank(run))
+    after(monkeypatch, Journal, "commit", lambda: blank(run))
     assert main(["decide", str(tmp_path / "found"), "-o", str(tmp_path / "out"), "--save-hits", "--quiet"]) == 1
     assert json.loads((tmp_path / "out/summary.json").read_text())["unreadable"] == 8

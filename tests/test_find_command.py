@@ -16,7 +16,7 @@ import pytest
 import mpfast
 from mpfast.commands.main import main
 from mpfast.errors import UnreadableFrame
-from mpfast.runs import staged_frames
+from mpfast.runs import journal
 
 DATA = "entry_1/data_1/data"
 SHAPE = (64, 96)
@@ -196,7 +196,7 @@ def test_a_hit_that_cannot_be_read_again_is_reported(short_run, tmp_path, monkey
     def vanished(frame):
         raise UnreadableFrame("run.h5: No such file or directory")
 
-    monkeypatch.setattr(staged_frames, "pack", vanished)
+    monkeypatch.setattr(journal, "pack", vanished)
     assert find(short_run, "-o", tmp_path, "--save-hits") == 1
     assert [table(tmp_path)[event]["decision"] for event in (2, 7)] == ["unjudged"] * 2
 

@@ -22,14 +22,12 @@ from mpfast.readers import InputOptions, Run, open_run
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
 from mpfast.results.stored import options_to_store
-from mpfast.runs.file_run import open_writer, write_unchanged
+from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
 from mpfast.runs.journal import Journal
 from mpfast.runs.pool import count_workers
 from mpfast.runs.ranks import Ranks
 from mpfast.runs.resuming import start_or_resume
-from mpfast.runs.scheduling import work_through
-from mpfast.runs.staged_frames import StagedFrames
-from mpfast.runs.writer import describe_decisions
+from mpfast.runs.writer import describe_backend, describe_decisions
 
 
 def find_hits(
@@ -61,7 +59,7 @@ def find_hits(
     started = time.perf_counter()
     model = model_for(settings, model)
     chosen, why = choose_backend(backend, 1, device, settings.rule, settings.background_depth)
-    name, about = chosen.name, {"description": chosen.description, "why": why, "cross_check": device.cross_check}
+    ran_on = describe_backend(chosen, why, device)
     paths = [Path(file) for file in inputs]
     with open_run(paths, options) as run:
         blocks = cut_blocks(len(run))
@@ -76,41 +74,35 @@ def find_hits(
                 "input_state": state.summary(),
             }
             identity = {"version": mpfast.__version__, **read_from, **decided_by}
-            journal = Journal(Path(output))
+            journal = Journal(Path(output), run if save_hits else None)
             if finished := start_or_resume(writer.folder, journal, identity, overwrite, resume):
                 return finished
-            staged = StagedFrames(run, journal.blocks) if save_hits else None
 
-            task = _FindTask(run, settings, name, device, journal, staged, model)
+            first = _BlockJudge(run, settings, chosen.name, device, model)
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
-            others = replace(task, backend_name="cpu" if backend == "auto" else name)
-            task.backend = chosen if workers == 1 or ranks else None
+            others = replace(first, backend_name="cpu" if backend == "auto" else chosen.name)
+            first.backend = chosen if workers == 1 or ranks else None
             del chosen  # frees the device for a worker
-            with work_through([task, *[others] * (workers - 1)], blocks, progress, ranks) as counts:
-                judged = sum(counts)
+            judged = commit_blocks([first, *[others] * (workers - 1)], blocks, journal, progress, ranks)
             if (began_under := journal.record().get("version")) != mpfast.__version__ and judged < len(run):
                 writer.tally.note(f"some frames were judged by mpfast {began_under}, before the run was resumed")
-            write_unchanged(writer, run, state, map(journal.result, blocks), staged)
+            write_unchanged(writer, run, state, map(journal.result, blocks), journal)
             seconds = time.perf_counter() - started
             speed = {"seconds": round(seconds, 3), "frames_per_second": round(judged / seconds, 2)}
             resumed = {"resumed_frames": len(run) - judged} if judged < len(run) else {}
-            summary = writer.publish(
-                speed | {"backend": name, "device": about, "workers": workers} | read_from | resumed
-            )
+            summary = writer.publish(speed | ran_on | {"workers": workers} | read_from | resumed)
             journal.discard()
             return summary
 
 
 @dataclass
-class _FindTask:
-    """The work on one block, wherever it runs."""
+class _BlockJudge:
+    """Judges blocks in whichever process it is sent to."""
 
     run: Run
     settings: Settings
     backend_name: str
     device: DeviceOptions
-    journal: Journal
-    staged: StagedFrames | None
     model: Model | None
     backend: Backend | None = None  # opened where the work is done
 
@@ -122,27 +114,11 @@ class _FindTask:
             cpu.failure = str(error)
             return cpu
 
-    def __call__(self, block: range, on_frame: Callable[[], None]) -> int:
-        """Commits what is missing of the block, and says how many frames it had to judge."""
-        earlier = self.journal.find(block)
-        judged = earlier or self._judge(block, on_frame)
-        to_save = self.staged and not (earlier and self.staged.holds(block))
-        if self.staged and to_save:
-            self.staged.stage(judged)
-        if to_save or not earlier:
-            self.journal.commit(judged)
-        for _ in block if earlier else ():
-            on_frame()
-        return 0 if earlier else len(block)
-
-    def _judge(self, block: range, on_frame: Callable[[], None]) -> BlockResult:
+    def __call__(self, block: range, on_frame: Callable[[], None]) -> BlockResult:
         failed_before = bool(self.backend and self.backend.failure)
         backend = self.backend = self.backend or self._open_backend()
         counted_before = Counter(backend.counters())
         judged = judge_block(self.run, block, self.settings, backend, on_frame, self.model)
-        failure = (
-            f"in frames {block[0]} to {block[-1]}, {backend.failure}" if backend.failure and not failed_before else ""
-        )
-        return replace(
-            judged, notes=self.run.notes, counters=Counter(backend.counters()) - counted_before, failure=failure
-        )
+        if backend.failure and not failed_before:
+            judged = replace(judged, failure=f"in frames {block[0]} to {block[-1]}, {backend.failure}")
+        return replace(judged, notes=self.run.notes, counters=Counter(backend.counters()) - counted_before)

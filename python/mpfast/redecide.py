@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,15 @@ from mpfast.errors import InputError
 from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.model import Model, model_for
-from mpfast.pipeline.result import BlockResult, FrameResult
+from mpfast.pipeline.result import BlockResult
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
 from mpfast.results.stored import StoredRun
-from mpfast.runs.file_run import open_writer, write_unchanged
+from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
 from mpfast.runs.journal import Journal
 from mpfast.runs.pool import count_workers
-from mpfast.runs.scheduling import work_through
-from mpfast.runs.staged_frames import StagedFrames
 from mpfast.runs.writer import describe_decisions
 
 # These keys of the summary tell of the search, and so stay as they were.
@@ -64,43 +63,31 @@ def decide_again(
     with stored.open_run() as run, open_writer(run, Path(output), decided_by, overwrite) as writer:
         blocks, state = cut_blocks(len(run)), InputState(run)
         workers = count_workers(workers, len(blocks))
-        journal, writer.maps = Journal(writer.folder.staging), stored.maps
+        journal, writer.maps = Journal(writer.folder.staging, run if save_hits else None), stored.maps
         journal.begin({})
-        staged = StagedFrames(run, journal.blocks) if save_hits else None
-        task = _DecideTask(stored, None if unchanged else settings, model, journal, staged)
-        with work_through([task] * (workers if save_hits else 1), blocks, progress) as done:
-            list(done)
-        write_unchanged(writer, run, state, _with_reasons(map(journal.result, blocks), stored.table(run)), staged)
+        judge = partial(_decide_block, stored, None if unchanged else settings, model)
+        commit_blocks([judge] * (workers if save_hits else 1), blocks, journal, progress, ranks=None)
+        write_unchanged(writer, run, state, _with_reasons(map(journal.result, blocks), stored.table(run)), journal)
         journal.discard()
         seconds = round(time.perf_counter() - started, 3)
         origin = {"results": full_path(results), "search_min_peaks": searched_with, "seconds": seconds}
         return writer.publish({key: old[key] for key in SEARCH_KEYS if key in old} | {"decided_again": origin})
 
 
-@dataclass(frozen=True)
-class _DecideTask:
-    stored: StoredRun
-    settings: Settings | None  # None: as decided before
-    model: Model | None
-    journal: Journal
-    staged: StagedFrames | None
-
-    def __call__(self, block: range, on_frame: Callable[[], None]) -> None:
-        results = self.stored.results(block)
-        judged = BlockResult(block, _decided(results, self.settings, self.model) if self.settings else results)
-        if self.staged:
-            self.staged.stage(judged)
-        self.journal.commit(judged)
-        for _ in block:
-            on_frame()
-
-
-def _decided(results: list[FrameResult], settings: Settings, model: Model | None) -> list[FrameResult]:
-    decisions, scores, _ = verdict_on(Evidence.of(results), settings, model)
-    return [
-        with_reason(replace(result, decision=decision, score=score, reason=""))
-        for result, decision, score in zip(results, decisions.tolist(), scores.tolist(), strict=True)
-    ]
+def _decide_block(
+    stored: StoredRun, settings: Settings | None, model: Model | None, block: range, on_frame: Callable[[], None]
+) -> BlockResult:
+    """Without `settings`, the decisions stay as they were."""
+    results = stored.results(block)
+    if settings:
+        decisions, scores, _ = verdict_on(Evidence.of(results), settings, model)
+        results = [
+            with_reason(replace(result, decision=decision, score=score, reason=""))
+            for result, decision, score in zip(results, decisions.tolist(), scores.tolist(), strict=True)
+        ]
+    for _ in block:
+        on_frame()
+    return BlockResult(block, results)
 
 
 def _with_reasons(blocks: Iterable[BlockResult], table: Iterator[tuple[Origin, str, str]]) -> Iterator[BlockResult]:

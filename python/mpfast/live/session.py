@@ -35,7 +35,7 @@ from mpfast.results import archive
 from mpfast.results.folder import claim_folder
 from mpfast.results.stored import options_to_store
 from mpfast.results.table import check_listable
-from mpfast.runs.writer import describe_decisions
+from mpfast.runs.writer import describe_backend, describe_decisions
 
 QUEUE_BYTES = 256 << 20
 BEHIND = "the judge was behind"
@@ -76,13 +76,8 @@ def run_live(
     name = source if isinstance(source, str) else "iterator"
     model, unpacker = model_for(settings, model), Unpacker(options)
     chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth)
-    about = describe_decisions(settings, model, True) | {
-        "backend": chosen.name,
-        "device": {"description": chosen.description, "why": why, "cross_check": device.cross_check},
-        "workers": 1,
-        "inputs": [name],
-        "input_options": options_to_store(options),
-    }
+    about = describe_decisions(settings, model, save_hits=True) | describe_backend(chosen, why, device)
+    about |= {"workers": 1, "inputs": [name], "input_options": options_to_store(options)}
     check_listable(full_path(output / JOURNAL))
     if present := [name for name in RESULTS if (output / name).exists()]:
         raise InputError(f"{output} already holds {present[0]}; a live run needs a folder of its own")

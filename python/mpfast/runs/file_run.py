@@ -1,9 +1,13 @@
-"""The result folder of a run on files, which may change while it goes on."""
+"""What `find` and `decide` share: the blocks of a run on files go to a journal, and from there to the results."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import Run
@@ -12,7 +16,9 @@ from mpfast.results.archive import PackedFrame
 from mpfast.results.folder import claim_folder
 from mpfast.results.inputs import InputState
 from mpfast.results.table import check_listable
-from mpfast.runs.staged_frames import StagedFrames
+from mpfast.runs.journal import Journal
+from mpfast.runs.pool import Task, map_blocks
+from mpfast.runs.ranks import Ranks
 from mpfast.runs.writer import ResultWriter, result_names
 
 
@@ -24,8 +30,32 @@ def open_writer(run: Run, output: Path, decided_by: dict[str, Any], overwrite: b
         yield ResultWriter(run, folder, decided_by, with_ids=bool(run.xfel_runs))
 
 
+def commit_blocks(
+    judges: Sequence[Task[BlockResult]], blocks: list[range], journal: Journal, progress: bool, ranks: Ranks | None
+) -> int:
+    """Fills the journal, with a local worker or a rank for each judge. Returns how many frames had to be judged."""
+    tasks = [partial(_commit_block, judge, journal) for judge in judges]
+    interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every update
+    with (
+        tqdm(total=blocks[-1].stop, unit=" frames", disable=not progress, mininterval=interval, smoothing=0.05) as bar,
+        closing((ranks.map_blocks if ranks else map_blocks)(tasks, blocks, bar.update)) as counts,
+    ):
+        return sum(counts)
+
+
+def _commit_block(judge: Task[BlockResult], journal: Journal, block: range, on_frame: Callable[[], None]) -> int:
+    if (earlier := journal.find(block)) is None:
+        journal.commit(judge(block, on_frame))
+        return len(block)
+    if journal.lacks_frames(block):
+        journal.commit(earlier)
+    for _ in block:
+        on_frame()
+    return 0
+
+
 def write_unchanged(
-    writer: ResultWriter, run: Run, inputs: InputState, blocks: Iterable[BlockResult], staged: StagedFrames | None
+    writer: ResultWriter, run: Run, inputs: InputState, blocks: Iterable[BlockResult], journal: Journal
 ) -> None:
     """Call it once all frames have been read. Those of an input that has changed meanwhile count as unreadable."""
     changes = inputs.changes()
@@ -38,7 +68,7 @@ def write_unchanged(
         return judged
 
     def saved(judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
-        frames = staged.take(judged.block) if staged else ()
+        frames = journal.take_frames(judged.block)
         return ((offset, frame) for offset, frame in frames if judged.frames[offset].readable)
 
-    writer.write(map(checked, blocks), saved if staged else None)
+    writer.write(map(checked, blocks), None if journal.save_from is None else saved)

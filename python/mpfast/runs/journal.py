@@ -1,6 +1,7 @@
 """The finished blocks of a run that is under way, from which it can be resumed.
 
 Whoever judges a block commits it, by renaming a file that is already on the disk. A damaged one is made again.
+Its frames for `hits.cxi` wait in a second file, as a block of them outgrows memory.
 """
 
 import json
@@ -16,13 +17,17 @@ from typing import IO, Any
 
 import numpy as np
 
-from mpfast.pipeline.result import BlockResult, Learned
+from mpfast.errors import UnreadableFrame
+from mpfast.frame import FrameSource
+from mpfast.pipeline.result import BlockResult, FrameResult, Learned
+from mpfast.results.archive import PackedFrame, pack, sample
 from mpfast.results.columns import COUNTS, PER_PEAK, from_columns, to_columns
 from mpfast.results.folder import STAGING_PREFIX
 from mpfast.results.records import Codec, whole_records
 
 JOURNAL_VERSION = 2
-CODEC = Codec({"Learned": Learned})
+CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame})
+END = -1  # the kind of the last record in a file of frames; that of the others is the frame's offset in its block
 UNFINISHED = ".mpfast-unfinished"
 RECORD = "run.json"
 DRAFT = ".draft"
@@ -46,9 +51,10 @@ def committing(path: Path) -> Iterator[IO[bytes]]:
 class Journal:
     """It can be pickled. Only the holder of the output folder's lock may `begin`, `take_up` or `discard` it."""
 
-    def __init__(self, output: Path) -> None:
+    def __init__(self, output: Path, save_from: FrameSource | None = None) -> None:
+        self.save_from = save_from
         self._root = output.absolute() / UNFINISHED
-        self.blocks = self._root
+        self._blocks = self._root
 
     def record(self) -> dict[str, Any]:
         """What `begin` was given; nothing if there is no such run, or its record is damaged."""
@@ -63,15 +69,15 @@ class Journal:
     def begin(self, record: dict[str, Any]) -> None:
         self.discard()
         # A name of its own, so that a rank which outlived an earlier run cannot add to this one.
-        self.blocks = self._root / f"blocks-{secrets.token_hex(8)}"
-        self.blocks.mkdir(parents=True)
+        self._blocks = self._root / f"blocks-{secrets.token_hex(8)}"
+        self._blocks.mkdir(parents=True)
         with committing(self._root / RECORD) as file:
             file.write(json.dumps(record, indent=2).encode())
 
     def take_up(self) -> None:
-        self.blocks = next(self._root.glob("blocks-*"), self._root / "blocks-0")
-        self.blocks.mkdir(exist_ok=True)
-        for draft in self.blocks.glob("*" + DRAFT):
+        self._blocks = next(self._root.glob("blocks-*"), self._root / "blocks-0")
+        self._blocks.mkdir(exist_ok=True)
+        for draft in self._blocks.glob("*" + DRAFT):
             draft.unlink(missing_ok=True)
 
     def discard(self) -> None:
@@ -80,6 +86,9 @@ class Journal:
             shutil.rmtree(rubbish, ignore_errors=True)
 
     def commit(self, judged: BlockResult) -> None:
+        """With `save_from`, it stores the frames to save too. One that cannot be read again becomes unjudged."""
+        if self.save_from is not None:
+            self._commit_frames(judged, self.save_from)
         content = [to_columns(judged.frames), judged.learned, judged.notes, judged.counters, judged.failure]
         with committing(self._path(judged.block)) as file:
             file.write(CODEC.encode(JOURNAL_VERSION, content))
@@ -97,8 +106,35 @@ class Journal:
             raise OSError(f"{self._path(block)} is missing or damaged; --resume makes it again")
         return judged
 
-    def _path(self, block: range) -> Path:
-        return self.blocks / f"{block.start}-{block.stop}.block"
+    def lacks_frames(self, block: range) -> bool:
+        if self.save_from is None:
+            return False
+        with suppress(FileNotFoundError), self._path(block, "frames").open("rb") as file:
+            return all(kind != END for kind, _, _ in whole_records(file))
+        return True
+
+    def take_frames(self, block: range) -> Iterator[tuple[int, PackedFrame]]:
+        """Removes the frames once they are taken, so that the disk never holds the saved hits twice."""
+        with (path := self._path(block, "frames")).open("rb") as file:
+            for offset, place, _ in whole_records(file):
+                if offset == END:
+                    return path.unlink()
+                yield offset, CODEC.read(file, place)
+        raise OSError(f"{path} is damaged")
+
+    def _commit_frames(self, judged: BlockResult, source: FrameSource) -> None:
+        with committing(self._path(judged.block, "frames")) as file:
+            for offset, (result, sampled) in enumerate(zip(judged.frames, sample(judged.block), strict=True)):
+                try:
+                    if result.readable and (result.kept or sampled):
+                        file.write(CODEC.encode(offset, pack(source.read(judged.block[offset]))))
+                except UnreadableFrame as error:
+                    reason = f"{error} (when read again to be saved)"
+                    judged.frames[offset] = FrameResult.unjudged(reason, len(result.descriptor), readable=False)
+            file.write(CODEC.encode(END, None))
+
+    def _path(self, block: range, suffix: str = "block") -> Path:
+        return self._blocks / f"{block.start}-{block.stop}.{suffix}"
 
 
 def _read_block(path: Path) -> Any:

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpfast
+from mpfast.backends.interface import Backend
+from mpfast.backends.options import DeviceOptions
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import FrameSource, Origin
 from mpfast.pipeline.blocks import BLOCK_FRAMES
@@ -44,6 +46,11 @@ SavedFrames = Callable[[BlockResult], Iterator[tuple[int, PackedFrame]]]  # by o
 
 def result_names(save_hits: bool) -> list[str]:
     return [SUMMARY, TABLE, PEAKS, HIT_LIST, REPORT, *(["hits.cxi", "hits.geom"] if save_hits else [])]
+
+
+def describe_backend(backend: Backend, why: str, options: DeviceOptions) -> dict[str, Any]:
+    device = {"description": backend.description, "why": why, "cross_check": options.cross_check}
+    return {"backend": backend.name, "device": device}
 
 
 def describe_decisions(settings: Settings, model: Model | None, save_hits: bool) -> dict[str, Any]:
