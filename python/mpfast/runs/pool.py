@@ -11,7 +11,7 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
@@ -116,27 +116,31 @@ def _death(process: BaseProcess) -> ChildProcessError:
 def _work(pipe: Connection) -> None:
     gc.set_threshold(50_000)  # imports make many objects and little garbage
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        work_on(pipe.recv(), iter(pipe.recv, None), pipe.send, REPORT_SECONDS)
+    except Exception as error:
+        error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        with suppress(ConnectionError):  # the parent is gone
+            pipe.send((0, [error]))
+
+
+def work_on(task: Task[Done], blocks: Iterable[range], send: Callable[[Any], None], seconds: float) -> None:
+    """Sends pairs of the frames newly done and the outcomes: every so many `seconds`, and after each block."""
     frames, reported = 0, time.monotonic()
 
-    def report(*outcomes: object) -> None:
+    def report(*outcomes: Done) -> None:
         nonlocal frames, reported
-        pipe.send((frames, outcomes))
+        send((frames, outcomes))
         frames, reported = 0, time.monotonic()
 
     def on_frame() -> None:
         nonlocal frames
         frames += 1
-        if time.monotonic() - reported > REPORT_SECONDS:
+        if time.monotonic() - reported > seconds:
             report()
 
-    try:
-        task = pipe.recv()
-        while True:
-            report(task(pipe.recv(), on_frame))
-    except Exception as error:
-        error.add_note(f"In a worker:\n{traceback.format_exc()}")
-        with suppress(ConnectionError):  # the parent is gone
-            report(error)
+    for block in blocks:
+        report(task(block, on_frame))
 
 
 def _exit_with_parent() -> None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mpfast.errors import InputError
-from mpfast.runs.pool import Done, Task
+from mpfast.runs.pool import Done, Task, work_on
 
 # Open MPI; MPICH and Intel MPI; srun. SLURM_NTASKS will not do: a batch script has it without srun.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -108,28 +108,16 @@ class Ranks:
         """Works until this rank's share is done. An error goes to rank 0, which reports it."""
         from mpi4py.run import set_abort_status
 
-        frames, reported = 0, time.monotonic()
-        outcomes: list[object] = []
-
-        def on_frame() -> None:
-            nonlocal frames, reported, outcomes
-            frames += 1
-            if time.monotonic() - reported > REPORT_SECONDS:
-                self._world.send((frames, outcomes, False), 0)
-                frames, reported, outcomes = 0, time.monotonic(), []
-
         try:
             while not self._world.iprobe(0):
                 time.sleep(POLL_SECONDS)
             if work := self._world.recv(source=0):
                 task, blocks = work
-                for block in blocks:
-                    outcome = task(block, on_frame)  # which may begin a new list
-                    outcomes.append(outcome)
-                self._world.send((frames, outcomes, True), 0)
+                work_on(task, blocks, lambda report: self._world.send((*report, False), 0), REPORT_SECONDS)
+                self._world.send((0, (), True), 0)
         except Exception as error:
             error.add_note(f"In rank {self.rank}:\n{traceback.format_exc()}")
-            self._world.send((frames, error, True), 0)
+            self._world.send((0, error, True), 0)
         except BaseException as error:
             set_abort_status(status_of(error))
             raise
