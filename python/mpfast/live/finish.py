@@ -1,11 +1,10 @@
 """From a live run's journal to the result files of `mpfast find`."""
 
-import json
 import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import InputOptions
 from mpfast.results.archive import PackedFrame, pack
-from mpfast.results.folder import SUMMARY, ResultFolder, claim_folder
+from mpfast.results.folder import SUMMARY, ResultFolder, claim_folder, read_record
 from mpfast.results.stored import stored_options
 from mpfast.runs.writer import ResultWriter, result_names
 
@@ -44,11 +43,10 @@ COUNTS = ("series", "connections", "learning", "behind", *TROUBLES)
 
 def finish_live(output: Path | str, progress: bool = False) -> dict[str, Any]:
     """Writes the results of a live run that was killed or failed, and returns its summary."""
-    output, own_results = Path(output), False
+    output = Path(output)
     if not (output / JOURNAL).is_file():
         raise InputError(f"{output} holds no {JOURNAL}, so there is no live run to finish")
-    with suppress(FileNotFoundError, ValueError):  # killed between publishing and removing the journal
-        own_results = "live" in json.loads((output / SUMMARY).read_bytes())
+    own_results = "live" in read_record(output / SUMMARY)  # killed between publishing and removing the journal
     with claim_folder(output, RESULTS, (), own_results) as folder:
         return publish_journal(folder, progress)
 

@@ -128,11 +128,19 @@ def _identity(file: Path | int) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
+def read_record(path: Path) -> dict[str, Any]:
+    """A JSON object, such as a summary; empty if the file is missing or damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
+        return {}
+
+
 def _earlier_results(folder: Path) -> set[str]:
     """The files that the folder's summary lists. A user's own `hits_2024.cxi` is not among them."""
     try:
-        return set(filter(RESULT_NAME.fullmatch, json.loads((folder / SUMMARY).read_bytes())["files"]))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return set(filter(RESULT_NAME.fullmatch, read_record(folder / SUMMARY).get("files", ())))
+    except TypeError:
         return set()
 
 

@@ -22,7 +22,7 @@ from mpfast.frame import FrameSource
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
 from mpfast.results.archive import PackedFrame, pack, sample
 from mpfast.results.columns import COUNTS, PER_PEAK, from_columns, to_columns
-from mpfast.results.folder import STAGING_PREFIX
+from mpfast.results.folder import STAGING_PREFIX, read_record
 from mpfast.results.records import Codec, whole_records
 
 JOURNAL_VERSION = 2
@@ -58,10 +58,7 @@ class Journal:
 
     def record(self) -> dict[str, Any]:
         """What `begin` was given; nothing if there is no such run, or its record is damaged."""
-        try:
-            return dict(json.loads((self._root / RECORD).read_bytes()))
-        except DAMAGE:
-            return {}
+        return read_record(self._root / RECORD)
 
     def has_work(self) -> bool:
         return any(path.suffix in (".block", ".npz") for path in self._root.glob("*/*"))

@@ -1,11 +1,10 @@
 """Whether a run starts afresh in its output folder, goes on from where it stopped, or is refused."""
 
-import json
 from typing import Any
 
 from mpfast.errors import InputError
-from mpfast.results.folder import SUMMARY, ResultFolder
-from mpfast.runs.journal import DAMAGE, JOURNAL_VERSION, Journal
+from mpfast.results.folder import SUMMARY, ResultFolder, read_record
+from mpfast.runs.journal import JOURNAL_VERSION, Journal
 
 # The keys of a summary that the results depend on. Backends and workers are not among them.
 IDENTITY = {
@@ -21,7 +20,7 @@ def start_or_resume(
     folder: ResultFolder, journal: Journal, identity: dict[str, Any], overwrite: bool, resume: bool
 ) -> dict[str, Any] | None:
     """Readies the journal. If instead there is nothing left to resume, returns the finished run's summary."""
-    record, finished = journal.record(), _summary_in(folder)
+    record, finished = journal.record(), read_record(folder.path / SUMMARY)
     same_as_finished = bool(finished) and "decided_again" not in finished and not _change(finished, identity)
     if record.get("format_version") in range(1, JOURNAL_VERSION + 1):
         change = _change(record, identity)
@@ -47,13 +46,6 @@ def start_or_resume(
         folder.refuse_to_replace()
     journal.begin({"format_version": JOURNAL_VERSION, "overwrite": overwrite, **identity})
     return None
-
-
-def _summary_in(folder: ResultFolder) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder.path / SUMMARY).read_bytes()))
-    except DAMAGE:
-        return {}
 
 
 def _change(before: dict[str, Any], now: dict[str, Any]) -> str:
