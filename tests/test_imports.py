@@ -22,7 +22,7 @@ LAYERS = [
     "backends",
     "vector",
     "frame",
-    "compiled detector model_file perceptron text_files",
+    "compiled detector look_ahead model_file perceptron text_files",
     "errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}

@@ -1,11 +1,13 @@
 """Keeps every compute unit busy: while one run computes, the next is packed and sent."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 from mpfast.fpga.interface import STATUS
 from mpfast.fpga.runtime import PAGE, Bank, Buffer, KernelRun, Unit
+from mpfast.look_ahead import look_ahead
 
 SLOTS = 2  # outstanding runs of a unit
 LARGEST_BUFFER = 1 << 30  # XRT fails obscurely at 4 GB
@@ -66,19 +68,10 @@ def overlap(
 ) -> None:
     """Starts a run for each part, on the units in turn, and collects them in the same order."""
     places = [(buffered, buffered.slots[slot]) for slot in range(SLOTS) for buffered in units]
-    outstanding = deque[Started]()
-
-    def finish() -> None:
-        run, clocks, collect = outstanding.popleft()
+    started = (start(*place, part) for part, place in zip(parts, cycle(places)))
+    for run, clocks, collect in look_ahead(started, len(places) - 1):
         run.wait(clocks)
         collect()
-
-    for number, part in enumerate(parts):
-        if len(outstanding) == len(places):
-            finish()
-        outstanding.append(start(*places[number % len(places)], part))
-    while outstanding:
-        finish()
 
 
 def split(total: int, most: int) -> list[slice]:

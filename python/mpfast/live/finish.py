@@ -1,9 +1,8 @@
 """From a live run's journal to the result files of `mpfast find`."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from mpfast.frame import Frame, Origin
 from mpfast.live.arrivals import Arrival, SeriesSetup, Unpacker
 from mpfast.live.journal import JOURNAL, JournalReader
 from mpfast.live.packed import Packed
+from mpfast.look_ahead import look_ahead
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import InputOptions
@@ -88,13 +88,10 @@ class Recording:
     def saved_frames(self, judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
         """Each channel of the last block's saved frames. They are compressed a few ahead, on several cores."""
         threads = min(os.cpu_count() or 1, PACKING_THREADS)
+        frames = ((index, frame) for index in self._saved for frame in self._channels(index, judged))
         with ThreadPoolExecutor(threads) as pool:
-            ahead = deque[tuple[int, Future[PackedFrame]]]()
-            for index in self._saved:
-                ahead += ((index - judged.block.start, pool.submit(pack, own)) for own in self._channels(index, judged))
-                while len(ahead) > threads:
-                    yield ahead[0][0], ahead.popleft()[1].result()
-            yield from ((offset, packing.result()) for offset, packing in ahead)
+            for index, packing in look_ahead(((index, pool.submit(pack, frame)) for index, frame in frames), threads):
+                yield index - judged.block.start, packing.result()
 
     def _row(self, index: int) -> tuple[Arrival, FrameResult]:
         return self._journal.frame(index) or (NEVER_JUDGED, FrameResult.unjudged(LOST, self._regions, readable=False))

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +14,7 @@ from tqdm import tqdm
 
 import mpfast
 from mpfast.errors import UnreadableFrame
+from mpfast.look_ahead import look_ahead
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.folder import REPORT, SUMMARY, TABLE, claim_folder
 from mpfast.results.stored import options_to_store
@@ -130,12 +130,8 @@ class _Batch:
 def _judged_batches(stream: Stream, selector: Selector, judge: Executor) -> Iterator[_Batch]:
     """One batch is judged while the next is read."""
     count, size = len(stream.source), max(1, min(BATCH_PATTERNS, BATCH_PIXELS // len(stream.source.pixel_map)))
-    waiting: deque[Future[_Batch]] = deque()
-    for start in range(0, count, size):
-        waiting.append(judge.submit(_Batch(stream, range(start, min(start + size, count))).judge, selector))
-        if len(waiting) > 1:
-            yield waiting.popleft().result()
-    yield waiting.popleft().result()
+    batches = (_Batch(stream, range(start, min(start + size, count))) for start in range(0, count, size))
+    return map(Future.result, look_ahead((judge.submit(batch.judge, selector) for batch in batches), 1))
 
 
 def _record(outcome: Judged | Problem, digest: SelectionDigest) -> tuple[str, float, str]:

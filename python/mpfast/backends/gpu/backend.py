@@ -1,7 +1,6 @@
 """The `gpu` backend: cuts work into groups, queues each on a lane and checks what comes back."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from mpfast.backends.gpu.lane import Lane
 from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
+from mpfast.look_ahead import look_ahead
 
 LANES = 3
 UPLOAD_BYTES = 16 << 20  # of a group from the host: long beside a launch, yet a batch has several to overlap
@@ -132,19 +132,12 @@ class GpuBackend(Backend):
 
     def _overlap(self, jobs: Iterable[Callable[[Lane], Callable[[], Result]]]) -> list[Result]:
         """A job queues work on a lane, and returns what to call when that is done."""
-        running: deque[tuple[Lane, Callable[[], Result]]] = deque()
-
-        def finish() -> Result:
-            lane, collect = running.popleft()
-            lane.wait()
-            return collect()
-
+        queued = ((lane, job(lane)) for job, lane in zip(jobs, cycle(self._lanes)))
         results = []
-        for job, lane in zip(jobs, cycle(self._lanes)):
-            if len(running) == LANES:
-                results.append(finish())
-            running.append((lane, job(lane)))
-        return results + [finish() for _ in range(len(running))]
+        for lane, collect in look_ahead(queued, LANES - 1):
+            lane.wait()
+            results.append(collect())
+        return results
 
     def _kernel(self, variant: Variant | None, name: str) -> Any:
         if (variant, name) not in self._kernels:
