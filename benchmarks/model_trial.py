@@ -5,10 +5,11 @@ from pathlib import Path
 
 from labelled import examples_of, runs_in
 
-from mpfast.learning.metrics import FIGURES, Confusion, confusion_of, table
+from mpfast.learning.examples import confusion_of
 from mpfast.learning.training import TrainingOptions, train
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import Settings
+from mpfast.results.metrics import FIGURES, Confusion, table
 
 
 def main() -> None:

@@ -16,12 +16,12 @@ from peakfinder8 import Peakfinder8
 
 from mpfast import HitFinder, InputError
 from mpfast.learning.estimators import estimator, fit
-from mpfast.learning.examples import Examples
-from mpfast.learning.metrics import FIGURES, Confusion, confusion_of, percent, table
+from mpfast.learning.examples import Examples, confusion_of
 from mpfast.learning.training import Trained, TrainingOptions, train
 from mpfast.pipeline.model import features_of, scaled
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import RULES, Settings
+from mpfast.results.metrics import FIGURES, Confusion, percent, table
 from mpfast.simulation.files import DATASET, truth_path
 
 # The paper's figures, in per cent: precision, recall, F1 and accuracy.

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from spi_setting import DIAMETER, annulus
 
-from mpfast.learning.metrics import table
+from mpfast.results.metrics import table
 from mpfast.spi.curves import curves
 from mpfast.spi.fit.training import EXAMPLES, train_default
 from mpfast.spi.gml import train_gml

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from spi_setting import DIAMETER, WAVELENGTH, annulus, detector
 
-from mpfast.learning.metrics import table
+from mpfast.results.metrics import table
 from mpfast.spi.curves import curves
 from mpfast.spi.gml import train_gml
 from mpfast.spi.particles import icosahedron

@@ -16,13 +16,14 @@ from scipy.stats import norm
 
 from mpfast import InputError
 from mpfast.learning import estimators
-from mpfast.learning.metrics import Confusion, confusion_of
+from mpfast.learning.examples import confusion_of
 from mpfast.learning.threshold import hits_needed, threshold_for
 from mpfast.learning.training import TrainingOptions, train
 from mpfast.pipeline.model import load_model
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import verdict_on
+from mpfast.results.metrics import Confusion
 
 
 @cache

@@ -13,9 +13,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from mpfast.learning.metrics import FIGURES, Confusion, confusion_of, percent, table
+    from mpfast.learning.examples import confusion_of
     from mpfast.learning.training import TrainingOptions, train
     from mpfast.pipeline.model import model_for
+    from mpfast.results.metrics import FIGURES, Confusion, percent, table
 
     def show(title: str, outcomes: list[tuple[str, Confusion]]) -> None:
         total = [("All", sum((outcome for _, outcome in outcomes), Confusion()))] if len(outcomes) > 1 else []

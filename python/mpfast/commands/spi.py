@@ -103,7 +103,7 @@ def _train(args: Namespace) -> int:
 
 def _classify(args: Namespace) -> int:
     """Decide which patterns show one particle, and write those."""
-    from mpfast.learning.metrics import percent
+    from mpfast.results.metrics import percent
     from mpfast.spi.model import load_model
     from mpfast.spi.selection import classify
 

@@ -15,8 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from mpfast.learning.metrics import FIGURES
     from mpfast.learning.training import TrainingOptions, train
+    from mpfast.results.metrics import FIGURES
 
     recipe = TrainingOptions(args.classifier, args.recall, args.grid_search)
     check_output(args.output, args.labels, "holds the labels", args.overwrite)

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from mpfast.errors import InputError
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
-from mpfast.pipeline.model import as_options, differences
+from mpfast.pipeline.model import Model, as_options, differences
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence
+from mpfast.pipeline.verdict import Evidence, verdict_on
+from mpfast.results.metrics import Confusion
 from mpfast.results.stored import StoredRun
 
 
@@ -46,3 +47,8 @@ def load_examples(
         evidence = Evidence(*(column[chosen] for column in stored.evidence()))
         examples.append(Examples(str(stored.folder), stored.settings, evidence, run.labels[chosen] == 1, kept[chosen]))
     return examples, notes
+
+
+def confusion_of(model: Model | None, run: Examples, threshold: float | None = None) -> Confusion:
+    """Without a model, that of the count rule. An unjudged frame counts as kept."""
+    return Confusion.of(verdict_on(run.evidence, run.settings, model, threshold).decisions != "miss", run.hit)

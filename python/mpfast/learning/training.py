@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 from mpfast.errors import InputError
 from mpfast.learning.estimators import arrays_of, estimator, fit, search_grid
 from mpfast.learning.examples import Examples
-from mpfast.learning.metrics import Confusion
 from mpfast.learning.threshold import hits_needed, threshold_for
 from mpfast.pipeline.model import Model, features_of, scaled
 from mpfast.pipeline.predictors import PREDICTORS, Arrays, Floats
 from mpfast.pipeline.settings import Settings
+from mpfast.results.metrics import Confusion
 
 FOLDS = 5
 LEAST_OF_EACH = 10  # hits, and misses

@@ -1,7 +1,7 @@
 """How a hit finder's answers compare with the truth about a simulated run."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from mpfast.errors import InputError
+from mpfast.results.metrics import Confusion, ratio
 from mpfast.results.stored import StoredRun
 from mpfast.simulation.experiment import HIT, MISS, STRONG_SNR, WEAK
 from mpfast.simulation.scatter import Floats
@@ -18,13 +19,9 @@ MATCH_RADIUS = 1.5  # pixels
 
 
 @dataclass(frozen=True)
-class Score:
-    """Counts, so that runs add up. Peaks are counted on true hits only; a ratio of nothing is NaN."""
+class Score(Confusion):
+    """Adds the weak crystals, which have no wrong answer, and the peaks, which are counted on true hits only."""
 
-    hits: int = 0
-    hits_lost: int = 0
-    misses: int = 0
-    misses_kept: int = 0
     weak: int = 0
     weak_kept: int = 0
     peaks: int = 0
@@ -32,21 +29,13 @@ class Score:
     strong_spots: int = 0
     strong_spots_found: int = 0
 
-    def __add__(self, other: "Score") -> "Score":
-        return Score(*map(sum, zip(astuple(self), astuple(other), strict=True)))
-
-    @property
-    def accuracy(self) -> float:
-        """Over hits and misses: a weak crystal has no wrong answer."""
-        return 1 - _ratio(self.hits_lost + self.misses_kept, self.hits + self.misses)
-
     @property
     def precision(self) -> float:
-        return _ratio(self.peaks_on_spots, self.peaks)
+        return ratio(self.peaks_on_spots, self.peaks)
 
     @property
     def recall(self) -> float:
-        return _ratio(self.strong_spots_found, self.strong_spots)
+        return ratio(self.strong_spots_found, self.strong_spots)
 
     def describe(self) -> dict[str, str]:
         """Each figure's name, and its value as text."""
@@ -101,13 +90,9 @@ def _matched(points: Floats, targets: Floats) -> int:
     return int((distances <= MATCH_RADIUS).sum())
 
 
-def _ratio(part: int, whole: int) -> float:
-    return part / whole if whole else np.nan
-
-
 def _figure(value: float, style: str) -> str:
     return "n/a" if np.isnan(value) else format(value, style)
 
 
 def share(part: int, whole: int, style: str = ".1%") -> str:
-    return f"{part} of {whole} ({_figure(_ratio(part, whole), style)})"
+    return f"{part} of {whole} ({_figure(ratio(part, whole), style)})"

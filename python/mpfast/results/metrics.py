@@ -3,13 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-
-from mpfast.learning.examples import Examples
-from mpfast.pipeline.model import Model
-from mpfast.pipeline.verdict import verdict_on
 
 FIGURES = ("Precision", "Recall", "F1", "Accuracy", "Hits lost", "Misses kept")
 
@@ -27,27 +24,22 @@ class Confusion:
     def of(cls, kept: NDArray[np.bool_], hit: NDArray[np.bool_]) -> "Confusion":
         return cls(*(int(frames.sum()) for frames in (hit, hit & ~kept, ~hit, ~hit & kept)))
 
-    def __add__(self, other: "Confusion") -> "Confusion":
-        return Confusion(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def accuracy(self) -> float:
-        return 1 - _ratio(self.hits_lost + self.misses_kept, self.hits + self.misses)
+        return 1 - ratio(self.hits_lost + self.misses_kept, self.hits + self.misses)
 
     def figures(self) -> list[str]:
         """The values of FIGURES."""
         found, wrong = self.hits - self.hits_lost, self.hits_lost + self.misses_kept
-        precision, f1 = _ratio(found, found + self.misses_kept), _ratio(2 * found, 2 * found + wrong)
+        precision, f1 = ratio(found, found + self.misses_kept), ratio(2 * found, 2 * found + wrong)
         return [
-            *map(percent, (precision, _ratio(found, self.hits), f1, self.accuracy)),
+            *map(percent, (precision, ratio(found, self.hits), f1, self.accuracy)),
             f"{self.hits_lost} of {self.hits}",
             f"{self.misses_kept} of {self.misses}",
         ]
-
-
-def confusion_of(model: Model | None, run: Examples, threshold: float | None = None) -> Confusion:
-    """Without a model, that of the count rule. An unjudged frame counts as kept."""
-    return Confusion.of(verdict_on(run.evidence, run.settings, model, threshold).decisions != "miss", run.hit)
 
 
 def percent(share: float) -> str:
@@ -63,5 +55,5 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> s
     return f"### {title}\n\n" + "".join(f"| {line} |\n" for line in padded)
 
 
-def _ratio(part: int, whole: int) -> float:
+def ratio(part: int, whole: int) -> float:
     return part / whole if whole else math.nan
