@@ -11,9 +11,9 @@ from mpfast.backends.interface import Conditioning, Exposure, Search
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import driver, hls, layout, packing
-from mpfast.fpga.backend import open_fpga
 from mpfast.fpga.driver import FpgaBackend
 from mpfast.fpga.interface import Flag, KeypointKernel, MedianKernel
+from mpfast.fpga.selection import open_fpga
 from mpfast.fpga.simulated_card import SimulatedCard, SimulatedRun, SimulatedUnit
 
 NARROW = KeypointKernel("paper", 8, 64)

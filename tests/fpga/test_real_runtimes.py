@@ -9,9 +9,9 @@ from card_fixtures import ADAPTIVE, PAPER, check_median, check_search, search_fo
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import hls
-from mpfast.fpga.backend import open_fpga
 from mpfast.fpga.diagnosis import diagnose
 from mpfast.fpga.launch import Launch
+from mpfast.fpga.selection import open_fpga
 from mpfast.fpga.simulator import Simulator
 
 pytestmark = pytest.mark.slow

@@ -12,8 +12,8 @@ from card_fixtures import ADAPTIVE, U280, search_for, spotted, write_xclbin
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import selection
-from mpfast.fpga.backend import open_fpga
 from mpfast.fpga.diagnosis import diagnose
+from mpfast.fpga.selection import open_fpga
 
 SHELLS = "xilinx_u55c_gen3x16_xdma_base_3", "xilinx_u280_gen3x16_xdma_base_1"
 State = Enum("State", [f"ERT_CMD_STATE_{name}" for name in ("COMPLETED", "ERROR", "TIMEOUT")])

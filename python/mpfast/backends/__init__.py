@@ -29,7 +29,7 @@ def open_backend(name: str, threads: int = 1, options: DeviceOptions = DeviceOpt
 
         return open_gpu(options, threads)
     if name in DEVICES:
-        from mpfast.fpga.backend import open_fpga
+        from mpfast.fpga.selection import open_fpga
 
         return open_fpga(name, options, threads)
     raise InputError(f"there is no backend {name!r}; choose from {', '.join(NAMES)}")

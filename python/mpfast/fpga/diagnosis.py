@@ -6,9 +6,8 @@ from pathlib import Path
 
 from mpfast.backends.options import Finding
 from mpfast.errors import InputError
-from mpfast.fpga.backend import SIMULATOR_TOOLS, check_simulator
 from mpfast.fpga.contents import read_xclbin
-from mpfast.fpga.selection import find_cards, find_runtime, find_xclbins
+from mpfast.fpga.selection import SIMULATOR_TOOLS, check_simulator, find_cards, find_runtime, find_xclbins
 from mpfast.fpga.simulator import CACHE
 
 

@@ -1,18 +1,24 @@
-"""Chooses the runtime, the card and the xclbin."""
+"""Chooses the runtime, card and xclbin, or a simulated card. Where there is none, it fails before importing much."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError
 from mpfast.fpga.contents import Contents, read_xclbin
+from mpfast.fpga.interface import kernel_named
 from mpfast.fpga.runtime import Runtime, Unit
-from mpfast.fpga.simulator import CHECKOUT
+from mpfast.fpga.simulator import CHECKOUT, HARNESS
 
+if TYPE_CHECKING:
+    from mpfast.fpga.driver import FpgaBackend
+
+SIMULATOR_TOOLS = {"rtl-sim": ("verilator", "make", "g++"), "hls-sim": ("g++",)}
 RUNTIMES = ("pyxrt", "pynq")
 BUILT = CHECKOUT / "build" / "xclbin"
 
@@ -24,6 +30,13 @@ class Library(Protocol):
         """Of each card, by its index."""
 
     def load(self, index: int, xclbin: Contents) -> Sequence[Unit]: ...
+
+
+def open_fpga(name: str, options: DeviceOptions, threads: int = 1) -> "FpgaBackend":
+    runtime = open_card(options) if name == "fpga" else _simulated_card(name, options)
+    from mpfast.fpga.driver import FpgaBackend
+
+    return FpgaBackend(name, runtime, threads)
 
 
 def find_runtime() -> tuple[str, Library]:
@@ -84,3 +97,25 @@ def open_card(options: DeviceOptions) -> Runtime:
             except Exception as error:
                 refusals.append(f"card {index} does not take {path} ({error}): is it in use? See `xbutil examine`")
     raise InputError("; ".join(refusals))
+
+
+def check_simulator(name: str) -> None:
+    if not HARNESS.is_dir():
+        raise InputError(f"{name} needs the kernels' sources: install mpfast from a checkout, with `pip install -e .`")
+    if missing := [tool for tool in SIMULATOR_TOOLS[name] if not shutil.which(tool)]:
+        raise InputError(f"{name} needs {' and '.join(missing)}: run `make simulators`")
+
+
+def _simulated_card(name: str, options: DeviceOptions) -> Runtime:
+    from mpfast.fpga import hls, rtl
+    from mpfast.fpga.simulated_card import DEEP_MEDIAN, DEFAULT_KERNELS, Fault, SimulatedCard
+
+    check_simulator(name)
+    if options.xclbin:
+        raise InputError(f"{name} builds its kernels from the sources and takes no xclbin: name them with --kernels")
+    kernels = [kernel_named(kernel) for kernel in options.kernels] or [*DEFAULT_KERNELS, DEEP_MEDIAN]
+    library, source = (rtl.library, "Verilated RTL") if name == "rtl-sim" else (hls.library, "HLS C++")
+    card = SimulatedCard(library, kernels, f"simulated card ({source})")
+    if fault := os.environ.get("MPFAST_SIM_FAULT"):
+        card.fault = Fault.parse(fault)
+    return card
