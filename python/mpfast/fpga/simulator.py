@@ -10,8 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mpfast.backends import arithmetic
 from mpfast.errors import InputError
-from mpfast.fpga.interface import CONTROL, Control, Kernel
+from mpfast.fpga import interface
+from mpfast.fpga.interface import CONTROL, Control, Flag, Kernel
 from mpfast.fpga.layout import Bytes
 
 CHECKOUT = Path(__file__).resolve().parents[3]  # has hls/, rtl/ and host/
@@ -21,6 +23,14 @@ CACHE = CHECKOUT / "build" / "simulators"
 
 def as_lines(*lines: str) -> str:
     return "\n".join(lines) + "\n"
+
+
+def integer_constants(of_flag: Callable[[int], int], **more: int) -> dict[str, int]:
+    """Those of the arithmetic and the interface, for generated sources. `of_flag` is given each flag's mask."""
+    named = vars(arithmetic) | vars(interface) | more
+    integers = {name: value for name, value in named.items() if name.isupper() and isinstance(value, int)}
+    flags = (bit for kind in (Flag, Control) for bit in kind)
+    return integers | {f"{type(bit).__name__.upper()}_{bit.name}": of_flag(bit.value) for bit in flags}
 
 
 def cached_library(name: str, inputs: Iterable[Path | str], build: Callable[[Path], Path]) -> Path:
