@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpfast.commands.find import MIN_PEAKS_HELP, add_output_options, conclude
+from mpfast.commands.find import MIN_PEAKS_HELP, MODEL_HELP, add_output_options, conclude
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_output_options(parser)
     judging = parser.add_argument_group("judging (default: as before)").add_mutually_exclusive_group()
     judging.add_argument("--min-peaks", type=int, metavar="N", help=MIN_PEAKS_HELP)
-    judging.add_argument("--model", type=Path, metavar="FILE", help="decide by a model from `mpfast train`")
+    judging.add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
 
 
 def run(args: Namespace) -> int:

@@ -9,12 +9,14 @@ from typing import Any
 
 from mpfast.commands.device_options import add_device_options, device_options
 from mpfast.commands.input_options import add_input_options, input_options
+from mpfast.commands.learning_options import print_notes
 from mpfast.commands.main import FAILED, INTERRUPTED, REFUSED
 from mpfast.errors import InputError
 from mpfast.pipeline.settings import RULES, Settings
 
 REASONS_SHOWN = 3
 MIN_PEAKS_HELP = "your own threshold: the score that makes a hit, and under which a frame is a miss"
+MODEL_HELP = "decide by a model from `mpfast train`"
 SETTING_HELP = {
     "threshold": "threshold of the paper rule, in detector units",
     "background_depth": "recent misses in the median background, up to 255; 0 for none",
@@ -28,8 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="finish the run that was stopped in DIR, or start it")
     parser.add_argument("--no-mpi", action="store_true", help="work alone, even if started by mpirun or srun")
     add_input_options(parser)
-    judging = add_settings(parser)
-    judging.add_argument("--model", type=Path, metavar="FILE", help="decide by a model from `mpfast train`")
+    add_settings(parser).add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
     add_device_options(parser)
 
 
@@ -108,8 +109,7 @@ def _status_of(error: BaseException) -> int:
 def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
     """Tells how the run went, and returns its exit status."""
     if not args.quiet:
-        for note in summary["notes"]:
-            print(f"Note: {note}", file=sys.stderr)
+        print_notes(summary["notes"])
         for check in summary.get("checks", ()):
             print(f"Check: {check}", file=sys.stderr)
         for saved in summary.get("saved", ()):
@@ -122,6 +122,11 @@ def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
         print(f"Warning: {warning}", file=sys.stderr)
     for failure in summary["device"]["failures"]:
         print(f"The CPU took over from {summary['backend']}: {failure}", file=sys.stderr)
+    return print_unjudged(summary)
+
+
+def print_unjudged(summary: dict[str, Any]) -> int:
+    """Prints the commonest reasons, and returns the run's exit status."""
     for reason in summary["unjudged_reasons"][:REASONS_SHOWN]:
         print(f"{reason['frames']:,} unjudged, such as: {reason['example']}", file=sys.stderr)
     return 1 if summary["unreadable"] else 0

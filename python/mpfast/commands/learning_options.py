@@ -10,32 +10,16 @@ if TYPE_CHECKING:
 
 
 def add_learning_options(parser: ArgumentParser) -> None:
-    parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help="folders written by `mpfast find`")
-    parser.add_argument(
-        "--labels",
-        nargs="+",
-        action="extend",
-        required=True,
-        type=Path,
-        metavar="FILE",
-        help="CSV files (event, label, and file if there are several), NAME.truth.h5 files or CrystFEL streams",
-    )
-    parser.add_argument(
-        "--stream-label",
-        choices=("hit", "indexed"),
-        default="hit",
-        help="which frames of a stream are hits (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--classifier",
-        choices=("mlp", "svm", "rf", "nb"),
-        default="mlp",
-        help="perceptron, support vectors, random forest or naive Bayes (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--recall", type=float, default=0.995, metavar="SHARE", help="of hits to keep (default: %(default)s)"
-    )
-    parser.add_argument("--grid-search", action="store_true", help="try 54 settings of the mlp (slow)")
+    add = parser.add_argument
+    add("results", nargs="+", type=Path, metavar="RESULTS", help="folders written by `mpfast find`")
+    text = "CSV files (event, label, and file if there are several), NAME.truth.h5 files or CrystFEL streams"
+    add("--labels", nargs="+", action="extend", required=True, type=Path, metavar="FILE", help=text)
+    text = "which frames of a stream are hits (default: %(default)s)"
+    add("--stream-label", choices=("hit", "indexed"), default="hit", help=text)
+    text = "perceptron, support vectors, random forest or naive Bayes (default: %(default)s)"
+    add("--classifier", choices=("mlp", "svm", "rf", "nb"), default="mlp", help=text)
+    add("--recall", type=float, default=0.995, metavar="SHARE", help="of hits to keep (default: %(default)s)")
+    add("--grid-search", action="store_true", help="try 54 settings of the mlp (slow)")
 
 
 def labelled_runs(args: Namespace) -> "list[Examples]":

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from mpfast.commands.device_options import add_device_options, device_options
-from mpfast.commands.find import add_settings, conclude, settings_of
+from mpfast.commands.find import MODEL_HELP, add_settings, conclude, settings_of
 from mpfast.commands.input_options import add_input_options, input_options
 from mpfast.errors import InputError
 
@@ -21,8 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--threads", type=int, default=1, metavar="N", help="of the cpu backend (default: %(default)s)")
     add("--quiet", action="store_true", help="print only errors, and what was lost or not judged")
     add_input_options(parser)
-    judging = add_settings(parser)
-    judging.add_argument("--model", type=Path, metavar="FILE", help="decide by a model from `mpfast train`")
+    add_settings(parser).add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
     add_device_options(parser)
 
 

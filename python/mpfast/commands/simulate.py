@@ -10,16 +10,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def add_run_arguments(parser: ArgumentParser, frames: int) -> None:
-    parser.add_argument(
-        "--preset", default="counter", help="counter (default), pilatus, jungfrau, cspad, ccd or large-cell"
-    )
-    parser.add_argument("--frames", type=int, default=frames, help="number of frames (default %(default)s)")
-    parser.add_argument("--size", type=int, default=512, help="width and height in pixels (default %(default)s)")
-    parser.add_argument(
-        "--hit-rate", type=float, default=0.4, help="share of shots that meet a crystal (default %(default)s)"
-    )
-    parser.add_argument("--seed", type=int, default=1, help="the same seed gives the same run (default %(default)s)")
-    parser.add_argument("--overwrite", action="store_true", help="replace existing files")
+    add = parser.add_argument
+    add("--preset", default="counter", help="counter (default), pilatus, jungfrau, cspad, ccd or large-cell")
+    add("--frames", type=int, default=frames, help="number of frames (default %(default)s)")
+    add("--size", type=int, default=512, help="width and height in pixels (default %(default)s)")
+    add("--hit-rate", type=float, default=0.4, help="share of shots that meet a crystal (default %(default)s)")
+    add("--seed", type=int, default=1, help="the same seed gives the same run (default %(default)s)")
+    add("--overwrite", action="store_true", help="replace existing files")
 
 
 def write(args: Namespace, path: Path) -> str:

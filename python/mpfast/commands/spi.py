@@ -3,10 +3,11 @@
 import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpfast.commands.find import REASONS_SHOWN
+from mpfast.commands.find import print_unjudged
 from mpfast.commands.input_options import add_input_options, input_options
 from mpfast.commands.learning_options import print_notes
 from mpfast.commands.train import check_output
@@ -64,11 +65,9 @@ def _pattern_arguments(parser: ArgumentParser) -> None:
 
 
 def _positive(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise ArgumentTypeError(f"{text!r} is not a positive number")
 
 
@@ -127,6 +126,4 @@ def _classify(args: Namespace) -> int:
         if truth := summary["truth"]:
             figures = (f"{name} {percent(truth[name])}" for name in ("precision", "recall") if truth[name] is not None)
             print("Against the truth:", ", ".join(figures))
-    for reason in summary["unjudged_reasons"][:REASONS_SHOWN]:
-        print(f"{reason['frames']:,} unjudged, such as: {reason['example']}", file=sys.stderr)
-    return 1 if summary["unreadable"] else 0
+    return print_unjudged(summary)

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ def run(args: Namespace) -> int:
     from mpfast.backends.choice import best_present
     from mpfast.backends.verify import edge_cases, first_difference
     from mpfast.pipeline.run_cases import run_cases
+    from mpfast.readers import open_run
 
     if args.frames < 1 or args.seed < 0:
         raise InputError("--frames must be at least 1, and --seed at least 0")
@@ -44,15 +46,11 @@ def run(args: Namespace) -> int:
             tried[kind] += 1
             yield case
 
-    if args.inputs:
-        from mpfast.readers import open_run
-
-        with open_run(args.inputs, input_options(args)) as frames:
-            difference = first_difference(backend, counted("edge cases", edge_cases(backend, args.seed)))
-            own = run_cases(frames, args.frames, backend, unreadable.append)
-            difference = difference or first_difference(backend, counted("cases from your frames", own))
-    else:
+    with open_run(args.inputs, input_options(args)) if args.inputs else nullcontext() as frames:
         difference = first_difference(backend, counted("edge cases", edge_cases(backend, args.seed)))
+        if frames is not None and not difference:
+            own = run_cases(frames, args.frames, backend, unreadable.append)
+            difference = first_difference(backend, counted("cases from your frames", own))
 
     for reason in unreadable:
         print(f"Not compared: {reason}", file=sys.stderr)
