@@ -6,8 +6,8 @@ import sys
 from mpfast.backends import open_backend
 from mpfast.backends.verify import first_difference, self_test
 from mpfast.commands.device_options import add_device_options, device_options
+from mpfast.diagnosis import diagnose_fpga
 from mpfast.errors import InputError
-from mpfast.fpga.diagnosis import diagnose
 
 
 def main() -> int:
@@ -16,7 +16,7 @@ def main() -> int:
     add_device_options(parser, cross_check=False)
     parser.set_defaults(backend="fpga")
     args = parser.parse_args()
-    for subject, present, detail in diagnose():
+    for subject, present, detail in diagnose_fpga():
         print(f"{subject}: {'' if present else 'MISSING: '}{detail}", flush=True)
     try:
         backend = open_backend(args.backend, 1, device_options(args))

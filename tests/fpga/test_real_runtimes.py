@@ -7,9 +7,9 @@ import pytest
 from card_fixtures import ADAPTIVE, PAPER, check_median, check_search, search_for, spotted, write_xclbin
 
 from mpfast.backends.options import DeviceOptions
+from mpfast.diagnosis import diagnose_fpga
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import hls
-from mpfast.fpga.diagnosis import diagnose
 from mpfast.fpga.launch import Launch
 from mpfast.fpga.selection import open_fpga
 from mpfast.fpga.simulator import Simulator
@@ -52,7 +52,7 @@ def compute_in_mapped_buffers(unit, used):
 def test_the_card_and_its_kernels_are_found(backend, xclbin):
     assert backend.description.endswith(f"{xclbin}, through {os.environ['MPFAST_RUNTIME']}")
     assert (backend.rules, backend.max_depth) == (("adaptive", "paper"), 32)
-    assert [finding.present for finding in diagnose()[:2]] == [True, True]
+    assert [finding.present for finding in diagnose_fpga()[:2]] == [True, True]
 
 
 def test_a_card_that_computes_nothing_is_not_believed(backend):

@@ -10,9 +10,9 @@ import pytest
 from card_fixtures import ADAPTIVE, U280, search_for, spotted, write_xclbin
 
 from mpfast.backends.options import DeviceOptions
+from mpfast.diagnosis import diagnose_fpga
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import selection
-from mpfast.fpga.diagnosis import diagnose
 from mpfast.fpga.selection import open_fpga
 
 SHELLS = "xilinx_u55c_gen3x16_xdma_base_3", "xilinx_u280_gen3x16_xdma_base_1"
@@ -43,7 +43,7 @@ def test_the_xclbin_built_for_a_card_is_loaded_on_it(pyxrt, tmp_path):
     assert [device.register_xclbin.call_count for device in pyxrt.devices] == [0, 1]
     opened = [call.args for call in pyxrt.kernel.call_args_list]
     assert opened[:2] == [(pyxrt.hw_context.return_value, f"{ADAPTIVE.name}:{{{ADAPTIVE.name}_{n}}}") for n in (1, 2)]
-    assert [finding.present for finding in diagnose()[:4]] == [True] * 4
+    assert [finding.present for finding in diagnose_fpga()[:4]] == [True] * 4
 
 
 def test_a_mismatch_is_refused_before_the_card_is_touched(pyxrt, tmp_path):
@@ -78,4 +78,4 @@ def test_without_xrt_the_fix_is_named(monkeypatch):
     monkeypatch.setattr(selection, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="install XRT"):
         open_fpga("fpga", DeviceOptions())
-    assert [finding.present for finding in diagnose()[:2]] == [False, False]
+    assert [finding.present for finding in diagnose_fpga()[:2]] == [False, False]

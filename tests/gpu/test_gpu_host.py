@@ -11,9 +11,9 @@ import pytest
 from emulated_gpu import Cupy, emulated_gpu, install
 
 from mpfast.backends.gpu import backend, driver, lane
-from mpfast.backends.gpu.diagnosis import diagnose
 from mpfast.backends.interface import Conditioning, Exposure, Search
 from mpfast.backends.options import DeviceOptions
+from mpfast.diagnosis import diagnose_gpu
 from mpfast.errors import DeviceError, InputError
 
 HERE = Path(__file__).parent
@@ -62,13 +62,13 @@ def test_a_batch_is_one_launch_with_wide_loads_and_groups_overlap(monkeypatch):
 
 def test_refusals_name_the_fix(monkeypatch):
     install(monkeypatch)
-    assert diagnose()[-1] == ("GPU", True, "CPU emulation (GPU 0, 16 GiB)")
+    assert diagnose_gpu()[-1] == ("GPU", True, "CPU emulation (GPU 0, 16 GiB)")
     with pytest.raises(InputError, match="from 0 to 0"):
         backend.open_gpu(DeviceOptions(device=1))
     monkeypatch.setattr(driver, "import_module", lambda name: __import__("no_such_module"))
     with pytest.raises(InputError, match=r"pip install 'mpfast\[gpu\]'"):
         backend.open_gpu(DeviceOptions())
-    assert not diagnose()[-1].present
+    assert not diagnose_gpu()[-1].present
 
 
 def test_the_benchmark_runs(monkeypatch, capsys):

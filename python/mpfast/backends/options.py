@@ -1,8 +1,7 @@
-"""How to choose and check a device, and what `mpfast doctor` says of one."""
+"""How to choose and check a device."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from mpfast.errors import InputError
 
@@ -19,9 +18,3 @@ class DeviceOptions:
             raise InputError(f"cross_check must be from 0 to 1, not {self.cross_check}")
         if self.device is not None and self.device < 0:
             raise InputError(f"device must be 0 or more, not {self.device}")
-
-
-class Finding(NamedTuple):
-    subject: str
-    present: bool
-    detail: str  # what was found, or how to get it

@@ -4,7 +4,6 @@ import json
 from argparse import ArgumentParser, Namespace
 
 import mpfast
-from mpfast.backends.options import Finding
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,8 +15,7 @@ def run(args: Namespace) -> int:
     from llvmlite.binding import get_host_cpu_name
 
     from mpfast.backends.choice import choose_backend
-    from mpfast.backends.gpu.diagnosis import diagnose as diagnose_gpu
-    from mpfast.fpga.diagnosis import diagnose as diagnose_fpga
+    from mpfast.diagnosis import Finding, diagnose_fpga, diagnose_gpu
     from mpfast.runs.pool import available_cores
 
     cpu = f"{available_cores()} cores of {get_host_cpu_name()}; mpfast {mpfast.__version__}, Numba {numba.__version__}"

@@ -1,17 +1,27 @@
-"""What `mpfast doctor` says of XRT, cards, xclbins and simulators. It programs no card and builds nothing."""
+"""What `mpfast doctor` says of XRT, cards, xclbins, simulators and GPUs. It programs no card and builds nothing."""
 
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
+from typing import NamedTuple
 
-from mpfast.backends.options import Finding
+from mpfast.backends import open_backend
+from mpfast.backends.gpu import driver
+from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError
 from mpfast.fpga.contents import read_xclbin
 from mpfast.fpga.selection import SIMULATOR_TOOLS, check_simulator, find_cards, find_runtime, find_xclbins
 from mpfast.fpga.simulator import CACHE
 
 
-def diagnose() -> list[Finding]:
+class Finding(NamedTuple):
+    subject: str
+    present: bool
+    detail: str  # what was found, or how to get it
+
+
+def diagnose_fpga() -> list[Finding]:
     runtime = _finding("XRT", lambda: f"through {find_runtime()[0]}")
     cards = _finding("cards", _cards) if runtime.present else Finding("cards", False, "none can be found without XRT")
     try:
@@ -19,6 +29,16 @@ def diagnose() -> list[Finding]:
     except InputError as error:
         xclbins = [Finding("xclbin", False, str(error))]
     return [runtime, cards, *xclbins, *(_finding(name, partial(_simulator, name)) for name in SIMULATOR_TOOLS)]
+
+
+def diagnose_gpu() -> list[Finding]:
+    installed = ", ".join(f"{name} {version(name)}" for name in sorted(set(packages_distributions().get("cupy", ()))))
+    findings = [Finding("CuPy", bool(installed), installed or "pip install 'mpfast[gpu]'")]
+    try:
+        count = driver.load_cupy().cuda.runtime.getDeviceCount()
+    except (InputError, RuntimeError) as error:
+        return [*findings, Finding("GPU", False, str(error))]
+    return findings + [_finding("GPU", partial(_gpu, index)) for index in range(count)]
 
 
 def _finding(subject: str, look: Callable[[], str]) -> Finding:
@@ -40,3 +60,7 @@ def _xclbin(path: Path) -> str:
 def _simulator(name: str) -> str:
     check_simulator(name)
     return f"kernels are built on first use, into {CACHE}"
+
+
+def _gpu(index: int) -> str:
+    return open_backend("gpu", options=DeviceOptions(device=index)).description
