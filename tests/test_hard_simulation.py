@@ -8,9 +8,7 @@ from scipy import ndimage, stats
 
 from mpfast.errors import InputError
 from mpfast.simulation.crystal import Spots
-from mpfast.simulation.delivery import dark_frames, deliver
-from mpfast.simulation.hard import Traits, draw_traits, hard_run
-from mpfast.simulation.matched_filter import MatchedFilter
+from mpfast.simulation.hard import MatchedFilter, Traits, dark_frames, deliver, draw_traits, hard_run
 from mpfast.simulation.traits import DELIVERIES, DETECTORS, NUISANCES, PATTERNS, SPOTS
 
 SIZE = 192

@@ -17,8 +17,7 @@ from scipy.stats import norm
 from mpfast import InputError
 from mpfast.learning import estimators
 from mpfast.learning.examples import confusion_of
-from mpfast.learning.threshold import hits_needed, threshold_for
-from mpfast.learning.training import TrainingOptions, train
+from mpfast.learning.training import TrainingOptions, hits_needed, threshold_for, train
 from mpfast.pipeline.model import load_model
 from mpfast.pipeline.predictors import PREDICTORS
 from mpfast.pipeline.settings import Settings

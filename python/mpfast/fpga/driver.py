@@ -1,4 +1,4 @@
-"""The one driver of the kernels, on a real card or a simulated one."""
+"""The one driver of the kernels, on a real card or a simulated one. It refuses results that cannot be right."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,9 +15,8 @@ from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import layout
-from mpfast.fpga.interface import MAX_FRAMES, MAX_MEDIAN_WORDS, RECORD, STATUS, KeypointKernel, MedianKernel
+from mpfast.fpga.interface import MAX_FRAMES, MAX_MEDIAN_WORDS, RECORD, STATUS, Flag, KeypointKernel, MedianKernel
 from mpfast.fpga.packing import NARROW_INVALID, is_conditioned, narrowed, pack_frame, widened
-from mpfast.fpga.results import read_counts, read_key_points
 from mpfast.fpga.runtime import Buffer, Runtime
 from mpfast.fpga.scheduler import BufferedUnit, Buffers, Started, overlap, split, with_buffers
 
@@ -92,7 +91,7 @@ class FpgaBackend(Backend):
             self._counts.update(runs=1, frames=count, pixels=count * height * width)
             # Rows to empty the delay line, the least time of a row, and a key point at every pixel.
             clocks = count * (4 * (height + 32) * (width // kernel.lanes + 64) + height * width) + SPARE_CLOCKS
-            return Started(run, clocks, lambda: lists.extend(read_key_points(slot, count, shape, room)))
+            return Started(run, clocks, lambda: lists.extend(_read_key_points(slot, count, shape, room)))
 
         with self._card():
             for buffered in units:
@@ -124,7 +123,7 @@ class FpgaBackend(Backend):
             slot.clear_status(1)
 
             def collect() -> None:
-                if (count := read_counts(slot, 1)[0]) != words:
+                if (count := _read_counts(slot, 1)[0]) != words:
                     raise DeviceError(f"{buffered.unit.name} wrote {count} words of medians, not {words}")
                 out.from_card(words * word)
                 medians[part.start * word : part.stop * word] = out.host[: words * word]
@@ -203,3 +202,33 @@ def _frames_that_fit(buffered: BufferedUnit, shape: tuple[int, ...], capacity: i
     sizes = {f"pixels{number}": stripe for number in range(kernel.stripes)}
     sizes |= {"records": max(capacity * RECORD.itemsize, 1), "status": STATUS.itemsize}
     return min(MAX_FRAMES, *(buffered.room[argument] // size for argument, size in sizes.items()))
+
+
+def _read_counts(slot: Buffers, statuses: int, capacity: int | None = None) -> NDArray[np.int64]:
+    buffer, size = slot.held["status"], statuses * STATUS.itemsize
+    buffer.from_card(size)
+    status = buffer.host[:size].view(STATUS)
+    for count, flags in status.tolist():
+        if not flags & Flag.WRITTEN:
+            raise DeviceError(f"{slot.unit.name} finished without writing its status")
+        if flags != Flag.WRITTEN | (Flag.OVERFLOW if capacity is not None and count > capacity else 0):
+            raise DeviceError(f"{slot.unit.name} gave the count {count} with the flags {Flag(flags).name}")
+    return status["count"].astype(np.int64)
+
+
+def _read_key_points(slot: Buffers, frames: int, shape: tuple[int, ...], capacity: int) -> list[KeyPoints]:
+    counts, buffer = _read_counts(slot, frames, capacity), slot.held["records"]
+    if counts.max() > shape[0] * shape[1]:
+        raise DeviceError(f"{slot.unit.name} counted more key points than a frame has pixels")
+    kept = np.minimum(counts, capacity)
+    if end := int((np.arange(frames) * capacity + kept).max(initial=0, where=kept > 0)):
+        buffer.from_card(end * RECORD.itemsize)
+    rooms = buffer.host[: frames * capacity * RECORD.itemsize].view(np.uint16).reshape(frames, capacity, 2)
+    lists = [KeyPoints(count, room[:count].copy()) for count, room in zip(counts.tolist(), rooms, strict=True)]
+    for _, records in lists:
+        if (records >= shape).any():
+            raise DeviceError(f"{slot.unit.name} gave a key point outside the frame")
+        position = records[:, 0].astype(np.int64) * shape[1] + records[:, 1]
+        if (position[1:] <= position[:-1]).any():
+            raise DeviceError(f"{slot.unit.name} gave key points out of raster order")
+    return lists

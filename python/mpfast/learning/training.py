@@ -1,19 +1,20 @@
 """Fits a model to labelled results, and judges it on frames that it was not fitted to."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binom
 from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
 
 from mpfast.errors import InputError
 from mpfast.learning.estimators import arrays_of, estimator, fit, search_grid
 from mpfast.learning.examples import Examples
-from mpfast.learning.threshold import hits_needed, threshold_for
-from mpfast.pipeline.model import Model, features_of, scaled
+from mpfast.pipeline.model import SCORE_DECIMALS, Model, features_of, scaled
 from mpfast.pipeline.predictors import PREDICTORS, Arrays, Floats
 from mpfast.pipeline.settings import Settings
 from mpfast.results.metrics import Confusion
@@ -22,6 +23,8 @@ FOLDS = 5
 LEAST_OF_EACH = 10  # hits, and misses
 WEAKER_RANGE = 3
 LEAST_SPREAD = 0.5  # of a feature: one that hardly varies in training must not outweigh the rest elsewhere
+RISK = 0.05  # that the true recall is under the stated one
+SPARE_MISSES = 0.02  # the share of misses that may be kept for want of hits
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,27 @@ def train(runs: Sequence[Examples], recipe: TrainingOptions = TrainingOptions())
     return Trained(
         replace(model, threshold=threshold, training=record), held_out, Confusion.of(scores >= 0.5, hit), notes
     )
+
+
+def hits_needed(recall: float) -> int:
+    """With fewer, even a threshold that keeps them all does not show this recall."""
+    return math.ceil(math.log(RISK) / math.log(recall))
+
+
+def threshold_for(scores: Floats, hit: NDArray[np.bool_], recall: float) -> float:
+    """The threshold that keeps this share of hits, from the scores of held-out frames."""
+    hits, misses = np.sort(scores[hit]), scores[~hit]
+    may_lose = max(int(binom.ppf(RISK, len(hits), 1 - recall)) - 1, 0)
+    weakest = hits[may_lose]
+    # The gap down to the next miss costs nothing here, and half of it is a margin for other runs.
+    threshold = (weakest + misses[misses < weakest].max(initial=0)) / 2
+    if (share := len(hits) / hits_needed(recall)) < 1:
+        # Lower by the share of the hits that is missing, but stop short of the crowd of misses.
+        crowd = np.quantile(misses[misses < threshold], 1 - SPARE_MISSES) if (misses < threshold).any() else 0
+        even = min(threshold, 0.5)
+        floor = crowd if crowd < even else 0
+        threshold = floor + share * (even - floor)
+    return round(float(threshold), SCORE_DECIMALS + 1)
 
 
 def _weaker_hits(

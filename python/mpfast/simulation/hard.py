@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.errors import InputError
-from mpfast.simulation.delivery import dark_frames, deliver
+from mpfast.simulation.crystal import Spots
 from mpfast.simulation.experiment import MAX_SIZE
 from mpfast.simulation.instruments import draw_beam, draw_sensor, log_uniform, pixel_variance
-from mpfast.simulation.matched_filter import MatchedFilter
 from mpfast.simulation.nuisances import Nuisances
 from mpfast.simulation.patterns import Sample
 from mpfast.simulation.presets import Sensor
@@ -23,6 +22,9 @@ __all__ = ["HardRun", "Traits", "draw_traits", "hard_run"]
 
 MIN_SIZE = 192  # room for the widest spots, and for a row
 OVERLOAD = (3, 40)  # the height of an overloaded spot, in full scales
+FILTER_REACH = 2.5  # sigmas
+CROWDED_RATE = 0.98
+STAY, PAUSE = (20, 80), (10, 70)  # frames for which a crystal visits, and between visits
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,37 @@ class HardRun:
     beam: tuple[float, float]  # row and column
     gain: float  # detector units a photon, at the start of the run
     mask: NDArray[np.bool_]  # true for the pixels that a user who knew every fault would keep
+
+
+class MatchedFilter:
+    """The SNR of a filter of each spot's own shape, on the visible pixels.
+
+    For `spots` of one photon each. The noise includes the spot's own, and is taken as uncorrelated.
+    """
+
+    def __init__(self, spots: Spots, visible: NDArray[np.bool_], point_spread: float) -> None:
+        half = int(np.ceil(FILTER_REACH * np.sqrt(spots.covariances.max() + point_spread**2)))
+        self._index, shares = spots.patches(half, len(visible), point_spread)
+        weights = shares * visible.flat[self._index]
+        self.peak: Floats = shares.max(axis=(1, 2))  # the share of each spot in its brightest pixel
+        self._squares = weights**2
+        self._signal = self._squares.sum(axis=(1, 2))
+        self._own_noise = (self._squares * weights).sum(axis=(1, 2))
+
+    def noise(self, variance: Floats) -> Floats:
+        """The variance of each filter's output on a frame whose pixels have this `variance`."""
+        noise: Floats = (self._squares * variance.take(self._index)).sum(axis=(1, 2))
+        return noise
+
+    def snr(self, photons: Floats, noise: Floats) -> Floats:
+        snr: Floats = photons * self._signal / np.sqrt(photons * self._own_noise + noise)
+        return snr
+
+    def photons(self, snr: Floats | float, noise: Floats) -> Floats:
+        """What each spot needs to reach `snr`."""
+        half = (snr / self._signal) ** 2 * self._own_noise / 2
+        photons: Floats = half + np.sqrt(half**2 + (snr / self._signal) ** 2 * noise)
+        return photons
 
 
 class _Crystal:
@@ -105,3 +138,31 @@ def hard_run(traits: Traits, seed: int | Sequence[int], frames: int = 200, size:
         stack[number] = readout.digitise(signal, nuisances.rescale(number))
         spots.append(truth)
     return HardRun(stack, delivered > 0, spots, scatter.centre, float(sensor.gain), mask)
+
+
+def dark_frames(frames: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """True for the frames with no beam: every so many, two strays, or a stretch with the shutter closed."""
+    numbers = np.arange(frames)
+    periodic = numbers % rng.choice([2, 7, 30]) == 0
+    strays = rng.permutation(frames) < 2
+    closed = np.abs(numbers - rng.integers(frames)) < frames * rng.uniform(0.02, 0.1)
+    dark: NDArray[np.bool_] = (periodic, strays, closed)[rng.integers(3)]
+    return dark & ~dark.all()
+
+
+def deliver(delivery: str, lit: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.intp]:
+    """The number of the crystal that each frame shows, or 0. At least one frame shows one."""
+    frames = len(lit)
+    if delivery == "resting":
+        return lit.astype(np.intp)
+    if delivery == "visiting":
+        spells = np.column_stack([rng.integers(*STAY, frames), rng.integers(*PAUSE, frames)]).ravel()
+        # The run starts part of the way through the first stay or pause.
+        spell = np.searchsorted(np.cumsum(spells), np.arange(frames) + rng.integers(spells[:2].sum()), "right")
+        crystals: NDArray[np.intp] = (spell + 1) * (spell % 2 == 0) * lit
+        return crystals if crystals.any() else deliver(delivery, lit, rng)
+    rate = {"passing": rng.uniform(0.05, 0.5), "rare": 0.01, "crowded": CROWDED_RATE}[delivery]
+    met = rng.choice(np.flatnonzero(lit), max(1, round(rate * lit.sum())), replace=False)
+    crystals = np.zeros(frames, np.intp)
+    crystals[met] = met + 1
+    return crystals
