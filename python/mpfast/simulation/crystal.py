@@ -46,16 +46,14 @@ class Spots:
 def _pixel_shares(offsets: Floats, sigma: Floats) -> Floats:
     """A Gaussian integrated over consecutive pixels, whose centres are `offsets` from its mean."""
     edges = np.concatenate([offsets - 0.5, offsets[..., -1:] + 0.5], axis=-1)
-    shares: Floats = np.maximum(np.diff(ndtr(edges / sigma)), 0)
-    return shares
+    return np.asarray(np.maximum(np.diff(ndtr(edges / sigma)), 0))
 
 
 def radial_covariances(offsets: Floats, radial: Floats, tangential: Floats) -> Floats:
     """The covariances of spots at `offsets` from the beam, from their variances along and across the radius."""
     outward = offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
     stretch = (radial - tangential)[:, None, None] * outward[:, :, None] * outward[:, None, :]
-    covariances: Floats = tangential[:, None, None] * np.eye(2) + stretch
-    return covariances
+    return np.asarray(tangential[:, None, None] * np.eye(2) + stretch)
 
 
 def reciprocal_basis(cell: tuple[float, ...]) -> Floats:

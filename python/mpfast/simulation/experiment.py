@@ -51,8 +51,7 @@ class Experiment:
     @property
     def mask(self) -> NDArray[np.bool_]:
         """True for the pixels that a user who knew every fault would keep."""
-        good: NDArray[np.bool_] = self._readout.regular & ~self.scatter.obscured
-        return good
+        return np.asarray(self._readout.regular & ~self.scatter.obscured)
 
     def __iter__(self) -> Iterator[Shot]:
         return map(self._shoot, range(self.frames))
@@ -78,8 +77,7 @@ class Experiment:
         signal = (working * area * photons).sum(axis=(1, 2))
         variance = (working * (area * background.flat[index] + sensor.read_noise**2)).sum(axis=(1, 2))
         snr = signal / np.sqrt(np.maximum(signal + variance, 1e-9))
-        rows: NDArray[np.float32] = np.column_stack([spots.centres, spots.photons, snr])[snr >= 1].astype(np.float32)
-        return rows
+        return np.asarray(np.column_stack([spots.centres, spots.photons, snr])[snr >= 1], np.float32)
 
 
 def simulate_frames(

@@ -54,18 +54,15 @@ class MatchedFilter:
 
     def noise(self, variance: Floats) -> Floats:
         """The variance of each filter's output on a frame whose pixels have this `variance`."""
-        noise: Floats = (self._squares * variance.take(self._index)).sum(axis=(1, 2))
-        return noise
+        return np.asarray((self._squares * variance.take(self._index)).sum(axis=(1, 2)))
 
     def snr(self, photons: Floats, noise: Floats) -> Floats:
-        snr: Floats = photons * self._signal / np.sqrt(photons * self._own_noise + noise)
-        return snr
+        return np.asarray(photons * self._signal / np.sqrt(photons * self._own_noise + noise))
 
     def photons(self, snr: Floats | float, noise: Floats) -> Floats:
         """What each spot needs to reach `snr`."""
         half = (snr / self._signal) ** 2 * self._own_noise / 2
-        photons: Floats = half + np.sqrt(half**2 + (snr / self._signal) ** 2 * noise)
-        return photons
+        return np.asarray(half + np.sqrt(half**2 + (snr / self._signal) ** 2 * noise))
 
 
 class _Crystal:

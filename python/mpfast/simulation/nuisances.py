@@ -81,5 +81,4 @@ class Nuisances:
         centres = scatter.centre + (radii * [np.sin(angles), np.cos(angles)]).T
         covariances = rng.uniform(0.7, 1.6, (count, 2, 1)) ** 2 * np.eye(2)
         photons = np.array([self._unit * log_uniform(150, 4000, rng) for _ in range(count)])
-        image: Floats = Spots(centres, covariances, photons).image(self._size) * scatter.transmission
-        return image
+        return np.asarray(Spots(centres, covariances, photons).image(self._size) * scatter.transmission)

@@ -70,8 +70,7 @@ class Sample:
 
     def _seen(self, centres: Floats) -> Floats:
         rows, columns = np.clip(np.rint(centres.T), 0, self._scatter.size - 1).astype(np.intp)
-        seen: Floats = centres[self._visible[rows, columns]]
-        return seen
+        return np.asarray(centres[self._visible[rows, columns]])
 
     def _lattice(self, apart: float, rng: np.random.Generator) -> Floats:
         """The centres of enough reflections, the brightest first, with none closer than `apart` pixels."""

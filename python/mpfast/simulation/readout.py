@@ -72,8 +72,7 @@ class Readout:
             values[unlimited > sensor.full_scale] = sensor.dead_value
         values[self._dead] = sensor.dead_value
         values[self._gaps] = sensor.gap_value
-        stored: NDArray[Any] = values.astype(sensor.dtype)
-        return stored
+        return np.asarray(values, sensor.dtype)
 
     def _integrate(self, mean: Floats, rng: np.random.Generator) -> Floats:
         sensor = self.sensor

@@ -64,8 +64,7 @@ class Scatter:
         return mean
 
     def _across(self, angle: float) -> Floats:
-        distance: Floats = self._y * float(np.cos(angle)) - self._x * float(np.sin(angle))
-        return distance
+        return np.asarray(self._y * float(np.cos(angle)) - self._x * float(np.sin(angle)))
 
     def _streak(self, rng: np.random.Generator) -> Floats:
         """The jet's edge throws a thin line through the beam, brighter on one side."""
@@ -73,8 +72,7 @@ class Scatter:
         width = rng.uniform(0.7, 1.8) + 0.004 * self._radius
         sides = 1 + rng.uniform(-0.9, 0.9) * np.sign(self._x)
         peak = 150 * self.beam.flare * self.beam.water * rng.lognormal(0, 1)
-        line: Floats = peak * sides * bell(across, width) / (1 + (self.q / 0.03) ** 2)
-        return line
+        return np.asarray(peak * sides * bell(across, width) / (1 + (self.q / 0.03) ** 2))
 
     def _ice(self, rng: np.random.Generator) -> Floats:
         """Powder rings of hexagonal ice, uneven around the beam."""
@@ -83,5 +81,4 @@ class Scatter:
         grains = np.interp(
             np.arctan2(self._y, self._x), np.linspace(-np.pi, np.pi, 90), rng.lognormal(0, 0.35, 90), period=2 * np.pi
         )
-        ice: Floats = 3 * self.beam.flare * self.beam.water * rng.lognormal(0, 0.6) * rings * grains
-        return ice
+        return np.asarray(3 * self.beam.flare * self.beam.water * rng.lognormal(0, 0.6) * rings * grains)
