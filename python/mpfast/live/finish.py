@@ -1,6 +1,5 @@
 """From a live run's journal to the result files of `mpfast find`."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -23,6 +22,7 @@ from mpfast.readers import InputOptions
 from mpfast.results.archive import PackedFrame, pack
 from mpfast.results.folder import SUMMARY, ResultFolder, claim_folder, read_record
 from mpfast.results.stored import stored_options
+from mpfast.runs.pool import available_cores
 from mpfast.runs.writer import ResultWriter, result_names
 
 RESULTS = result_names(save_hits=True)
@@ -87,7 +87,7 @@ class Recording:
 
     def saved_frames(self, judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
         """Each channel of the last block's saved frames. They are compressed a few ahead, on several cores."""
-        threads = min(os.cpu_count() or 1, PACKING_THREADS)
+        threads = min(available_cores(), PACKING_THREADS)
         frames = ((index, frame) for index in self._saved for frame in self._channels(index, judged))
         with ThreadPoolExecutor(threads) as pool:
             for index, packing in look_ahead(((index, pool.submit(pack, frame)) for index, frame in frames), threads):
@@ -108,9 +108,8 @@ class Recording:
             for place, plane in enumerate(arrival.channels.values()):
                 (self._output / REJECTED / f"frame_{index}_{place}.{plane.codec or 'raw'}").write_bytes(plane.data)
             if not frames:
-                judged.frames[index - judged.block.start] = FrameResult.unjudged(
-                    str(error), self._regions, readable=False
-                )
+                unreadable = FrameResult.unjudged(str(error), self._regions, readable=False)
+                judged.frames[index - judged.block.start] = unreadable
         return frames
 
     def _unpack(self, arrival: Arrival, plane: Packed) -> Frame:
@@ -136,15 +135,13 @@ def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
             writer.write(map(recording.results, blocks), recording.saved_frames)
         notes = [*recording.notes, *_notes(journal)]
         writer.learn_from(BlockResult(range(0), [], [], notes, state["counters"], state["failure"]))
-        summary = writer.publish(
-            {
-                "device": state["about"]["device"],
-                "seconds": round(state["seconds"], 3),
-                "frames_per_second": round(len(recording) / max(state["seconds"], 1e-3), 2),
-                "input_state": {"files": 0, "bytes": state["received_bytes"]},
-                "live": {name: state["counts"].get(name, 0) for name in COUNTS},
-            }
-        )
+        about = {
+            "seconds": round(state["seconds"], 3),
+            "frames_per_second": round(len(recording) / max(state["seconds"], 1e-3), 2),
+            "input_state": {"files": 0, "bytes": state["received_bytes"]},
+            "live": {name: state["counts"].get(name, 0) for name in COUNTS},
+        }
+        summary = writer.publish(state["about"] | about)
     if not journal.unread_bytes:
         path.unlink()
     return summary

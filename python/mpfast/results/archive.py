@@ -100,10 +100,8 @@ class FrameStack:
         self._masks = create_growing(file, MASK, np.uint8, (1, *like.shape))
         append_rows(file, {path: values[:0] for path, values in _stacked([_origin_row(0, Origin())]).items()})
         own = tuple(f"{path}/" for path in (DATA, MASK, ORIGIN, PEAK_GROUP, "/cxi_version"))
-        self._paths = {
-            path: DISPLACED + path if f"{path}/".startswith(own) or path in file else path for path in like.values
-        }
-
+        taken = {path for path in like.values if f"{path}/".startswith(own) or path in file}
+        self._paths = {path: DISPLACED + path if path in taken else path for path in like.values}
         self._absent = {path: _absent_like(value) for path, value in like.values.items()}
 
     def __len__(self) -> int:
@@ -183,9 +181,8 @@ class Archive:
         self._resources = resources
         self._open: dict[object, HitFile] = {}  # the least recently used first
         spare = (f"hits_{number}" for number in count(2))
-        self._stems = chain(
-            ["hits"], (stem for stem in spare if folder.is_free(f"{stem}.cxi") and folder.is_free(f"{stem}.geom"))
-        )
+        free = (stem for stem in spare if folder.is_free(f"{stem}.cxi") and folder.is_free(f"{stem}.geom"))
+        self._stems = chain(["hits"], free)
         self.files: list[dict[str, Any]] = []
 
     def file_for(self, frame: PackedFrame) -> HitFile:

@@ -47,8 +47,7 @@ def append_rows(file: h5py.File, rows: Mapping[str, NDArray[Any]]) -> None:
         if (dataset := file.get(path)) is None:
             row_bytes = max(values.itemsize * int(np.prod(values.shape[1:])), 1)
             chunk = min(max(CHUNK_BYTES // row_bytes, 1), CHUNK_ROWS)
-            dataset = create_growing(
-                file, path, TEXT if values.dtype.hasobject else values.dtype, (chunk, *values.shape[1:])
-            )
+            dtype = TEXT if values.dtype.hasobject else values.dtype
+            dataset = create_growing(file, path, dtype, (chunk, *values.shape[1:]))
         dataset.resize(len(dataset) + len(values), axis=0)
         dataset[len(dataset) - len(values) :] = values

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.pipeline.result import Learned
-from mpfast.results.cxi import create_growing
+from mpfast.results.cxi import append_rows
 
 GROUP = "/entry_1/learned_1"
 MOST_SHAPES = 16
@@ -31,12 +31,8 @@ class LearnedMaps:
 
     def write(self, file: h5py.File) -> None:
         for name, maps in vars(self).items():
-            group = file.require_group(f"{GROUP}/{name}")
-            for (height, width), values in maps.items():
-                chunks = (max(len(values), 1), *values.shape[1:])
-                dataset = create_growing(group, f"{height}x{width}", values.dtype, chunks)
-                dataset.resize(len(values), axis=0)
-                dataset[:] = values
+            file.require_group(f"{GROUP}/{name}")
+            append_rows(file, {f"{GROUP}/{name}/{height}x{width}": values for (height, width), values in maps.items()})
 
     @classmethod
     def read(cls, file: h5py.File) -> "LearnedMaps":

@@ -81,9 +81,8 @@ def read_columns(group: h5py.Group, rows: slice) -> Columns:
         if parts := field.metadata["datasets"]:
             columns[field.name] = np.column_stack([group[name][rows] for name in parts]).tolist()
         elif field.name in group:
-            values = group[field.name][rows].astype(
-                {"S": str, "u": bool}.get(field.metadata["dtype"][0], group[field.name].dtype)
-            )
+            dtype = {"S": str, "u": bool}.get(field.metadata["dtype"][0], group[field.name].dtype)
+            values = group[field.name][rows].astype(dtype)
             columns[field.name] = values.tolist() if values.ndim == 1 else values
     return columns
 

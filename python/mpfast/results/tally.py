@@ -62,10 +62,8 @@ class Tally:
     def learn(self, learned: Learned) -> None:
         if learned.shape not in self._learned and len(self._learned) >= MOST_KINDS:
             return
-        known = self._learned.setdefault(
-            learned.shape,
-            {"shape": list(map(int, learned.shape)), "blocks": 0, "blocks_with_background": 0},
-        )
+        new = {"shape": list(map(int, learned.shape)), "blocks": 0, "blocks_with_background": 0}
+        known = self._learned.setdefault(learned.shape, new)
         known["blocks"] += 1
         known["blocks_with_background"] += bool(learned.background)
         for name, kind in SPANS.items():

@@ -93,14 +93,13 @@ class ResultWriter:
         folder, regions, last_readable = self.folder, self._decided_by["settings"]["regions"], None
         with ExitStack() as files:
             rows, hit_list = (files.enter_context(open_text(folder.stage(name))) for name in (TABLE, HIT_LIST))
-            table, peak_file = (
-                FrameTable(rows, tuple(TABLE_COLUMNS), self._with_ids),
-                files.enter_context(create_cxi(folder.stage(PEAKS))),
-            )
+            table = FrameTable(rows, tuple(TABLE_COLUMNS), self._with_ids)
+            peak_file = files.enter_context(create_cxi(folder.stage(PEAKS)))
             peaks, archive = PeakList(peak_file, regions), Archive(folder, regions, files)
             for judged in blocks:
                 origins = list(map(self._source.origin, judged.block))
-                self._save(judged, origins, saved_frames(judged) if saved_frames else (), archive, hit_list)
+                if saved_frames:
+                    self._save(judged, saved_frames, archive, hit_list)
                 for index, origin, result in zip(judged.block, origins, judged.frames, strict=True):
                     table.add(origin, *(column(result) for column in TABLE_COLUMNS.values()))
                     peaks.add(result)
@@ -139,20 +138,13 @@ class ResultWriter:
             write_report(folder.stage(REPORT), summary, self._digest, self.maps, self._source, saved_bytes)
         return folder.publish_with(summary)
 
-    def _save(
-        self,
-        judged: BlockResult,
-        origins: list[Origin],
-        frames: Iterable[tuple[int, PackedFrame]],
-        archive: Archive,
-        hit_list: TextIO,
-    ) -> None:
+    def _save(self, judged: BlockResult, frames: SavedFrames, archive: Archive, hit_list: TextIO) -> None:
         before = None  # a stream's further channels follow the one that was judged
-        for offset, frame in frames:
-            file, result = archive.file_for(frame), judged.frames[offset]
+        for offset, frame in frames(judged):
+            file, index, result = archive.file_for(frame), judged.block[offset], judged.frames[offset]
             if self._lists_saved and result.kept and offset != before:
                 self._list(hit_list, full_path(self.folder.path / file.counts["file"]), f"//{len(file.frames)}")
-            file.add(judged.block[offset], origins[offset], result, frame)
+            file.add(index, self._source.origin(index), result, frame)
             before = offset
 
     def _list(self, hit_list: TextIO, file: str, event: str | None) -> None:
