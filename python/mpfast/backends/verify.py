@@ -65,9 +65,8 @@ def compare_planes(plane: Plane, right: Plane) -> str | None:
 def edge_cases(backend: Backend, seed: int = 0) -> Iterator[Case]:
     """Those that its rules, its width and the depth of its median allow."""
     searches = (case for case in search_cases(seed) if case.search.rule in backend.rules)
-    cases: Iterator[Case] = chain(
-        searches, (case for case in median_cases(seed) if len(case.frames) <= backend.max_depth)
-    )
+    medians = (case for case in median_cases(seed) if len(case.frames) <= backend.max_depth)
+    cases: Iterator[Case] = chain(searches, medians)
     return cases if backend.bits == 16 else filter(_fits_8_bits, cases)
 
 

@@ -63,10 +63,8 @@ def join_labels(
         if not used:
             example = next((f"; its first is of {name}" for name in sheet if name), "")
             raise InputError(f"{source} labels no frame of {runs[0].name}{example}")
-        if used < given:
-            notes.append(
-                f"{given - used:,} of the {given:,} labels in {source} name frames that are not in the results"
-            )
+        if unused := given - used:
+            notes.append(f"{unused:,} of the {given:,} labels in {source} name frames that are not in the results")
     if unnamed := [run.name for run in runs if (run.labels == UNLABELLED).all()]:
         raise InputError(f"no label names a frame of {unnamed[0]}")
     return notes

@@ -86,9 +86,8 @@ def train(runs: Sequence[Examples], recipe: TrainingOptions = TrainingOptions())
     held_out, threshold = Confusion.of(kept, hit), threshold_for(scores, hit, recipe.recall)
     notes = _notes(Confusion.of(scores >= threshold, hit), recipe.recall)
     record = {"recall": recipe.recall, "grid_search": changes or None, "held_out": asdict(held_out), "notes": notes}
-    return Trained(
-        replace(model, threshold=threshold, training=record), held_out, Confusion.of(scores >= 0.5, hit), notes
-    )
+    model = replace(model, threshold=threshold, training=record)
+    return Trained(model, held_out, Confusion.of(scores >= 0.5, hit), notes)
 
 
 def hits_needed(recall: float) -> int:

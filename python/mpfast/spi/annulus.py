@@ -58,10 +58,8 @@ class Annulus:
         members = near[kept[bins]][np.argsort(bins[kept[bins]], kind="stable")].astype(np.int32)
         starts = (np.cumsum(sizes[kept]) - sizes[kept]).astype(np.int32)
         correction = np.add.reduceat(pixel_map.correction[members].astype(np.float64), starts) / factor**2
-        directions = pixel_map.directions[members]
-        return cls(
-            members, starts, directions, correction, factor, q_range, len(pixel_map), pixel_map.shape, pixel_map.setup
-        )
+        directions, shape = pixel_map.directions[members], pixel_map.shape
+        return cls(members, starts, directions, correction, factor, q_range, len(pixel_map), shape, pixel_map.setup)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -114,10 +112,8 @@ class Annulus:
             yield "the panels are placed differently, or the pixels are in another order"
             return
         if abs(scale - 1) > SCALE_TOLERANCE:
-            named = [
-                *self._unequal(pixel_map, "distance", "mm", 1e3),
-                *self._unequal(pixel_map, "pixel_size", "um", 1e6),
-            ]
+            named = list(self._unequal(pixel_map, "distance", "mm", 1e3))
+            named += self._unequal(pixel_map, "pixel_size", "um", 1e6)
             yield from named or [f"the detector distance, in pixels, is {1 / scale:.3f} times the model's"]
         if (gap := float(np.linalg.norm(shift))) > allowed:
             yield f"the beam centre is {gap / pixel_map.pitch:.1f} pixels from the model's"

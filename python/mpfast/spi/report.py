@@ -31,14 +31,9 @@ def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, s
     single, ranking = sample[:, 1] == 1, digest.curves()
     galleries = {}
     for name, examples in digest.galleries().items():
-        by_row = {judged.row: judged for judged in examples}
+        by_row, origin = {judged.row: judged for judged in examples}, stream.source.frames.origin
         galleries[name] = [
-            (
-                _picture(pattern, stream.annulus),
-                by_row[row],
-                stream.source.frames.origin(row).event,
-                int(np.nansum(pattern)),
-            )
+            (_picture(pattern, stream.annulus), by_row[row], origin(row).event, int(np.nansum(pattern)))
             for pattern, row in zip(*stream.gather(by_row), strict=True)
         ]
     write_page(

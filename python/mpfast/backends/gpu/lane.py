@@ -97,9 +97,8 @@ class Lane:
         return address
 
     def _upload(self, address: int, data: NDArray[np.uint8]) -> None:
-        self._runtime.memcpyAsync(
-            address, data.ctypes.data, len(data), self._runtime.memcpyHostToDevice, self.stream.ptr
-        )
+        runtime = self._runtime
+        runtime.memcpyAsync(address, data.ctypes.data, len(data), runtime.memcpyHostToDevice, self.stream.ptr)
 
     def fetch(self, name: str, size: int, rows: int = 1, pitch: int = 0) -> NDArray[np.uint8]:
         """The first `size` bytes of each row of a device buffer. They are there after `wait`, until the next use."""

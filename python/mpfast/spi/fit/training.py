@@ -68,9 +68,8 @@ def train_default(
         gain = ring_gain(templates, seen, background)
         templates = replace(templates, mean=templates.mean * gain)
         background = estimate_background(grid, templates, seen)
-        run = SampleStatistics(
-            np.maximum((seen - background).sum(1), 1 + 3 * np.sqrt(background.sum())), background, gain
-        )
+        photons = np.maximum((seen - background).sum(1), 1 + 3 * np.sqrt(background.sum()))
+        run = SampleStatistics(photons, background, gain)
     features = Features(grid, templates)
 
     def tables(make: Callable[[int], TrainingSet], count: float) -> list[Table]:
