@@ -14,7 +14,7 @@ from mpfast.fpga import driver, hls, layout, packing
 from mpfast.fpga.driver import FpgaBackend
 from mpfast.fpga.interface import Flag, KeypointKernel, MedianKernel
 from mpfast.fpga.selection import open_fpga
-from mpfast.fpga.simulated_card import SimulatedCard, SimulatedRun, SimulatedUnit
+from mpfast.fpga.simulated_card import Fault, SimulatedCard, SimulatedRun, SimulatedUnit
 
 NARROW = KeypointKernel("paper", 8, 64)
 VISIBLE = {"hang": "timed out", "error": "ERROR", "corrupt": "outside the frame|words of medians"}
@@ -135,7 +135,7 @@ def test_a_visible_fault_is_an_error_and_ends_the_use_of_the_card(fault, work):
     def call():
         return check_median(backend, 5) if work == "median" else check_search(backend, frames, search_for(frames))
 
-    backend.runtime.inject(fault, after=3)
+    backend.runtime.fault = Fault.parse(f"{fault}@{backend.runtime.started + 3}")
     call()
     with pytest.raises(DeviceError, match=VISIBLE[fault]):
         call()

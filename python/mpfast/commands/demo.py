@@ -1,10 +1,13 @@
 """Simulate a short run, find its hits, and compare them with the truth."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mpfast.commands import simulate
+
+FINDING = "Finding hits with no geometry, mask or threshold (the first run compiles for about a minute)"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,23 +16,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    if args.output:
-        _demonstrate(args, args.output)
-        print(f"The run and its results are in {args.output}")
-    else:
-        with TemporaryDirectory(prefix="mpfast-demo-") as folder:
-            _demonstrate(args, Path(folder))
-    return 0
-
-
-def _demonstrate(args: Namespace, folder: Path) -> None:
     from mpfast.job import find_hits
     from mpfast.simulation.files import truth_path
     from mpfast.simulation.score import score_results
 
-    frames, results = folder / "run.h5", folder / "results"
-    print(f"Simulated {simulate.write(args, frames)}")
-    print("Finding hits with no geometry, mask or threshold (the first run compiles for about a minute)", flush=True)
-    find_hits([frames], results, overwrite=args.overwrite, progress=True)
-    for name, value in score_results(results, truth_path(frames)).describe().items():
-        print(f"  {name:<20}{value}")
+    with nullcontext(args.output) if args.output else TemporaryDirectory(prefix="mpfast-demo-") as folder:
+        frames, results = Path(folder, "run.h5"), Path(folder, "results")
+        print(f"Simulated {simulate.write(args, frames)}")
+        print(FINDING, flush=True)
+        find_hits([frames], results, overwrite=args.overwrite, progress=True)
+        for name, value in score_results(results, truth_path(frames)).describe().items():
+            print(f"  {name:<20}{value}")
+    if args.output:
+        print(f"The run and its results are in {args.output}")
+    return 0

@@ -59,10 +59,6 @@ class SimulatedCard(Runtime):
         ]
         super().__init__(description, units)
 
-    def inject(self, kind: str, after: int = 0, lasting: bool = False) -> None:
-        """Lets `after` more runs start soundly."""
-        self.fault = Fault.parse(f"{kind}@{self.started + after}")._replace(lasting=lasting)
-
     def counters(self) -> dict[str, int]:
         return {"cycles": self.cycles} if self.cycles else {}  # C++ has no clock
 
