@@ -67,7 +67,7 @@ class Experiment:
             mean = mean + spots.image(self.size)
             truth = np.r_[truth, self._measure(spots, background)]
         label = HIT if (truth[:, 3] >= STRONG_SNR).sum() >= HIT_SPOTS else WEAK if count else MISS
-        return Shot(self._readout.record(mean * self._readout.area, rng), label, truth)
+        return Shot(self._readout.digitise(self._readout.sense(mean * self._readout.area, rng)), label, truth)
 
     def _measure(self, spots: Spots, background: Floats) -> NDArray[np.float32]:
         """SNR is S / sqrt(S + background variance), both over the working pixels of the spot's 3 x 3."""

@@ -44,12 +44,8 @@ class Readout:
         self.working.flat[self._faulty] = False
         self.regular: NDArray[np.bool_] = self.working & (self.area == 1)
 
-    def record(self, mean: Floats, rng: np.random.Generator) -> NDArray[Any]:
-        """One frame, from the mean number of photons that each pixel collects."""
-        return self.digitise(self.sense(mean, rng))
-
     def sense(self, mean: Floats, rng: np.random.Generator) -> Floats:
-        """Each pixel's signal in photons, with its noise and faults."""
+        """Each pixel's signal in photons, with its noise and faults, from the mean number that it collects."""
         sensor = self.sensor
         if sensor.read_noise:
             signal = self._integrate(mean, rng)

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mpfast.errors import InputError
 from mpfast.model_file import ModelFormat
 from mpfast.readers.source import Setup
 from mpfast.spi.annulus import Annulus
 from mpfast.spi.interface import Selector
 from mpfast.spi.methods import selector_type
-from mpfast.spi.pixel_map import PixelMap
 
 FORMAT = ModelFormat("mpfast_spi_model", version=1, command="mpfast spi train")
 ANNULUS_ARRAYS = {"members": np.int32, "starts": np.int32, "directions": np.float32, "correction": np.float64}
@@ -26,12 +24,6 @@ class SelectorModel:
     selector: Selector
     training: dict[str, Any] = field(default_factory=dict)  # for people to read
     file: str | None = None
-
-    def check(self, pixel_map: PixelMap, data: Path) -> None:
-        if misfit := self.annulus.misfit(pixel_map):
-            raise InputError(
-                f"{self.file or 'the model'} does not fit {data}: {misfit}. Train a model --like this file"
-            )
 
     def describe(self) -> dict[str, Any]:
         annulus = self.annulus

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import mpfast
-from mpfast.errors import UnreadableFrame
+from mpfast.errors import InputError, UnreadableFrame
 from mpfast.look_ahead import look_ahead
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.folder import REPORT, SUMMARY, TABLE, claim_folder
@@ -54,7 +54,9 @@ def classify(
     started = time.monotonic()
     with ExitStack() as resources:
         source = open_patterns(path, options, resources)
-        model.check(source.pixel_map, path)
+        if misfit := model.annulus.misfit(source.pixel_map):
+            name = model.file or "the model"
+            raise InputError(f"{name} does not fit {path}: {misfit}. Train a model --like this file")
         save = format_for(source, save)
         labels, label_notes = read_truth(truth, source) if truth else ({}, [])
         inputs = [*source.files, *(Path(file) for file in (model.file, truth) if file)]

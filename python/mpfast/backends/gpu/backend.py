@@ -61,7 +61,8 @@ class GpuBackend(Backend):
 
     def __init__(self, cupy: Any, index: int, threads: int) -> None:
         self._cupy, self._index = cupy, index
-        self.description = driver.describe(cupy, index)
+        device = cupy.cuda.runtime.getDeviceProperties(index)
+        self.description = f"{device['name'].decode()} (GPU {index}, {device['totalGlobalMem'] / 2**30:.0f} GiB)"
         self._lock = threading.Lock()
         self._kernels: dict[tuple[Variant | None, str], Any] = {}
         self._background: tuple[Any, int] = None, 0  # the array last used, and its address on the device

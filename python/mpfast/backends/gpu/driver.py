@@ -27,8 +27,3 @@ def load_cupy() -> Any:
         raise InputError(
             "CuPy cannot be imported: pip install 'mpfast[gpu]' for CUDA 12, or 'cupy-cuda13x[ctk]' for CUDA 13"
         ) from error
-
-
-def describe(cupy: Any, index: int) -> str:
-    properties = cupy.cuda.runtime.getDeviceProperties(index)
-    return f"{properties['name'].decode()} (GPU {index}, {properties['totalGlobalMem'] / 2**30:.0f} GiB)"
