@@ -112,8 +112,7 @@ class _Images(PatternReader):
         self._latest: tuple[Any, PixelMap] | None = None
         self._told: dict[str, None] = {}
         self.files = [*self._run.files, *chain.from_iterable(self._run.parts().values())]
-        first = self._first_readable(path)
-        frame = self._run.read(first)
+        first, frame = self._first_readable(path)
         self.gain, self.dtype = frame.detector.gain, frame.pixels.dtype
         masks = []
         for index in {first, *spread(len(self), MASK_SAMPLE, 1)}:
@@ -125,15 +124,15 @@ class _Images(PatternReader):
         self.pixel_map = replace(pixel_map, bad=pixel_map.bad | always)
         self.notes = [*self._run.notes, *self._told]
 
-    def _first_readable(self, path: Path) -> int:
+    def _first_readable(self, path: Path) -> tuple[int, Frame]:
         for index in range(len(self)):
             try:
-                self._run.read(index)
+                frame = self._run.read(index)
             except UnreadableFrame as error:
                 problem = error
                 continue
             self._map_for(index)  # its refusal is of the whole run
-            return index
+            return index, frame
         raise InputError(f"no pattern of {path} can be read: {problem}")
 
     def _map_for(self, index: int) -> PixelMap:
