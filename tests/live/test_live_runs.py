@@ -183,8 +183,8 @@ def record_and_die(self, frame, result):
     if frame.number == 49:
         while self._received < 60:
             time.sleep(0.01)
-        self._secured = {}
-        self._secure()
+        self._saved_state = {}
+        self._save_state()
         os.kill(os.getpid(), 9)
 session._Session._record = record_and_die
 session.run_live(np.load(sys.argv[1]), sys.argv[2], wait=True)

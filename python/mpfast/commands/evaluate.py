@@ -22,7 +22,7 @@ def run(args: Namespace) -> int:
         total = [("All", sum((outcome for _, outcome in outcomes), Confusion()))] if len(outcomes) > 1 else []
         print(table(title, ["Run", *FIGURES], ([name, *each.figures()] for name, each in outcomes + total)), flush=True)
 
-    recipe, runs = TrainingOptions(args.classifier, args.recall, args.grid_search), labelled_runs(args)
+    options, runs = TrainingOptions(args.classifier, args.recall, args.grid_search), labelled_runs(args)
     model = model_for(runs[0].settings, args.model)
     show("As decided", [(each.name, Confusion.of(each.kept, each.hit)) for each in runs])
     if model:
@@ -32,16 +32,16 @@ def run(args: Namespace) -> int:
     trained = {}
     for each in runs:
         try:
-            trained[each] = train([each], recipe)
+            trained[each] = train([each], options)
             print_notes([f"{each.name}: {note}" for note in trained[each].notes])
         except InputError as error:  # such a run can still be tested on
             print_notes([str(error)])
     if trained:
-        show(f"Within each run ({recipe.classifier})", [(each.name, own.held_out) for each, own in trained.items()])
+        show(f"Within each run ({options.classifier})", [(each.name, own.held_out) for each, own in trained.items()])
     pairs = [(a.name, b.name, confusion_of(trained[a].model, b)) for a in trained for b in runs if a is not b]
     if pairs:
         rows = ([first, second, *outcome.figures()] for first, second, outcome in pairs)
-        print(table(f"Across runs ({recipe.classifier})", ["Trained on", "Tested on", *FIGURES], rows))
+        print(table(f"Across runs ({options.classifier})", ["Trained on", "Tested on", *FIGURES], rows))
         accuracies = [outcome.accuracy for *_, outcome in pairs]
         print(f"Accuracy across runs: mean {percent(sum(accuracies) / len(pairs))}, worst {percent(min(accuracies))}")
     return 0

@@ -88,15 +88,15 @@ def _train(args: Namespace) -> int:
     from mpfast.spi.training import SelectorOptions, train
 
     q_range = args.q_range and tuple(args.q_range)
-    recipe = SelectorOptions(args.method, args.diameter, args.shape, args.particle, args.labels, q_range, args.seed)
+    wanted = SelectorOptions(args.method, args.diameter, args.shape, args.particle, args.labels, q_range, args.seed)
     inputs = args.like, args.labels, args.particle, args.detector, args.geom, args.mask
     check_output(args.output, filter(None, inputs), "is an input", args.overwrite)
-    model, notes = train(args.like, recipe, _pattern_options(args))
+    model, notes = train(args.like, wanted, _pattern_options(args))
     model.save(args.output)
     print_notes(notes)
     (low, high), factor = model.annulus.q_range, model.annulus.factor
     bins = f"{len(model.annulus):,} bins of {factor} x {factor} pixels"
-    print(f"{args.output}: {recipe.method}, q = {low:.3g} to {high:.3g} per nm in {bins}")
+    print(f"{args.output}: {wanted.method}, q = {low:.3g} to {high:.3g} per nm in {bins}")
     return 0
 
 

@@ -18,12 +18,12 @@ def run(args: Namespace) -> int:
     from mpfast.learning.training import TrainingOptions, train
     from mpfast.results.metrics import FIGURES
 
-    recipe = TrainingOptions(args.classifier, args.recall, args.grid_search)
+    options = TrainingOptions(args.classifier, args.recall, args.grid_search)
     check_output(args.output, args.labels, "holds the labels", args.overwrite)
-    trained = train(labelled_runs(args), recipe)
+    trained = train(labelled_runs(args), options)
     trained.model.save(args.output)
     print_notes(trained.notes)
-    print(f"{args.output}: {recipe.classifier}, threshold {trained.model.threshold:g}")
+    print(f"{args.output}: {options.classifier}, threshold {trained.model.threshold:g}")
     if best := trained.model.training["grid_search"]:
         print("Best settings:", ", ".join(f"{name} {value}" for name, value in best.items()))
     figures = zip(FIGURES, trained.held_out.figures(), strict=True)

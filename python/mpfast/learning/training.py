@@ -50,7 +50,7 @@ class Trained:
     notes: list[str]
 
 
-def train(runs: Sequence[Examples], recipe: TrainingOptions = TrainingOptions()) -> Trained:
+def train(runs: Sequence[Examples], options: TrainingOptions = TrainingOptions()) -> Trained:
     settings = runs[0].settings
     descriptors, statistics, doubtful, *_ = map(np.concatenate, zip(*(run.evidence for run in runs), strict=True))
     descriptors, statistics = descriptors[~doubtful], statistics[~doubtful]
@@ -68,24 +68,24 @@ def train(runs: Sequence[Examples], recipe: TrainingOptions = TrainingOptions())
     folds = list(StratifiedKFold(FOLDS).split(features, hit))
     scores, kept = np.empty(len(hit)), np.empty(len(hit), bool)
     with threadpool_limits(1):  # the matrices are small, and the result should not depend on the cores
-        changes = search_grid(scaled(features, _scaling(features)), hit) if recipe.grid_search else {}
+        changes = search_grid(scaled(features, _scaling(features)), hit) if options.grid_search else {}
 
         def fitted(rows: NDArray[Any] | slice) -> Model:
             scaling = _scaling(features[rows])
             weaker = features_of(*_weaker_hits(descriptors[rows], statistics[rows], hit[rows], settings), settings.rule)
             given, labels = np.vstack([features[rows], weaker]), np.r_[hit[rows], np.ones(len(weaker), bool)]
-            classifier = fit(estimator(recipe.classifier, **changes), *_balanced(scaled(given, scaling), labels))
-            return Model(recipe.classifier, settings, {**scaling, **arrays_of(classifier)})
+            classifier = fit(estimator(options.classifier, **changes), *_balanced(scaled(given, scaling), labels))
+            return Model(options.classifier, settings, {**scaling, **arrays_of(classifier)})
 
         for rest, fold in folds:
             scores[fold] = fitted(rest).scores(descriptors[fold], statistics[fold])
         model = fitted(slice(None))
     for rest, fold in folds:
-        kept[fold] = scores[fold] >= threshold_for(scores[rest], hit[rest], recipe.recall)
+        kept[fold] = scores[fold] >= threshold_for(scores[rest], hit[rest], options.recall)
 
-    held_out, threshold = Confusion.of(kept, hit), threshold_for(scores, hit, recipe.recall)
-    notes = _notes(Confusion.of(scores >= threshold, hit), recipe.recall)
-    record = {"recall": recipe.recall, "grid_search": changes or None, "held_out": asdict(held_out), "notes": notes}
+    held_out, threshold = Confusion.of(kept, hit), threshold_for(scores, hit, options.recall)
+    notes = _notes(Confusion.of(scores >= threshold, hit), options.recall)
+    record = {"recall": options.recall, "grid_search": changes or None, "held_out": asdict(held_out), "notes": notes}
     model = replace(model, threshold=threshold, training=record)
     return Trained(model, held_out, Confusion.of(scores >= 0.5, hit), notes)
 

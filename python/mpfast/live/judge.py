@@ -40,7 +40,7 @@ class _Samples:
         return self._unpacker.frame(self.arrivals[index])
 
 
-class _Watch:
+class _KindJudge:
     """Holds back the first frames of one kind as samples, and then has the rest judged."""
 
     def __init__(self, live: "LiveJudge") -> None:
@@ -81,7 +81,7 @@ class LiveJudge:
         self.unpacker, self.settings, self.backend, self.model = unpacker, settings, backend, model
         self.on_learned = on_learned
         self.latest_hit: tuple[Arrival, Frame, FrameResult] | None = None
-        self._watches: dict[Hashable, _Watch] = {}  # the least recently used first
+        self._by_kind: dict[Hashable, _KindJudge] = {}  # the least recently used first
 
     def decide(self, arrivals: Sequence[Arrival]) -> list[FrameResult]:
         results: dict[int, FrameResult] = {}
@@ -94,12 +94,12 @@ class LiveJudge:
         for kind, group in groupby(frames, lambda place: (kind_of(frames[place]), arrivals[place].series.count_time)):
             own = {place: (arrivals[place], frames[place]) for place in group}
             try:
-                watch = self._watch(kind)
-                results.update(zip(own, watch.decide(list(own.values())), strict=True))
-                while watch.judge.learned_earlier:
-                    self.on_learned(watch.judge.learned_earlier.pop(0))
+                of_kind = self._judge_for(kind)
+                results.update(zip(own, of_kind.decide(list(own.values())), strict=True))
+                while of_kind.judge.learned_earlier:
+                    self.on_learned(of_kind.judge.learned_earlier.pop(0))
             except Exception as error:  # these frames exist nowhere else, and more are coming
-                self._watches.pop(kind, None)
+                self._by_kind.pop(kind, None)
                 reason = f"judging failed: {error!r}"
                 results |= {place: kept_unjudged(arrivals[place], reason, self.settings.regions) for place in own}
         for place, frame in frames.items():
@@ -108,14 +108,14 @@ class LiveJudge:
         return [results[place] for place in range(len(arrivals))]
 
     def close(self, keep: int = 0) -> None:
-        while len(self._watches) > keep:
-            if (judge := self._watches.pop(next(iter(self._watches))).judge).fed:
+        while len(self._by_kind) > keep:
+            if (judge := self._by_kind.pop(next(iter(self._by_kind))).judge).fed:
                 self.on_learned(judge.learned())
 
-    def _watch(self, kind: Hashable) -> _Watch:
-        watch = self._watches[kind] = self._watches.pop(kind) if kind in self._watches else _Watch(self)
+    def _judge_for(self, kind: Hashable) -> _KindJudge:
+        of_kind = self._by_kind[kind] = self._by_kind.pop(kind) if kind in self._by_kind else _KindJudge(self)
         self.close(keep=OPEN_DETECTORS)
-        return watch
+        return of_kind
 
 
 def kept_unjudged(arrival: Arrival, reason: str, regions: int) -> FrameResult:

@@ -13,7 +13,7 @@ REMEMBERED_GAPS = 1000
 
 @dataclass
 class _Series:
-    scene: SeriesSetup
+    setup: SeriesSetup
     expected: int
     next_id: int
     started: bool  # its start message was seen
@@ -53,8 +53,8 @@ class SeriesFollower:
         for earlier in self._known.values():
             if earlier.open and earlier.started:
                 self._close(earlier, ended=False)
-        scene = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, flags_top_value=True)
-        self._remember(start.series, _Series(scene, start.images, 0, started=True))
+        setup = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, flags_top_value=True)
+        self._remember(start.series, _Series(setup, start.images, 0, started=True))
 
     def _close(self, series: _Series, ended: bool) -> None:
         absent = max(series.expected - series.next_id, 0)
@@ -81,7 +81,7 @@ class SeriesFollower:
             series.gaps.extend(filter(None, (range(late.start, number), range(number + 1, late.stop))))
         else:
             counts["repeated_images"] += 1
-        return Arrival(series.scene, number, image.channels)
+        return Arrival(series.setup, number, image.channels)
 
     def _name(self, series: SeriesId) -> str:
         """A restarted sender uses its numbers again."""

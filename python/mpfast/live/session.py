@@ -1,4 +1,4 @@
-"""A live run: one thread takes frames in, the caller's judges them, and others show and secure what is known."""
+"""A live run: one thread takes frames in, the caller's judges them, and others show and save its state."""
 
 import signal
 import threading
@@ -156,12 +156,12 @@ class _Session:
         self._reasons: dict[str, str] = {}
         self._counting, self._taking, self._ended = threading.Lock(), threading.Lock(), threading.Event()
         self._backend_state: dict[str, Any] = {"counters": {}, "failure": "", "notes": []}
-        self._secured: dict[str, Any] = {}
+        self._saved_state: dict[str, Any] = {}
 
     def run(self, arrivals: Iterator[Arrival | Rejected], wait: bool, stops_itself: bool) -> None:
-        self._secure()
+        self._save_state()
         intake = self._thread(lambda: self._take_in(arrivals, wait, stops_itself))
-        tickers = [self._thread(partial(self._tick, action)) for action in (self._secure, self._show)]
+        tickers = [self._thread(partial(self._tick, action)) for action in (self._save_state, self._show)]
         batch: list[Numbered] = []
         try:
             while not self.backlog.closed or self.backlog:
@@ -185,7 +185,7 @@ class _Session:
             for ticker in tickers:
                 ticker.join()
             self.judge.close()
-            self._secure()
+            self._save_state()
         self._show(last=True)
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
@@ -253,7 +253,7 @@ class _Session:
         while not self._ended.wait(TICK_SECONDS):
             action()
 
-    def _secure(self) -> None:
+    def _save_state(self) -> None:
         state = self._backend_state | {
             "about": self.about,
             "received": self._received,
@@ -261,8 +261,8 @@ class _Session:
             "counts": dict(self.counts),
             "rejections": [text for topic, text in dict(self._reasons).items() if topic != "frame"],
         }
-        if state != self._secured:
-            self._secured = state
+        if state != self._saved_state:
+            self._saved_state = state
             self.journal.add(STATE, state | {"seconds": time.monotonic() - self._started})
             self.journal.sync()
 

@@ -26,12 +26,13 @@ class FrameTable:
     """A row for each frame: its origin, and a cell for each of `columns`."""
 
     def __init__(self, file: TextIO, columns: tuple[str, ...], with_ids: bool = False) -> None:
-        self._writer, self._no_ids = csv.writer(file, lineterminator="\n"), ("",) * len(ID_COLUMNS) * with_ids
+        self._writer, self._with_ids = csv.writer(file, lineterminator="\n"), with_ids
         self._writer.writerow(("file", "event", *columns, *ID_COLUMNS * with_ids))
 
     def add(self, origin: Origin, *values: str | float) -> None:
+        ids = (origin.ids or ("",) * len(ID_COLUMNS)) if self._with_ids else ()
         # A spreadsheet cannot take `file` for a formula: it starts with a slash.
-        self._writer.writerow((*origin[:2], *map(_cell, values), *(self._no_ids and (origin.ids or self._no_ids))))
+        self._writer.writerow((*origin[:2], *map(_cell, values), *ids))
 
 
 def _cell(value: str | float) -> str | int:

@@ -42,39 +42,39 @@ class SelectorOptions:
             raise InputError("--seed cannot be negative")
 
 
-def train(like: Path, recipe: SelectorOptions, options: PatternOptions) -> tuple[SelectorModel, list[str]]:
+def train(like: Path, wanted: SelectorOptions, options: PatternOptions) -> tuple[SelectorModel, list[str]]:
     """Returns the model, and choices that the user should see."""
     with ExitStack() as resources:
         source = open_patterns(like, options, resources)
-        shape = recipe.shape or (None if recipe.particle or recipe.labels else SHAPES[0])
-        particle = _particle(recipe, shape)
-        diameter = recipe.diameter or (particle.diameter if particle else 0)
-        annulus = Annulus.choose(source.pixel_map, recipe.q_range or (ANNULUS[0] / diameter, ANNULUS[1] / diameter))
+        shape = wanted.shape or (None if wanted.particle or wanted.labels else SHAPES[0])
+        particle = _particle(wanted, shape)
+        diameter = wanted.diameter or (particle.diameter if particle else 0)
+        annulus = Annulus.choose(source.pixel_map, wanted.q_range or (ANNULUS[0] / diameter, ANNULUS[1] / diameter))
         stream = Stream(source, annulus)
-        labelled = _labelled(recipe.labels, stream) if recipe.labels else None
+        labelled = _labelled(wanted.labels, stream) if wanted.labels else None
         sample = stream.sample()
     try:
-        fit = trainer(recipe.method)  # loads the libraries whose threads are limited
+        fit = trainer(wanted.method)  # loads the libraries whose threads are limited
         with threadpool_limits(1):  # on a busy machine, BLAS threads that wait for each other take four times as long
-            selector = fit(annulus.pixels, particle, sample, labelled, recipe.seed)
+            selector = fit(annulus.pixels, particle, sample, labelled, wanted.seed)
     except ValueError as error:
         raise InputError(f"cannot train on {like}: {error}") from error
     facts: dict[str, Any] = {
         "like": str(like),
-        "particle": str(recipe.particle) if recipe.particle else shape,
+        "particle": str(wanted.particle) if wanted.particle else shape,
         "diameter": diameter or None,
         "labelled_patterns": len(labelled[1]) if labelled else 0,
-        "seed": recipe.seed,
+        "seed": wanted.seed,
     }
     return SelectorModel(annulus, selector, facts), stream.notes
 
 
-def _particle(recipe: SelectorOptions, shape: str | None) -> particles.Particle | None:
+def _particle(wanted: SelectorOptions, shape: str | None) -> particles.Particle | None:
     try:
-        if recipe.particle:
-            return particles.from_file(recipe.particle)
-        if shape and recipe.diameter:
-            return {"icosahedron": particles.icosahedron, "sphere": particles.sphere}[shape](recipe.diameter)
+        if wanted.particle:
+            return particles.from_file(wanted.particle)
+        if shape and wanted.diameter:
+            return {"icosahedron": particles.icosahedron, "sphere": particles.sphere}[shape](wanted.diameter)
     except (OSError, ValueError) as error:
         raise InputError(str(error)) from error
     return None
