@@ -5,15 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from mpfast.bench import frames, survey
+from mpfast.bench import survey
 from mpfast.commands.main import main
 
 
 @pytest.fixture
 def small(monkeypatch):
-    for module in frames, survey:
-        monkeypatch.setattr(module, "TILE", 128)
-    monkeypatch.setattr(frames, "LEAST_BYTES", 1)
+    monkeypatch.setattr(survey, "TILE", 128)
+    monkeypatch.setattr(survey, "LEAST_BYTES", 1)
     monkeypatch.setattr(survey, "BLOCK_FRAMES", 20)
     monkeypatch.setattr(survey, "LONG_BLOCK", 20)
     monkeypatch.setattr(survey, "PEER_PIXELS", 1)
@@ -34,7 +33,7 @@ def test_it_times_both_rules_the_median_and_the_peers(small, tmp_path, capsys):
 
 
 def test_every_size_and_type_holds_the_same_shots(small):
-    scene = frames.Scene.simulate()
+    scene = survey.BenchFrames.simulate()
     counts, floats = scene.frames((200, 300), "uint16", 19), scene.frames((128, 128), "float32", 2)
     assert np.array_equal(scene.frames((128, 128), "int32", 2)[1], np.nan_to_num(floats[1], nan=-1))
     assert counts[1].shape == (200, 300) and np.array_equal(counts[18], counts[1])
