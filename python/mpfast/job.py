@@ -65,7 +65,7 @@ def find_hits(
         blocks = cut_blocks(len(run))
         wanted = ranks.size if ranks else 1 if workers is None and backend in DEVICES else workers
         workers = count_workers(wanted, len(blocks))
-        decided_by, state = describe_decisions(settings, model, save_hits), InputState(run)
+        decided_by, state = describe_decisions(settings, model, save_hits), InputState(run.files, run.parts())
         # What may be replaced is left to `start_or_resume`, under the folder's lock.
         with open_writer(run, Path(output), decided_by, overwrite=True) as writer:
             read_from = {

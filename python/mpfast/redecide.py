@@ -61,7 +61,7 @@ def decide_again(
         decided_by |= {key: old[key] for key in ("decision_threshold", "model")}
 
     with stored.open_run() as run, open_writer(run, Path(output), decided_by, overwrite) as writer:
-        blocks, state = cut_blocks(len(run)), InputState(run)
+        blocks, state = cut_blocks(len(run)), InputState(run.files, run.parts())
         workers = count_workers(workers, len(blocks))
         journal, writer.maps = Journal(writer.folder.staging, run if save_hits else None), stored.maps
         journal.begin({})

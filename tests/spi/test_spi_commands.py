@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from mpfast.errors import UnreadableFrame
 from mpfast.spi import saving, training
 from mpfast.spi.dragonfly import EmcFile
 from mpfast.spi.model import load_model
+from mpfast.spi.stream import Stream
 
 DATA = "entry_1/data_1/data"
 
@@ -249,3 +251,11 @@ def test_a_single_whose_values_cannot_be_read_is_unjudged(run, classify, tmp_pat
     assert files.rows_of(tmp_path / "out")[lost]["decision"] == "unjudged"
     with h5py.File(tmp_path / "out/singles.cxi") as saved:
         np.testing.assert_array_equal(saved["entry_1/origin_1/event"], np.flatnonzero(run.chosen)[:-1])
+
+
+def test_an_input_that_changes_meanwhile_gives_no_results(run, tmp_path, monkeypatch, capsys):
+    data, usual = files.write_cxi(tmp_path / "a.cxi", run.frames), Stream.sample
+    monkeypatch.setattr(Stream, "sample", lambda stream: (os.utime(data, (1, 1)), usual(stream))[1])
+    assert spi("classify", data, "--model", run.model, "-o", tmp_path / "out") == 3
+    assert "a.cxi changed while it was being read" in capsys.readouterr().err
+    assert not list(tmp_path.glob("out/*"))

@@ -93,10 +93,8 @@ def heights(image: SummaryImage, at: int) -> tuple[float, float]:
     """The least and the greatest height above the mean of two opposite arms. One arm stands in for the other."""
     least, greatest = np.inf, -np.inf
     for down, across in ARMS:
-        ahead, behind = (
-            image.smoothed[at + down * image.stride + across],
-            image.smoothed[at - down * image.stride - across],
-        )
+        ahead = image.smoothed[at + down * image.stride + across]
+        behind = image.smoothed[at - down * image.stride - across]
         level = ahead if np.isnan(behind) else behind if np.isnan(ahead) else (ahead + behind) / 2
         if not np.isnan(level):
             least, greatest = min(least, image.smoothed[at] - level), max(greatest, image.smoothed[at] - level)

@@ -33,10 +33,8 @@ class Floor:
         # The chance that a narrow peak is a spot, were the frame the weakest of hits.
         chances = 1 / (1 + self.rates * self.rates.shape[1] / HIT_SCORE)
         narrow, (strength, tile) = peaks["shape"] <= TRACK, places(peaks, self.columns)
-        weights, classes = (
-            np.where(narrow, chances[strength, tile], 1) * ~are_photons(peaks, self.photon),
-            len(chances) + 1,
-        )
+        weights = np.where(narrow, chances[strength, tile], 1) * ~are_photons(peaks, self.photon)
+        classes = len(chances) + 1
         sums = np.bincount(
             frame * classes + np.where(narrow, strength + 1, 0), weights * peaks["certainty"], frames * classes
         )

@@ -147,10 +147,8 @@ class Judge:
             np.array([frame.coverage for frame in frames], np.float32),
         )
         decisions, scores, _ = verdict_on(evidence, self.settings, self.model)
-        (positions, intensities, snr), ends = (
-            columns_of(left.peaks),
-            np.searchsorted(left.frame, range(len(frames) + 1)),
-        )
+        positions, intensities, snr = columns_of(left.peaks)
+        ends = np.searchsorted(left.frame, range(len(frames) + 1))
         spans = starmap(slice, pairwise(ends.tolist()))
         columns = zip(waiting.items(), decisions.tolist(), scores.tolist(), spans, strict=True)
         for row, ((number, frame), decision, score, own) in enumerate(columns):

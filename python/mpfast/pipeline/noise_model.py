@@ -45,10 +45,8 @@ def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
     for own, frame, spikes in zip(cells, residuals, spike_heights(residuals), strict=True):
         bound, tallest = 3 * np.median(spikes), abs(frame).max(axis=(1, 2))  # most cells hold no peak
         quiet.append(frame[tallest <= max(bound, np.partition(tallest, GROUPS)[GROUPS])])
-        sigma, per_frame = (
-            float(np.median(frame.std(axis=(1, 2)))),
-            frame_pixels / (spikes.size * (frame.shape[1] - 2) ** 2),
-        )
+        sigma = float(np.median(frame.std(axis=(1, 2))))
+        per_frame = frame_pixels / (spikes.size * (frame.shape[1] - 2) ** 2)
         sizes.append(photon_size(quiet[-1]))
         if abs(np.median(own[:, 0])) <= 2 * sigma:  # most pixels see no photon
             resolved = sizes[-1] if sizes[-1] > sigma > 0 else 0.0

@@ -135,11 +135,9 @@ def prominence(patch: Patch, smoothed: Patch, sigma: np.float32, limits: PeakLim
 @inlined
 def classify(peak: np.void, excess: Patch, top: int, sigma: np.float32, limits: PeakLimits) -> None:
     """Sets the peak's shape, and whether it is strong."""
-    peak["top"], peak["above"], peak["below"] = (
-        excess[top] / sigma,
-        excess[top - LANES] / sigma,
-        excess[top + LANES] / sigma,
-    )
+    peak["top"] = excess[top] / sigma
+    peak["above"] = excess[top - LANES] / sigma
+    peak["below"] = excess[top + LANES] / sigma
     peak["left"], peak["right"] = excess[top - 1] / sigma, excess[top + 1] / sigma
     peak["shape"], peak["strong"] = SPOT, False
     if peak["above"] + peak["below"] + peak["left"] + peak["right"] < NARROW * peak["top"] + 2:  # 2 is their noise

@@ -78,10 +78,8 @@ def count_cells(cells: Plane, zero_is_clipped: bool) -> tuple[int, int]:
             invalid += count_bits(lane_bits(some == INVALID))
             clipped += count_bits(lane_bits(some == INVALID - 1) | lane_bits(some == 0) * zero_is_clipped)
     for cell in cells.ravel()[cells.size // LANES * LANES :]:
-        invalid, clipped = (
-            invalid + (cell == INVALID),
-            clipped + (cell == INVALID - 1 or (zero_is_clipped and cell == 0)),
-        )
+        invalid = invalid + (cell == INVALID)
+        clipped = clipped + (cell == INVALID - 1 or (zero_is_clipped and cell == 0))
     return cells.size - invalid, clipped
 
 

@@ -183,10 +183,8 @@ def is_saturated(patch: Patch, top: int) -> bool:
     missing = level = 0
     for row in range(top - LANES - 1, top + LANES, LANES):
         pixels = load(patch, row)
-        missing, level = (
-            missing | lane_bits(is_nan(pixels)) & 7,
-            level + count_bits(lane_bits(pixels == patch[top]) & 7),
-        )
+        missing = missing | lane_bits(is_nan(pixels)) & 7
+        level = level + count_bits(lane_bits(pixels == patch[top]) & 7)
     return missing != 0 or level >= 3
 
 

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mpfast.readers import Run
 from mpfast.readers.source import full_path
 
 
 class InputState:
     """Goes by path, size and times: the contents are far too large to read again."""
 
-    def __init__(self, run: Run) -> None:
-        self._parts = run.parts()
-        self._statuses = dict(_statuses(set(run.files).union(*self._parts.values())))
+    def __init__(self, files: Iterable[Path], parts: dict[str, set[Path]]) -> None:
+        """`parts` are the further files that hold an input's frames, as from `Run.parts`."""
+        self._parts, self._statuses = parts, dict(_statuses(set(files).union(*parts.values())))
 
     def summary(self) -> dict[str, Any]:
         digest = hashlib.sha256()

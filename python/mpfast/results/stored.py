@@ -63,7 +63,7 @@ class StoredRun:
         except InputError as error:
             raise InputError(f"{changed} ({error})") from error
         with run:  # it opens its files again when they are read
-            now = InputState(run)
+            now = InputState(run.files, run.parts())
             if (files := now.summary()["files"]) != self._state["files"]:
                 raise InputError(f"{changed} (files found: {files:,}, but {self._state['files']:,} then)")
             if now.summary() != self._state or len(run) != len(self):

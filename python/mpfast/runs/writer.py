@@ -153,5 +153,6 @@ class ResultWriter:
 
     def _identifiers(self, origins: list[Origin]) -> dict[str, NDArray[Any]]:
         ids = np.array([origin.ids or (-1,) * len(ID_PATHS) for origin in origins], np.int64).T
-        names = np.array([os.fsencode(origin.crystfel_event or "") for origin in origins], object)
+        unusual = (origin.crystfel_event if origin.crystfel_event != f"//{origin.event}" else "" for origin in origins)
+        names = np.array([os.fsencode(name or "") for name in unusual], object)
         return {EVENT_NAMES: names} | dict(zip(ID_PATHS if self._with_ids else (), ids, strict=False))

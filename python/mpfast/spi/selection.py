@@ -17,6 +17,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.look_ahead import look_ahead
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.folder import REPORT, SUMMARY, TABLE, claim_folder
+from mpfast.results.inputs import InputState
 from mpfast.results.stored import options_to_store
 from mpfast.results.table import FrameTable, open_text
 from mpfast.spi.digest import Judged, SelectionDigest
@@ -54,6 +55,7 @@ def classify(
     started = time.monotonic()
     with ExitStack() as resources:
         source = open_patterns(path, options, resources)
+        state = InputState(source.files, {})
         if misfit := model.annulus.misfit(source.pixel_map):
             name = model.file or "the model"
             raise InputError(f"{name} does not fit {path}: {misfit}. Train a model --like this file")
@@ -79,6 +81,8 @@ def classify(
                     table.add(source.frames.origin(row), *_record(batch.outcomes[row], digest))
                 bar.update(len(batch.rows))
 
+        if changed := list(state.changes()):
+            raise OSError(f"{changed[0]} changed while it was being read; run again once it is complete")
         seconds = time.monotonic() - started
         summary = {
             "format_version": FORMAT_VERSION,

@@ -108,7 +108,8 @@ class _Photons(PatternReader):
 class _Images(PatternReader):
     def __init__(self, path: Path, options: PatternOptions, resources: ExitStack) -> None:
         self.frames = self._run = resources.enter_context(open_run([path], options.images))
-        self._options, self._by_file = options, dict[str, PixelMap]()
+        self._options = options
+        self._mapped: tuple[FrameReader, PixelMap] | None = None
         self._latest: tuple[Any, PixelMap] | None = None
         self._told: dict[str, None] = {}
         self.files = [*self._run.files, *chain.from_iterable(self._run.parts().values())]
@@ -136,9 +137,10 @@ class _Images(PatternReader):
         raise InputError(f"no pattern of {path} can be read: {problem}")
 
     def _map_for(self, index: int) -> PixelMap:
-        if (file := self._run.origin(index).file) not in self._by_file:
-            self._by_file = {file: self._new_map(file, self._run.reader(index))}
-        return self._by_file[file]
+        reader = self._run.reader(index)  # each entry of a file has its own
+        if self._mapped is None or self._mapped[0] is not reader:
+            self._mapped = reader, self._new_map(self._run.origin(index).file, reader)
+        return self._mapped[1]
 
     def _new_map(self, file: str, reader: FrameReader) -> PixelMap:
         source = reader.source

@@ -93,10 +93,8 @@ def subtract(source: KernelInput, band: Band, row: int, first: int, last: int) -
         for start in range(first, last, LANES):
             column = min(start, width - LANES)
             fetch_ahead(source, row * width + column)
-            pixels, background = (
-                load(source.pixels, row * width + column),
-                load(source.background, row * width + column),
-            )
+            pixels = load(source.pixels, row * width + column)
+            background = load(source.background, row * width + column)
             level = convert(pixels, kind) - convert(background, kind) - band.base
             extent = level | convert((pixels | background) >> 5, kind)  # from 2^15 on, the difference may wrap
             keep(band, row, column, level, (pixels > source.max_valid) | (background == INVALID), extent)
