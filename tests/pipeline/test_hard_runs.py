@@ -25,7 +25,7 @@ def test_few_hits_are_lost_and_few_blanks_kept(tmp_path):
     assert np.mean(found[~crystal]) <= 0.06
 
 
-@pytest.mark.parametrize(("seed", "number"), [(11, 26), (12, 79)], ids=["few spots", "sharp spots"])
+@pytest.mark.parametrize(("seed", "number"), [(11, 26), (12, 79), (21, 96)], ids=["few", "sharp", "overloaded"])
 def test_live_does_not_learn_a_crystal_that_was_there_from_the_start(tmp_path, seed, number):
     run = hard_run(draw_traits(seed, number), (seed, number))
     run_live(run.frames[:60], tmp_path, wait=True)

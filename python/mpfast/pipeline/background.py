@@ -34,17 +34,19 @@ class Background:
         self.changed = False
         self.explanations: Explanations
 
-    def seed(self, frames: Iterable[tuple[int, Frame]]) -> list[int]:
+    def seed(self, frames: Iterable[tuple[int, Frame]], brief: bool) -> list[int]:
         """Which of these numbered frames, from all over the block, to start from: the emptiest.
 
         The adaptive rule judges them, since the paper's finds no misses without a background.
+        If they are `brief`, a crystal that rests in some of them may be in all.
         """
         found = {index: self.searcher.find([frame], self.searcher.adaptive)[0] for index, frame in frames}
-        self.explanations = Explanations(found, self.searcher.detector)
+        self.explanations = Explanations(found, self.searcher.detector, brief)
         passing = [index for index in found if not found[index].doubt and index not in self.explanations.resting]
         scores, empty = self.emptiness([found[index].peaks for index in passing])
         # In a deep median, crystals that differ from frame to frame are outvoted.
         outvoted = min(self.settings.background_depth, len(passing)) >= LEAST_DEPTH
+        outvoted &= not (brief and self.explanations.resting)
         # Equally empty frames come from all over the block, since the pattern may hide a crystal that rests a while.
         order = np.lexsort((np.arange(len(passing)) * GOLDEN_STEP % 1, np.where(empty & outvoted, 0, scores + 1)))
         return [passing[place] for place in order if outvoted or empty[place]][: self.settings.background_depth]

@@ -119,7 +119,8 @@ class Judge:
             searcher.learn_hot_pixels(list(samples.values()))
         background = self._backgrounds[kind_of(frame)] = Background(searcher, self.model)
         if background.wanted:
-            for _, miss in reader.like(frame, background.seed(reader.like(frame, reader.spread(SEED_FRAMES)))):
+            seeds = background.seed(reader.like(frame, reader.spread(SEED_FRAMES)), self.causal and not self.fed)
+            for _, miss in reader.like(frame, seeds):
                 background.add(miss)
             background.refresh()
         if adaptive and self.causal and not self.fed:  # the samples are the frames just before this one
