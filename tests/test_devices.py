@@ -91,7 +91,7 @@ def test_hit_finder_warns_when_the_cpu_takes_over(run, monkeypatch):
     frames = np.load(run)[:20]
     with pytest.warns(UserWarning, match="took over from hls-sim.*timed out"):
         scores = [result.score for result in mpfast.HitFinder("hls-sim").process(frames)]
-    assert scores == [result.score for result in mpfast.HitFinder("cpu").process(frames)]
+    np.testing.assert_array_equal(scores, [result.score for result in mpfast.HitFinder("cpu").process(frames)])
 
 
 @pytest.fixture
