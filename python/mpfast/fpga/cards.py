@@ -1,8 +1,9 @@
 """Reads platforms/, and gives each kernel of a build its place on the card."""
 
-import tomllib
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import tomli
 
 from mpfast.errors import InputError
 from mpfast.fpga.interface import Kernel, kernel_named
@@ -50,14 +51,14 @@ def read_card(name: str) -> Card:
         raise InputError(f"there is no card '{name}': PLATFORM is one of {', '.join(card_names())}")
     path = PLATFORMS / name / "card.toml"
     try:
-        card = tomllib.loads(path.read_text("utf-8-sig"))
+        card = tomli.loads(path.read_text("utf-8-sig"))
         if card["version"] != CARD_VERSION:
             raise InputError(f"{path} has version {card['version']}, not {CARD_VERSION}")
         slots = [Slot(kernel_named(slot["kernel"]), slot["slr"], slot["memory"]) for slot in card["slot"]]
         return Card(name, card["platform"], card["clock_mhz"], slots)
     except KeyError as key:
         raise InputError(f"{path} lacks {key}") from None
-    except tomllib.TOMLDecodeError as error:
+    except tomli.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from None
 
 

@@ -32,7 +32,7 @@ BEAM_KEYS = ("wavelength", "photon_energy", "electron_voltage")
 _MASK_ALIASES = {"mask": "data", "mask_file": "file", "mask_good": "goodbits", "mask_bad": "badbits"}
 _IGNORED = re.compile(r"rigid_group.*|peak_list(_type)?|saturation_map(_file)?|badrow_direction|rail_direction|"
                       r"clen_for_centering|photon_energy_(scale|bandwidth)|peak_info_location")  # fmt: skip
-_NUMBER = r"(?>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)"  # atomic: backtracking in a direction is exponential
+_NUMBER = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)"  # matches one way only, or a direction would take for ever
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from mpfast.errors import UnreadableFrame, cause
 from mpfast.frame import Frame, Origin, Values

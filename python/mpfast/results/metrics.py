@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 FIGURES = ("Precision", "Recall", "F1", "Accuracy", "Hits lost", "Misses kept")
 

@@ -119,7 +119,7 @@ def _work(pipe: Connection) -> None:
     try:
         work_on(pipe.recv(), iter(pipe.recv, None), pipe.send, REPORT_SECONDS)
     except Exception as error:
-        error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        vars(error).setdefault("__notes__", []).append(f"In a worker:\n{traceback.format_exc()}")
         with suppress(ConnectionError):  # the parent is gone
             pipe.send((0, [error]))
 

@@ -116,7 +116,7 @@ class Ranks:
                 work_on(task, blocks, lambda report: self._world.send((*report, False), 0), REPORT_SECONDS)
                 self._world.send((0, (), True), 0)
         except Exception as error:
-            error.add_note(f"In rank {self.rank}:\n{traceback.format_exc()}")
+            vars(error).setdefault("__notes__", []).append(f"In rank {self.rank}:\n{traceback.format_exc()}")
             self._world.send((0, error, True), 0)
         except BaseException as error:
             set_abort_status(status_of(error))

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 Patterns = NDArray[np.float32]  # (patterns, pixels), in photons; NaN where a pixel is invalid in that pattern alone
 Arrays = Mapping[str, NDArray[Any]]

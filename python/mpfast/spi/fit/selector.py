@@ -1,10 +1,11 @@
 """The trained default method. It needs NumPy alone."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from mpfast import perceptron
 from mpfast.spi.fit.background import LEAST_PATTERNS, estimate_background

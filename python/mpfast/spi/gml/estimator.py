@@ -1,12 +1,13 @@
 """Geometric machine learning (Cruz-Chu et al., 2021) as a scikit-learn classifier."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+from typing_extensions import Self
 
 from mpfast.spi.gml.diffusion import diffusion_map, extension, ferguson_width
 from mpfast.spi.gml.neighbours import Points, nearest

@@ -1,10 +1,11 @@
 """Turns patterns into the points between which GML measures distance."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.decomposition import PCA
+from typing_extensions import Self
 
 from mpfast.spi.gml.neighbours import Points
 from mpfast.spi.interface import Patterns

@@ -1,10 +1,10 @@
 """GML as a method of `mpfast spi`."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from mpfast.spi.gml.estimator import GML, WINDOW, Manifold
 from mpfast.spi.gml.features import Projection, photons
