@@ -23,3 +23,13 @@ CELL_SIDE: Final = 4  # pixels of a summary's cell, each way
 CELL_PAIRS: Final = CELL_SIDE * CELL_SIDE // 2
 MAX_SUMMARY_SHIFT: Final = 3  # a cell is then the mean of its pairs, and cannot saturate
 DIFFERENCE_BIAS: Final = 4096  # added where a background is subtracted, so that the summary can show negative values
+
+# Raw JUNGFRAU pixels: a gain stage above an ADC value.
+ADU_BITS: Final = 14
+STAGE_CODES: Final = (0b00, 0b01, 0b11)  # of G0, G1 and G2; the fourth code is an error
+SATURATED_CODE: Final = 0xC000
+ERROR_CODES: Final = (0x4000, 0xFFFF)
+PEDESTAL_FRACTION_BITS: Final = 2
+FACTOR_FRACTION_BITS: Final = (19, 14, 10)  # by stage; all three fit 16 bits from 2 keV up
+LEVELS_PER_PHOTON: Final = 8
+ZERO_LEVEL: Final = 512  # of no photons, so that the noise below it is kept

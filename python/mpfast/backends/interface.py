@@ -70,6 +70,14 @@ def _bounds(low: float, high: float, dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 @dataclass(frozen=True, eq=False)
+class Conversion:
+    """Takes raw JUNGFRAU pixels to levels. Each array has a plane for each of the three gain stages."""
+
+    pedestals: NDArray[np.uint16]  # in ADU, with `PEDESTAL_FRACTION_BITS`
+    factors: NDArray[np.uint16]  # levels an ADU, without sign, with `FACTOR_FRACTION_BITS`; 0 for an invalid pixel
+
+
+@dataclass(frozen=True, eq=False)
 class Search:
     """Everything that decides the key points and the summary of a frame, but the frame."""
 

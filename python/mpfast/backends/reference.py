@@ -8,21 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import (
+    ADU_BITS,
     CELL_SIDE,
     DIFFERENCE_BIAS,
+    ERROR_CODES,
+    FACTOR_FRACTION_BITS,
     INVALID,
     LOG_FRACTION_BITS,
     MAX_CONTRAST,
     MEAN_SHIFT,
     NOISE_FRACTION_BITS,
+    PEDESTAL_FRACTION_BITS,
     REACH,
     RECIPROCALS,
+    SATURATED_CODE,
+    STAGE_CODES,
     TILE_COLUMNS,
     TILE_ROWS,
+    ZERO_LEVEL,
 )
 from mpfast.backends.interface import (
     Backend,
     Conditioning,
+    Conversion,
     Exposure,
     KeyPoints,
     Plane,
@@ -51,6 +59,19 @@ class MaskedImage(NamedTuple):
 def neighbour(image: NDArray[Any], direction: tuple[int, int], distance: int = 1) -> NDArray[Any]:
     top, left = (distance * (1 + step) for step in direction)
     return np.pad(image, distance)[top : top + image.shape[0], left : left + image.shape[1]]
+
+
+def convert(raw: Plane, conversion: Conversion) -> Plane:
+    """The signal rises with the ADC value in G0, and falls in G1 and G2."""
+    levels = np.full(raw.shape, INVALID, np.int64)
+    value = (raw.astype(np.int64) & (1 << ADU_BITS) - 1) << PEDESTAL_FRACTION_BITS
+    for stage, (code, bits) in enumerate(zip(STAGE_CODES, FACTOR_FRACTION_BITS, strict=True)):
+        pedestal, factor, shift = conversion.pedestals[stage], conversion.factors[stage], bits + PEDESTAL_FRACTION_BITS
+        signal = pedestal - value if stage else value - pedestal
+        level = np.clip((signal * factor + (1 << shift - 1) >> shift) + ZERO_LEVEL, 0, INVALID - 1)
+        level[raw == SATURATED_CODE] = INVALID - 1
+        levels = np.where((raw >> ADU_BITS == code) & (factor != 0), level, levels)
+    return np.where(np.isin(raw, ERROR_CODES), INVALID, levels).astype(np.uint16)
 
 
 def condition(frame: Exposure, conditioning: Conditioning) -> Plane:
