@@ -1,6 +1,6 @@
 # Every target sets up what it needs. Text after ## is what `make help` prints, here and in make/*.mk.
 
-PYTHON ?= python3 ## the interpreter that .venv is made from
+PYTHON ?= python3 ## the interpreter of .venv; naming another rebuilds it
 JOBS ?= auto ## test processes
 ARGS ?= ## more arguments for the demo, pytest or a benchmark
 RUNS ?= $(SIMULATED_RUNS) ## the folder of labelled runs that `make accuracy` and `make indexing` score
@@ -25,7 +25,7 @@ debian = @{ $(2); } >/dev/null 2>&1 || make/debian-install $(1)
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help demo test test-python real-frames lint bench bench-all accuracy hard-runs indexing clean python compiler
+.PHONY: help demo test test-python real-frames lint bench bench-all accuracy hard-runs indexing clean always compiler
 
 help: ## list the targets and variables
 	@echo Targets:
@@ -78,16 +78,15 @@ $(SIMULATED_RUNS)/%.h5: $(wildcard python/mpfast/simulation/*.py) | $(PACKAGE)
 	@mkdir -p $(@D)
 	$(BIN)/mpfast simulate --preset $* --output $@ --overwrite
 
-python:
-	$(call debian,python3-venv,$(PYTHON) -c 'import ensurepip')
+$(VENV)/pyvenv.cfg: always
+	@make/venv $(VENV) $(PYTHON) $(if $(filter file,$(origin PYTHON)),,chosen)
 
 # pip compiles what has no wheel, such as pycbf on Arm.
-compiler: python
+compiler: $(VENV)/pyvenv.cfg
 	$(call debian,g++,command -v g++)
-	$(call debian,python3-dev,test -f "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h")
+	$(call debian,python3-dev,test -f "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h")
 
-$(PACKAGE): pyproject.toml | python
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+$(PACKAGE): pyproject.toml $(VENV)/pyvenv.cfg
 	$(PIP_INSTALL) --editable .
 	@touch $@
 

@@ -1,6 +1,6 @@
 # Packages an RTL kernel as a Vitis object, in the current folder:
 #   vivado -mode batch -source package_rtl.tcl -tclargs KERNEL.tcl
-# KERNEL.tcl, which mpfast.fpga.xclbin writes, sets `kernel`, `sources`, `masters` and `registers`.
+# KERNEL.tcl, which mpfast.fpga.xclbin writes, sets `kernel`, `sources`, `masters`, `parameters` and `registers`.
 source [lindex $argv 0]
 
 create_project -force $kernel project
@@ -13,6 +13,13 @@ ipx::package_project -root_dir ip -vendor mpfast -library kernel -taxonomy /Kern
 set core [ipx::current_core]
 foreach bus [concat s_axi_control $masters] {
     ipx::associate_bus_interfaces -busif $bus -clock ap_clk $core
+}
+
+# Left unsaid, the linker's interconnect would let a port have only two bursts under way.
+foreach {bus name value} $parameters {
+    set parameter [ipx::add_bus_parameter -quiet $name [ipx::get_bus_interfaces $bus -of_objects $core]]
+    set_property value $value $parameter
+    set_property value_source constant $parameter
 }
 
 set map [ipx::add_memory_map -quiet s_axi_control $core]

@@ -11,7 +11,14 @@ from mpfast.backends.gpu import driver
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError
 from mpfast.fpga.contents import read_xclbin
-from mpfast.fpga.selection import SIMULATOR_TOOLS, check_simulator, find_cards, find_runtime, find_xclbins
+from mpfast.fpga.selection import (
+    SIMULATOR_TOOLS,
+    check_simulator,
+    find_cards,
+    find_runtime,
+    find_xclbins,
+    missing_shell,
+)
 from mpfast.fpga.simulator import CACHE
 
 
@@ -49,12 +56,17 @@ def _finding(subject: str, look: Callable[[], str]) -> Finding:
 
 
 def _cards() -> str:
-    return ", ".join(f"{index}: {platform}" for index, platform in enumerate(find_cards(find_runtime()[1])))
+    cards = []
+    for index, platform in enumerate(find_cards(find_runtime()[1])):
+        advice = missing_shell(platform)
+        cards.append(f"{index}: {platform} ({advice})" if advice else f"{index}: {platform}")
+    return ", ".join(cards)
 
 
 def _xclbin(path: Path) -> str:
     xclbin = read_xclbin(path)
-    return f"{path}, for {xclbin.platform}: {', '.join(instance.name for instance in xclbin.instances)}"
+    clock = f" at {xclbin.clock_mhz} MHz" if xclbin.clock_mhz else ""
+    return f"{path}, for {xclbin.platform}{clock}: {', '.join(instance.name for instance in xclbin.instances)}"
 
 
 def _simulator(name: str) -> str:

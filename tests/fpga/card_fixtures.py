@@ -42,7 +42,7 @@ def check_median(backend, depth, shape=(30, 70), top=65536):
     np.testing.assert_array_equal(backend.median(stack), REFERENCE.median(stack), strict=True)
 
 
-def write_xclbin(path, kernels=(ADAPTIVE, ADAPTIVE, PAPER, MEDIAN), platform=U280):
+def write_xclbin(path, kernels=(ADAPTIVE, ADAPTIVE, PAPER, MEDIAN), platform=U280, mode=0, mhz=None):
     """A kernel named twice has two compute units. Each port has a bank of 256 MB."""
     project = Element("project", name="fixture")
     core = SubElement(SubElement(SubElement(project, "platform"), "device"), "core")
@@ -58,13 +58,16 @@ def write_xclbin(path, kernels=(ADAPTIVE, ADAPTIVE, PAPER, MEDIAN), platform=U28
             connections += [struct.pack("<iii", number, len(ips), bank) for number, bank in pointers]
             ips.append(struct.pack("<IIQ64s", 1, 1, base, f"{kernel.name}:{name}".encode()))
     sections = {2: tostring(project), 6: _table("<Q", memories), 7: _table("<I", connections), 8: _table("<Q", ips)}
+    if mhz:
+        clocks = (450, 3, b"hbm_aclk"), (500, 2, b"KERNEL_CLK"), (mhz, 1, b"DATA_CLK")
+        sections[11] = _table("<h", [struct.pack("<HB5x128s", *clock) for clock in clocks])
     offset, headers, body = 456 + 40 * len(sections), b"", b""
     for kind, data in sections.items():
         headers += struct.pack("<I20xQQ", kind, offset + len(body), len(data))
         body += data + bytes(-len(data) % 8)
-    fields = offset + len(body), 2, 13, platform.encode(), uuid.uuid4().bytes, len(sections)
+    fields = offset + len(body), 2, 13, mode, platform.encode(), uuid.uuid4().bytes, len(sections)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(struct.pack("<8si292xQ18xBB20x64s16s16xI4x", b"xclbin2", -1, *fields) + headers + body)
+    path.write_bytes(struct.pack("<8si292xQ18xBBH18x64s16s16xI4x", b"xclbin2", -1, *fields) + headers + body)
     return path
 
 

@@ -1,5 +1,7 @@
 """Choosing card and xclbin, on a stand-in for the pyxrt of XRT 2.16 and later."""
 
+import os
+import re
 import sys
 from enum import Enum
 from importlib.machinery import ModuleSpec
@@ -74,8 +76,53 @@ def test_a_run_that_does_not_complete_is_an_error(pyxrt, tmp_path, state, messag
     assert wait.call_args.args[0] > 0  # 0 would wait for ever
 
 
+def test_the_clock_reached_is_shown(pyxrt, tmp_path):
+    write_xclbin(tmp_path / "u280-hw-hls" / "mpfast.xclbin", mhz=271)
+    assert "at 271 MHz" in open_fpga("fpga", DeviceOptions()).description
+    assert "at 271 MHz" in diagnose_fpga()[2].detail
+
+
+def test_emulation_needs_its_mode_and_finds_its_configuration(pyxrt, tmp_path, monkeypatch):
+    emulated = write_xclbin(tmp_path / "u280-hw_emu-hls" / "mpfast.xclbin", mode=4)
+    for options in DeviceOptions(), DeviceOptions(xclbin=emulated):
+        with pytest.raises(InputError, match="export XCL_EMULATION_MODE=hw_emu"):
+            open_fpga("fpga", options)
+    monkeypatch.setattr(os, "environ", {"XCL_EMULATION_MODE": "hw_emu"})
+    open_fpga("fpga", DeviceOptions())
+    assert os.environ["EMCONFIG_PATH"] == str(emulated.parent)
+    with pytest.raises(InputError, match="unset XCL_EMULATION_MODE"):
+        open_fpga("fpga", DeviceOptions(xclbin=write_xclbin(tmp_path / "real.xclbin")))
+
+
+@pytest.mark.parametrize(("stage", "advised"), [("base_4", True), ("xdma_shell_4_1", False)])
+def test_a_u250_without_its_shell_is_named(pyxrt, tmp_path, stage, advised):
+    pyxrt.devices[0].get_info.return_value = f"xilinx_u250_gen3x16_{stage}"
+    pyxrt.devices[0].register_xclbin.side_effect = RuntimeError("Operation not supported")
+    write_xclbin(tmp_path / "u250-hw-hls" / "mpfast.xclbin", platform="xilinx_u250_gen3x16_xdma_4_1_202210_1")
+    with pytest.raises(InputError) as refusal:
+        open_fpga("fpga", DeviceOptions())
+    assert ["xbmgmt program" in text for text in (str(refusal.value), diagnose_fpga()[1].detail)] == [advised] * 2
+
+
+@pytest.mark.parametrize(
+    ("minor", "message"),
+    [
+        (8, "is for Python 3.8, and this is .* use pynq"),
+        (99, "is for Python 3.99, .*PYTHON=python3.99"),
+        (sys.version_info.minor, "setup.sh"),
+    ],
+)
+def test_a_pyxrt_for_another_python_is_named(tmp_path, monkeypatch, minor, message):
+    (tmp_path / "python").mkdir()
+    (tmp_path / "python" / f"pyxrt.cpython-3{minor}-x86_64-linux-gnu.so").touch()
+    monkeypatch.setenv("XILINX_XRT", str(tmp_path))
+    monkeypatch.setattr(selection, "find_spec", lambda name: None)
+    assert re.search(message, diagnose_fpga()[0].detail)
+
+
 def test_without_xrt_the_fix_is_named(monkeypatch):
     monkeypatch.setattr(selection, "find_spec", lambda name: None)
+    monkeypatch.setattr(selection, "_refuse_pyxrt_of_another_python", lambda: None)
     with pytest.raises(InputError, match="install XRT"):
         open_fpga("fpga", DeviceOptions())
     assert [finding.present for finding in diagnose_fpga()[:2]] == [False, False]

@@ -1,7 +1,7 @@
 """Feeds each parser changed copies of a clean file. It must read them, or refuse them naming the file."""
 
 import argparse
-import contextlib
+import os
 import random
 import sys
 import warnings
@@ -51,8 +51,8 @@ def main():
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
-    with contextlib.chdir(args.folder):
-        passed = [fuzz(name, target, args.seed, args.rounds) for name, target in targets().items()]
+    os.chdir(args.folder)
+    passed = [fuzz(name, target, args.seed, args.rounds) for name, target in targets().items()]
     return not all(passed)
 
 

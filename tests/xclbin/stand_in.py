@@ -2,6 +2,7 @@
 
 It writes files of the shape that Vitis 2022.2 does, with registers laid out from the top's text by Vitis HLS's rules.
 STAND_IN_EDIT, a JSON pair of texts, replaces the first with the second in all of them.
+The packaged xclbin is a copy of STAND_IN_XCLBIN.
 """
 
 import argparse
@@ -59,9 +60,10 @@ def vitis(arguments):
         log.parent.mkdir(parents=True)
         log.write_text(edited(LOG))
         write_object(options.output, options.kernel, describe(options.inputs[0].read_text(), options.kernel))
+    elif options.link:
+        options.output.write_bytes(b"".join(path.read_bytes() for path in [*options.inputs, Path(options.config)]))
     else:
-        inputs = [*options.inputs, *([Path(options.config)] if options.link else [])]
-        options.output.write_bytes(b"".join(path.read_bytes() for path in inputs))
+        options.output.write_bytes(Path(os.environ["STAND_IN_XCLBIN"]).read_bytes())
 
 
 def vivado(arguments):

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from card_fixtures import write_xclbin
 
 from mpfast import InputError
 from mpfast.fpga import xclbin
@@ -29,8 +30,8 @@ class Bench:
             [*command, f"BUILD={self.build}", *variables], capture_output=True, text=True, check=False
         )
 
-    def run(self, *names, source="hls"):
-        return xclbin.build("u280", "hw", source, names, self.build)
+    def run(self, *names, source="hls", strict=False):
+        return xclbin.build("u280", "hw", source, names, self.build, strict)
 
     def calls(self):
         """Since it was last asked."""
@@ -56,7 +57,8 @@ def bench(tmp_path, monkeypatch):
         (bench.tools / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", os.fspath(bench.tools))  # hides a real Vitis
     monkeypatch.setenv("STAND_IN_CALLS", os.fspath(bench.record))
-    for variable in "PLATFORM", "TARGET", "SOURCE", "KERNELS", "MAKEFLAGS":
+    monkeypatch.setenv("STAND_IN_XCLBIN", os.fspath(write_xclbin(tmp_path / "made.xclbin", mhz=300)))
+    for variable in "STRICT", "PLATFORM", "TARGET", "SOURCE", "KERNELS", "MAKEFLAGS":
         monkeypatch.delenv(variable, raising=False)
     return bench
 
@@ -77,7 +79,10 @@ def test_the_build_from_hls(bench, name, target):
     assert link[-3:] == [value(call, "--output") for call in compiles]
     assert value(link, "--kernel_frequency") == "300"
     assert Path(value(link, "--config")).read_text() == connectivity(card.slots)
-    assert (folder / "mpfast.xclbin").read_bytes() == Path(value(link, "--output")).read_bytes()
+    assert package[-1] == value(link, "--output")
+    assert (folder / "mpfast.xclbin").read_bytes() == Path(value(package, "--output")).read_bytes()
+    assert ("clock is 300 MHz" if target == "hw" else f"EMCONFIG_PATH='{folder}'") in result.stdout
+    assert "slower" not in result.stderr
     assert (folder / "emconfig.json").exists() == (target == "hw_emu")
 
 
@@ -90,6 +95,10 @@ def test_the_build_from_rtl(bench):
         calls = [line.split("\t") for line in text.splitlines()]
         clocked = [value(call, "-busif") for call in calls if call[0] == "ipx::associate_bus_interfaces"]
         assert clocked == ["s_axi_control", *(f"m_axi_{port.name}" for port in kernel.ports)]
+        for name, bits in kernel.ports:
+            wanted = {"DATA_WIDTH": bits, "NUM_READ_OUTSTANDING": 32, "NUM_WRITE_OUTSTANDING": 32}
+            for parameter, number in (wanted | {"MAX_BURST_LENGTH": 64}).items():
+                assert ["set_property", "value", str(number), f"{parameter}:m_axi_{name}"] in calls
         assert ["set_property", "top", kernel.name, "current_fileset"] in calls
         assert ["set_property", "address_offset", "0xc", "IP_ISR"] in calls
         assert [call[0] for call in calls[-3:]] == ["ipx::save_core", "close_project", "package_xo"]
@@ -142,12 +151,38 @@ def test_a_wrong_variable_is_refused(bench, variable, message):
 
 
 @pytest.mark.parametrize(
+    ("old", "new", "mhz", "message"),
+    [
+        ("Final II = 1, Depth = 9", "Final II = 2, Depth = 9", 300, "missed: loop 'second' has II 2"),
+        ("were satisfied", "were NOT satisfied", 300, "does not say that every loop met"),
+        ("Pipelining result", "Something else", 300, "does not say that every loop met"),
+        ("vitis_hls.log", "other.log", 300, "no log of Vitis HLS"),
+        ("", "", 271, "reached 271 of 300 MHz"),
+        ("", "", None, "does not state its clock"),
+    ],
+)
+def test_a_slow_build_warns_each_time_and_fails_on_request(bench, monkeypatch, capsys, old, new, mhz, message):
+    monkeypatch.setenv("STAND_IN_EDIT", json.dumps([old, new]))
+    write_xclbin(Path(os.environ["STAND_IN_XCLBIN"]), mhz=mhz)
+    for _ in range(2):
+        built = bench.run(SMALL)
+        assert built.exists()
+        assert message in capsys.readouterr().err
+    with pytest.raises(InputError, match=message):
+        bench.run(SMALL, strict=True)
+    assert not built.exists()
+    assert bench.steps() == ["--compile", "--link", "--package"]
+
+
+def test_strict_stops_before_linking(bench, monkeypatch):
+    monkeypatch.setenv("STAND_IN_EDIT", json.dumps(["Final II = 1", "Final II = 2"]))
+    assert "error: an initiation interval was missed" in bench.make("STRICT=1").stderr
+    assert bench.steps() == ["--compile"]
+
+
+@pytest.mark.parametrize(
     ("source", "old", "new", "message"),
     [
-        ("hls", "Final II = 1, Depth = 9", "Final II = 2, Depth = 9", "missed: loop 'second' has II 2"),
-        ("hls", "were satisfied", "were NOT satisfied", "does not say that every loop met"),
-        ("hls", "Pipelining result", "Something else", "does not say that every loop met"),
-        ("hls", "vitis_hls.log", "other.log", "no log of Vitis HLS"),
         ("hls", 'offset="0x1C"', 'offset="0x18"', "background0 .8 bytes at 0x18.* has background0 .8 bytes at 0x1c"),
         ("hls", 'name="width"', 'name="width_r"', "has width_r"),
         ("hls", 'dataWidth="64"', 'dataWidth="512"', "of 512 bits where"),

@@ -13,7 +13,7 @@ proc option {arguments name} { lindex $arguments [lsearch -exact $arguments $nam
 namespace eval ipx {}
 foreach name {
     create_project current_fileset update_compile_order close_project ipx::package_project ipx::current_core
-    ipx::add_memory_map ipx::add_address_block ipx::get_bus_interfaces ipx::create_xgui_files ipx::update_checksums
+    ipx::add_memory_map ipx::add_address_block ipx::create_xgui_files ipx::update_checksums
     ipx::check_integrity ipx::save_core
 } { record $name "return $name" }
 
@@ -21,6 +21,8 @@ record add_files { foreach path [lindex $args end] { close [open $path] } }
 record set_property { set ::property([lindex $args 2],[lindex $args 0]) [lindex $args 1]; return }
 record ipx::associate_bus_interfaces { lappend ::buses [option $args -busif] }
 record ipx::add_register { lappend ::added [lindex $args 0]; lindex $args 0 }
+record ipx::get_bus_interfaces { lindex $args 0 }
+record ipx::add_bus_parameter { join [lrange $args end-1 end] : }
 record ipx::add_register_parameter { join $args : }
 
 record package_xo {

@@ -10,14 +10,17 @@ from mpfast.fpga.interface import Kernel, kernel_named
 from mpfast.fpga.runtime import Bank
 
 MAGIC = b"xclbin2\0"
-HEADER = struct.Struct("<8s296xQ40x64s32xI4x")  # magic, length, platform, number of sections
+HEADER = struct.Struct("<8s296xQ20xH18x64s32xI4x")  # magic, length, mode, platform, number of sections
 SECTION = struct.Struct("<I20xQQ")  # kind, offset, size
-MEM_TOPOLOGY, CONNECTIVITY, IP_LAYOUT = 6, 7, 8
+MEM_TOPOLOGY, CONNECTIVITY, IP_LAYOUT, CLOCK_FREQ_TOPOLOGY = 6, 7, 8, 11
 TABLES = {  # where the entries start after their count, and an entry
     MEM_TOPOLOGY: (8, struct.Struct("<8xQ24x")),  # kilobytes
     CONNECTIVITY: (4, struct.Struct("<iii")),  # argument, IP, memory
     IP_LAYOUT: (8, struct.Struct("<16x64s")),  # kernel:instance
+    CLOCK_FREQ_TOPOLOGY: (2, struct.Struct("<HB133x")),  # MHz, type
 }
+EMULATION_MODES = 4, 6  # XCLBIN_HW_EMU and XCLBIN_HW_EMU_PR
+DATA_CLOCK = 1  # the type of a kernel's `ap_clk`; the "kernel clock" is the second, which none of ours has
 
 
 class Instance(NamedTuple):
@@ -30,6 +33,8 @@ class Contents(NamedTuple):
     path: Path
     platform: str
     instances: list[Instance]
+    target: str  # hw or hw_emu
+    clock_mhz: int | None  # as reached
 
     def fits(self, shell: str) -> bool:
         """A card names its shell, not the platform, so only the boards are compared. XRT checks the rest on loading."""
@@ -39,7 +44,7 @@ class Contents(NamedTuple):
 
 def read_xclbin(path: Path) -> Contents:
     try:
-        platform, tables = _read(path)
+        mode, platform, tables = _read(path)
         memories = [Bank(n, size << 10) for n, (size,) in enumerate(tables[MEM_TOPOLOGY])]
         connected = {(ip, argument): memories[n] for argument, ip, n in sorted(tables[CONNECTIVITY], reverse=True)}
         names = [_text(name).partition(":") for (name,) in tables[IP_LAYOUT]]
@@ -60,22 +65,23 @@ def read_xclbin(path: Path) -> Contents:
             instances.append(Instance(kernel, instance, banks))
     if not instances:
         raise InputError(f"{path} holds no kernel of mpfast: `make xclbin` builds one that does")
-    return Contents(path, platform, instances)
+    clock = next((mhz for mhz, kind in tables.get(CLOCK_FREQ_TOPOLOGY, ()) if kind == DATA_CLOCK), None)
+    return Contents(path, platform, instances, "hw_emu" if mode in EMULATION_MODES else "hw", clock)
 
 
-def _read(path: Path) -> tuple[str, dict[int, list[tuple[Any, ...]]]]:
+def _read(path: Path) -> tuple[int, str, dict[int, list[tuple[Any, ...]]]]:
     tables = {}
     with path.open("rb") as file:
-        magic, length, platform, sections = HEADER.unpack(file.read(HEADER.size))
+        magic, length, mode, platform, sections = HEADER.unpack(file.read(HEADER.size))
         if magic != MAGIC or not sections * SECTION.size <= length <= path.stat().st_size:
             raise ValueError
         for kind, offset, size in SECTION.iter_unpack(file.read(sections * SECTION.size)):
             if kind in TABLES and offset + size <= length:
                 file.seek(offset)
                 data, (first, entry) = file.read(size), TABLES[kind]
-                count = int.from_bytes(data[:4], "little")
+                count = int.from_bytes(data[: min(first, 4)], "little")
                 tables[kind] = [entry.unpack_from(data, first + n * entry.size) for n in range(count)]
-    return _text(platform), tables
+    return mode, _text(platform), tables
 
 
 def _text(field: bytes) -> str:

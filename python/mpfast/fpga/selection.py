@@ -1,8 +1,11 @@
 """Chooses the runtime, card and xclbin, or a simulated card. Where there is none, it fails before importing much."""
 
 import os
+import re
 import shutil
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 SIMULATOR_TOOLS = {"rtl-sim": ("verilator", "make", "g++"), "hls-sim": ("g++",)}
 RUNTIMES = ("pyxrt", "pynq")
 BUILT = CHECKOUT / "build" / "xclbin"
+XRT = "/opt/xilinx/xrt"
 
 
 class Library(Protocol):
@@ -39,7 +43,10 @@ def open_fpga(name: str, options: DeviceOptions, threads: int = 1) -> "FpgaBacke
     return FpgaBackend(name, runtime, threads)
 
 
-def find_runtime() -> tuple[str, Library]:
+def find_runtime(xclbin: Path | None = None) -> tuple[str, Library]:
+    if _target() == "hw_emu":  # XRT reads this once, and would otherwise look beside the interpreter
+        with suppress(InputError):
+            os.environ.setdefault("EMCONFIG_PATH", str(find_xclbins(xclbin)[0].resolve().parent))
     chosen = os.environ.get("MPFAST_RUNTIME")
     if chosen and chosen not in RUNTIMES:
         raise InputError(f"MPFAST_RUNTIME is {' or '.join(RUNTIMES)}, not {chosen!r}")
@@ -49,7 +56,34 @@ def find_runtime() -> tuple[str, Library]:
             return name, import_module(f"mpfast.fpga.{name}_runtime")
         except Exception as error:
             raise InputError(f"{name} does not load ({error}): see docs/card.md") from error
-    raise InputError(f"there is no {' or '.join(names)}: install XRT and `source /opt/xilinx/xrt/setup.sh`")
+    if "pyxrt" in names:
+        _refuse_pyxrt_of_another_python()
+    raise InputError(f"there is no {' or '.join(names)}: install XRT and `source {XRT}/setup.sh`")
+
+
+def _refuse_pyxrt_of_another_python() -> None:
+    """XRT builds it for the system's Python, and any other passes over the file in silence."""
+    folders = *sys.path, f"{os.environ.get('XILINX_XRT', XRT)}/python"
+    modules = (path for folder in folders for path in sorted(Path(folder).glob("pyxrt.cpython-3*.so")))
+    built = {int(match[1]): path for path in modules if (match := re.search(r"-3(\d+)", path.name))}
+    if built and sys.version_info.minor not in built:
+        minor = max(built)
+        remedy = f"install mpfast on that (`make demo PYTHON=python3.{minor}`), or use pynq"
+        raise InputError(
+            f"{built[minor]} is for Python 3.{minor}, and this is 3.{sys.version_info.minor}: "
+            f"{remedy if minor >= 10 else 'mpfast needs 3.10 or later, so use pynq'}. See docs/card.md"
+        )
+
+
+def _target() -> str:
+    return "hw_emu" if os.environ.get("XCL_EMULATION_MODE") == "hw_emu" else "hw"
+
+
+def missing_shell(platform: str) -> str | None:
+    """A U250 starts with only the first of its platform's two stages, and then goes by that one's name."""
+    if re.search(r"_u250_.*_base_", platform):
+        return "its shell must be loaded after each boot, with `xbmgmt program --shell`: see docs/card.md"
+    return None
 
 
 def find_cards(library: Library) -> list[str]:
@@ -58,7 +92,7 @@ def find_cards(library: Library) -> list[str]:
     except Exception as error:
         raise InputError(f"XRT cannot list the cards ({error}): see `xbutil examine`") from error
     if not platforms:
-        raise InputError("XRT finds no card: see `xbutil examine`")
+        raise InputError("XRT finds no card: see `xbutil examine`, or for emulation export XCL_EMULATION_MODE=hw_emu")
     return platforms
 
 
@@ -66,14 +100,15 @@ def find_xclbins(chosen: Path | None = None) -> list[Path]:
     """Those built in the checkout come newest first."""
     if named := chosen or os.environ.get("MPFAST_XCLBIN"):
         return [Path(named)]
-    target = "hw_emu" if os.environ.get("XCL_EMULATION_MODE") == "hw_emu" else "hw"
-    if built := sorted(BUILT.glob(f"*-{target}-*/mpfast.xclbin"), key=lambda path: -path.stat().st_mtime):
+    if built := sorted(BUILT.glob(f"*-{_target()}-*/mpfast.xclbin"), key=lambda path: -path.stat().st_mtime):
         return built
+    if _target() == "hw" and any(BUILT.glob("*-hw_emu-*/mpfast.xclbin")):
+        raise InputError("the only xclbin is for emulation: export XCL_EMULATION_MODE=hw_emu, or run `make xclbin`")
     raise InputError("there is no xclbin: run `make xclbin`, or name one with --xclbin or MPFAST_XCLBIN")
 
 
 def open_card(options: DeviceOptions) -> Runtime:
-    name, library = find_runtime()
+    name, library = find_runtime(options.xclbin)
     if options.kernels:
         raise InputError("--kernels is for a simulated card; a real one has the kernels of its xclbin")
     cards = dict(enumerate(find_cards(library)))
@@ -88,14 +123,21 @@ def open_card(options: DeviceOptions) -> Runtime:
         except InputError as error:
             refusals.append(str(error))
             continue
+        if xclbin.target != _target():
+            remedy = "unset XCL_EMULATION_MODE" if xclbin.target == "hw" else "export XCL_EMULATION_MODE=hw_emu"
+            refusals.append(f"{path} was built with TARGET={xclbin.target}: {remedy}")
+            continue
+        clock = f" at {xclbin.clock_mhz} MHz" if xclbin.clock_mhz else ""
         for index, platform in cards.items():
             if not xclbin.fits(platform):
                 refusals.append(f"{path} is for {xclbin.platform}, but card {index} is {platform}: build one for it")
                 continue
             try:
-                return Runtime(f"card {index} ({platform}) with {path}, through {name}", library.load(index, xclbin))
+                units = library.load(index, xclbin)
+                return Runtime(f"card {index} ({platform}) with {path}{clock}, through {name}", units)
             except Exception as error:
-                refusals.append(f"card {index} does not take {path} ({error}): is it in use? See `xbutil examine`")
+                advice = missing_shell(platform) or "is it in use? See `xbutil examine`"
+                refusals.append(f"card {index} does not take {path} ({error}): {advice}")
     raise InputError("; ".join(refusals))
 
 

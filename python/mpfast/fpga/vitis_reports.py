@@ -1,4 +1,4 @@
-"""Holds what Vitis made to what the host and the throughput figures assume. It only warns of either."""
+"""Holds what Vitis made to what the host and the throughput figures assume. Vitis itself only warns of either."""
 
 import re
 from itertools import zip_longest
@@ -12,17 +12,19 @@ from mpfast.fpga.interface import Kernel
 _PIPELINED = re.compile(r"Pipelining result : Target II = (\w+), Final II = (\d+), Depth = \d+, (.*)")
 
 
-def check_intervals(log: Path) -> None:
-    """`log` is that of Vitis HLS. A log that says nothing of the loops fails too."""
-    text = log.read_text(errors="replace")
-    loops = _PIPELINED.findall(text)
-    missed = [
-        f"{loop} has II {final}" for target, final, loop in loops if target.isdigit() and int(final) > int(target)
-    ]
-    if missed:
-        raise InputError(f"an initiation interval was missed: {'; '.join(missed)}. See {log}")
-    if not loops or "All loop constraints were satisfied" not in text:
-        raise InputError(f"{log} does not say that every loop met its initiation interval")
+def missed_intervals(folder: Path) -> list[str]:
+    """By the logs of Vitis HLS in `folder`. Where they say nothing of the loops, that is a miss too."""
+    missed = []
+    logs = sorted(folder.rglob("*vitis_hls.log"))
+    for log in logs:
+        text = log.read_text(errors="replace")
+        loops = _PIPELINED.findall(text)
+        slow = [f"{loop} has II {got}" for asked, got, loop in loops if asked.isdigit() and int(got) > int(asked)]
+        if slow:
+            missed.append(f"an initiation interval was missed: {'; '.join(slow)}. See {log}")
+        elif not loops or "All loop constraints were satisfied" not in text:
+            missed.append(f"{log} does not say that every loop met its initiation interval")
+    return missed if logs else [f"v++ left no log of Vitis HLS in {folder}, so no loop can be checked"]
 
 
 def check_interface(kernel: Kernel, xo: Path) -> None:

@@ -8,14 +8,15 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpfast.errors import InputError
 from mpfast.fpga import hls, interface, rtl
 from mpfast.fpga.cards import PLATFORMS, Card, Slot, connectivity, read_card
+from mpfast.fpga.contents import read_xclbin
 from mpfast.fpga.interface import Kernel, kernel_named
-from mpfast.fpga.vitis_reports import check_interface, check_intervals
+from mpfast.fpga.vitis_reports import check_interface, missed_intervals
 
 Command = Sequence[str | Path]
 
@@ -25,6 +26,8 @@ CONTROL_REGISTERS = {  # by the names that Vitis tells from arguments
     "IP_IER": interface.INTERRUPT_SOURCES,
     "IP_ISR": interface.INTERRUPT_STATUS,
 }
+# The most that the readers and writers of rtl/ ask of a port.
+BUS_PARAMETERS = {"NUM_READ_OUTSTANDING": 32, "NUM_WRITE_OUTSTANDING": 32, "MAX_BURST_LENGTH": 64}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,14 @@ class Build:
     card: Card
     target: str
     folder: Path
+    strict: bool
+    shortfalls: list[str] = field(default_factory=list)
+
+    def fall_short(self, shortfalls: Sequence[str]) -> None:
+        """Each makes the xclbin slower, but no less correct."""
+        if shortfalls and self.strict:
+            raise InputError("; ".join(shortfalls))
+        self.shortfalls.extend(shortfalls)
 
     def vitis(self, step: str, *options: str | Path) -> Command:
         return [_find("v++"), step, "--target", self.target, "--platform", self.card.platform, *options]
@@ -41,16 +52,10 @@ class Build:
         xo = self.folder / kernel.name / f"{kernel.name}.xo"
         options: Command = ["--kernel", kernel.name, "--hls.clock", f"{self.card.clock_mhz * 10**6}:{kernel.name}"]
         options = [*options, "--include", hls.HLS, "--include", top.parent, "--save-temps", "--log_dir", "logs"]
-
-        def check() -> None:
-            logs = list((xo.parent / "logs").rglob("*vitis_hls.log"))
-            if not logs:
-                raise InputError(f"v++ left no log of Vitis HLS in {xo.parent / 'logs'}, so no loop can be checked")
-            for log in logs:
-                check_intervals(log)
-            check_interface(kernel, xo)
-
-        return _make(xo, self.vitis("--compile", *options, "--output", xo, top), [top, *headers], check)
+        command = self.vitis("--compile", *options, "--output", xo, top)
+        _make(xo, command, [top, *headers], lambda: check_interface(kernel, xo))
+        self.fall_short(missed_intervals(xo.parent / "logs"))
+        return xo
 
     def from_rtl(self, kernel: Kernel) -> Path:
         generated = self.folder / "generated" / kernel.name
@@ -71,8 +76,18 @@ class Build:
         packaged = self.folder / "package" / "mpfast.xclbin"
         return _make(packaged, self.vitis("--package", "--output", packaged, linked), [linked])
 
+    def check_clock(self, xclbin: Path) -> None:
+        """v++ lowers a clock that it cannot meet, and still succeeds."""
+        reached, asked = read_xclbin(xclbin).clock_mhz, self.card.clock_mhz
+        if reached is None:
+            self.fall_short([f"{xclbin} does not state its clock"])
+            return
+        print(f"The kernels' clock is {reached} MHz", flush=True)
+        if reached < asked:
+            self.fall_short([f"the clock reached {reached} of {asked} MHz. See the reports in {self.folder / 'link'}"])
 
-def build(platform: str, target: str, source: str, names: Sequence[str], root: Path) -> Path:
+
+def build(platform: str, target: str, source: str, names: Sequence[str], root: Path, strict: bool = False) -> Path:
     """Returns the xclbin. A build that fails leaves none, not even an earlier one."""
     card = read_card(platform)
     slots = card.place([kernel_named(name) for name in names] or [slot.kernel for slot in card.slots])
@@ -82,13 +97,18 @@ def build(platform: str, target: str, source: str, names: Sequence[str], root: P
     if target == "hw_emu":
         _find("emconfigutil")
 
-    steps = Build(card, target, root.resolve() / f"{card.name}-{target}-{source}")
+    steps = Build(card, target, root.resolve() / f"{card.name}-{target}-{source}", strict)
     xclbin = steps.folder / "mpfast.xclbin"
     xclbin.unlink(missing_ok=True)
     objects = [(steps.from_hls if source == "hls" else steps.from_rtl)(slot.kernel) for slot in slots]
     packaged = steps.package(steps.link(slots, objects))
     if target == "hw_emu":
         _run([_find("emconfigutil"), "--platform", card.platform, "--od", steps.folder], steps.folder)
+        print(f"To run it: export XCL_EMULATION_MODE=hw_emu EMCONFIG_PATH={shlex.quote(str(steps.folder))}")
+    else:
+        steps.check_clock(packaged)
+    for shortfall in steps.shortfalls:  # last, where hours of Vitis's output cannot bury them
+        print(f"warning: the kernels may be slower than designed: {shortfall}", file=sys.stderr)
     shutil.copyfile(packaged, xclbin)
     return xclbin
 
@@ -98,11 +118,17 @@ def describe(kernel: Kernel, sources: Sequence[Path]) -> str:
     registers = [(name, hex(offset), 32, "") for name, offset in CONTROL_REGISTERS.items()]
     for name, offset, port in kernel.arguments:
         registers.append((name, hex(offset), 64, f"m_axi_{port}") if port else (name, hex(offset), 32, ""))
+    parameters = [
+        (f"m_axi_{port.name}", *parameter)
+        for port in kernel.ports
+        for parameter in ({"DATA_WIDTH": port.bits} | BUS_PARAMETERS).items()
+    ]
     lists: dict[str, Sequence[object]] = {
         "kernel": [kernel.name],
         "sources": sources,
         "masters": [f"m_axi_{port.name}" for port in kernel.ports],
-        "registers": [field for register in registers for field in register],
+        "parameters": [word for parameter in parameters for word in parameter],
+        "registers": [word for register in registers for word in register],
     }
     return "".join(f"set {name} [list {' '.join(map(_tcl_word, words))}]\n" for name, words in lists.items())
 
@@ -148,6 +174,7 @@ if __name__ == "__main__":
     parser.add_argument("source", metavar="SOURCE", choices=("hls", "rtl"))
     parser.add_argument("root", type=Path)
     parser.add_argument("names", metavar="KERNELS", nargs="*")
+    parser.add_argument("--strict", action="store_true")
     try:
         print(build(**vars(parser.parse_args())))
     except InputError as error:
