@@ -1,6 +1,5 @@
 """Every backend equals the reference, bit for bit. To test another, add its name to `BACKENDS`."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,9 +9,9 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from mpfast import InputError
 from mpfast.backends import open_backend
-from mpfast.backends.arithmetic import MAX_SUMMARY_SHIFT
 from mpfast.backends.cases import median_cases, search_cases
 from mpfast.backends.interface import Exposure, Search
+from mpfast.backends.verify import compare_scans
 
 BACKENDS = ["cpu", "hls-sim", "rtl-sim", "emulated-gpu", "gpu", "fpga"]
 
@@ -102,11 +101,13 @@ def test_search_with_threads(threaded):
 
 def test_search_leaves_its_input_alone_and_reads_nothing_beside_it(backend):
     for name, frames, search, capacity in share_of(backend, CASES.values()):
-        pixels, invalid = frames[0]
+        pixels = frames[0].pixels
         store = np.random.default_rng(0).integers(0, 2, (3, *pixels.shape)).astype(pixels.dtype) * 100
         store[1] = pixels
         before = store.tobytes()
-        assert_same_lists(backend.search([Exposure(store[1], invalid)], search, capacity), expected(name)[:1], name)
+        assert_same_lists(
+            backend.search([frames[0]._replace(stored=store[1])], search, capacity), expected(name)[:1], name
+        )
         assert store.tobytes() == before, name
 
 
@@ -153,17 +154,30 @@ def test_refusals(name, threads, cause):
         open_backend(name, threads)
 
 
+@cache
+def expected_scans(name):
+    return REFERENCE.scan(CASES[name].frames, CASES[name].search)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
-def test_summary(family):
-    """Devices use the CPU's, so only that is compared: alone, and as a part of the search."""
-    cpu = open_backend("cpu", 2)
-    for number, case in enumerate(case for name, case in CASES.items() if name.startswith(family + "/")):
-        search = replace(case.search, summary_shift=number // 2 % (MAX_SUMMARY_SHIFT + 1))
-        wanted = REFERENCE.scan(case.frames, search)
-        assert_equal(cpu.scan(case.frames, search), wanted, case.name)
-        assert_equal(cpu.summarise(case.frames[0], search), wanted[0][1], case.name)
+def test_scan(backend, family):
+    names = [name for name in CASES if name.startswith(f"{family}/")]
+    for name in names if family == "raw" else share_of(backend, names):
+        _, frames, search, _ = CASES[name]
+        for frame, scan, right in zip(frames, backend.scan(frames, search), expected_scans(name), strict=True):
+            assert compare_scans(scan, right, frame) is None, name
+        assert_equal(backend.summarise(frames[0], search), expected_scans(name)[0].summary, name)
 
 
-def test_a_device_gives_the_summary(backend):
-    case = next(case for name, case in CASES.items() if case.search.background is not None)
-    assert_equal(backend.scan(case.frames, case.search), REFERENCE.scan(case.frames, case.search))
+def test_a_difference_in_any_part_of_a_scan_is_named():
+    name = "raw/codes/adaptive"
+    frame, right = CASES[name].frames[0], expected_scans(name)[0]
+    wrong = {
+        "key points": right._replace(records=right.records[:-1]),
+        "of patch 0": right._replace(patches=right.patches ^ 1),
+        "no patches": right._replace(patches=None),
+        "in the summary": right._replace(summary=right.summary._replace(cells=right.summary.cells ^ 1)),
+        "steps": right._replace(summary=right.summary._replace(steps=0)),
+    }
+    for words, scan in wrong.items():
+        assert words in compare_scans(scan, right, frame)

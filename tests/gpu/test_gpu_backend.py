@@ -60,7 +60,8 @@ def aligned(case):
 
     conditioning = FLAGGED if case.search.conditioning == Conditioning() else case.search.conditioning
     search = replace(case.search, background=cut(case.search.background), conditioning=conditioning)
-    return case._replace(frames=[Exposure(*map(cut, frame)) for frame in case.frames], search=search)
+    frames = [Exposure(cut(frame.pixels), cut(frame.invalid)) for frame in case.frames]
+    return case._replace(frames=frames, search=search)
 
 
 @pytest.mark.parametrize("variant", [lambda case: case, aligned], ids=["as given", "aligned"])

@@ -24,7 +24,13 @@ CELL_PAIRS: Final = CELL_SIDE * CELL_SIDE // 2
 MAX_SUMMARY_SHIFT: Final = 3  # a cell is then the mean of its pairs, and cannot saturate
 DIFFERENCE_BIAS: Final = 4096  # added where a background is subtracted, so that the summary can show negative values
 
+PATCH_RADIUS: Final = 7  # a patch's first pixel lies so far above and left of its key point
+PATCH_ROWS: Final = 2 * PATCH_RADIUS + 1
+PATCH_COLUMNS: Final = 16  # a whole vector, so the last column is spare
+
 # Raw JUNGFRAU pixels: a gain stage above an ADC value.
+MODULE_ROWS: Final = 512
+MODULE_COLUMNS: Final = 1024
 ADU_BITS: Final = 14
 STAGE_CODES: Final = (0b00, 0b01, 0b11)  # of G0, G1 and G2; the fourth code is an error
 SATURATED_CODE: Final = 0xC000

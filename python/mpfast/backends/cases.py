@@ -12,8 +12,19 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import INVALID, MAX_MARGIN, MAX_MEDIAN_DEPTH, TILE_COLUMNS, TILE_ROWS
-from mpfast.backends.interface import Conditioning, Exposure, Plane, Search
+from mpfast.backends.arithmetic import (
+    ADU_BITS,
+    ERROR_CODES,
+    INVALID,
+    MAX_MARGIN,
+    MAX_MEDIAN_DEPTH,
+    MAX_SUMMARY_SHIFT,
+    SATURATED_CODE,
+    STAGE_CODES,
+    TILE_COLUMNS,
+    TILE_ROWS,
+)
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning, Conversion, Exposure, Plane, Search
 
 Shape = tuple[int, int]
 Levels = NDArray[Any]
@@ -50,14 +61,17 @@ class _Scene(NamedTuple):
     masks: list[NDArray[np.bool_] | None] | None = None
     conditioning: Conditioning = Conditioning()
     dtype: type[np.number[Any]] = np.uint16
+    conversions: list[Conversion] | None = None
 
 
 def search_cases(seed: int = 0) -> Iterator[SearchCase]:
     families = _shapes, _levels, _ties, _extremes, _invalid, _backgrounds, _positions, _limits, _types
     for number, family in enumerate(families):
-        for scene in family(np.random.default_rng((seed, number))):
-            yield from _under_both_rules(scene)
+        for place, scene in enumerate(family(np.random.default_rng((seed, number)))):
+            yield from _under_both_rules(scene, place)
     yield from _overflows(np.random.default_rng((seed, len(families))))
+    for place, scene in enumerate(_raw(np.random.default_rng((seed, len(families) + 1)))):
+        yield from _under_both_rules(scene, place)
 
 
 def median_cases(seed: int = 0) -> Iterator[MedianCase]:
@@ -75,12 +89,16 @@ def median_cases(seed: int = 0) -> Iterator[MedianCase]:
         yield MedianCase(f"falling/{depth}", list(rising[::-1]))
 
 
-def _under_both_rules(scene: _Scene) -> Iterator[SearchCase]:
+def _under_both_rules(scene: _Scene, place: int = 0) -> Iterator[SearchCase]:
+    """The scenes of a family take the summary's shifts in turn."""
     masks = scene.masks or [None] * len(scene.frames)
     frames = [Exposure(np.ascontiguousarray(f, scene.dtype), mask) for f, mask in zip(scene.frames, masks, strict=True)]
+    if scene.conversions:
+        frames = [frame._replace(conversion=own) for frame, own in zip(frames, scene.conversions, strict=True)]
     background = None if scene.background is None else np.ascontiguousarray(scene.background, np.uint16)
     for search in Search("paper", scene.threshold), Search("adaptive", scene.threshold, scene.margin):
         search = replace(search, background=background, conditioning=scene.conditioning)
+        search = replace(search, summary_shift=place % (MAX_SUMMARY_SHIFT + 1))
         yield SearchCase(f"{scene.name}/{search.rule}", frames, search, frames[0].pixels.size)
 
 
@@ -258,6 +276,45 @@ def _types(rng: Generator) -> Iterator[_Scene]:
     yield scene(np.int16, "negative", strewn(spots - 5136, np.int16, -32768, 32767), 1.0, 8192, (-32767, 32767))
     yield scene(np.int64, "wide", strewn(spots, np.int64, -(2**63), -1, 2**32 + 7, 2**63 - 1), 1.0, 0, (-1, 2**63 - 2))
     yield scene(np.uint64, "wide", strewn(spots, np.uint64, 2**32 + 7, 2**63, 2**64 - 1), 0.5, 7, (0, 2**64 - 3))
+
+
+def _raw(rng: Generator) -> Iterator[_Scene]:
+    def planes(shape: Shape, *means: float) -> Plane:
+        return np.array([mean * rng.uniform(0.9, 1.1, shape) for mean in means]).astype(np.uint16)
+
+    def usual(shape: Shape = SHAPE) -> tuple[Levels, Conversion]:
+        """About 12 keV, with spots in every stage."""
+        conversion = Conversion(planes(shape, 12000, 58000, 58000), planes(shape, 8500, 7600, 6000))
+        photons = _spotted(rng, shape, 1, 7000)
+        stage = np.digitize(photons, (25, 700))
+        adu = np.choose(stage, conversion.pedestals) / 4 + photons * np.take((490, -17, -1.4), stage)
+        adu = np.clip(adu + rng.normal(0, 12, shape), 1, (1 << ADU_BITS) - 2).astype(np.int64)
+        return np.take(STAGE_CODES, stage) << ADU_BITS | adu, conversion
+
+    def scene(name: str, *shots: tuple[Levels, Conversion]) -> _Scene:
+        frames, conversions = map(list, zip(*shots, strict=True))
+        return _Scene(f"raw/{name}", frames, 40, 300, conditioning=PHOTON_CONDITIONING, conversions=conversions)
+
+    for shape in (7, 9), (17, 33), (16, 1024), SHAPE:
+        frame, conversion = usual(shape)
+        yield scene(_size(shape), (frame, conversion), (frame[::-1], conversion))
+    first, second = usual(), usual()
+    yield scene("storage-cells", first, second, first)
+    yield scene("background", first)._replace(
+        background=np.where(_holes(rng)["single"], INVALID, 512 + _blocks(rng, 3))
+    )
+    yield scene("lost-rows", first, second, first)._replace(masks=[_holes(rng)["rows"], None, _holes(rng)["tiles"]])
+    codes = [SATURATED_CODE, *ERROR_CODES, 0, 0x3FFF, 0x4001, 0x7FFF, 0x8000, 0xBFFF, 0xC001, 0xFFFE]
+    coded = np.where(_holes(rng)["scattered"], rng.choice(codes, SHAPE), frame)
+    dead = Conversion(conversion.pedestals, conversion.factors * (rng.random((3, *SHAPE)) > 0.1))
+    yield scene("codes", (coded, conversion), (coded, dead))
+    anything = rng.integers(0, INVALID + 1, (2, 3, *SHAPE), np.uint16)
+    yield scene("any-bits", (rng.integers(0, INVALID + 1, SHAPE), Conversion(*anything)))
+    ends = rng.choice(np.array([0, 1, 32767, 32768, INVALID], np.uint16), (2, 3, *SHAPE))
+    yield scene("extremes", (rng.choice(codes, SHAPE), Conversion(*ends)))
+    # Powers of two make many products end in exactly a half, on both sides of the pedestal.
+    halves = Conversion(np.full((3, *SHAPE), 32000, np.uint16), (1 << rng.integers(8, 16, (3, *SHAPE))).astype("u2"))
+    yield scene("halves", (rng.choice(STAGE_CODES, SHAPE) << ADU_BITS | rng.integers(7900, 8100, SHAPE), halves))
 
 
 def _overflows(rng: Generator) -> Iterator[SearchCase]:

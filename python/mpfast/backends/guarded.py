@@ -1,13 +1,16 @@
 """A device whose work is sampled on the CPU, which takes over for good once it fails."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
-from mpfast.backends.verify import compare_lists, compare_planes
+from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Scan, Search, Summary
+from mpfast.backends.verify import compare_lists, compare_planes, compare_scans
 from mpfast.errors import DeviceError
+
+Result = TypeVar("Result")
 
 
 class GuardedBackend(Backend):
@@ -21,17 +24,35 @@ class GuardedBackend(Backend):
         return self.device.counters() | self._counts
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
+        def check(points: KeyPoints, frame: Exposure) -> str | None:
+            return compare_lists(points, self.cpu.search([frame], search, capacity)[0])
+
+        return self._searched(frames, search, lambda backend: backend.search(frames, search, capacity), check)
+
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
+        def check(scan: Scan, frame: Exposure) -> str | None:
+            return compare_scans(scan, self.cpu.scan([frame], search)[0], frame)
+
+        return self._searched(frames, search, lambda backend: backend.scan(frames, search), check)
+
+    def _searched(
+        self,
+        frames: Sequence[Exposure],
+        search: Search,
+        work: Callable[[Backend], list[Result]],
+        check: Callable[[Result, Exposure], str | None],
+    ) -> list[Result]:
         if not self.failure and search.rule in self.device.rules:
             try:
-                lists = self.device.search(frames, search, capacity)
-                for frame, points in zip(frames, lists, strict=True):
+                results = work(self.device)
+                for frame, result in zip(frames, results, strict=True):
                     if self._is_sampled("searches"):
-                        self._expect_none(compare_lists(points, self.cpu.search([frame], search, capacity)[0]))
-                return lists
+                        self._expect_none(check(result, frame))
+                return results
             except DeviceError as error:
                 self.failure = str(error)
         self._counts["searches_on_cpu"] += len(frames)
-        return self.cpu.search(frames, search, capacity)
+        return work(self.cpu)
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
         return self.cpu.summarise(frame, search)

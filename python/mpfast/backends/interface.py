@@ -2,17 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import CELL_SIDE, INVALID, LOG_FRACTION_BITS, MAX_MEDIAN_DEPTH
+from mpfast.backends.arithmetic import (
+    CELL_SIDE,
+    INVALID,
+    LEVELS_PER_PHOTON,
+    LOG_FRACTION_BITS,
+    MAX_MEDIAN_DEPTH,
+    MODULE_ROWS,
+    PATCH_COLUMNS,
+    PATCH_RADIUS,
+    PATCH_ROWS,
+    ZERO_LEVEL,
+)
 
 Records = NDArray[np.uint16]  # (n, 2): row, column
 Plane = NDArray[np.uint16]
+Patches = NDArray[Any]  # (n, PATCH_ROWS, PATCH_COLUMNS)
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
@@ -69,12 +81,26 @@ def _bounds(low: float, high: float, dtype: np.dtype[Any]) -> tuple[Any, Any]:
     )
 
 
+# Takes a raw frame's photons to the very levels that its conversion gives. Raw frames are searched under no other.
+PHOTON_CONDITIONING = Conditioning(LEVELS_PER_PHOTON, ZERO_LEVEL)
+
+
+def module_rows(height: int) -> list[slice]:
+    return [slice(top, top + MODULE_ROWS) for top in range(0, height, MODULE_ROWS)]
+
+
 @dataclass(frozen=True, eq=False)
 class Conversion:
-    """Takes raw JUNGFRAU pixels to levels. Each array has a plane for each of the three gain stages."""
+    """Takes raw JUNGFRAU pixels to levels. Each array has a C-contiguous plane for each of the three gain stages."""
 
     pedestals: NDArray[np.uint16]  # in ADU, with `PEDESTAL_FRACTION_BITS`
     factors: NDArray[np.uint16]  # levels an ADU, without sign, with `FACTOR_FRACTION_BITS`; 0 for an invalid pixel
+
+    @cached_property
+    def modules(self) -> list["Conversion"]:
+        """Made once, since devices know a conversion by its identity."""
+        parts = module_rows(self.pedestals.shape[1])
+        return [Conversion(self.pedestals[:, rows], self.factors[:, rows]) for rows in parts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +114,44 @@ class Search:
     conditioning: Conditioning = Conditioning()
     summary_shift: int = 0  # bits dropped from each cell's sum, up to `MAX_SUMMARY_SHIFT`
 
+    @cached_property
+    def modules(self) -> list["Search"]:
+        """Each with its part of the background; none if there is no background."""
+        plane = self.background
+        return [] if plane is None else [replace(self, background=plane[rows]) for rows in module_rows(len(plane))]
+
+
+class RemotePixels(ABC):
+    """Pixels that lie on a device, which can scan them there. They come to the host only if they are asked for."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any] = np.dtype(np.uint16)
+    fetched: NDArray[Any] | None = None
+
+    @abstractmethod
+    def __getitem__(self, rows: slice) -> "RemotePixels":
+        """One module's."""
+
+    @abstractmethod
+    def copy_to_host(self) -> NDArray[Any]:
+        """Raises `UnreadableFrame` if they have been overwritten, as does a scan of them."""
+
+    def fetch(self) -> NDArray[Any]:
+        if self.fetched is None:
+            self.fetched = read_only(self.copy_to_host())
+        return self.fetched
+
 
 class Exposure(NamedTuple):
     """A frame as the detector gave it: C-contiguous and of native byte order."""
 
-    pixels: NDArray[Any]
+    stored: NDArray[Any] | RemotePixels
     invalid: NDArray[np.bool_] | None = None
+    conversion: Conversion | None = None  # of a raw frame, in place of conditioning
+
+    @property
+    def pixels(self) -> NDArray[Any]:
+        return self.stored.fetch() if isinstance(self.stored, RemotePixels) else self.stored
 
     def arrays(self, background: Plane | None) -> tuple[NDArray[Any], NDArray[np.uint8], Plane]:
         """Pixels, mask and background as compiled code takes them: read-only, and empty where there is none."""
@@ -124,6 +182,29 @@ class Summary(NamedTuple):
     def roughness(self) -> float:
         """The usual step between neighbours that differ, in conditioned units; 0 if none do."""
         return float(2 ** (self.step_logarithms / (self.steps << LOG_FRACTION_BITS))) if self.steps else 0.0
+
+
+class Scan(NamedTuple):
+    """All that the host needs of a frame that it does not keep.
+
+    Patches hold a raw frame's levels, and any other frame's own values, unmasked. A backend that cannot give the
+    latter, or whose frames are on the host anyway, leaves them in the frame.
+    """
+
+    records: Records  # all of them
+    patches: Patches | None
+    summary: Summary
+
+
+def gather(values: NDArray[Any], records: Records) -> Patches:
+    """The patch of each key point. Outside the frame, every bit is set."""
+    outside = np.frombuffer(b"\xff" * values.itemsize, values.dtype)[0]
+    rows = records[:, 0, None, None] + np.arange(PATCH_ROWS)[:, None] - PATCH_RADIUS
+    columns = records[:, 1, None, None] + np.arange(PATCH_COLUMNS) - PATCH_RADIUS
+    inside = (rows >= 0) & (rows < values.shape[0]) & (columns >= 0) & (columns < values.shape[1])
+    patches: Patches = values[rows % values.shape[0], columns % values.shape[1]]
+    patches[~inside] = outside
+    return patches
 
 
 def summary_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -158,7 +239,7 @@ class Backend(ABC):
 
     @abstractmethod
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
-        """The 16 bits that `search` sees."""
+        """The 16 bits that `search` sees: a raw frame is converted, and any other conditioned."""
 
     @abstractmethod
     def median(self, frames: Sequence[Plane]) -> Plane:
@@ -172,7 +253,13 @@ class Backend(ABC):
             for frame, points in zip(frames, lists, strict=True)
         ]
 
-    def scan(self, frames: Sequence[Exposure], search: Search) -> list[tuple[Records, Summary]]:
-        """Each frame's complete key points and its summary."""
-        summaries = [self.summarise(frame, search) for frame in frames]
-        return list(zip(self.keypoints(frames, search), summaries, strict=True))
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
+        """Of frames of one shape and type. All are raw or none is, and their conversions may differ."""
+        return [
+            Scan(
+                records,
+                gather(self.condition(frame, search.conditioning), records) if frame.conversion else None,
+                self.summarise(frame, search),
+            )
+            for frame, records in zip(frames, self.keypoints(frames, search), strict=True)
+        ]

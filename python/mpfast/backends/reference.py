@@ -35,8 +35,10 @@ from mpfast.backends.interface import (
     KeyPoints,
     Plane,
     Records,
+    Scan,
     Search,
     Summary,
+    gather,
     summary_shape,
 )
 
@@ -75,6 +77,9 @@ def convert(raw: Plane, conversion: Conversion) -> Plane:
 
 
 def condition(frame: Exposure, conditioning: Conditioning) -> Plane:
+    if frame.conversion:
+        levels = convert(frame.pixels, frame.conversion)
+        return levels if frame.invalid is None else np.where(frame.invalid, np.uint16(INVALID), levels)
     low, high = conditioning.bounds(frame.pixels.dtype)
     valid = (frame.pixels >= low) & (frame.pixels <= high)
     if frame.invalid is not None:
@@ -197,6 +202,12 @@ class ReferenceBackend(Backend):
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         lists = (kernel(condition(frame, search.conditioning), search, search.conditioning.ceiling) for frame in frames)
         return [KeyPoints(len(records), records[:capacity]) for records in lists]
+
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
+        return [
+            scan if frame.conversion else scan._replace(patches=gather(frame.pixels, scan.records))
+            for frame, scan in zip(frames, super().scan(frames, search), strict=True)
+        ]
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
         return summary(condition(frame, search.conditioning), search, search.conditioning.ceiling)

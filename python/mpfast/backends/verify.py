@@ -1,7 +1,7 @@
 """Compares a backend with the reference, and says where they first differ."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.cases import MedianCase, SearchCase, median_cases, search_cases
-from mpfast.backends.interface import Backend, KeyPoints, Plane
+from mpfast.backends.interface import Backend, Exposure, KeyPoints, Plane, Scan, gather
 from mpfast.backends.reference import ReferenceBackend, condition
 from mpfast.errors import DeviceError
 
@@ -36,8 +36,9 @@ class Difference:
             arrays["frames"] = np.stack(self.case.frames)
         else:
             search, frame = self.case.search, self.case.frames[self.frame]
-            arrays |= frame._asdict() | vars(search.conditioning) | {"capacity": self.case.capacity}
-            arrays |= {name: value for name, value in vars(search).items() if name != "conditioning"}
+            arrays |= {"pixels": frame.pixels, "invalid": frame.invalid, "capacity": self.case.capacity}
+            arrays |= asdict(search) | asdict(search.conditioning) | {"conditioning": None}
+            arrays |= asdict(frame.conversion) if frame.conversion else {}
         with path.open("xb") as file:
             np.savez_compressed(file, **{name: value for name, value in arrays.items() if value is not None})
 
@@ -60,6 +61,25 @@ def compare_planes(plane: Plane, right: Plane) -> str | None:
         return None
     pixel = tuple(np.argwhere(plane != right)[0].tolist())
     return f"pixel {pixel} is {plane[pixel]}, and should be {right[pixel]}"
+
+
+def compare_scans(scan: Scan, right: Scan, frame: Exposure) -> str | None:
+    if text := compare_lists(*(KeyPoints(len(own.records), own.records) for own in (scan, right))):
+        return text
+    if text := compare_planes(scan.summary.cells, right.summary.cells):
+        return f"in the summary, {text}"
+    if scan.summary[1:] != right.summary[1:]:
+        return f"the summary's logarithms and steps are {scan.summary[1:]}, and should be {right.summary[1:]}"
+    if scan.patches is None:
+        return "a raw frame has no patches" if frame.conversion else None
+    wanted = gather(frame.pixels, right.records) if right.patches is None else right.patches
+    if (scan.patches.shape, scan.patches.dtype) != (wanted.shape, wanted.dtype):
+        return f"the patches are {scan.patches.shape} of {scan.patches.dtype}, not {wanted.shape} of {wanted.dtype}"
+    bits = f"u{wanted.itemsize}"  # NaN equals itself
+    for place, *pixel in np.argwhere(scan.patches.view(bits) != wanted.view(bits))[:1].tolist():
+        found, value = (patches[place][tuple(pixel)] for patches in (scan.patches, wanted))
+        return f"pixel {tuple(pixel)} of patch {place} is {found}, and should be {value}"
+    return None
 
 
 def edge_cases(backend: Backend, seed: int = 0) -> Iterator[Case]:
@@ -109,10 +129,14 @@ def _differences(backend: Backend, case: Case) -> Iterator[Difference]:
         if text := compare_planes(backend.median(case.frames), reference.median(case.frames)):
             yield Difference(case, f"in the median, {text}")
         return
-    lists = (each.search(case.frames, case.search, case.capacity) for each in (backend, reference))
-    for index, (frame, points, right) in enumerate(zip(case.frames, *lists, strict=True)):
-        planes = (each.condition(frame, case.search.conditioning) for each in (backend, reference))
-        if text := compare_planes(*planes):
+    _, frames, search, capacity = case
+    scans = (each.scan(frames, search) for each in (backend, reference))
+    for index, (frame, scan, right) in enumerate(zip(frames, *scans, strict=True)):
+        if text := compare_planes(*(each.condition(frame, search.conditioning) for each in (backend, reference))):
             yield Difference(case, f"in conditioning frame {index}, {text}", index)
-        if text := compare_lists(points, right):
+        if text := compare_scans(scan, right, frame):
             yield Difference(case, f"in frame {index}, {text}", index)
+        if len(right.records) >= capacity:
+            points = backend.search([frame], search, capacity)[0]
+            if text := compare_lists(points, KeyPoints(len(right.records), right.records[:capacity])):
+                yield Difference(case, f"in frame {index}, with room for {capacity}, {text}", index)

@@ -135,14 +135,14 @@ class Searcher:
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         exposures = [exposure(frame) for frame in frames]
         searched = []
-        for frame, shot, (records, summary) in zip(
+        for frame, shot, (records, _, summary) in zip(
             frames, exposures, self.backend.scan(exposures, search), strict=True
         ):
             own, own_search, counts = self, search, self.count(summary, search)
             if not self.fits(summary, search, *counts) or self.lacks_background(shot, summary, search):
                 own = self.other_for(frame, search.rule)
                 own_search = own.search if search.rule == "paper" else own.adaptive
-                ((records, summary),) = self.backend.scan([shot], own_search)
+                ((records, _, summary),) = self.backend.scan([shot], own_search)
                 counts = own.count(summary, own_search)
             peaks = own.features(shot, records, summary, own_search, self.hot_pixels)
             searched.append(self.assess(peaks, summary, *counts))

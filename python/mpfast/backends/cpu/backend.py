@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from numba.typed import List
 
+from mpfast.backends.arithmetic import PATCH_COLUMNS, PATCH_ROWS
 from mpfast.backends.cpu.adaptive import adaptive
 from mpfast.backends.cpu.condition import condition, typed_conditioning
+from mpfast.backends.cpu.convert import convert
+from mpfast.backends.cpu.gather import gather
 from mpfast.backends.cpu.median import median, median_network
 from mpfast.backends.cpu.paper import paper
 from mpfast.backends.cpu.source import LANES, KernelInput
@@ -21,7 +24,7 @@ from mpfast.backends.interface import (
     Exposure,
     KeyPoints,
     Plane,
-    Records,
+    Scan,
     Search,
     Summary,
     read_only,
@@ -41,46 +44,40 @@ class CpuBackend(Backend):
         self._map: Callable[..., Iterable[Any]] = map if threads == 1 else ThreadPoolExecutor(threads).map
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
-        if frames[0].pixels.shape[1] < LANES:
+        if frames[0].stored.shape[1] < LANES:
             return ReferenceBackend().search(frames, search, capacity)
-        return list(self._map(lambda frame: self._pass(frame, search, capacity, (0, 0))[0], frames))
+        return list(self._map(lambda frame: _pass(self._source(frame, search), search, capacity, (0, 0))[0], frames))
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
-        if frame.pixels.shape[1] < LANES:
+        if frame.stored.shape[1] < LANES:
             return ReferenceBackend().summarise(frame, search)
-        cells, steps = np.empty(summary_shape(frame.pixels.shape), np.uint16), np.zeros(2, np.int64)
+        cells, steps = np.empty(summary_shape(frame.stored.shape), np.uint16), np.zeros(2, np.int64)
         summarise(self._source(frame, search), search.summary_shift, cells, steps)
         return Summary(cells, *steps.tolist())
 
-    def scan(self, frames: Sequence[Exposure], search: Search) -> list[tuple[Records, Summary]]:
-        if frames[0].pixels.shape[1] < LANES:
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
+        if frames[0].stored.shape[1] < LANES:
             return super().scan(frames, search)
 
-        def scan_frame(frame: Exposure) -> tuple[Records, Summary]:
-            capacity, cells = usual_capacity(frame.pixels.size), summary_shape(frame.pixels.shape)
-            points, summary = self._pass(frame, search, capacity, cells)
-            return (self._pass(frame, search, points.found, (0, 0))[0] if points.overflow else points).records, summary
+        def scan_frame(frame: Exposure) -> Scan:
+            source = self._source(frame, search)
+            points, summary = _pass(
+                source, search, usual_capacity(source.pixels.size), summary_shape(source.pixels.shape)
+            )
+            records = (_pass(source, search, points.found, (0, 0))[0] if points.overflow else points).records
+            if not frame.conversion:
+                return Scan(records, None, summary)
+            patches = np.empty((len(records), PATCH_ROWS, PATCH_COLUMNS), np.uint16)
+            gather(source.pixels, records, patches)
+            return Scan(records, patches, summary)
 
         return list(self._map(scan_frame, frames))
-
-    def _pass(
-        self, frame: Exposure, search: Search, capacity: int, shape: tuple[int, int]
-    ) -> tuple[KeyPoints, Summary]:
-        """The key points and a summary of this `shape`, with the frame conditioned once."""
-        source, records = self._source(frame, search), np.empty((capacity, 2), np.uint16)
-        cells, steps = np.empty(shape, np.uint16), np.zeros(2, np.int64)
-        if search.rule == "paper":
-            found = paper(source, search.threshold, records)
-            summarise(source, search.summary_shift, cells, steps)
-        else:
-            found = adaptive(source, search.margin, search.threshold, records, search.summary_shift, cells, steps)
-        return KeyPoints(found, records[:found].copy()), Summary(cells, *steps.tolist())
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         if frame.pixels.size < LANES:
             return ReferenceBackend().condition(frame, conditioning)
-        out = np.empty(frame.pixels.shape, np.uint16)
-        condition(*frame.arrays(None)[:2], typed_conditioning(conditioning, frame.pixels.dtype), out)
+        out = np.empty(frame.stored.shape, np.uint16)
+        _fill_levels(frame, conditioning, out)
         return out
 
     def _source(self, frame: Exposure, search: Search) -> KernelInput:
@@ -88,12 +85,11 @@ class CpuBackend(Backend):
         limit = search.conditioning.raw_limit(pixels.dtype)
         if limit is not None and not invalid.size and (pixels.itemsize == 2 or search.rule == "paper"):
             return KernelInput(pixels, background, limit)
-        recipe = typed_conditioning(search.conditioning, pixels.dtype)
         plane = getattr(self._scratch, "plane", None)
         if plane is None or plane.shape != pixels.shape:
             plane = self._scratch.plane = np.empty(pixels.shape, np.uint16)
-        condition(pixels, invalid, recipe, plane)
-        return KernelInput(read_only(plane), background, recipe.ceiling)
+        _fill_levels(frame, search.conditioning, plane)
+        return KernelInput(read_only(plane), background, search.conditioning.ceiling)
 
     def median(self, frames: Sequence[Plane]) -> Plane:
         out = np.empty(frames[0].shape, np.uint16)
@@ -101,3 +97,22 @@ class CpuBackend(Backend):
         shares = pairwise(out.size * thread // self.threads for thread in range(self.threads + 1))
         list(self._map(lambda share: median(flat, network, share[0], share[1], out.reshape(-1)), shares))
         return out
+
+
+def _fill_levels(frame: Exposure, conditioning: Conditioning, out: Plane) -> None:
+    pixels, invalid, _ = frame.arrays(None)
+    if frame.conversion:
+        convert(pixels, invalid, frame.conversion.pedestals, frame.conversion.factors, out)
+    else:
+        condition(pixels, invalid, typed_conditioning(conditioning, pixels.dtype), out)
+
+
+def _pass(source: KernelInput, search: Search, capacity: int, shape: tuple[int, int]) -> tuple[KeyPoints, Summary]:
+    """The key points, and a summary of this `shape`."""
+    records, cells, steps = np.empty((capacity, 2), np.uint16), np.empty(shape, np.uint16), np.zeros(2, np.int64)
+    if search.rule == "paper":
+        found = paper(source, search.threshold, records)
+        summarise(source, search.summary_shift, cells, steps)
+    else:
+        found = adaptive(source, search.margin, search.threshold, records, search.summary_shift, cells, steps)
+    return KeyPoints(found, records[:found].copy()), Summary(cells, *steps.tolist())

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
 from typing import Any, TypeVar
@@ -75,6 +76,9 @@ class GpuBackend(Backend):
         return {"uploaded_bytes": sum(lane.uploaded for lane in self._lanes)}
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
+        if frames[0].conversion:
+            frames = [Exposure(self.condition(frame, search.conditioning)) for frame in frames]
+            search = replace(search, conditioning=Conditioning(valid_range=(0, INVALID - 1)))
         pixels = frames[0].pixels
         with self._working():
             background = self._keep(search.background)
@@ -89,9 +93,13 @@ class GpuBackend(Backend):
         return CpuBackend().summarise(frame, search)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
+        if frame.conversion:
+            return CpuBackend().condition(frame, conditioning)
         lane, pixels = self._lanes[0], frame.pixels
         with self._working():
-            arguments = _arguments(pixels, Search("paper", 0, conditioning=conditioning), lane.table(lane.place(frame)))
+            arguments = _arguments(
+                pixels, Search("paper", 0, conditioning=conditioning), lane.table(lane.place((pixels, frame.invalid)))
+            )
             plane = np.uint64(lane.device("plane", 2 * pixels.size))
             kernel = self._kernel(Variant(pixels.dtype.name), "condition")
             with lane.stream:
@@ -163,7 +171,10 @@ class GpuBackend(Backend):
     ) -> Callable[[], list[KeyPoints]]:
         pixels, count = frames[0].pixels, len(frames)
         height, width = pixels.shape
-        words, addresses = _blocks(width, WARP), lane.place([array for frame in frames for array in frame])
+        words, addresses = (
+            _blocks(width, WARP),
+            lane.place([array for frame in frames for array in (frame.pixels, frame.invalid)]),
+        )
         direct = (
             search.conditioning.raw_limit(pixels.dtype) is not None
             and not any(addresses[1::2])
