@@ -33,7 +33,8 @@ def estimator(classifier: str, **changes: Any) -> Any:
 
 
 def fit(untrained: Any, features: Floats, hit: NDArray[np.bool_]) -> Any:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # held-out frames tell how it went
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # held-out frames tell how it went
         return untrained.fit(features, hit)
 
 

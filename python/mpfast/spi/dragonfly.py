@@ -70,7 +70,8 @@ def _text_detector(path: Path) -> tuple[NDArray[np.float64], float]:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise ValueError(f"it is past the limit of {MAX_TEXT_BYTES >> 20} MB for text; use the HDF5 form")
     rows = filter(None, (line.partition("#")[0].strip() for line in text_lines(path)))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         header = next(rows, "").split()
         if len(header) != 3 or not header[0].isdecimal():
             raise ValueError("its first line must hold the number of pixels, detd and ewald_rad, in UTF-8")

@@ -122,7 +122,8 @@ def _fit_network(features: Floats, single: NDArray[np.bool_], rng: np.random.Gen
         member = MLPClassifier(LAYERS, alpha=0.05, batch_size=batch, random_state=state, warm_start=True)
         for rate, epochs in SCHEDULE:
             member.set_params(learning_rate_init=rate, max_iter=epochs)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the schedule is fixed
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # the schedule is fixed
                 member.fit(scaled, single)
         members.append(member)
     layers = []
