@@ -16,12 +16,11 @@ LAYERS = [
     "report",
     "results",
     "pipeline readers",
-    "backends.choice",
+    "backends.choice frame",
     "backends.__init__",
     "fpga",
     "backends",
     "vector",
-    "frame",
     "compiled detector look_ahead model_file perceptron text_files",
     "errors",
 ]

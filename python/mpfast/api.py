@@ -23,7 +23,6 @@ from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame, Origin
 from mpfast.pipeline.blocks import BLOCK_FRAMES, cut_blocks
-from mpfast.pipeline.conditioning import exposure
 from mpfast.pipeline.judge import judge_block
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import FrameResult
@@ -208,11 +207,11 @@ def keypoints(
         raise InputError(f"the background has shape {level.shape}, the frame {pixels.shape}")
     given = Frame(pixels, Detector.plain((pixels.shape[0], pixels.shape[1])), _masked(frame, pixels.shape))
     if rule == "paper":
-        prepared, search = _paper_search(Exposure(pixels) if is_resident(pixels) else exposure(given), level, threshold)
+        prepared, search = _paper_search(Exposure(pixels) if is_resident(pixels) else given.exposure, level, threshold)
     else:
-        prepared, search = exposure(given), Searcher([given], settings, device).search
+        prepared, search = given.exposure, Searcher([given], settings, device).search
         if level is not None:
-            plane = device.condition(exposure(Frame(level, given.detector)), search.conditioning)
+            plane = device.condition(Frame(level, given.detector).exposure, search.conditioning)
             search = replace(search, background=plane)
     return device.keypoints([prepared], search)[0].astype(np.intp)
 

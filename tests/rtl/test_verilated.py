@@ -14,7 +14,6 @@ from mpfast.fpga.interface import MAX_FRAMES, Flag, KeypointKernel, MedianKernel
 from mpfast.fpga.launch import median_launch, search_launch
 from mpfast.fpga.simulator import Simulator
 from mpfast.pipeline.calibration import calibrate
-from mpfast.pipeline.conditioning import exposure
 from mpfast.pipeline.searcher import adaptive_search
 from mpfast.readers.opening import open_run
 from mpfast.readers.options import InputOptions
@@ -50,7 +49,7 @@ def test_real_frames(real_data, rule):
         with open_run([real_data / "frames" / name for name in names], InputOptions()) as run:
             frames = [run.read(index) for index in range(len(run))]
         search = adaptive_search(calibrate(frames))
-        planes = [reference.condition(exposure(frame), search.conditioning) for frame in frames]
+        planes = [reference.condition(frame.exposure, search.conditioning) for frame in frames]
         search = replace(search, rule=rule, background=planes.pop() if planes[1:] else None)
         assert check(kernel, planes, replace(search, threshold=20) if rule == "paper" else search, 1 << 16) > 0
 

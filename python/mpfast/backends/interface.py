@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import (
     CELL_SIDE,
+    FACTOR_FRACTION_BITS,
     INVALID,
     LEVELS_PER_PHOTON,
     LOG_FRACTION_BITS,
@@ -19,6 +20,7 @@ from mpfast.backends.arithmetic import (
     PATCH_COLUMNS,
     PATCH_RADIUS,
     PATCH_ROWS,
+    PEDESTAL_FRACTION_BITS,
     ZERO_LEVEL,
 )
 
@@ -85,6 +87,10 @@ def _bounds(low: float, high: float, dtype: np.dtype[Any]) -> tuple[Any, Any]:
 PHOTON_CONDITIONING = Conditioning(LEVELS_PER_PHOTON, ZERO_LEVEL)
 
 
+_PEDESTAL_SCALE = 1 << PEDESTAL_FRACTION_BITS
+_FACTOR_SCALES = np.array([[[LEVELS_PER_PHOTON << bits]] for bits in FACTOR_FRACTION_BITS], np.float32)
+
+
 def module_rows(height: int) -> list[slice]:
     return [slice(top, top + MODULE_ROWS) for top in range(0, height, MODULE_ROWS)]
 
@@ -95,6 +101,23 @@ class Conversion:
 
     pedestals: NDArray[np.uint16]  # in ADU, with `PEDESTAL_FRACTION_BITS`
     factors: NDArray[np.uint16]  # levels an ADU, without sign, with `FACTOR_FRACTION_BITS`; 0 for an invalid pixel
+
+    @classmethod
+    def of(cls, pedestals: NDArray[Any], adu_per_photon: NDArray[Any]) -> "Conversion":
+        """From pedestals in ADU. A pixel is invalid in a stage where either is NaN, or far beyond 16 bits."""
+        with np.errstate(divide="ignore", over="ignore"):
+            factors, scaled = np.rint(_FACTOR_SCALES / abs(adu_per_photon)), np.rint(pedestals * _PEDESTAL_SCALE)
+        usable = (factors < 2 * INVALID) & (scaled >= 0) & (scaled <= INVALID)
+        return cls(*(np.where(usable, own, 0).clip(max=INVALID).astype(np.uint16, "C") for own in (scaled, factors)))
+
+    def pedestals_in_adu(self) -> NDArray[np.float32]:
+        return self.pedestals.astype(np.float32) / np.float32(_PEDESTAL_SCALE)
+
+    def adu_per_photon(self) -> NDArray[np.float32]:
+        """Negative in G1 and G2, and NaN for an invalid pixel. With the pedestals, `of` gives this conversion back."""
+        gains: NDArray[Any] = _FACTOR_SCALES / np.where(self.factors, self.factors, np.float32(np.nan))
+        gains[1:] *= -1
+        return gains
 
     @cached_property
     def modules(self) -> list["Conversion"]:

@@ -1,5 +1,6 @@
 """Keeps a searcher's background up to date: the per-pixel median of recent misses."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from itertools import compress
@@ -68,7 +69,7 @@ class Background:
                 self.add(frame)
             return
         self.undecided.append((frame, searched.peaks))
-        if len(self.undecided) * frame.pixels.nbytes >= WAITING_BYTES:
+        if len(self.undecided) * math.prod(frame.stored.shape) * frame.stored.dtype.itemsize >= WAITING_BYTES:
             self.take_misses()
 
     def take_misses(self) -> None:
@@ -100,6 +101,7 @@ class Background:
 
     def refresh(self) -> None:
         self.take_misses()
-        if self.changed and len(self.misses) >= min(LEAST_DEPTH, self.settings.background_depth):
-            self.searcher.use_background(self.misses)
+        misses = list(filter(Frame.is_at_hand, self.misses)) if self.changed else []
+        if misses and len(misses) >= min(LEAST_DEPTH, self.settings.background_depth):
+            self.searcher.use_background(misses)
             self.changed = False

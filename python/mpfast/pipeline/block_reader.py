@@ -14,12 +14,12 @@ SOME_ROWS = 37  # a step that usually spares a look at the whole frame
 
 def kind_of(frame: Frame) -> Hashable:
     """Frames of one kind can share a calibration and a batch."""
-    return frame.detector, frame.pixels.dtype
+    return frame.detector, frame.stored.dtype
 
 
 def is_informative(frame: Frame | UnreadableFrame) -> bool:
     """A dropped frame, which is all zeros or all invalid, shows nothing of the detector's noise or units."""
-    if isinstance(frame, UnreadableFrame):
+    if isinstance(frame, UnreadableFrame) or not frame.is_at_hand():
         return False
     samples = (frame.pixels[rows][~invalid_pixels(frame, rows)] for rows in (np.s_[::SOME_ROWS], np.s_[:]))
     return any(values.size and values.min() < values.max() for values in samples)

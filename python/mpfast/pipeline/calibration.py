@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, MAX_SUMMARY_SHIFT
-from mpfast.backends.interface import Conditioning
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning
 from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import HEADROOM, fit_conditioning, invalid_pixels, is_valid, valid_range
 from mpfast.pipeline.noise_model import NoiseModel, measure_noise
@@ -55,13 +55,14 @@ def calibrate(frames: Sequence[Frame]) -> Calibration:
     noise = measure_noise(np.stack([c for c in distinct if np.isfinite(c).sum() >= usual / 2]), frames[0].pixels.size)
 
     levels = [sample[usable][::7] for sample, usable in zip(cells, valid, strict=True)]
-    whole_numbers = dtype.kind != "f" or all(np.array_equal(level, np.rint(level)) for level in levels)
+    raw = frames[0].conversion is not None
+    whole_numbers = not raw and (dtype.kind != "f" or all(np.array_equal(own, np.rint(own)) for own in levels))
     gain = max(min(noise.gain, detector.gain or np.inf), float(whole_numbers))
     smallest = max(noise.sigma, gain / 4)
     if not whole_numbers and smallest <= NOISELESS * max(float(abs(level).max(initial=0)) for level in levels):
         brightest = max(float(abs(frame.pixels[~invalid_pixels(frame)]).max(initial=0)) for frame in frames)
         smallest = brightest / 4096 or 1.0
-    conditioning = fit_conditioning(levels, smallest, whole_numbers, limits)
+    conditioning = PHOTON_CONDITIONING if raw else fit_conditioning(levels, smallest, whole_numbers, limits)
     counts_photons = whole_numbers and gain < 2 and conditioning == Conditioning(valid_range=limits)
     return Calibration(conditioning, noise, gain, summary_shift(levels, conditioning), counts_photons, alike)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
-from mpfast.backends.interface import Conditioning, Exposure, read_only
+from mpfast.backends.interface import Conditioning
 from mpfast.frame import Frame
 
 FLAG_CODES = {"uint16": 1, "uint32": 2, "uint64": 2, "int32": 1, "int64": 1}  # at the top of the type's range
@@ -39,11 +39,6 @@ def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]
         if mask is not None:
             invalid |= mask[rows]
     return invalid
-
-
-def exposure(frame: Frame) -> Exposure:
-    pixels = frame.pixels
-    return Exposure(read_only(pixels.astype(np.float32) if pixels.dtype.type is np.float16 else pixels), frame.invalid)
 
 
 def fit_conditioning(

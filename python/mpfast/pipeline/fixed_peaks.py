@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import Records
 from mpfast.compiled import compiled
 from mpfast.detector import Detector
 from mpfast.pipeline.features import BROAD, NARROW, SPIKE, TRACK, Peaks, shoulders_of
@@ -192,19 +191,6 @@ def sure_hot_pixels(sites: Sites) -> NDArray[np.int64]:
         return sites.pixels[:0]
     top, shoulders = sites.mean(sites.peaks["top"]), sites.mean(shoulders_of(sites.peaks))
     return sites.pixels.compress(always & (shoulders + 4 / np.sqrt(sites.frames) < NARROW * top))
-
-
-@compiled
-def apart_from(records: Records, pixels: NDArray[np.int64], width: int) -> Records:
-    """The key points that are not among these sorted flat indices."""
-    kept, count, place = np.empty_like(records), 0, 0
-    for index in range(len(records)):
-        pixel = records[index, 0] * width + records[index, 1]
-        while place < len(pixels) and pixels[place] < pixel:
-            place += 1
-        kept[count, 0], kept[count, 1] = records[index, 0], records[index, 1]
-        count += place == len(pixels) or pixels[place] != pixel
-    return kept[:count]
 
 
 @compiled

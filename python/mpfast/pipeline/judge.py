@@ -6,6 +6,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from mpfast.backends.interface import Backend
+from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.background import SEED_FRAMES, Background
 from mpfast.pipeline.block_reader import BlockReader, kind_of
@@ -55,7 +56,13 @@ class Judge:
             batch, remaining = dict(remaining[: (room := self._room())]), remaining[room:]
             if self.fed and (self.fed % REFRESH_FRAMES == 0 or (self.causal and self.fed in EARLY_REFRESHES)):
                 self._refresh()
-            background = self._background_for(*next(iter(batch.items())))
+            number, frame = next(iter(batch.items()))
+            try:
+                background = self._background_for(number, frame)
+            except UnreadableFrame as error:  # there is nothing left to calibrate on
+                self._decided[number] = FrameResult.unjudged(str(error), self.settings.regions, readable=False)
+                remaining = [*list(batch.items())[1:], *remaining]
+                continue
             searcher, trusted = background.searcher, not self.backend.discredited
             found = searcher.find(list(batch.values()), searcher.search)
             if trusted and self.backend.discredited:
@@ -130,7 +137,7 @@ class Judge:
         return background
 
     def _learn(self) -> None:
-        if self.settings.rule == "adaptive":
+        if self.settings.rule == "adaptive" and self._window:
             brief = self.causal and len(self._window) < LONG_BLOCK
             self._explanations = Explanations(self._window, next(reversed(self._window.values())).detector, brief)
 
@@ -197,4 +204,6 @@ def judge_block(
         return judge_block(frames, block, settings, backend, model=model)
     for judge in judges.values():
         results |= judge.decide()
-    return BlockResult(block, [results[index] for index in block], [judge.learned() for judge in judges.values()])
+    return BlockResult(
+        block, [results[index] for index in block], [judge.learned() for judge in judges.values() if judge.fed]
+    )

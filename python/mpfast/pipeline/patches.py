@@ -1,21 +1,21 @@
-"""Cuts the surroundings of key points out of a frame, in the detector's own units."""
+"""The surroundings of key points in the detector's own units, from a scan's patches or else from the frame."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import INVALID
-from mpfast.backends.interface import Exposure, Records, Search
+from mpfast.backends.arithmetic import INVALID, PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
+from mpfast.backends.interface import Exposure, Patches, Records, Search
 from mpfast.compiled import compiled, inlined
 from mpfast.vector import convert, filler, loader, prefetch, store, where
 
-LANES = 16
-RADIUS = 7
-ROWS = 2 * RADIUS + 1  # each a vector wide, so the last column is spare
+LANES, RADIUS, ROWS = PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
 SIZE = ROWS * LANES
 SPARE = 2 * LANES  # after a patch, for loads that reach past it
 AHEAD = 2  # patches
+PATCHES_AT_ONCE = 256  # they stay in cache
+LEVEL_RANGE = np.uint16(0), np.uint16(INVALID - 1)
 
 Patch = NDArray[np.float32]  # flat
 load, fill = loader(LANES), filler(LANES)
@@ -24,18 +24,24 @@ load, fill = loader(LANES), filler(LANES)
 class MaskedFrame(NamedTuple):
     """A frame with its masks and background. Arrays that do not apply are empty."""
 
-    pixels: NDArray[Any]
+    pixels: NDArray[Any]  # or only its patches, one below the other
     invalid: NDArray[np.uint8]
     background: NDArray[np.uint16]
     low: Any
     high: Any
-    step: float  # detector units in one of the background's
+    unit: float  # detector units in one of the pixels'
+    step: float  # and in one of the background's
+    width: int
+    gathered: bool  # whether `pixels` are patches
 
 
-def masked_frame(frame: Exposure, search: Search) -> MaskedFrame:
-    conditioning = search.conditioning
-    low, high = conditioning.bounds(frame.pixels.dtype)
-    return MaskedFrame(*frame.arrays(search.background), low, high, 1 / conditioning.scale)
+def masked_frame(frame: Exposure, patches: Patches | None, search: Search) -> MaskedFrame:
+    step, width = 1 / search.conditioning.scale, frame.stored.shape[1]
+    values = frame if patches is None else Exposure(patches.reshape(-1, LANES), frame.invalid)
+    arrays = values.arrays(search.background)
+    if frame.conversion:
+        return MaskedFrame(*arrays, *LEVEL_RANGE, step, step, width, True)
+    return MaskedFrame(*arrays, *search.conditioning.bounds(frame.stored.dtype), 1.0, step, width, patches is not None)
 
 
 @inlined
@@ -44,18 +50,20 @@ def floats(value: float | np.floating[Any]) -> Any:
 
 
 @inlined
-def is_usable(frame: MaskedFrame, row: int, column: int) -> bool:
-    if frame.invalid.size and frame.invalid[row, column]:
-        return False
-    if frame.background.size and frame.background[row, column] == INVALID:
-        return False
-    return bool(frame.low <= frame.pixels[row, column] <= frame.high)
+def cut_pixel(frame: MaskedFrame, row: int, column: int, pixel: Any) -> np.float32:
+    if not frame.low <= pixel <= frame.high or (frame.invalid.size and frame.invalid[row, column]):
+        return np.float32(np.nan)
+    level = np.float32(pixel) * np.float32(frame.unit)
+    if not frame.background.size:
+        return level
+    background = frame.background[row, column]
+    return np.float32(np.nan) if background == INVALID else level - np.float32(background) * np.float32(frame.step)
 
 
 @inlined
-def cut_row(frame: MaskedFrame, index: int) -> Any:
-    pixels = load(frame.pixels, index)
-    level = where((pixels >= frame.low) & (pixels <= frame.high), convert(pixels, np.float32), np.nan)
+def cut_row(frame: MaskedFrame, index: int, pixels: Any) -> Any:
+    level = convert(pixels, np.float32) * floats(frame.unit)
+    level = where((pixels >= frame.low) & (pixels <= frame.high), level, np.nan)
     if frame.invalid.size:
         level = where(load(frame.invalid, index) == 0, level, np.nan)
     if frame.background.size:
@@ -73,9 +81,10 @@ def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
 
 
 @inlined
-def cut(frame: MaskedFrame, row: int, column: int, panel: NDArray[np.int64], patch: Patch) -> None:
+def cut(frame: MaskedFrame, number: int, row: int, column: int, panel: NDArray[np.int64], patch: Patch) -> None:
     """Invalid pixels, and those outside the panel's top, bottom, left and right, become NaN."""
     top, left = row - RADIUS, column - RADIUS
+    down, across = (number * ROWS - top, -left) if frame.gathered else (0, 0)  # from the frame to `pixels`
     for start in range(SIZE, SIZE + SPARE, LANES):
         store(patch, start, floats(0))
     whole = left >= panel[2] and left + LANES <= panel[3]
@@ -84,26 +93,37 @@ def cut(frame: MaskedFrame, row: int, column: int, panel: NDArray[np.int64], pat
         if not panel[0] <= y < panel[1]:
             store(patch, start, floats(np.nan))
         elif whole:
-            store(patch, start, cut_row(frame, y * frame.pixels.shape[1] + left))
+            pixels = load(frame.pixels, (y + down) * frame.pixels.shape[1] + left + across)
+            store(patch, start, cut_row(frame, y * frame.width + left, pixels))
         else:
-            for x in range(left, left + LANES):
-                level = np.float32(np.nan)
-                if panel[2] <= x < panel[3] and is_usable(frame, y, x):
-                    level = np.float32(frame.pixels[y, x])
-                    if frame.background.size:
-                        level -= np.float32(frame.background[y, x]) * np.float32(frame.step)
-                patch[start + x - left] = level
+            store(patch, start, floats(np.nan))
+            for x in range(max(left, panel[2]), min(left + LANES, panel[3])):
+                patch[start + x - left] = cut_pixel(frame, y, x, frame.pixels[y + down, x + across])
 
 
 @compiled
-def cut_patches(frame: MaskedFrame, records: Records, panels: NDArray[np.int64]) -> NDArray[np.float32]:
-    """A patch a row. `panels` has rows of top, bottom, left and right."""
-    patches = np.empty((len(records), SIZE + SPARE), np.float32)
-    width = frame.pixels.shape[1]
-    for index in range(len(records)):
-        row, column = records[index, 0] + 0, records[index, 1] + 0  # signed
-        if index + AHEAD < len(records):  # the kernel has pushed most of the frame out of the nearer caches
+def cut_patches(
+    frame: MaskedFrame, records: Records, first: int, ignored: NDArray[np.int64], panels: NDArray[np.int64]
+) -> tuple[NDArray[np.float32], Records]:
+    """A patch a row, for some key points from the `first` on; and those key points.
+
+    `ignored` are sorted flat indices of pixels. `panels` has rows of top, bottom, left and right.
+    """
+    numbers, count = np.empty(PATCHES_AT_ONCE, np.int64), 0
+    place = np.searchsorted(ignored, records[first, 0] * frame.width)
+    for number in range(first, min(first + PATCHES_AT_ONCE, len(records))):
+        pixel = records[number, 0] * frame.width + records[number, 1]
+        while place < len(ignored) and ignored[place] < pixel:
+            place += 1
+        numbers[count] = number
+        count += place == len(ignored) or ignored[place] != pixel
+    patches, kept = np.empty((count, SIZE + SPARE), np.float32), np.empty((count, 2), np.uint16)
+    for index in range(count):
+        row, column = records[numbers[index], 0] + 0, records[numbers[index], 1] + 0  # signed
+        if index + AHEAD < count and not frame.gathered:  # the kernel has pushed most of it out of the nearer caches
+            later = numbers[index + AHEAD]
             for y in range(-RADIUS, RADIUS + 1):
-                prefetch(frame.pixels, (records[index + AHEAD, 0] + y) * width + records[index + AHEAD, 1])
-        cut(frame, row, column, panels[panel_at(panels, row, column)], patches[index])
-    return patches
+                prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1])
+        kept[index, 0], kept[index, 1] = row, column
+        cut(frame, numbers[index], row, column, panels[panel_at(panels, row, column)], patches[index])
+    return patches, kept

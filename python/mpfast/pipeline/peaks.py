@@ -10,7 +10,7 @@ from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
 from mpfast.pipeline.calibration import Calibration
 from mpfast.pipeline.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
-from mpfast.pipeline.patches import LANES, RADIUS, SIZE, MaskedFrame, Patch, cut_patches
+from mpfast.pipeline.patches import LANES, PATCHES_AT_ONCE, RADIUS, SIZE, MaskedFrame, Patch, cut_patches
 from mpfast.pipeline.surroundings import (
     ACROSS,
     CENTRE,
@@ -44,7 +44,6 @@ RIDGE_SHARE = 0.15  # of a feature's height: what runs through it at this level 
 LEAST_PROMINENCE = 0.25  # of the height: a lower bump is only the pixel grid on something larger
 TRACK_VARIANCE = 0.29  # across 2 x 2 equal pixels it is 0.25, and across a spot of sigma 0.55, 0.33
 OVERLOAD_AREA = 10  # pixels
-PATCHES_AT_ONCE = 256  # they stay in cache
 ROUNDING_NOISE = 0.29  # of one step
 
 
@@ -103,14 +102,18 @@ def is_repeat(peaks: Peaks, count: int) -> bool:
 
 
 def measure_peaks(
-    frame: MaskedFrame, records: Records, panels: NDArray[np.int64], limits: PeakLimits, sift: bool
+    frame: MaskedFrame,
+    records: Records,
+    ignored: NDArray[np.int64],
+    panels: NDArray[np.int64],
+    limits: PeakLimits,
+    sift: bool,
 ) -> Peaks:
-    """`panels` has rows of top, bottom, left and right. Without `sift`, every key point is a certain peak."""
+    """`ignored` and `panels` are as for `cut_patches`. Without `sift`, every key point is a certain peak."""
     peaks, count = np.empty(len(records), PEAK), 0
     for start in range(0, len(records), PATCHES_AT_ONCE):
-        some = records[start : start + PATCHES_AT_ONCE]
-        patches = cut_patches(frame, some, panels)
-        count = measure_patches(patches, some, frame.pixels.shape[1], limits, sift, peaks, count)
+        patches, some = cut_patches(frame, records, start, ignored, panels)
+        count = measure_patches(patches, some, frame.width, limits, sift, peaks, count)
     return peaks[:count]
 
 

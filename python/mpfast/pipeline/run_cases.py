@@ -11,7 +11,6 @@ from mpfast.backends.reference import ReferenceBackend
 from mpfast.backends.verify import Case
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import FrameSource
-from mpfast.pipeline.conditioning import exposure
 from mpfast.pipeline.searcher import Searcher
 from mpfast.pipeline.settings import RULES, Settings
 
@@ -37,7 +36,7 @@ def run_cases(
             if rule in backend.rules:
                 search = searcher.with_background(searcher.search, median)
                 capacity = usual_capacity(frame.pixels.size)
-                yield SearchCase(f"frame {index} of the run/{rule}", [exposure(frame)], search, capacity)
-        recent.append(reference.condition(exposure(frame), searcher.adaptive.conditioning))
+                yield SearchCase(f"frame {index} of the run/{rule}", [frame.exposure], search, capacity)
+        recent.append(reference.condition(frame.exposure, searcher.adaptive.conditioning))
         if recent:
             yield MedianCase(f"frames up to {index} of the run", list(recent))

@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
-from mpfast.backends.interface import Backend, Exposure, Plane, Records, Search, Summary, summary_shape
+from mpfast.backends.interface import Backend, Exposure, Plane, Scan, Search, Summary, summary_shape
+from mpfast.backends.modules import scan_by_module
 from mpfast.compiled import compiled
 from mpfast.detector import Detector
+from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame
 from mpfast.pipeline.broad_spots import BroadLimits, broad_limits, find_broad_spots, merge
 from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
-from mpfast.pipeline.conditioning import exposure, unrounded
+from mpfast.pipeline.conditioning import unrounded
 from mpfast.pipeline.diffuse import Diffuse, learn_diffuse
-from mpfast.pipeline.features import Peaks, join
-from mpfast.pipeline.fixed_peaks import Sites, apart_from, sure_hot_pixels
+from mpfast.pipeline.features import PEAK, Peaks, join
+from mpfast.pipeline.fixed_peaks import Sites, sure_hot_pixels
 from mpfast.pipeline.patches import masked_frame
 from mpfast.pipeline.peaks import SNR_AT_512, measure_peaks, peak_limits
 from mpfast.pipeline.ridges import BeamInCells, beam_of
@@ -75,6 +77,8 @@ def with_summary(
 
 class Searcher:
     def __init__(self, samples: Sequence[Frame], settings: Settings, backend: Backend) -> None:
+        """Raises `UnreadableFrame` if none of the samples can be fetched."""
+        samples = list(filter(Frame.is_at_hand, samples)) or samples
         self.settings, self.backend, self.detector = settings, backend, samples[0].detector
         self.calibration, pixels = calibrate(samples), samples[0].pixels
         self.peak_limits = peak_limits(self.calibration, pixels.size)
@@ -91,7 +95,7 @@ class Searcher:
         self.background_level = 0.0
         self.others: list[Searcher] = []  # for frames in other units, darks and the like
 
-        summaries = [backend.summarise(exposure(frame), self.adaptive) for frame in samples]
+        summaries = [backend.summarise(frame.exposure, self.adaptive) for frame in samples]
         valid, clipped = np.transpose([self.count(summary, self.adaptive) for summary in summaries]).tolist()
         self.usual_valid, self.usual_clipped = max(*valid, 1), min(clipped)
         self.roughness = float(np.median([self.units(summaries[at], self.adaptive) for at in self.calibration.alike]))
@@ -127,26 +131,36 @@ class Searcher:
         return replace(search, background=plane)
 
     def use_background(self, misses: Sequence[Frame]) -> None:
-        conditioned = [self.backend.condition(exposure(frame), self.search.conditioning) for frame in misses]
+        conditioned = [self.backend.condition(frame.exposure, self.search.conditioning) for frame in misses]
         median = self.backend.median(conditioned)
         self.search, self.subtracts = self.with_background(self.search, median), True
         self.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
 
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
-        exposures = [exposure(frame) for frame in frames]
-        searched = []
-        for frame, shot, (records, _, summary) in zip(
-            frames, exposures, self.backend.scan(exposures, search), strict=True
-        ):
-            own, own_search, counts = self, search, self.count(summary, search)
-            if not self.fits(summary, search, *counts) or self.lacks_background(shot, summary, search):
-                own = self.other_for(frame, search.rule)
-                own_search = own.search if search.rule == "paper" else own.adaptive
-                ((records, _, summary),) = self.backend.scan([shot], own_search)
-                counts = own.count(summary, own_search)
-            peaks = own.features(shot, records, summary, own_search, self.hot_pixels)
-            searched.append(self.assess(peaks, summary, *counts))
-        return searched
+        """Only a frame that needs a calibration of its own has its pixels fetched."""
+        try:
+            exposures = [frame.exposure for frame in frames]
+            scans = scan_by_module(self.backend, exposures, search)
+            return [self.look_at(*each, search) for each in zip(frames, exposures, scans, strict=True)]
+        except UnreadableFrame as error:
+            if len(frames) > 1:
+                return [searched for frame in frames for searched in self.find([frame], search)]
+            return [Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)]
+
+    def look_at(self, frame: Frame, exposure: Exposure, scan: Scan, search: Search) -> Searched:
+        own, counts = self, self.count(scan.summary, search)
+        if not self.fits(scan.summary, search, *counts) or self.lacks_background(frame, scan.summary, search):
+            own, scan = self.other_for(frame, scan, search)
+            search = own.search_under(search.rule)
+            counts = own.count(scan.summary, search)
+        peaks = own.features(exposure, scan, search, self.hot_pixels)
+        return self.assess(peaks, scan.summary, frame.doubt, *counts)
+
+    def scan(self, frame: Frame, search: Search) -> Scan:
+        return scan_by_module(self.backend, [frame.exposure], search)[0]
+
+    def search_under(self, rule: str) -> Search:
+        return self.search if rule == "paper" else self.adaptive
 
     def count(self, summary: Summary, search: Search) -> tuple[int, int]:
         """Of the valid pixels, and of those beyond the range of 16 bits."""
@@ -172,43 +186,40 @@ class Searcher:
         quieter = roughness * NOISE_RANGE < self.roughness and search is self.adaptive  # a background takes noise away
         return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
 
-    def lacks_background(self, frame: Exposure, summary: Summary, search: Search) -> bool:
+    def lacks_background(self, frame: Frame, summary: Summary, search: Search) -> bool:
         """After a fall in gain, subtracting would print the fixed pattern over the spots. The level gives a hint."""
         if search is self.adaptive or search.rule == "paper":
             return False
         level = usual_cell(summary.cells) * 2**search.summary_shift / CELL_PAIRS + PAIR_BIAS * summary.roughness
         if level - DIFFERENCE_BIAS >= -MISSING_BACKGROUND * self.background_level:
             return False
-        return NOISE_RANGE * self.units(self.backend.summarise(frame, self.adaptive), search) < self.roughness
+        return NOISE_RANGE * self.units(self.scan(frame, self.adaptive).summary, search) < self.roughness
 
-    def other_for(self, frame: Frame, rule: str) -> "Searcher":
-        if frame.pixels.min() == frame.pixels.max():  # a dark or dropped frame has no units to learn
-            return self
+    def other_for(self, frame: Frame, scan: Scan, search: Search) -> tuple["Searcher", Scan]:
+        """One whose calibration fits the frame, and its scan."""
+        plain = scan if search is self.adaptive else self.scan(frame, self.adaptive)
+        if not plain.summary.steps and frame.pixels.min() == frame.pixels.max():  # it has no units to learn
+            return self, self.scan(frame, self.search_under(search.rule))
         for other in self.others:
-            search = other.search if rule == "paper" else other.adaptive
-            summary = self.backend.summarise(exposure(frame), search)
-            if other.fits(summary, search, *other.count(summary, search)):
-                return other
+            scan = other.scan(frame, own_search := other.search_under(search.rule))
+            if other.fits(scan.summary, own_search, *other.count(scan.summary, own_search)):
+                return other, scan
         other = Searcher([frame], self.settings, self.backend)
         if other.roughness:
             self.others = [other, *self.others][:OTHER_CALIBRATIONS]
-        return other
+        return other, other.scan(frame, other.search_under(search.rule))
 
-    def features(
-        self, frame: Exposure, records: Records, summary: Summary, search: Search, hot_pixels: NDArray[np.int64]
-    ) -> Peaks:
-        width, picture = frame.pixels.shape[1], masked_frame(frame, search)
+    def features(self, frame: Exposure, scan: Scan, search: Search, hot_pixels: NDArray[np.int64]) -> Peaks:
+        picture, summary, panels = masked_frame(frame, scan.patches, search), scan.summary, self.detector.bounds
         if search.rule == "paper":
-            return measure_peaks(picture, records, self.detector.bounds, self.peak_limits, sift=False)
-        peaks = measure_peaks(
-            picture, apart_from(records, hot_pixels, width), self.detector.bounds, self.peak_limits, True
-        )
+            return measure_peaks(picture, scan.records, hot_pixels[:0], panels, self.peak_limits, sift=False)
+        peaks = measure_peaks(picture, scan.records, hot_pixels, panels, self.peak_limits, sift=True)
         if not summary.cells.size:
             return peaks
-        return with_summary(peaks, summary.cells, self.diffuse, self.image, self.beam, self.broad_limits, width)
+        return with_summary(peaks, summary.cells, self.diffuse, self.image, self.beam, self.broad_limits, picture.width)
 
-    def assess(self, peaks: Peaks, summary: Summary, valid: int, clipped: int) -> Searched:
-        doubt, coverage = "", min(valid / self.usual_valid, 1)
+    def assess(self, peaks: Peaks, summary: Summary, doubt: str, valid: int, clipped: int) -> Searched:
+        coverage = min(valid / self.usual_valid, 1)
         if valid < self.least_valid:
             doubt = f"too little valid area: {valid} of {self.detector.shape[0] * self.detector.shape[1]} pixels"
         elif clipped > valid / 2:

@@ -36,7 +36,7 @@ def saving_cxi(folder: ResultFolder, source: PatternReader, gain: float) -> Iter
     def packed(pattern: Pattern) -> PackedFrame:
         pixels = pattern.frame.pixels.astype(source.dtype, copy=False)
         invalid = pattern.invalid.reshape(pixels.shape)
-        return pack(replace(pattern.frame, pixels=pixels, invalid=invalid, crystfel_geometry=str))
+        return pack(replace(pattern.frame, stored=pixels, invalid=invalid, crystfel_geometry=str))
 
     setup = source.pixel_map.setup
     lengths = dict.fromkeys(PIXEL_SIZES, setup.pixel_size) | {WAVELENGTH: setup.wavelength, DISTANCE: setup.distance}

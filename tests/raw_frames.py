@@ -1,0 +1,49 @@
+"""Raw JUNGFRAU frames from known photons."""
+
+import numpy as np
+
+from mpfast.backends.interface import Conversion
+
+KEV = 12.4
+GAINS = np.array([41, -1.439, -0.1145])  # ADU a keV
+SWITCHES = 25, 700  # photons
+
+
+def photon_run(frames, shape, hits, level=1.0, seed=0):
+    """Hits have 30 spots, some bright enough for each gain stage."""
+    rng = np.random.default_rng(seed)
+    photons = rng.poisson(level, (frames, *shape))
+    profile = np.exp(-0.5 * np.add.outer(*2 * [np.arange(-3, 4) ** 2]) / 0.8**2)
+    for frame in (photons[index] for index in sorted(hits) if index < frames):
+        for height in np.geomspace(40, 2000, 30):
+            row, column = (rng.integers(0, side - 7) for side in shape)
+            frame[row : row + 7, column : column + 7] += rng.poisson(height * profile)
+    return photons
+
+
+def calibration_for(shape, seed=0):
+    """Pedestals in ADU and gains in ADU a keV, each (stage, row, column)."""
+    rng = np.random.default_rng(seed)
+    pedestals = np.array([rng.normal(mean, 200, shape) for mean in (2400, 14300, 14800)]).clip(1500, 16000)
+    pedestals[0] = pedestals[0].clip(max=2900)
+    return pedestals, GAINS[:, None, None] * rng.uniform(0.97, 1.03, (3, *shape))
+
+
+def conversion_for(shape):
+    pedestals, gains = calibration_for(shape)
+    return Conversion.of(pedestals, gains * KEV)
+
+
+def encode(photons, pedestals, adu_per_photon, stage=None, seed=0):
+    """`stage` forces one."""
+    rng, frames = np.random.default_rng(seed), []
+    for frame in photons:
+        stages = np.digitize(frame, SWITCHES) if stage is None else np.full(frame.shape, stage)
+        adu = np.choose(stages, pedestals) + frame * np.choose(stages, adu_per_photon)
+        adu = np.rint(adu + rng.normal(0, 1, frame.shape) * np.take((12, 4, 3), stages)).clip(1, 0x3FFE)
+        frames.append(np.take((0, 0x4000, 0xC000), stages) + adu)
+    return np.array(frames, np.uint16)
+
+
+def raw_of(photons, conversion):
+    return encode(photons, conversion.pedestals_in_adu(), conversion.adu_per_photon())
