@@ -22,7 +22,9 @@ def needs_tools(item):
         any(item.path.is_relative_to(TESTS / part) for part in NEED_TOOLS.split())
         or item.path.is_relative_to(TESTS.parent / "rtl_tests")
         or parameters.get("name_of_backend", "cpu") != "cpu"
-        or any(isinstance(value, str) and value in ("rtl-sim", "hls-sim") for value in parameters.values())
+        or any(
+            isinstance(value, str) and value in ("rtl-sim", "hls-sim", "emulated-gpu") for value in parameters.values()
+        )
         or any("MPICH" in mark.kwargs.get("reason", "") for mark in item.iter_markers("skipif"))
     )
 

@@ -1,5 +1,8 @@
 """Raw JUNGFRAU frames from known photons."""
 
+import json
+import struct
+
 import numpy as np
 
 from mpfast.backends.interface import Conversion
@@ -47,3 +50,23 @@ def encode(photons, pedestals, adu_per_photon, stage=None, seed=0):
 
 def raw_of(photons, conversion):
     return encode(photons, conversion.pedestals_in_adu(), conversion.adu_per_photon())
+
+
+def write_sls(folder, frames, name="run", ports_per_module=1, daq_info=None, lost=(), discarded=(), **master):
+    """As slsReceiver does. `lost` are (frame, port, packet), left unpadded; `discarded` are (frame, port)."""
+    rows = 512 // ports_per_module
+    ports = frames.shape[1] // rows
+    for number, port in np.ndindex(len(frames), ports):
+        if (number, port) in discarded:
+            continue
+        caught = sum(1 << packet for packet in range(rows // 4) if (number, port, packet) not in lost)
+        info = 0xF00 if daq_info is None else daq_info[number]
+        fields = 101 + number, 100, caught.bit_count(), 7000 + number, 0, port, port, 0, 0, info, 0, 3, 2
+        with (folder / f"{name}_d{port}_f{number // 3}_0.raw").open("ab") as file:
+            file.write(struct.pack("<QIIQQHHHHIHBB", *fields) + caught.to_bytes(64, "little"))
+            file.write(frames[number, port * rows : (port + 1) * rows].tobytes())
+    stated = {"Version": 7.2, "Detector Type": "Jungfrau", "Geometry": {"x": 1, "y": ports}}
+    stated |= {"Pixels": {"x": 1024, "y": rows}, "Frames in File": len(frames)}
+    path = folder / f"{name}_master_0.json"
+    path.write_text(json.dumps(stated | master))
+    return path

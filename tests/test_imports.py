@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "python" / "mpfast"
 LAYERS = [
     "__main__",
     "commands",
-    "bench diagnosis job redecide live spi",
+    "bench diagnosis job pedestal redecide live spi",
     "learning simulation",
     "api runs",
     "report",

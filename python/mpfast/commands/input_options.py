@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mpfast.readers import InputOptions
@@ -17,6 +17,10 @@ def add_input_options(parser: argparse.ArgumentParser, search_range: bool = True
     add("--dataset", metavar="PATH", help="the HDF5 dataset of the frames, where that is unclear")
     add("--gain", type=float, metavar="UNITS", help="detector units per photon")
     add("--beam-centre", type=float, nargs=2, metavar=("ROW", "COLUMN"), help="the pixel that the beam meets")
+    files: dict[str, Any] = {"type": Path, "action": "append", "metavar": "FILE"}
+    add("--pedestal", **files, help="of raw JUNGFRAU frames; repeat it for a file a gain stage, or a file a module")
+    add("--gain-map", **files, help="of raw JUNGFRAU frames, likewise (default: typical gains)")
+    add("--photon-energy", type=float, metavar="EV", help="of raw JUNGFRAU frames (default: as the input states)")
     if not search_range:
         parser.set_defaults(resolution=None, radius=None)
         return
@@ -37,4 +41,7 @@ def input_options(args: argparse.Namespace) -> "InputOptions":
         beam_centre=args.beam_centre and tuple(args.beam_centre),
         resolution=args.resolution and tuple(args.resolution),
         radius=args.radius and tuple(args.radius),
+        pedestal=args.pedestal,
+        gain_map=args.gain_map,
+        photon_energy=args.photon_energy,
     )

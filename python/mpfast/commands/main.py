@@ -19,6 +19,7 @@ COMMANDS = (
     "decide",
     "show",
     "inspect",
+    "pedestal",
     "train",
     "evaluate",
     "spi",

@@ -79,7 +79,7 @@ class Unpacker:
         except ValueError as error:
             raise UnreadableFrame(f"cannot be decompressed: {error}") from error
         values, geometry = partial(reader.source.shot_values, 0), partial(self._geometry, *kind)
-        return Frame(pixels, reader.detector, reader.invalid(pixels, invalid, 0), arrival.origin, values, geometry)
+        return reader.frame(pixels, invalid, 0, arrival.origin, values, geometry)
 
     def _new_geometry(self, series: SeriesSetup, shape: tuple[int, ...], dtype: str) -> str:
         return self.detectors.slab_geometry(self._reader(series, shape, dtype))

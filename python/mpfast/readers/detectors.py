@@ -3,8 +3,10 @@
 import hashlib
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,12 +14,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpfast.backends.interface import Conversion
 from mpfast.detector import Detector, Panel
-from mpfast.errors import InputError
+from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame
 from mpfast.readers.flags import flagged, split_flags
 from mpfast.readers.geometry import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry
+from mpfast.readers.jungfrau.conversions import Conversions, as_raw
 from mpfast.readers.masks import draw_mask, fit_mask, read_mask, read_mask_values
 from mpfast.readers.options import InputOptions
+from mpfast.readers.raw import refuse_raw
 from mpfast.readers.slab import detector_shift, geometry_text, place, region_areas, shifted, with_gain
 from mpfast.readers.source import EV_METRES, FrameFormat, Mask, Pixels, Setup, positive, slab_shape, union
 
@@ -35,6 +41,12 @@ class FrameReader:
     detector: Detector
     flags: list[tuple[tuple[slice, slice], Flag]]  # those that `valid_range` cannot express
     masks: list[tuple[MaskSpec, Dims, list[PanelSpec]]]  # the geometry's per-frame masks
+    conversion: Callable[[int], Conversion] | None = None  # of each event, if the frames are raw
+
+    def frame(self, pixels: Pixels, invalid: Mask | None, event: int, *rest: Any) -> Frame:
+        """`rest` are its origin, values and geometry."""
+        frame = Frame(pixels, self.detector, self.invalid(pixels, invalid, event), *rest)
+        return as_raw(frame, self.conversion(event)) if self.conversion else frame
 
     def invalid(self, pixels: Pixels, invalid: Mask | None, event: int) -> Mask | None:
         """Adds the geometry's flags and per-frame masks to the frame's own."""
@@ -51,16 +63,21 @@ class FrameReader:
 class Detectors:
     """The user's geometry and mask, read once, and the detectors made from them."""
 
-    def __init__(self, options: InputOptions, frames_follow: bool = False) -> None:
-        """With `frames_follow`, the mask waits for the first file, whose frames may show its polarity."""
-        self.options = options
+    def __init__(self, options: InputOptions, frames_follow: bool = False, as_stored: bool = False) -> None:
+        """With `frames_follow`, the mask waits for the first file, whose frames may show its polarity.
+
+        With `as_stored`, raw frames are taken without a calibration.
+        """
+        self.options, self.takes_raw = options, as_stored or bool(options.pedestal)
         self.geometry = read_geometry(Path(options.geometry)) if options.geometry else None
         self.notes = dict.fromkeys(self.geometry.notes if self.geometry else ())
+        self._conversions = Conversions(options, self.notes) if options.pedestal else None
         self.mask: Mask | None = None
         if not frames_follow:
             self._read_mask(None)
         elif options.mask:
             read_mask_values(Path(options.mask), options.mask_dataset)  # refused now if it cannot be read
+        self._conversions_fit = False
         self._first: dict[str, float] = {}
         self._recent: dict[Any, Any] = {}
         self._in_use: WeakValueDictionary[Any, Detector] = WeakValueDictionary()
@@ -77,6 +94,7 @@ class Detectors:
             self.notes[note] = None
 
     def join(self, source: FrameFormat) -> FrameReader:
+        refuse_raw(source.raw_detector, self.takes_raw)
         self._read_mask(source)
         shape = slab_shape(source.shapes)
         beam = None if self.geometry or self.options.beam_centre else source.setup.beam
@@ -85,6 +103,8 @@ class Detectors:
             self.geometry, source.shapes, source.setup, self.options.beam_centre
         )
         self._keep(layout, geometry)
+        if self._conversions:
+            geometry = self._conversions.adopt(source, geometry)
 
         static, varying = source.static_mask, []
         for (spec, dims), panels in _masks(geometry).items():
@@ -110,7 +130,11 @@ class Detectors:
             invalid = self._invalid(geometry, areas, shape, setup, static)
             detector = self._in_use[key] = Detector(shape, areas, invalid, valid_range, gain)
         self._keep(key, detector)
-        return FrameReader(source, geometry, detector, flags, varying)
+        conversion = partial(self._conversions.of, source, setup.wavelength) if self._conversions else None
+        if conversion and not self._conversions_fit:  # a wrong calibration is refused before work starts
+            with suppress(UnreadableFrame, OSError):
+                self._conversions_fit = bool(conversion(0))
+        return FrameReader(source, geometry, detector, flags, varying, conversion)
 
     def slab_geometry(self, reader: FrameReader) -> str:
         geometry = with_gain(reader.geometry, self.options.gain) if self.options.gain else reader.geometry

@@ -59,7 +59,8 @@ class Hdf5Entry(FrameFile):
         self._arrays: dict[str, tuple[str, Array]] = {}
         self._frame_masks: list[tuple[str, Dims, Polarity]] = []
         self._places: Places = {}
-        self._good_frames = numeric(self._file, f"{parent(self._stacks[0].location)}/is_good_frame")
+        self._good_frames = self._beside("is_good_frame")
+        self.raw_detector = self._stacks[0].raw_detector
         self.shapes = {}
         if layout.sample is None:
             return
@@ -103,6 +104,23 @@ class Hdf5Entry(FrameFile):
         for location, dims, polarity in self._frame_masks:
             invalid = union(invalid, polarity.bad(self.mask_values(location, dims, event)).reshape(slab.shape))
         return slab, invalid
+
+    def daq_info(self, event: int) -> int | None:
+        value = None if self._daq_info is None else _value_at(self._daq_info, self.events.locate(event)[1], event)
+        return None if value is None else int(value)
+
+    @cached_property
+    def _daq_info(self) -> Any:
+        return self._beside("daq_rec", "detector specific 3")  # SwissFEL's name, and slsReceiver's
+
+    @cached_property
+    def module_map(self) -> tuple[int, ...]:  # type: ignore[override]
+        found = self._beside("meta/module_map", "module_map")  # older SwissFEL files repeat it for each frame
+        return () if found is None else tuple(np.ravel(found[0] if found.ndim > 1 else found[()]).astype(int).tolist())
+
+    def _beside(self, *names: str) -> Any:
+        found = (numeric(self._file, f"{parent(self._stacks[0].location)}/{name}") for name in names)
+        return next((dataset for dataset in found if dataset is not None), None)
 
     def _read_stack(self, stack: Stack, group: str, index: Shape) -> Block:
         array = self._array(stack.location, group)

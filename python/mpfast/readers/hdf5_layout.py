@@ -21,6 +21,7 @@ class Stack:
 
     location: str  # with a % for each group name that an event supplies
     axes: Dims
+    raw_detector: str | None = None
 
     def lengths(self, shape: Shape, *roles: str) -> Shape:
         return tuple(n for role in roles for n, axis in zip(shape, self.axes, strict=True) if axis == role)
@@ -88,7 +89,7 @@ def _layout(convention: Convention, locations: list[str], chosen: bool, geometry
     for location in locations:
         if (data := find_dataset(file, fill_in(location, sample))) is None:
             raise UnreadableFrame(broken_link(file, location) or f"no frames at {location}; {offer(file)}")
-        _refuse_unusable(convention, fill_in(location, sample), data)
+        raw_detector = _raw_detector(convention, fill_in(location, sample), data)
         dims = [panel.dims for panel in panels if panel.dims and (len(locations) == 1 or panel.data == location)]
         if geometry and dims and not chosen and any(len(each) != data.ndim for each in dims):
             raise InputError(
@@ -96,7 +97,7 @@ def _layout(convention: Convention, locations: list[str], chosen: bool, geometry
             )
         fitting = dims and all(len(each) == data.ndim for each in dims)
         axes = _stated_axes(dims) if fitting else convention.axes(fill_in(location, sample), data)
-        stacks.append(Stack(location, axes))
+        stacks.append(Stack(location, axes, raw_detector))
     first = stacks[0]
     lengths = {g: s and first.lengths(s, "%") for g, s in shapes.items() if s is None or len(s) == len(first.axes)}
     if first.axes.count("%") == 1:
@@ -140,9 +141,13 @@ def _stated_axes(dims: list[Dims]) -> Dims:
     return tuple("module" if isinstance(axis, int) and "module" in axes else axis for axis in axes)
 
 
-def _refuse_unusable(convention: Convention, location: str, data: Any) -> None:
+def _raw_detector(convention: Convention, location: str, data: Any) -> str | None:
+    """Also refuses a dataset that no option could make usable."""
     if data.dtype.kind not in "iuf":
         raise InputError(f"{location} holds {data.dtype} values, not pixel counts; choose another with --dataset")
     if data.dtype.newbyteorder("=") == np.uint16:
         gains = getattr(find_dataset(convention.file, f"{parent(location)}/gain"), "shape", None)
-        refuse_raw(location, convention.raw_detector(location, data.shape) or raw_by_shape(data.shape, gains))
+        detector = convention.raw_detector(location, data.shape) or raw_by_shape(data.shape, gains)
+        refuse_raw(detector, calibrated=True)  # the calibration is looked at later
+        return detector
+    return None

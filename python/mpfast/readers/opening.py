@@ -9,8 +9,9 @@ from pathlib import Path
 from mpfast.errors import InputError, cause
 from mpfast.readers.conventions.xfel_index import is_xfel_run
 from mpfast.readers.hdf5_tree import listing
+from mpfast.readers.jungfrau.sls_receiver import master_of
 from mpfast.readers.lists import is_list, read_list
-from mpfast.readers.options import InputOptions
+from mpfast.readers.options import InputOptions, files_of
 from mpfast.readers.raw import raw_by_content, refuse_raw
 from mpfast.readers.run import Entry, Run
 from mpfast.readers.source import Events, FrameFile, Stored, locate_file
@@ -19,8 +20,9 @@ _PROBES = 4  # files of a kind that must hold one frame each before the rest are
 _MAX_NOTES = 30
 
 
-def open_run(inputs: Sequence[Path], options: InputOptions) -> Run:
-    run = Run(options)
+def open_run(inputs: Sequence[Path], options: InputOptions, as_stored: bool = False) -> Run:
+    """With `as_stored`, raw JUNGFRAU frames need no calibration, and are not converted."""
+    run, named = Run(options, as_stored), set(map(Path, inputs))
     with run:
         survey = _Survey(run)
         for path in map(Path, inputs):
@@ -29,7 +31,7 @@ def open_run(inputs: Sequence[Path], options: InputOptions) -> Run:
                 raise InputError(f"{path}: {problem}")
             if is_list(path):
                 survey.add_list(path)
-            else:
+            elif master_of(path) not in named:  # or else it is read through that
                 survey.add(survey.entry(path), None)
         survey.drop_repeats()
         survey.add_damaged_modules()
@@ -41,7 +43,8 @@ def open_run(inputs: Sequence[Path], options: InputOptions) -> Run:
         raise InputError(f"{failed[0].file}: {failed[0].problem}{others}")
     masks = (spec.file for panel in run.geometry.panels for spec in panel.masks) if run.geometry else ()
     modules = (file for index in run.xfel_runs.values() for file in index.files)
-    used = (*inputs, *survey.entries, *modules, options.geometry, options.mask, *masks)
+    calibration = *files_of(options.pedestal), *files_of(options.gain_map)
+    used = (*inputs, *survey.entries, *modules, options.geometry, options.mask, *masks, *calibration)
     # A run folder counts by its files: its own time changes with whatever else is put there.
     run.files = list(dict.fromkeys(Path(path) for path in used if path and str(Path(path)) not in run.xfel_runs))
     return run
@@ -140,8 +143,8 @@ class _Survey:
         source, is_master, readable = self.run.open_file(str(path)), False, False
         notes = {re.sub(r"_\d+/", "", note): note for note in source.notes}  # one of those that entries repeat
         for part in source.parts():
-            if part.shapes:
-                refuse_raw("it", raw_by_content(part))
+            if part.shapes and not (part.raw_detector or self.run.takes_raw):
+                refuse_raw(raw_by_content(part))
             self.run.join(part)
             is_master, readable = is_master or part.is_master, readable or bool(part.shapes)
             for note in part.notes:

@@ -1,4 +1,4 @@
-"""Refuses the gain-encoded output of integrating detectors, in which a bright pixel may read lower than a dark one."""
+"""Recognises the gain-encoded output of integrating detectors, where a bright pixel may read lower than a dark."""
 
 import math
 
@@ -14,9 +14,10 @@ _LEAST_SWITCHED = 10  # pixels
 _SAMPLE = 16  # frames
 
 
-def refuse_raw(what: str, detector: str | None) -> None:
-    if detector:
-        raise InputError(f"{what} is raw, gain-encoded {detector} data; use the facility's calibrated files")
+def refuse_raw(detector: str | None, calibrated: bool = False) -> None:
+    if detector and not (calibrated and detector == "Jungfrau"):
+        remedy = "give its --pedestal, or use" if detector == "Jungfrau" else "use"
+        raise InputError(f"it is raw, gain-encoded {detector} data; {remedy} the facility's calibrated files")
 
 
 def raw_by_shape(shape: Shape, gain_shape: Shape | None = None) -> str | None:

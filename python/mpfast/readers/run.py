@@ -20,6 +20,7 @@ from mpfast.readers.detectors import Detectors, FrameReader
 from mpfast.readers.hdf5 import open_hdf5
 from mpfast.readers.hdf5_files import Files, is_hdf5
 from mpfast.readers.images import ArrayFile, ImageFile
+from mpfast.readers.jungfrau.sls_receiver import SlsFile, is_sls_file
 from mpfast.readers.options import InputOptions
 from mpfast.readers.source import Events, FrameFile, full_path
 
@@ -39,8 +40,9 @@ class Entry:
 class Run:
     """Made by `open_run`. It can be pickled; each process then opens the files that it reads."""
 
-    def __init__(self, options: InputOptions) -> None:
-        self._detectors = Detectors(options, frames_follow=True)
+    def __init__(self, options: InputOptions, as_stored: bool = False) -> None:
+        self._detectors = Detectors(options, frames_follow=True, as_stored=as_stored)
+        self.takes_raw = self._detectors.takes_raw
         self.geometry = self._detectors.geometry
         self.files: list[Path] = []
         self.masters: list[str] = []
@@ -121,9 +123,7 @@ class Run:
                 raise UnreadableFrame("no frame of the file could be read when it was opened")
             # These hold the run, and not the file, which a frame that waits must not keep open.
             values, geometry = partial(self._values, index), partial(self._crystfel_geometry, index)
-            return Frame(
-                pixels, reader.detector, reader.invalid(pixels, invalid, event), self.origin(index), values, geometry
-            )
+            return reader.frame(pixels, invalid, event, self.origin(index), values, geometry)
 
     def reader(self, index: int) -> FrameReader:
         """Of the frame's file."""
@@ -135,6 +135,10 @@ class Run:
     def beam_values(self, index: int) -> dict[str, float]:
         with self._reading(index) as (source, _, event):
             return source.beam_values(event)
+
+    def daq_info(self, index: int) -> int | None:
+        with self._reading(index) as (source, _, event):
+            return source.daq_info(event)
 
     def _values(self, index: int) -> Values:
         with self._reading(index) as (source, _, event):
@@ -176,6 +180,8 @@ class Run:
             raise UnreadableFrame("the file is empty")
         elif path.suffix == ".npy":
             source = ArrayFile(path)
+        elif is_sls_file(path):
+            source = SlsFile(path)
         elif is_hdf5(path):
             source = open_hdf5(path, self._detectors.options.dataset, self.geometry, self._files)
         else:

@@ -99,6 +99,8 @@ class FrameFormat:
 
     events = Events()
     static_mask: Mask | None = None
+    raw_detector: str | None = None  # its name, if the format says that the frames are its gain-encoded output
+    module_map: tuple[int, ...] = ()  # each module's place in a raw frame, or -1, if some may be left out
     without_masks = ""  # why a geometry's masks are not looked for, if not because the format has none
 
     def __init__(self, name: str, shape: Shape, dtype: DTypeLike, setup: Setup = Setup()) -> None:
@@ -113,6 +115,10 @@ class FrameFormat:
     def shot_values(self, event: int) -> Values:
         """Those, and every other value that the input holds for this frame."""
         return dict(self.beam_values(event))
+
+    def daq_info(self, event: int) -> int | None:
+        """The word in which a JUNGFRAU states a frame's storage cell and gain, if the format keeps it."""
+        return None
 
     def sample(self, count: int) -> Iterator[Pixels]:
         """Up to so many frames from all over the file."""

@@ -132,7 +132,9 @@ def options_to_store(options: Any) -> dict[str, Any]:
 
 
 def stored_options(stored: dict[str, Any]) -> InputOptions:
-    pairs = {name: tuple(map(float, value)) for name, value in stored.items() if isinstance(value, list)}
+    pairs = {
+        name: tuple(map(float, value)) for name in ("beam_centre", "resolution", "radius") if (value := stored[name])
+    }
     paths = {name: Path(stored[name]) for name in ("geometry", "mask") if stored[name]}
     options: dict[str, Any] = stored | pairs | paths
     return InputOptions(**options)

@@ -56,6 +56,8 @@ def _change(before: dict[str, Any], now: dict[str, Any]) -> str:
             old, new = old.get("digest"), new["digest"]
         if key == "settings" and isinstance(old, dict):  # a setting may be newer than the run
             old = new | old
+        if key == "input_options" and isinstance(old, dict):  # so may an option, which was then not given
+            old = dict.fromkeys(new) | old
         if old != new:
             if key in ("settings", "input_options") and isinstance(old, dict):
                 name = next((name for name in new if old.get(name) != new[name]), "")

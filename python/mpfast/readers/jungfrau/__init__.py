@@ -1,0 +1,1 @@
+"""Raw JUNGFRAU data: its calibration files, its conversions, and slsReceiver's files."""

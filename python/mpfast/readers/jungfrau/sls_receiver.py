@@ -1,0 +1,182 @@
+"""slsReceiver's binary files: a JSON master, and for each UDP port some .raw files, with a header to each frame."""
+
+import glob
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import INVALID, MODULE_COLUMNS, MODULE_ROWS
+from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Values
+from mpfast.readers.source import Events, FrameFile, Mask, Pixels, check_frame_size
+
+HEADER = np.dtype(
+    {
+        "names": ["frame_number", "bunch_id", "timestamp", "daq_info", "detector_type", "packets"],
+        "formats": ["<u8", "<u8", "<u8", "<u4", "u1", "64u1"],
+        "offsets": [0, 16, 24, 40, 46, 48],
+    }
+)
+JUNGFRAU = 3  # as a header's detector type
+PACKET_ROWS = 4
+NO_ROI = -1, 0xFFFFFFFF
+MASTER_BYTES = 1 << 20
+MOST_LOST = 1 << 24  # frames that a master may count beyond those in its files
+
+_MASTER = re.compile(r"(.*)_master_(\d+)\.json")
+_DATA = re.compile(r"(.*)_d(\d+)_f(\d+)_(\d+)\.raw")
+
+
+def is_sls_file(path: Path) -> bool:
+    return bool(_MASTER.fullmatch(path.name) or _DATA.fullmatch(path.name))
+
+
+def master_of(path: Path) -> Path | None:
+    """Where a data file's master would be."""
+    return path.with_name(f"{match[1]}_master_{match[4]}.json") if (match := _DATA.fullmatch(path.name)) else None
+
+
+class _Master(NamedTuple):
+    ports: int = 1
+    port_rows: int = MODULE_ROWS
+    rows_read: int = MODULE_ROWS  # about the middle of each module
+    frames: int = 0
+
+
+def _read_master(path: Path) -> _Master:
+    with path.open("rb") as file:
+        text = file.read(MASTER_BYTES)
+    try:
+        stated = {key.lower(): value for key, value in json.loads(text).items()}
+        detector, ports = str(stated["detector type"]), int(stated["geometry"]["x"]) * int(stated["geometry"]["y"])
+        shape = int(stated["pixels"]["y"]), int(stated["pixels"]["x"])
+        cropped = stated.get("receiver roi", {}).get("xmin", -1) not in NO_ROI
+        rows_read, frames = int(stated.get("number of rows", MODULE_ROWS)), int(stated.get("frames in file", 0))
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise UnreadableFrame(f"it is not a whole slsReceiver master ({type(error).__name__}: {error})") from error
+    if detector.lower() != "jungfrau":
+        raise InputError(f"it is from a {detector[:40]}; of slsReceiver's files, only JUNGFRAU's are read")
+    if cropped or shape not in ((MODULE_ROWS, MODULE_COLUMNS), (MODULE_ROWS // 2, MODULE_COLUMNS)):
+        raise InputError("its frames are cropped to a region of interest; only whole modules are read")
+    check_frame_size(ports * shape[0], shape[1])
+    if ports * shape[0] % MODULE_ROWS or not 0 < rows_read <= MODULE_ROWS:
+        raise InputError(f"{ports} ports of {shape[0]} rows, with {rows_read} read out, are not whole modules")
+    return _Master(ports, shape[0], rows_read, frames)
+
+
+def _read_header(file: Any, offset: int) -> Any:
+    file.seek(offset)
+    return np.frombuffer(file.read(HEADER.itemsize), HEADER)[0]
+
+
+class _Port:
+    """The whole frames in one port's files, by the detector's frame number."""
+
+    def __init__(self, files: list[Path], rows: int) -> None:
+        self.files, self.frame_bytes = files, HEADER.itemsize + 2 * rows * MODULE_COLUMNS
+        each = [self._frame_numbers(file) for file in files]
+        self._starts = np.cumsum([0, *map(len, each)])
+        numbers = np.concatenate([np.empty(0, np.uint64), *each])
+        self.numbers, self._places = np.unique(numbers, return_index=True)
+        self.stored = len(numbers)
+
+    def _frame_numbers(self, path: Path) -> NDArray[np.uint64]:
+        """Only a file with gaps has all its headers read."""
+        offsets = range(0, path.stat().st_size - self.frame_bytes + 1, self.frame_bytes)
+        with path.open("rb", buffering=0) as file:
+            ends = [int(_read_header(file, offset)["frame_number"]) for offset in (*offsets[:1], *offsets[-1:])]
+            if ends and ends[1] - ends[0] + 1 == len(offsets):
+                return np.arange(len(offsets), dtype=np.uint64) + np.uint64(ends[0])
+            return np.array([_read_header(file, offset)["frame_number"] for offset in offsets], np.uint64)
+
+    def read(self, number: np.uint64, pixels: Pixels | None = None) -> Any | None:
+        """Fills `pixels`, and returns the header; `None` if nothing of the frame arrived at this port."""
+        at = self.numbers.searchsorted(number)
+        if at == len(self.numbers) or self.numbers[at] != number:
+            return None
+        index = self._starts.searchsorted(self._places[at], "right") - 1
+        with self.files[index].open("rb") as file:
+            header = _read_header(file, int(self._places[at] - self._starts[index]) * self.frame_bytes)
+            if header["detector_type"] != JUNGFRAU or header["frame_number"] != number:
+                raise UnreadableFrame(f"its header in {self.files[index].name} is damaged, or not a JUNGFRAU's")
+            if pixels is not None and file.readinto(pixels.data) != pixels.nbytes:
+                raise UnreadableFrame(f"{self.files[index].name} is truncated")
+        return header if header["packets"].any() else None
+
+
+class SlsFile(FrameFile):
+    """A master with all its data files, or one data file of a single module."""
+
+    format = "slsReceiver"
+    dtype = np.dtype(np.uint16)
+    raw_detector = "Jungfrau"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        if match := _MASTER.fullmatch(path.name):
+            master, self.is_master = _read_master(path), True
+            self._ports = [_Port(_data_files(path, match, port), master.port_rows) for port in range(master.ports)]
+            if not any(port.files for port in self._ports):
+                raise UnreadableFrame(f"there is no {match[1]}_d0_f0_{match[2]}.raw beside it")
+            count = master.frames
+        else:
+            beside = master_of(path)
+            master = _read_master(beside) if beside and beside.is_file() else _Master()
+            if master.ports > 1:
+                raise InputError(f"it holds a part of each frame; name its master, {beside}")
+            self._ports = [_Port([path], master.port_rows)]
+            count = math.ceil(path.stat().st_size / self._ports[0].frame_bytes)
+        self._numbers = np.unique(np.concatenate([port.numbers for port in self._ports]))
+        count = max(count, *(port.stored for port in self._ports))
+        self.events = Events.stack(max(len(self._numbers), min(count, len(self._numbers) + MOST_LOST)))
+        modules = master.ports * master.port_rows // MODULE_ROWS
+        self.shapes = {"": (modules, MODULE_ROWS, MODULE_COLUMNS)}
+        if master.rows_read < MODULE_ROWS:
+            unread = abs(np.arange(MODULE_ROWS) - (MODULE_ROWS - 1) / 2) > master.rows_read / 2
+            self.static_mask = np.tile(unread[:, None], (modules, MODULE_COLUMNS))
+        if self._numbers.size and (gaps := int(self._numbers[-1] - self._numbers[0]) + 1 - len(self._numbers)):
+            self.notes.append(f"{gaps:,} frame numbers are missing from {path}")
+
+    def read(self, event: int) -> tuple[Pixels, Mask | None]:
+        """Lost packets are filled with ones, as the receiver's own padding does."""
+        pixels = np.empty(self.shapes[""], "<u2").reshape(len(self._ports), -1, PACKET_ROWS * MODULE_COLUMNS)
+        for port, packets in zip(self._ports, pixels, strict=True):
+            if (header := port.read(self._number(event), packets)) is None:
+                packets[:] = INVALID
+            else:
+                packets[np.unpackbits(header["packets"], count=len(packets), bitorder="little") == 0] = INVALID
+        return pixels.reshape(-1, MODULE_COLUMNS), None
+
+    def daq_info(self, event: int) -> int:
+        return int(self._header(event)["daq_info"])
+
+    def shot_values(self, event: int) -> Values:
+        header = self._header(event)
+        return super().shot_values(event) | {f"/sls/{name}": header[name] for name in (HEADER.names or ())[:4]}
+
+    def linked_files(self) -> set[Path]:
+        return {file.resolve() for port in self._ports for file in port.files}
+
+    def _number(self, event: int) -> Any:
+        if event >= len(self._numbers):
+            raise UnreadableFrame(
+                "the frame is in no data file: one is missing or truncated, or repeats a frame number"
+            )
+        return self._numbers[event]
+
+    def _header(self, event: int) -> Any:
+        for port in self._ports:
+            if (header := port.read(self._number(event))) is not None:
+                return header
+        raise UnreadableFrame("none of the frame's packets arrived")
+
+
+def _data_files(master: Path, name: re.Match[str], port: int) -> list[Path]:
+    found = master.parent.glob(f"{glob.escape(name[1])}_d{port}_f[0-9]*_{name[2]}.raw")
+    numbered = {int(match[3]): file for file in found if (match := _DATA.fullmatch(file.name)) and match[1] == name[1]}
+    return [numbered[number] for number in sorted(numbered)]
