@@ -20,8 +20,8 @@ LAYERS = [
     "backends.__init__",
     "fpga",
     "backends",
-    "vector",
-    "compiled detector look_ahead model_file perceptron text_files",
+    "packet_ring vector",
+    "compiled detector jungfrau_packets look_ahead model_file perceptron text_files",
     "errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
