@@ -69,7 +69,7 @@ def test_a_fault_changes_no_result(run, on_cpu, tmp_path, monkeypatch, capsys, f
 
 
 @pytest.mark.parametrize("rule", ["adaptive", "paper"])
-@pytest.mark.parametrize("fault", [None, RuntimeError("cudaErrorLaunchFailure")])
+@pytest.mark.parametrize("fault", [None, 719])
 def test_the_gpu_backend_on_the_emulator(run, on_cpu, tmp_path, monkeypatch, rule, fault):
     install(monkeypatch).fault = fault
     device = find(run, tmp_path, "--backend", "gpu", "--rule", rule)["device"]

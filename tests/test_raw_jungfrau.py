@@ -9,6 +9,7 @@ from emulated_gpu import install
 from raw_frames import KEV, calibration_for, encode, photon_run, write_sls
 from scipy.spatial import KDTree
 
+from mpfast import HitFinder
 from mpfast.commands.main import main
 
 MODULE = 512, 1024
@@ -90,6 +91,14 @@ def test_wide_pixels_at_chip_borders_make_no_hits(tmp_path):
     np.save(tmp_path / "p.npy", PEDESTALS)
     assert mpfast("find", tmp_path / "run.npy", "-o", tmp_path / "out", "--pedestal", tmp_path / "p.npy", *ENERGY) == 0
     assert column(tmp_path / "out", "decision") == ["miss"] * 4
+
+
+def test_the_hit_finder_takes_raw_arrays(tmp_path):
+    raw = encode(photon_run(4, MODULE, {1}), PEDESTALS, GAINS * KEV)
+    raw[3, 40:44] = 0xFFFF
+    np.save(tmp_path / "p.npy", PEDESTALS)
+    results = HitFinder(pedestal=tmp_path / "p.npy", photon_energy=KEV * 1000).process(raw)
+    assert [result.decision for result in results] == ["miss", "hit", "miss", "unjudged"]
 
 
 def test_refusals_of_the_pedestal_command(tmp_path, capsys):

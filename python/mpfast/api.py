@@ -16,8 +16,8 @@ from mpfast.backends import open_backend
 from mpfast.backends.arithmetic import INVALID, MAX_MEDIAN_DEPTH
 from mpfast.backends.choice import choose_backend
 from mpfast.backends.gpu.backend import shared_gpu
-from mpfast.backends.gpu.resident import is_resident, mirror
-from mpfast.backends.interface import Backend, Conditioning, Exposure, Plane, Search
+from mpfast.backends.gpu.resident import ResidentPixels, is_resident, to_host
+from mpfast.backends.interface import Backend, Conditioning, Conversion, Exposure, Plane, Search
 from mpfast.backends.options import DeviceOptions
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector
 from mpfast.errors import InputError, UnreadableFrame
@@ -35,6 +35,7 @@ class HitFinder:
 
     `mask` is a boolean array, true for pixels to ignore, or a mask file; `geometry` is a CrystFEL file;
     `gain` is in detector units per photon; `beam_centre` is a row and a column; `model` is from `mpfast train`.
+    Raw JUNGFRAU frames need a `pedestal` file, and take a `gain_map` file and a `photon_energy` in eV.
     The other keywords are those of `Settings`.
     """
 
@@ -47,6 +48,9 @@ class HitFinder:
         geometry: Path | str | None = None,
         gain: float | None = None,
         beam_centre: tuple[float, float] | None = None,
+        pedestal: Sequence[Path] | Path | None = None,
+        gain_map: Sequence[Path] | Path | None = None,
+        photon_energy: float | None = None,
         device: DeviceOptions | None = None,
         model: Model | Path | str | None = None,
         **settings: Any,
@@ -59,8 +63,12 @@ class HitFinder:
             )
         if beam_centre is not None and np.shape(beam_centre) != (2,):
             raise InputError(f"beam_centre must be a row and a column, not {beam_centre}")
-        self._beam_centre = None if beam_centre is None else (float(beam_centre[0]), float(beam_centre[1]))
-        self._geometry, self._gain = Path(geometry) if geometry else None, gain
+        if isinstance(pedestal, np.ndarray) or isinstance(gain_map, np.ndarray):
+            raise InputError("pedestal and gain_map name files: save the arrays with numpy.save")
+        described: dict[str, Any] = {"geometry": geometry and Path(geometry), "mask": self._mask_file, "gain": gain}
+        described |= {"pedestal": pedestal, "gain_map": gain_map, "photon_energy": photon_energy}
+        described |= {"beam_centre": None if beam_centre is None else (float(beam_centre[0]), float(beam_centre[1]))}
+        self._input_options: dict[str, Any] = {name: own for name, own in described.items() if own not in (None, "")}
         self.settings = Settings(**settings)
         self.model = model_for(self.settings, model)
         rule, depth = self.settings.rule, self.settings.background_depth
@@ -85,21 +93,22 @@ class HitFinder:
             warnings.warn(f"the CPU took over from {self.backend.name}: {self.backend.failure}", stacklevel=2)
         return results
 
-    def _detector(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Detector:
+    def _detector(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Detector, Conversion | None]:
         slab = (int(np.prod(shape[:-1])), shape[-1])
-        if len(shape) == 2 and not (self._mask_file or self._geometry or self._beam_centre) and self._gain is None:
-            detector = Detector.plain(slab)
-        else:
-            from mpfast.readers import InputOptions, load_detector  # slow to import
+        detector, conversion = Detector.plain(slab), None
+        if len(shape) > 2 or self._input_options:
+            from mpfast.readers import InputOptions, array_reader  # slow to import
 
-            options = InputOptions(self._geometry, self._mask_file, gain=self._gain, beam_centre=self._beam_centre)
-            detector = load_detector(shape, options, dtype)
+            reader = array_reader(shape, InputOptions(**self._input_options), dtype)
+            detector, conversion = reader.detector, reader.conversion(0) if reader.conversion else None
         if self._mask is None:
-            return detector
+            return detector, conversion
         if self._mask.shape not in (shape, slab):
             raise InputError(f"the mask has shape {self._mask.shape}, the frames {shape}")
         invalid = self._mask.reshape(slab)
-        return replace(detector, invalid=invalid if detector.invalid is None else invalid | detector.invalid)
+        return replace(
+            detector, invalid=invalid if detector.invalid is None else invalid | detector.invalid
+        ), conversion
 
 
 def _buffered_blocks(frames: Iterator[ArrayLike], buffer: list[ArrayLike]) -> Iterator[range]:
@@ -120,7 +129,7 @@ class _Arrays:
         self.frames, self.finder = frames, finder
         self._files: Any = None
         self._stack = self._checked(frames)
-        self.detectors: dict[tuple[Any, ...], Detector] = {}
+        self.detectors: dict[tuple[Any, ...], tuple[Detector, Conversion | None]] = {}
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -151,13 +160,16 @@ class _Arrays:
         except (OSError, UnreadableFrame) as error:
             raise UnreadableFrame(f"frame {index}: {error}") from error
         if type(given) is np.ndarray and given.ndim == 2 and (known := self.detectors.get((given.shape, given.dtype))):
-            return Frame(np.ascontiguousarray(given), known)
-        pixels = _pixels(given, dimensions=(2, 3))
-        kind = pixels.shape, pixels.dtype
-        if kind not in self.detectors:
-            self.detectors[kind] = self.finder._detector(*kind)
-        detector = self.detectors[kind]
-        return Frame(pixels.reshape(detector.shape), detector, _masked(given, detector.shape))
+            frame = Frame(np.ascontiguousarray(given), known[0])
+        else:
+            stays = is_resident(given) and given.flags.c_contiguous and given.dtype != np.float16
+            pixels = given if stays else _pixels(given, (2, 3))
+            _check(pixels, (2, 3))
+            kind = pixels.shape, pixels.dtype
+            known = self.detectors[kind] = self.detectors.get(kind) or self.finder._detector(*kind)
+            slab = pixels.reshape(known[0].shape)
+            frame = Frame(ResidentPixels(slab) if stays else slab, known[0], _masked(given, slab.shape))
+        return frame.as_raw(known[1]) if known[1] else frame
 
 
 def _masked(frame: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
@@ -165,7 +177,7 @@ def _masked(frame: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_] | Non
 
 
 def _pixels(frame: ArrayLike, dimensions: tuple[int, ...] = (2,)) -> NDArray[Any]:
-    pixels = mirror(frame) if is_resident(frame) else np.asarray(frame)
+    pixels = to_host(frame) if is_resident(frame) else np.asarray(frame)
     _check(pixels, dimensions)
     return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 

@@ -1,7 +1,7 @@
 """A frame, where it came from, and the protocol of everything that yields frames."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -44,9 +44,11 @@ class Frame:
     @property
     def exposure(self) -> Exposure:
         """As a backend takes it. Nothing is fetched or converted."""
-        pixels = self.stored.fetched if isinstance(self.stored, RemotePixels) else self.stored
-        if pixels is None:
+        if isinstance(self.stored, RemotePixels) and (
+            self.stored.fetched is None or not self.stored.may_be_overwritten
+        ):
             return Exposure(self.stored, self.invalid, self.conversion)
+        pixels = self.raw_pixels
         pixels = pixels.astype(np.float32) if pixels.dtype.type is np.float16 else pixels
         return Exposure(read_only(pixels), self.invalid, self.conversion)
 
@@ -66,6 +68,22 @@ class Frame:
         photons: NDArray[Any] = (levels.astype(np.float32) - ZERO_LEVEL) / LEVELS_PER_PHOTON
         photons[levels == INVALID] = np.nan
         return photons
+
+    def as_raw(self, conversion: Conversion) -> "Frame":
+        """Rows that never arrived, which receivers fill with ones or zeros, are invalid and put the frame in doubt."""
+        pixels = self.raw_pixels
+        rows = np.flatnonzero(pixels[:, pixels.shape[1] // 3] + np.uint16(1) <= 1)
+        rows = rows[((pixels[rows] == INVALID) | (pixels[rows] == 0)).all(axis=1)] if rows.size else rows
+        if not rows.size:
+            return replace(self, conversion=conversion)
+        invalid = np.zeros(pixels.shape, bool) if self.invalid is None else self.invalid.copy()
+        invalid[rows] = True
+        wanted = conversion.factors[0, rows] != 0
+        if self.detector.invalid is not None:
+            wanted &= ~self.detector.invalid[rows]
+        lost = np.count_nonzero(wanted.any(axis=1))
+        doubt = f"{lost} of its {len(pixels)} rows never arrived" if lost else ""
+        return replace(self, invalid=invalid, conversion=conversion, doubt=doubt)
 
     def is_at_hand(self) -> bool:
         """Fetches its pixels, if they can still be had."""

@@ -27,6 +27,7 @@ FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-U_FO
 SANITIZERS = ["-fsanitize=address,alignment,bounds,shift", "-fno-sanitize-recover=all", "--param=asan-stack=0"]
 UNREGISTERED, HOST, DEVICE = 0, 1, 2
 TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 3
+NOT_READY = 600
 _one_launch = threading.Lock()
 
 
@@ -49,6 +50,11 @@ def kernel_names(code):
 
 class CudaError(RuntimeError):
     pass
+
+
+class CudaStatusError(RuntimeError):
+    def __init__(self, status):
+        super().__init__({700: "cudaErrorIllegalAddress", 719: "cudaErrorLaunchFailure"}[status])
 
 
 class Array:
@@ -81,13 +87,13 @@ class Array:
 
 
 class Cupy:
-    """`fault` is raised by the next wait; `hung` streams never finish; `corrupt` may change each download."""
+    """`fault` is the status of the next wait; `hung` streams never finish; `corrupt` may change each download."""
 
     ndarray = Array
 
     def __init__(self, sanitized=False):
         self.sanitized, self.fault, self.hung, self.corrupt, self.free_bytes = sanitized, None, False, None, 1 << 34
-        self.launches, self.most_busy = [], 0
+        self.launches, self.most_busy, self.devices = [], 0, 1
         self._regions, self._streams = {}, {}
         self._current = [Stream(self)]
         runtime = SimpleNamespace(
@@ -95,9 +101,11 @@ class Cupy:
             memcpyDeviceToHost=TO_HOST,
             memcpyDeviceToDevice=WITHIN_DEVICE,
             memoryTypeHost=HOST,
-            getDeviceCount=lambda: 1,
+            getDeviceCount=lambda: self.devices,
             getDeviceProperties=lambda device: {"name": b"CPU emulation", "totalGlobalMem": 1 << 34},
             pointerGetAttributes=lambda ptr: SimpleNamespace(type=self._kind(ptr, 1)),
+            streamQuery=lambda stream: self._streams[stream].step(),
+            CUDARuntimeError=CudaStatusError,
             memsetAsync=self._memset,
             memcpyAsync=lambda dst, src, size, kind, stream: self._copy(dst, size, src, size, size, 1, kind, stream),
             memcpy2DAsync=self._copy,
@@ -123,7 +131,7 @@ class Cupy:
 
     def RawModule(self, code, options):
         library = ctypes.CDLL(str(build(code, self.sanitized)))
-        return SimpleNamespace(get_function=lambda name: Kernel(self, name, library[f"launch_{name}"], code))
+        return SimpleNamespace(get_function=lambda name: Kernel(self, name, library[f"launch_{name}"]))
 
     def _allocate(self, size, kind):
         memory = np.full(size, 0xA5, np.uint8)
@@ -166,26 +174,26 @@ class Stream:
     def __exit__(self, *error):
         self._cupy._current.pop()
 
-    @property
-    def done(self):
-        """Each look does one step."""
+    def step(self):
+        """Each look does one, and gives CUDA's status."""
         cupy = self._cupy
         cupy.most_busy = max(cupy.most_busy, sum(bool(stream.queue) for stream in cupy._streams.values()))
         if self.queue and cupy.fault:
-            raise cupy.fault
+            return cupy.fault
         if self.queue and not cupy.hung:
             self.queue.pop(0)()
-        return not self.queue
+        return NOT_READY if self.queue else 0
 
     def synchronize(self):
-        while not self.done:
-            pass
+        while status := self.step():
+            if status != NOT_READY:
+                raise CudaStatusError(status)
 
 
 class Kernel:
-    def __init__(self, cupy, name, function, code):
+    def __init__(self, cupy, name, function):
         self._cupy, self._function = cupy, function
-        self._name = name + "/direct" * ("#define DIRECT 1" in code)
+        self._name = name
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         assert type(grid) is type(block) is type(args) is tuple

@@ -11,10 +11,12 @@ import mpfast
 from mpfast.backends.cases import median_cases, search_cases
 from mpfast.backends.gpu import backend as gpu_module
 from mpfast.backends.gpu.driver import load_cupy
-from mpfast.backends.interface import Conditioning, Exposure, Search
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning, Conversion, Exposure, Search, usual_capacity
 from mpfast.backends.options import DeviceOptions
 from mpfast.backends.reference import ReferenceBackend
+from mpfast.backends.verify import compare_scans, first_difference
 from mpfast.errors import InputError
+from mpfast.pipeline.judge import CALIBRATION_FRAMES
 
 REFERENCE = ReferenceBackend()
 FLAGGED = Conditioning(valid_range=(0, 65534))
@@ -61,12 +63,30 @@ def aligned(case):
     conditioning = FLAGGED if case.search.conditioning == Conditioning() else case.search.conditioning
     search = replace(case.search, background=cut(case.search.background), conditioning=conditioning)
     frames = [Exposure(cut(frame.pixels), cut(frame.invalid)) for frame in case.frames]
-    return case._replace(frames=frames, search=search)
+    return case if case.frames[0].conversion else case._replace(frames=frames, search=search)
 
 
 @pytest.mark.parametrize("variant", [lambda case: case, aligned], ids=["as given", "aligned"])
 def test_edge_cases(gpu, variant):
-    assert [case.name for case in map(variant, search_cases()) if not agrees(gpu, *case[1:])] == []
+    assert first_difference(gpu, map(variant, search_cases())) is None
+
+
+def scans_agree(gpu, frames, search):
+    scans = zip(gpu.scan(frames, search), REFERENCE.scan(frames, search), frames, strict=True)
+    return not any(compare_scans(*each) for each in scans)
+
+
+@both_rules
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_scan_that_overflows(gpu, search, raw):
+    busy = np.random.default_rng(0).integers(0, 1000, (400, 520), np.uint16)
+    conversion = (
+        Conversion(*np.full((2, 3, *busy.shape), 60000, np.uint16) * np.uint16([[[[0]]], [[[1]]]])) if raw else None
+    )
+    frames = [Exposure(pixels, None, conversion) for pixels in (busy // 999 * 999, busy, 0 * busy)]
+    search = replace(search, margin=0, conditioning=PHOTON_CONDITIONING if raw else FLAGGED)
+    assert gpu.search(frames, search, 0)[1].found > usual_capacity(busy.size)
+    assert scans_agree(gpu, frames, search)
 
 
 def test_medians(gpu):
@@ -101,6 +121,7 @@ def test_many_groups_keep_their_order(gpu, search, monkeypatch):
     stack = noise(23, 40, 72)
     monkeypatch.setattr(gpu_module, "UPLOAD_BYTES", 2 * stack[0].nbytes)
     assert agrees(gpu, [Exposure(frame) for frame in stack], search, capacity=50)
+    assert scans_agree(gpu, [Exposure(frame) for frame in stack], search)
     np.testing.assert_array_equal(gpu.median(list(stack)), REFERENCE.median(stack))
 
 
@@ -131,7 +152,7 @@ def test_cupy_arrays_stay_on_the_device(cupy, dtype, monkeypatch):
     stack = noise(5, 40, 72, dtype=dtype)
     resident, gpu = cupy.asarray(stack), gpu_module.shared_gpu(0)
     uploaded = gpu.counters()
-    monkeypatch.setattr("mpfast.api.mirror", lambda array: pytest.fail("a frame was copied to the host"))
+    monkeypatch.setattr("mpfast.api.to_host", lambda array: pytest.fail("a frame was copied to the host"))
     points = mpfast.keypoints(resident[0], threshold=5, background=resident[1], backend="gpu")
     assert len(points)
     np.testing.assert_array_equal(points, mpfast.keypoints(stack[0], "paper", 5, stack[1], "reference"))
@@ -151,15 +172,21 @@ def test_cupy_arrays_that_the_host_needs(cupy, backend, dtype):
     np.testing.assert_array_equal(mpfast.median(cupy.asarray(stack), backend), mpfast.median(stack, "reference"))
 
 
-def test_the_hit_finder_searches_cupy_frames_in_place(cupy, monkeypatch):
-    stack = noise(6, 128, 128)
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_the_hit_finder_copies_only_the_cupy_frames_that_calibrate(cupy, monkeypatch, dtype):
+    stack = noise(12, 128, 130, dtype=dtype)
     stack[2, 10::20, 10::20] = 300
     opened = []
     start = gpu_module.GpuBackend.__init__
     monkeypatch.setattr(gpu_module.GpuBackend, "__init__", lambda gpu, *rest: opened.append(gpu) or start(gpu, *rest))
-    finder, expected = mpfast.HitFinder("gpu"), mpfast.HitFinder("reference").process(stack)
-    uploaded = opened[0].counters()
+    finder, expected = (
+        mpfast.HitFinder("gpu", device=DeviceOptions(cross_check=0)),
+        mpfast.HitFinder("reference").process(stack),
+    )
+    uploaded, copies = opened[0].counters(), []
+    monkeypatch.setattr("mpfast.backends.gpu.resident.to_host", lambda array: copies.append(1) or array.get())
     for run in cupy.asarray(stack), iter(cupy.asarray(stack)):
         assert [result.score for result in finder.process(run)] == [result.score for result in expected]
     assert expected[2].score > 10
+    assert len(copies) == 2 * CALIBRATION_FRAMES
     assert opened[0].counters() == uploaded

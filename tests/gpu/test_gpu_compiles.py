@@ -12,9 +12,9 @@ from mpfast.backends.gpu.kernels import Variant
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed; `make test` installs it")
 
 H100_SHARED_BYTES, RESERVED_BYTES, REGISTERS = 228 << 10, 1 << 10, 1 << 16
-DIRECT = [Variant(dtype, True, background) for dtype in ("uint8", "uint16") for background in (False, True)]
-BUILDS = [(variant, 90) for variant in (None, *DIRECT, *map(Variant, kernels.PIXEL_TYPES))]
-BUILDS += [(None, 75), (DIRECT[-1], 75)]
+RULES = [Variant(dtype, True, background) for dtype in ("uint8", "uint16") for background in (False, True)]
+BUILDS = [(variant, 90) for variant in (None, *RULES, *map(Variant, kernels.PIXEL_TYPES))]
+BUILDS += [(None, 75), (RULES[-1], 75)]
 
 
 @pytest.mark.parametrize(("variant", "architecture"), BUILDS, ids=str)
@@ -31,15 +31,17 @@ def test_nvrtc_compiles_without_spills_or_inexact_conditioning(variant, architec
     assert re.findall(r"(\d+) bytes stack frame", log) == ["0"] * len(emulated_gpu.kernel_names(code))
     if variant is None:
         return
+    if not variant.rules:
+        conditioning = re.search(r"\.entry condition\(.*?\n}", ptx, re.DOTALL)[0]
+        assert "mul.rn.f32" in conditioning
+        assert not re.findall(r"fma\.\S+|(?:mul|setp?|cvt\.rn\.)\S*ftz\S*", conditioning)
+        return
     windows = re.findall(r"Used (\d+) registers.* (\d+) bytes smem", log)
     assert len(windows) == 2
     for registers, shared in windows:
         assert int(registers) * kernels.SEARCH_THREADS * kernels.RESIDENT_BLOCKS <= REGISTERS
         assert (int(shared) + RESERVED_BYTES) * kernels.RESIDENT_BLOCKS <= H100_SHARED_BYTES
-    conditioning = re.search(r"\.entry condition\(.*?\n}", ptx, re.DOTALL)[0]
-    assert "mul.rn.f32" in conditioning
-    assert not re.findall(r"fma\.\S+|(?:mul|setp?|cvt\.rn\.)\S*ftz\S*", conditioning)
-    assert ("ld.global.nc.v" in ptx) == variant.direct
+    assert "ld.global.nc.v" in ptx
 
 
 def parameters(function):
@@ -64,6 +66,6 @@ def test_the_stand_in_has_cupys_signatures_and_constants():
     for own, real in pairs:
         assert set(parameters(own)) <= set(parameters(real)), real
     assert all(hasattr(cupy.ndarray, name) for name in vars(array) if not name.startswith("_"))
-    assert all(hasattr(cupy.cuda.Stream, name) for name in ("done", "synchronize", "__enter__"))
+    assert all(hasattr(cupy.cuda.Stream, name) for name in ("synchronize", "__enter__"))
     assert hasattr(cupy.cuda.runtime.PointerAttributes, "type")
     assert "(self, grid, block, args, \\*, shared_mem=0)" in cupy.RawKernel.__call__.__doc__

@@ -29,7 +29,7 @@ def reverse_records(data):
 @pytest.mark.parametrize(
     ("fault", "value", "message"),
     [
-        ("fault", RuntimeError("cudaErrorIllegalAddress"), "cudaErrorIllegalAddress"),
+        ("fault", 700, "cudaErrorIllegalAddress"),
         ("hung", True, "did not finish"),
         ("free_bytes", 0, "Out of memory"),
         ("corrupt", lambda data: data.fill(255), "more key points than pixels"),
@@ -54,10 +54,35 @@ def test_a_batch_is_one_launch_with_wide_loads_and_groups_overlap(monkeypatch):
     cupy = Cupy()
     gpu = emulated_gpu(cupy=cupy)
     gpu.search(FRAMES, SEARCH, 50)
-    assert cupy.launches == ["paper/direct", "scan", "scatter"]
+    assert cupy.launches == ["paper", "scan", "scatter"]
     monkeypatch.setattr(backend, "UPLOAD_BYTES", 1)
     gpu.search(FRAMES, SEARCH, 50)
     assert cupy.most_busy == backend.LANES
+
+
+@pytest.mark.parametrize(
+    ("environment", "device", "index"),
+    [
+        ({}, None, 0),
+        ({"SLURM_LOCALID": "6"}, None, 2),
+        ({"SLURM_LOCALID": "0", "OMPI_COMM_WORLD_LOCAL_RANK": "3"}, None, 3),
+        ({"MPI_LOCALRANKID": "1"}, None, 1),
+        ({"MPI_LOCALRANKID": "1"}, 0, 0),
+    ],
+)
+def test_the_ranks_of_a_node_spread_over_its_gpus(monkeypatch, environment, device, index):
+    install(monkeypatch).devices = 4
+    for name in backend.RANKS_IN_NODE:
+        monkeypatch.setenv(name, environment.get(name, ""))
+    assert f"GPU {index}," in backend.open_gpu(DeviceOptions(device=device)).description
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("u2", 70), ("i4", 72), ("f4", 70)])
+def test_any_frame_takes_one_more_launch_and_gives_its_patches(dtype, width):
+    cupy = Cupy()
+    scans = emulated_gpu(cupy=cupy).scan([Exposure(frame.pixels[:, :width].astype(dtype)) for frame in FRAMES], SEARCH)
+    assert cupy.launches == ["condition", "paper", "scan", "scatter", "summary", "gather"]
+    assert all(scan.patches.shape == (len(scan.records), 15, 16) and scan.patches.dtype == dtype for scan in scans)
 
 
 def test_refusals_name_the_fix(monkeypatch):
@@ -84,7 +109,7 @@ sys.modules.update(fabio=None, hdf5plugin=None)  # which a machine with a GPU ma
 import numpy as np
 from emulated_gpu import Cupy, emulated_gpu
 import mpfast.api
-from mpfast.backends.interface import Conditioning, Exposure, Search
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning, Conversion, Exposure, Search
 
 cupy = Cupy(sanitized=True)
 for shape in (1, 1), (1, 8), (67, 131), (67, 136):
@@ -92,6 +117,10 @@ for shape in (1, 1), (1, 8), (67, 131), (67, 136):
     frame, background = map(cupy.asarray, np.random.default_rng(0).poisson([[[9]], [[1]]], (2, *shape)).astype("u2"))
     for rule in "paper", "adaptive":
         gpu.search([Exposure(frame)], Search(rule, 1, 0, background, Conditioning(valid_range=(0, 99))), 5)
+        gpu.scan([Exposure(frame)], Search(rule, 1, 0, background, Conditioning(valid_range=(0, 99))))
+    codes = np.random.default_rng(0).integers(0, 1 << 16, (7, *shape), 'u2')
+    raw = Exposure(cupy.asarray(codes[0]), None, Conversion(codes[1:4], codes[4:]))
+    gpu.scan([raw], Search('adaptive', 1, conditioning=PHOTON_CONDITIONING))
     gpu.condition(Exposure(frame, cupy.asarray(np.ones(shape, bool))), Conditioning())
     gpu.median([frame, background] * 50)
 print(*sorted(set(cupy.launches)))
@@ -103,4 +132,4 @@ def test_no_access_is_out_of_bounds_or_misaligned():
     environment = os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
     run = subprocess.run([sys.executable, "-c", SANITIZED], cwd=HERE, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert run.stdout.strip() == "adaptive adaptive/direct condition median paper paper/direct scan scatter"
+    assert run.stdout.strip() == "adaptive condition convert gather median paper scan scatter summary"

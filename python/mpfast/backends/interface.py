@@ -150,6 +150,7 @@ class RemotePixels(ABC):
     shape: tuple[int, int]
     dtype: np.dtype[Any] = np.dtype(np.uint16)
     fetched: NDArray[Any] | None = None
+    may_be_overwritten = True  # so that a copy, once fetched, is scanned in their place
 
     @abstractmethod
     def __getitem__(self, rows: slice) -> "RemotePixels":

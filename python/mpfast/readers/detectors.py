@@ -20,7 +20,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame
 from mpfast.readers.flags import flagged, split_flags
 from mpfast.readers.geometry import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry
-from mpfast.readers.jungfrau.conversions import Conversions, as_raw
+from mpfast.readers.jungfrau.conversions import Conversions
 from mpfast.readers.masks import draw_mask, fit_mask, read_mask, read_mask_values
 from mpfast.readers.options import InputOptions
 from mpfast.readers.raw import refuse_raw
@@ -46,7 +46,7 @@ class FrameReader:
     def frame(self, pixels: Pixels, invalid: Mask | None, event: int, *rest: Any) -> Frame:
         """`rest` are its origin, values and geometry."""
         frame = Frame(pixels, self.detector, self.invalid(pixels, invalid, event), *rest)
-        return as_raw(frame, self.conversion(event)) if self.conversion else frame
+        return frame.as_raw(self.conversion(event)) if self.conversion else frame
 
     def invalid(self, pixels: Pixels, invalid: Mask | None, event: int) -> Mask | None:
         """Adds the geometry's flags and per-frame masks to the frame's own."""
@@ -244,6 +244,10 @@ def _stated_gain(geometry: GeometryFile, wavelength: float | None) -> float | No
 
 def load_detector(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLike = np.float64) -> Detector:
     """The detector for arrays of shape (y, x) or (module, y, x). `dtype` lets a `flag_equal` at its end be a range."""
+    return array_reader(shape, options, dtype).detector
+
+
+def array_reader(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLike) -> FrameReader:
     if len(shape) not in (2, 3):
         raise InputError(f"a frame has the axes (y, x) or (module, y, x), not shape {shape}")
-    return Detectors(options).join(FrameFormat("an array", tuple(shape), dtype)).detector
+    return Detectors(options).join(FrameFormat("an array", tuple(shape), dtype))

@@ -11,7 +11,7 @@ __device__ inline float pair(float a, float b) { return fminf(a, b) + fmaxf(a, b
 
 __device__ inline void smooth(const Search& search, Window& window) {
     const Place block = block_origin(), stack = stack_origin();
-    const Exposure frame = search.frames[blockIdx.z];
+    const Pixel* frame = search.frames[blockIdx.z];
     float above[RUN] = {}, pair_above[RUN] = {};
 #pragma unroll ROWS_UNROLLED
     for (int step = -1; step <= STACK_ROWS; ++step) {

@@ -1,22 +1,36 @@
 """The `gpu` backend: cuts work into groups, queues each on a lane and checks what comes back."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mpfast.backends.arithmetic import INVALID
-from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.gpu import driver, kernels
-from mpfast.backends.gpu.kernels import COMPACT_THREADS, RUN, WARP, Variant
+from mpfast.backends.gpu.group import RECORD_BYTES, Group
+from mpfast.backends.gpu.kernels import COMPACT_THREADS, WARP, Variant, blocks
 from mpfast.backends.gpu.lane import Lane
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
+from mpfast.backends.gpu.resident import array_of
+from mpfast.backends.interface import (
+    Backend,
+    Conditioning,
+    Conversion,
+    Exposure,
+    KeyPoints,
+    Patches,
+    Plane,
+    Scan,
+    Search,
+    Summary,
+    usual_capacity,
+)
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
 from mpfast.look_ahead import look_ahead
@@ -25,15 +39,21 @@ LANES = 3
 UPLOAD_BYTES = 16 << 20  # of a group from the host: long beside a launch, yet a batch has several to overlap
 RESIDENT_BYTES = 1 << 30  # of a group that is on the device
 GROUP_FRAMES = 4096
-RECORD_BYTES = 4
+# Set by Open MPI, MPICH and Intel MPI, and Slurm. Slurm's is last, since `mpirun` in a batch job inherits it as 0.
+RANKS_IN_NODE = "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
 
 Result = TypeVar("Result")
 
 
 def open_gpu(options: DeviceOptions, threads: int = 1) -> "GpuBackend":
+    """Unless a device is named, the ranks of a node take its GPUs in turn."""
     cupy, index = driver.load_cupy(), options.device or 0
     try:
         count = cupy.cuda.runtime.getDeviceCount()
+        if options.device is None and count:
+            index = (
+                next((int(rank) for name in RANKS_IN_NODE if (rank := os.environ.get(name, "")).isdecimal()), 0) % count
+            )
         if index < count:
             return GpuBackend(cupy, index, threads)
     except Exception as error:
@@ -67,6 +87,7 @@ class GpuBackend(Backend):
         self._lock = threading.Lock()
         self._kernels: dict[tuple[Variant | None, str], Any] = {}
         self._background: tuple[Any, int] = None, 0  # the array last used, and its address on the device
+        self._conversions: WeakKeyDictionary[Conversion, Any] = WeakKeyDictionary()
         spread = map if threads == 1 else ThreadPoolExecutor(threads).map
         with cupy.cuda.Device(index):
             self._lanes = [Lane(cupy, index, spread) for _ in range(LANES)]
@@ -76,37 +97,39 @@ class GpuBackend(Backend):
         return {"uploaded_bytes": sum(lane.uploaded for lane in self._lanes)}
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
-        if frames[0].conversion:
-            frames = [Exposure(self.condition(frame, search.conditioning)) for frame in frames]
-            search = replace(search, conditioning=Conditioning(valid_range=(0, INVALID - 1)))
-        pixels = frames[0].pixels
-        with self._working():
-            background = self._keep(search.background)
-            room = UPLOAD_BYTES if self._lanes[0].resident(pixels) is None else RESIDENT_BYTES
-            capacity = min(capacity, pixels.size)
-            step = min(max(room // max(pixels.nbytes, RECORD_BYTES * capacity), 1), GROUP_FRAMES)
-            groups = (frames[first : first + step] for first in range(0, len(frames), step))
-            jobs = (partial(self._queue_search, group, search, background, capacity) for group in groups)
-            return [points for group in self._overlap(jobs) for points in group]
+        return self._searched(frames, search, capacity, lambda group, _: group.key_points)
+
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
+        def finish(group: Group, lane: Lane) -> Callable[[], list[tuple[KeyPoints, Patches | None, Summary]]]:
+            summaries = group.queue_summaries(search.summary_shift)
+
+            def collect() -> list[tuple[KeyPoints, Patches | None, Summary]]:
+                patches, lists = group.queue_patches(), group.key_points()
+                lane.wait()
+                return list(zip(lists, patches(), summaries(), strict=True))
+
+            return collect
+
+        scans, first = [], self._searched(frames, search, usual_capacity(array_of(frames[0]).size), finish)
+        for frame, (points, patches, summary) in zip(frames, first, strict=True):
+            if points.overflow and frame.conversion:
+                ((points, patches, _),) = self._searched([frame], search, points.found, finish)
+            elif points.overflow:  # so many patches would be larger than the frame
+                (points,) = self.search([frame], search, points.found)
+            scans.append(Scan(points.records, patches, summary))
+        return scans
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
-        return CpuBackend().summarise(frame, search)
+        return self._searched([frame], search, 0, lambda group, _: group.queue_summaries(search.summary_shift))[0]
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
-        if frame.conversion:
-            return CpuBackend().condition(frame, conditioning)
-        lane, pixels = self._lanes[0], frame.pixels
+        lane, (height, width) = self._lanes[0], frame.stored.shape
         with self._working():
-            arguments = _arguments(
-                pixels, Search("paper", 0, conditioning=conditioning), lane.table(lane.place((pixels, frame.invalid)))
-            )
-            plane = np.uint64(lane.device("plane", 2 * pixels.size))
-            kernel = self._kernel(Variant(pixels.dtype.name), "condition")
-            with lane.stream:
-                kernel((_blocks(pixels.size, COMPACT_THREADS),), (COMPACT_THREADS,), (arguments, plane))
-            out = lane.fetch("plane", 2 * pixels.size)
+            group = self._group([frame], lane)
+            group.queue_levels(conditioning)
+            out = lane.fetch("levels", 2 * height * group.pitch)
             lane.wait()
-            return out.view(np.uint16).reshape(pixels.shape).copy()
+            return out.view(np.uint16).reshape(height, -1)[:, :width].copy()
 
     def median(self, frames: Sequence[Plane]) -> Plane:
         pixels = frames[0].size
@@ -120,7 +143,7 @@ class GpuBackend(Backend):
 
         step = max(UPLOAD_BYTES // 2 // min(len(frames), 32), 1)  # shorter copies would not fill the link
         with self._working():
-            if all(self._lanes[0].resident(frame) is not None for frame in frames):
+            if all(map(self._lanes[0].holds, frames)):
                 step = pixels
             self._overlap(partial(queue, slice(first, first + step)) for first in range(0, pixels, step))
         return out.reshape(frames[0].shape)
@@ -154,6 +177,40 @@ class GpuBackend(Backend):
             self._kernels[variant, name] = module.get_function(name)
         return self._kernels[variant, name]
 
+    def _searched(
+        self,
+        frames: Sequence[Exposure],
+        search: Search,
+        capacity: int,
+        finish: Callable[[Group, Lane], Callable[[], list[Result]]],
+    ) -> list[Result]:
+        """`finish` may queue more after a group's search, and returns what collects its results."""
+        pixels = array_of(frames[0])
+        capacity = min(capacity, pixels.size)
+
+        def job(part: Sequence[Exposure], lane: Lane) -> Callable[[], list[Result]]:
+            group = self._group(part, lane)
+            group.queue_search(search, background, capacity)
+            return finish(group, lane)
+
+        with self._working():
+            background = self._keep(search.background)
+            room = RESIDENT_BYTES if self._lanes[0].holds(pixels) else UPLOAD_BYTES
+            step = min(max(room // max(pixels.nbytes, RECORD_BYTES * capacity), 1), GROUP_FRAMES)
+            jobs = (partial(job, frames[first : first + step]) for first in range(0, len(frames), step))
+            return [result for results in self._overlap(jobs) for result in results]
+
+    def _group(self, frames: Sequence[Exposure], lane: Lane) -> Group:
+        conversions = [self._on_device(frame.conversion) for frame in frames if frame.conversion]
+        return Group(lane, self._kernel, frames, conversions)
+
+    def _on_device(self, conversion: Conversion) -> int:
+        """The address of its pedestals and then its factors, which stay there while it is in use."""
+        if conversion not in self._conversions:
+            self._conversions[conversion] = self._cupy.asarray(np.stack([conversion.pedestals, conversion.factors]))
+            self._cupy.cuda.get_current_stream().synchronize()
+        return int(self._conversions[conversion].data.ptr)
+
     def _keep(self, background: Plane | None) -> int:
         """The address of a background, which stays on the device until another is used."""
         if background is None:
@@ -161,79 +218,21 @@ class GpuBackend(Backend):
         # CuPy arrays are looked at afresh, as their owner may have changed one that had to be copied.
         if background is not self._background[0] or not isinstance(background, np.ndarray):
             self._background = None, 0
-            (address,) = self._lanes[0].place([background], "background")
+            group = Group(self._lanes[0], self._kernel, [Exposure(background)], name="background ")
+            (address,), *_ = group.planes(Conditioning(ceiling=INVALID))
             self._lanes[0].wait()  # the other lanes read it too
             self._background = background, address
         return self._background[1]
 
-    def _queue_search(
-        self, frames: Sequence[Exposure], search: Search, background: int, capacity: int, lane: Lane
-    ) -> Callable[[], list[KeyPoints]]:
-        pixels, count = frames[0].pixels, len(frames)
-        height, width = pixels.shape
-        words, addresses = (
-            _blocks(width, WARP),
-            lane.place([array for frame in frames for array in (frame.pixels, frame.invalid)]),
-        )
-        direct = (
-            search.conditioning.raw_limit(pixels.dtype) is not None
-            and not any(addresses[1::2])
-            and not (width % RUN or background % (2 * RUN))
-            and not any(address % (pixels.dtype.itemsize * RUN) for address in addresses[::2])
-        )
-        rule = self._kernel(Variant(pixels.dtype.name, direct, direct and background != 0), search.rule)
-        marks = np.uint64(lane.zeros("marks", 4 * count * height * words))
-        row_counts = np.uint64(lane.zeros("row_counts", 4 * count * height))
-        row_starts = np.uint64(lane.device("row_starts", 4 * count * height))
-        found = np.uint64(lane.device("found", 4 * count))
-        records = np.uint64(lane.device("records", RECORD_BYTES * count * capacity))
-        arguments = _arguments(pixels, search, lane.table(addresses), background, int(marks), int(row_counts))
-        with lane.stream:
-            grid = _blocks(width, kernels.BLOCK_COLUMNS), _blocks(height, kernels.BLOCK_ROWS), count
-            rule(grid, (kernels.SEARCH_THREADS,), (arguments,))
-            self._kernel(None, "scan")((count,), (COMPACT_THREADS,), (row_counts, np.int32(height), row_starts, found))
-            self._kernel(None, "scatter")(
-                (_blocks(height, COMPACT_THREADS // WARP), count),
-                (COMPACT_THREADS,),
-                (marks, row_counts, row_starts, np.int32(height), np.int32(words), np.uint32(capacity), records),
-            )
-        return partial(self._collect, lane, lane.fetch("found", 4 * count).view(np.uint32), capacity, pixels.shape)
-
-    def _collect(self, lane: Lane, found: Any, capacity: int, shape: tuple[int, ...]) -> list[KeyPoints]:
-        """Fetches only as many records of each frame as the fullest has."""
-        if found.max() > shape[0] * shape[1]:
-            raise DeviceError(f"{self.description} counted more key points than pixels")
-        most = min(int(found.max()), capacity)
-        if not most:
-            return [KeyPoints(count, np.empty((0, 2), np.uint16)) for count in found.tolist()]
-        fetched = lane.fetch("records", RECORD_BYTES * most, len(found), RECORD_BYTES * capacity)
-        lane.wait()
-        records = fetched.view(np.uint16).reshape(len(found), most, 2)
-        rows, columns, used = records[..., 0], records[..., 1], np.arange(most) < found[:, None]
-        wrong = (rows >= shape[0]) | (columns >= shape[1])
-        wrong[:, 1:] |= np.diff(rows.astype(np.int64) << 16 | columns) <= 0
-        if (wrong & used).any():
-            raise DeviceError(f"{self.description} gave records outside the frame or out of order")
-        return [KeyPoints(count, own[:count].copy()) for count, own in zip(found.tolist(), records, strict=True)]
-
     def _queue_median(self, lane: Lane, frames: Sequence[Any], plane: int) -> None:
         depth, size = len(frames), frames[0].size
         threads = min(kernels.SHARED_BYTES // (4 * depth) // WARP * WARP, COMPACT_THREADS)
-        arguments = np.uint64(lane.table(lane.place(frames))), np.int32(depth), np.uint32(size), np.uint64(plane)
+        arguments = (
+            np.uint64(lane.table(lane.place(frames), "planes")),
+            np.int32(depth),
+            np.uint32(size),
+            np.uint64(plane),
+        )
         kernel = self._kernel(None, "median")
         with lane.stream:
-            kernel((_blocks(size, 2 * threads),), (threads,), arguments, shared_mem=4 * depth * threads)
-
-
-def _blocks(size: int, block: int) -> int:
-    return -(-size // block)
-
-
-def _arguments(pixels: Any, search: Search, frames: int, background: int = 0, marks: int = 0, counts: int = 0) -> Any:
-    """A `struct Search`. CuPy passes a NumPy array of one element by value."""
-    conditioning = search.conditioning
-    fields = (
-        *(frames, background, marks, counts, *pixels.shape, min(search.threshold, INVALID + 1), search.margin),
-        *(conditioning.scale, conditioning.offset, conditioning.ceiling, *conditioning.bounds(pixels.dtype)),
-    )
-    return np.array([fields], kernels.search_layout(pixels.dtype))
+            kernel((blocks(size, 2 * threads),), (threads,), arguments, shared_mem=4 * depth * threads)

@@ -1,18 +1,16 @@
-// Any pixel to 16 bits. Levels are held as floats: every later sum is a whole number under 2^24, hence exact,
-// floats add twice as fast as integers, and NaN marks an invalid pixel for free.
+// Any pixel to 16 bits, in planes whose rows are aligned for the rules' wide loads.
 
 struct Exposure {
     const Pixel* pixels;
-    const unsigned char* invalid;  // or null
+    const unsigned char* invalid;      // or null
+    const unsigned short* conversion;  // of a raw frame
 };
 
 // All that the frames of a launch share. kernels.py has the same layout.
-struct Search {
+struct Levels {
     const Exposure* frames;
-    const unsigned short* background;  // or null
-    unsigned* marks;                   // [frame][row][word]: a bit for each key point
-    unsigned* row_counts;              // [frame][row]
-    int height, width, threshold, margin;
+    unsigned short* planes;  // [frame][row][pitch]
+    int height, width, pitch;
     float scale, offset, ceiling;
     Pixel low, high;
 };
@@ -43,15 +41,25 @@ inline float product(float a, float b) { return a * b; }
 template <class T> __device__ inline float to_float(T value) { return static_cast<float>(value); }
 template <class T> __device__ inline bool at_most(T a, T b) { return a <= b; }
 
-__device__ inline float conditioned(const Search& search, const Exposure& frame, unsigned place) {
-    const Pixel pixel = __ldg(frame.pixels + place);
-    const bool masked = frame.invalid && __ldg(frame.invalid + place);
-    const float level = rintf(product(to_float(pixel), search.scale)) + search.offset;
-    const bool valid = at_most(search.low, pixel) && at_most(pixel, search.high) && !masked;
-    return valid ? fminf(fmaxf(level, 0.f), search.ceiling) : float(INVALID);
+// A warp takes a row.
+template <class Level> __device__ inline void fill(const Levels& levels, Level level_at) {
+    const int row = (blockIdx.x * COMPACT_THREADS + threadIdx.x) / WARP;
+    if (row >= levels.height) return;
+    const Exposure frame = levels.frames[blockIdx.y];
+    unsigned short* out = levels.planes + (1ull * blockIdx.y * levels.height + row) * levels.pitch;
+#pragma unroll 4
+    for (int column = threadIdx.x % WARP; column < levels.pitch; column += WARP) {
+        const unsigned place = row * levels.width + min(column, levels.width - 1);  // the padding is never used
+        const unsigned short level = level_at(frame, place);
+        out[column] = frame.invalid && __ldg(frame.invalid + place) ? INVALID : level;
+    }
 }
 
-extern "C" __global__ void condition(const Search search, unsigned short* plane) {
-    const unsigned place = blockIdx.x * blockDim.x + threadIdx.x;
-    if (place < unsigned(search.height * search.width)) plane[place] = conditioned(search, search.frames[0], place);
+extern "C" __global__ void condition(const Levels levels) {
+    fill(levels, [&levels](const Exposure& frame, unsigned place) {
+        const Pixel pixel = __ldg(frame.pixels + place);
+        const float level = rintf(product(to_float(pixel), levels.scale)) + levels.offset;
+        const bool valid = at_most(levels.low, pixel) && at_most(pixel, levels.high);
+        return valid ? int(fminf(fmaxf(level, 0.f), levels.ceiling)) : INVALID;
+    });
 }

@@ -34,38 +34,54 @@ PIXEL_TYPES: Final = {
 
 
 class Variant(NamedTuple):
-    """One build of conditioning and both rules."""
+    """One build: of the steps that take any type, or of the `rules` and the summary, which take uint8 or uint16."""
 
     dtype: str
-    direct: bool = False  # wide loads, and no conditioning
-    has_background: bool = False  # only direct builds fix this
+    rules: bool = False
+    has_background: bool = False
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+SEARCH_LAYOUT: Final = np.dtype(  # `struct Search` of subtract.cu
+    _fields("u8", "frames background marks row_counts") + _fields("i4", "height width pitch threshold margin max_valid")
+)
 
 
 @cache
-def search_layout(dtype: np.dtype[Any]) -> np.dtype[np.void]:
-    """`struct Search` of condition.cu."""
-    fields: list[tuple[str, Any]] = [(name, "u8") for name in ("frames", "background", "marks", "row_counts")]
-    fields += [(name, "i4") for name in ("height", "width", "threshold", "margin")]
-    fields += [(name, "f4") for name in ("scale", "offset", "ceiling")]
-    return np.dtype([*fields, ("low", dtype), ("high", dtype)], align=True)
+def levels_layout(dtype: np.dtype[Any]) -> np.dtype[np.void]:
+    """`struct Levels` of condition.cu."""
+    sizes = _fields("u8", "frames planes") + _fields("i4", "height width pitch")
+    return np.dtype(sizes + _fields("f4", "scale offset ceiling") + _fields(dtype, "low high"), align=True)
+
+
+def blocks(size: int, block: int) -> int:
+    return -(-size // block)
 
 
 def source(variant: Variant | None) -> str:
     """The whole text of a module, since CuPy's cache does not see included files. `None` is the one for all types."""
     constants = {**vars(arithmetic), **globals()}
+    for name in "STAGE_CODES", "ERROR_CODES", "FACTOR_FRACTION_BITS":
+        constants |= {f"{name}_{place}": value for place, value in enumerate(constants[name])}
     lines = [
         f"[[maybe_unused]] constexpr int {name} = {value};" for name, value in constants.items() if type(value) is int
     ]
-    lines += ["constexpr unsigned ALL_LANES = ~0u;"]
-    stages = ["compact", "median"]
-    if variant is not None:
-        stages = ["condition", "subtract", "paper", "adaptive"]
+    lines += ["[[maybe_unused]] constexpr unsigned ALL_LANES = ~0u;"]
+    if variant is None:
+        stages = ["compact", "median"]
+    elif variant.rules:
+        stages = ["subtract", "paper", "adaptive", "summary"]
         lines += [
-            f"using Pixel = {PIXEL_TYPES[variant.dtype]};",
-            f"[[maybe_unused]] constexpr bool HAS_BACKGROUND = {variant.has_background:d};",
-            f"#define DIRECT {variant.direct:d}",
+            f"constexpr bool HAS_BACKGROUND = {variant.has_background:d};",
             f"#define RECIPROCALS {', '.join(map(str, arithmetic.RECIPROCALS))}",
         ]
+    else:
+        stages = ["condition", "gather", *["convert"] * (variant.dtype == "uint16")]
+        lines += [f"using Bits = {PIXEL_TYPES[f'uint{8 * np.dtype(variant.dtype).itemsize}']};"]
+    lines += [f"using Pixel = {PIXEL_TYPES[variant.dtype]};"] if variant else []
     for stage in stages:
         lines += [f'#line 1 "{stage}.cu"', (files(__package__) / f"{stage}.cu").read_text()]
     return "\n".join(lines)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from mpfast.backends.gpu.resident import original
+from mpfast.backends.gpu.resident import is_resident
 from mpfast.errors import DeviceError
 
 TIMEOUT_SECONDS = 30.0
+NOT_READY = 600  # cudaErrorNotReady
 ALIGNMENT = 256
 STAGING_BYTES = 1 << 20  # what one thread copies at a time
 
@@ -20,6 +21,7 @@ class Lane:
     def __init__(self, cupy: Any, index: int, spread: Callable[..., Iterable[Any]]) -> None:
         self._cupy, self._runtime, self._index, self._spread = cupy, cupy.cuda.runtime, index, spread
         self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.name = f"GPU {index}"
         self.uploaded = 0  # bytes of pixels
         self._on_device: dict[str, Any] = {}
         self._pinned: dict[str, NDArray[np.uint8]] = {}
@@ -28,9 +30,11 @@ class Lane:
     def wait(self) -> None:
         """Polls, since CUDA's own wait has no time limit. Buffers may be filled or grown only after this."""
         deadline = time.monotonic() + TIMEOUT_SECONDS
-        while not self.stream.done:
+        while status := self._runtime.streamQuery(self.stream.ptr):  # `Stream.done` takes an error for work under way
+            if status != NOT_READY:
+                raise self._runtime.CUDARuntimeError(status)
             if time.monotonic() > deadline:
-                raise DeviceError(f"GPU {self._index} did not finish within {TIMEOUT_SECONDS:g} s")
+                raise DeviceError(f"{self.name} did not finish within {TIMEOUT_SECONDS:g} s")
             os.sched_yield()
         self._in_use.clear()
 
@@ -53,17 +57,16 @@ class Lane:
             self._pinned[name] = np.frombuffer(memory, np.uint8, size)
         return self._pinned[name][:size]
 
-    def resident(self, array: Any) -> Any | None:
-        found = original(array)
-        return found if found is not None and found.device.id == self._index and found.flags.c_contiguous else None
+    def holds(self, array: Any) -> bool:
+        return is_resident(array) and array.device.id == self._index and array.flags.c_contiguous
 
     def place(self, arrays: Sequence[Any], name: str = "pixels") -> list[int]:
         """Each array's address on the device, 0 for `None`. Those that are not there are uploaded, once each."""
         addresses, absent, size = {id(None): 0}, [], 0
         for key, array in {id(array): array for array in arrays if array is not None}.items():
-            if (found := self.resident(array)) is not None:
-                addresses[key] = found.data.ptr
-                self._in_use.append(found)
+            if self.holds(array):
+                addresses[key] = array.data.ptr
+                self._in_use.append(array)
             else:
                 host = np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array.get()
                 absent.append((key, host.reshape(-1).view(np.uint8), size))
@@ -88,11 +91,11 @@ class Lane:
         for data, (_, offset) in zip(self._in_use[-len(parts) :], parts, strict=True):
             self._upload(base + offset, data)
 
-    def table(self, addresses: Sequence[int]) -> int:
-        """The address of these addresses on the device."""
-        staged = self.pinned("table", 8 * len(addresses))
-        staged.view(np.uint64)[:] = addresses
-        address = self.device("table", len(staged))
+    def table(self, numbers: ArrayLike, name: str) -> int:
+        """The address on the device of these addresses, or other 64-bit numbers."""
+        staged = self.pinned(name, 8 * np.size(numbers))
+        staged.view(np.uint64)[:] = np.ravel(numbers)
+        address = self.device(name, len(staged))
         self._upload(address, staged)
         return address
 

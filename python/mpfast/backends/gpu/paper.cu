@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, RESIDENT_BLOCKS) pa
     __shared__ Window window;
     const Place block = block_origin(), stack = stack_origin(), band = band_origin();
     if (has_stack()) {
-        const Exposure frame = search.frames[blockIdx.z];
+        const Pixel* frame = search.frames[blockIdx.z];
 #pragma unroll ROWS_UNROLLED
         for (int step = 0; step < STACK_ROWS; ++step) {
             float difference[RUN + 2], level[RUN];

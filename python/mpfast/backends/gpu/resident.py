@@ -1,12 +1,11 @@
-"""Arrays that are on a GPU already, and the host copies that the pipeline needs of them."""
+"""Arrays that are on a GPU already."""
 
 import sys
-import weakref
 from typing import Any
 
 from numpy.typing import NDArray
 
-_originals: dict[tuple[int, int, str], Any] = {}
+from mpfast.backends.interface import Exposure, RemotePixels
 
 
 def is_resident(array: Any) -> bool:
@@ -14,23 +13,23 @@ def is_resident(array: Any) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
-def mirror(array: Any) -> NDArray[Any]:
-    """A read-only host copy, in whose place the GPU backend reads the array itself."""
-    copy: NDArray[Any] = array.get()
-    copy.setflags(write=False)
-    if array.flags.c_contiguous:
-        _originals[_key(copy)] = array
-        weakref.finalize(copy if copy.base is None else copy.base, _originals.pop, _key(copy), None)
-    return copy
+def to_host(array: Any) -> NDArray[Any]:
+    return array.get()  # type: ignore[no-any-return]
 
 
-def original(array: Any) -> Any | None:
-    """The array on a GPU that has these pixels, if there is one."""
-    if is_resident(array):
-        return array
-    return _originals.get(_key(array)) if _originals and array.flags.c_contiguous else None
+class ResidentPixels(RemotePixels):
+    may_be_overwritten = False
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def __getitem__(self, rows: slice) -> "ResidentPixels":
+        return ResidentPixels(self.array[rows])
+
+    def copy_to_host(self) -> NDArray[Any]:
+        return to_host(self.array)
 
 
-def _key(array: NDArray[Any]) -> tuple[int, int, str]:
-    """The same for every view of the whole array, such as the pipeline makes."""
-    return array.ctypes.data, array.size, array.dtype.str
+def array_of(frame: Exposure) -> Any:
+    """Its pixels as a CuPy array if they are one, and else on the host."""
+    return frame.stored.array if isinstance(frame.stored, ResidentPixels) else frame.pixels

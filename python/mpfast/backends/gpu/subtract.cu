@@ -1,5 +1,18 @@
 // A block judges BLOCK_ROWS x BLOCK_COLUMNS pixels in two steps. First each thread loads a column of runs, and
 // puts their levels or smoothed values in the block's window. Then each warp judges one band of noise tiles.
+// Levels are held as floats: every later sum is a whole number under 2^24, hence exact, floats add twice as fast as
+// integers, and NaN marks an invalid pixel for free.
+
+// All that the frames of a launch share. kernels.py has the same layout.
+struct Search {
+    const Pixel* const* frames;
+    const unsigned short* background;  // or null
+    unsigned* marks;                   // [frame][row][word]: a bit for each key point
+    unsigned* row_counts;              // [frame][row]
+    int height, width;
+    int pitch;  // of the frames' rows and the background's: a whole number of runs
+    int threshold, margin, max_valid;
+};
 
 constexpr int QUAD = 4;  // the columns that a thread judges
 constexpr int WINDOW_ROWS = BLOCK_ROWS + 2 * REACH, WINDOW_COLUMNS = BLOCK_COLUMNS + 2 * RUN;
@@ -55,10 +68,8 @@ __device__ inline Arms arms_of(Window& window, int row, int column, const Quad& 
 
 __device__ inline float invalid() { return __uint_as_float(0x7FFFFFFF); }
 
-#if DIRECT
-// Conditioning changes no valid pixel, and every run is aligned and wholly inside or outside the frame.
-// Nothing branches, so that the loads of several rows are in flight together.
-constexpr int ROWS_UNROLLED = sizeof(Pixel) == 1 ? 2 : HAS_BACKGROUND ? 4 : 4;  // more would spill registers
+// Every run is aligned. Nothing branches, so that the loads of several rows are in flight together.
+constexpr int ROWS_UNROLLED = sizeof(Pixel) == 1 ? 2 : 4;  // more would spill registers
 constexpr unsigned BIAS = 0x4B000000;  // 2^23, to which 16 bits are added by an OR; converting is four times slower
 
 __device__ inline void load_words(const unsigned char* pixels, unsigned (&words)[RUN / 4]) {
@@ -85,40 +96,23 @@ template <class T> __device__ inline void load_biased(const T* run, int before, 
 }
 
 // The differences of a run and of the pixel at either end of it.
-__device__ inline void subtract(const Search& search, const Exposure& frame, Place at, float (&difference)[RUN + 2]) {
+__device__ inline void subtract(const Search& search, const Pixel* frame, Place at, float (&difference)[RUN + 2]) {
     const bool inside = unsigned(at.row) < unsigned(search.height) && unsigned(at.column) < unsigned(search.width);
     const bool has_before = inside && at.column > 0, has_after = inside && at.column + RUN < search.width;
-    const unsigned place = inside ? at.row * search.width + at.column : 0;
+    const unsigned place = inside ? at.row * search.pitch + at.column : 0;
     const int before = has_before ? -1 : 0, after = has_after ? RUN : 0;
     float pixels[RUN + 2], levels[RUN + 2];
-    load_biased(frame.pixels + place, before, after, pixels);
+    load_biased(frame + place, before, after, pixels);
     if (HAS_BACKGROUND) load_biased(search.background + place, before, after, levels);
 #pragma unroll
     for (int i = 0; i < RUN + 2; ++i) {
-        const bool exists = i == 0 ? has_before : i == RUN + 1 ? has_after : inside;
-        const float highest = exists ? __uint_as_float(BIAS | search.high) : 0.f;
+        const bool exists = i == 0 ? has_before : inside && at.column + i <= search.width;
+        const float highest = exists ? __uint_as_float(BIAS | search.max_valid) : 0.f;
         const float level = HAS_BACKGROUND ? levels[i] : __uint_as_float(BIAS);
         const bool valid = pixels[i] <= highest && level < __uint_as_float(BIAS | INVALID);
         difference[i] = valid ? pixels[i] - level : invalid();
     }
 }
-#else
-constexpr int ROWS_UNROLLED = 1;
-
-// Pixels outside the frame are read from its edge and then dropped, so that no load waits for a branch.
-__device__ inline void subtract(const Search& search, const Exposure& frame, Place at, float (&difference)[RUN + 2]) {
-    const int row = min(max(at.row, 0), search.height - 1);
-#pragma unroll
-    for (int i = 0; i < RUN + 2; ++i) {
-        const int wanted = at.column + i - 1, column = min(max(wanted, 0), search.width - 1);
-        const unsigned place = row * search.width + column;
-        const int level = search.background ? __ldg(search.background + place) : 0;
-        const float pixel = conditioned(search, frame, place);
-        const bool valid = row == at.row && column == wanted && pixel <= search.ceiling && level != INVALID;
-        difference[i] = valid ? pixel - float(level) : invalid();
-    }
-}
-#endif
 
 // Lists a key point once, however many threads or blocks find it.
 __device__ inline void mark(const Search& search, int row, int column) {

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mpfast.backends.arithmetic import ADU_BITS, INVALID, MODULE_ROWS
+from mpfast.backends.arithmetic import ADU_BITS, MODULE_ROWS
 from mpfast.backends.interface import Conversion
 from mpfast.errors import InputError
-from mpfast.frame import Frame
 from mpfast.readers.geometry import GeometryFile
 from mpfast.readers.jungfrau.modes import ReadoutMode
 from mpfast.readers.jungfrau.planes import GAIN_MAP, PEDESTAL, Planes, read_planes
 from mpfast.readers.options import PHOTON_ENERGIES, InputOptions, files_of
-from mpfast.readers.source import EV_METRES, FrameFormat, Setup, slab_shape, union
+from mpfast.readers.source import EV_METRES, FrameFormat, Setup, slab_shape
 
 PIXEL_SIZE = 75e-6
 TYPICAL_GAINS = 41.0, -1.439, -0.1145, 100.0  # ADU a keV in G0, G1, G2 and high gain
@@ -108,20 +107,3 @@ class Conversions:
         if len(planes) == 3 and np.nanmedian(planes[0]) < LEAST_HIGH_GAIN:
             raise InputError("the frames are in high gain, for which --gain-map has no plane")
         return planes[{3: [0, 1, 2], 4: [3, 1, 2], 6: [3, 4, 5]}[len(planes)]]
-
-
-def as_raw(frame: Frame, conversion: Conversion) -> Frame:
-    """Rows that never arrived, which receivers fill with ones or zeros, are invalid and put the frame in doubt."""
-    pixels = frame.raw_pixels
-    rows = np.flatnonzero(pixels[:, pixels.shape[1] // 3] + np.uint16(1) <= 1)
-    rows = rows[((pixels[rows] == INVALID) | (pixels[rows] == 0)).all(axis=1)] if rows.size else rows
-    if not rows.size:
-        return replace(frame, conversion=conversion)
-    absent = np.zeros(pixels.shape, bool)
-    absent[rows] = True
-    wanted = conversion.factors[0, rows] != 0
-    if frame.detector.invalid is not None:
-        wanted &= ~frame.detector.invalid[rows]
-    lost = np.count_nonzero(wanted.any(axis=1))
-    doubt = f"{lost} of its {len(pixels)} rows never arrived" if lost else ""
-    return replace(frame, invalid=union(frame.invalid, absent), conversion=conversion, doubt=doubt)
