@@ -2,13 +2,14 @@
 
 import logging
 
+import cocotb
 from cocotb.clock import Clock
-from cocotb.triggers import ClockCycles
+from cocotb.triggers import ClockCycles, FallingEdge, RisingEdge
 from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiReadBus, AxiSlaveRead, AxiSlaveWrite, AxiWriteBus
 from cocotbext.axi.axi_channels import AxiARBus, AxiAWBus, AxiBBus, AxiRBus, AxiWBus
 from icarus import pauses
 
-from mpfast.fpga.interface import ALIGNMENT, CONTROL, WRITTEN_PORTS, Control
+from mpfast.fpga.interface import ALIGNMENT, CONTROL, WRITTEN_PORTS, Control, bus
 
 
 # Vitis makes AxLOCK two bits wide, which cocotbext-axi rejects, so it is left unbound.
@@ -45,7 +46,7 @@ class Memory:
 
 
 class Card:
-    def __init__(self, dut, kernel):
+    def __init__(self, dut, kernel, from_vitis=False):
         self.dut, self.kernel, self.memory = dut, kernel, Memory()
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)
         dut.ap_rst_n.value = 0
@@ -54,19 +55,30 @@ class Card:
         self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axi_control"), **timing)
         self.channels = []
         for port in kernel.ports:
-            prefix = f"m_axi_{port.name}"
+            prefix = bus(port.name)
             if port.name in WRITTEN_PORTS:
-                bus = AxiWriteBus(WriteRequests(dut, prefix), AxiWBus(dut, prefix), AxiBBus(dut, prefix))
-                slave = AxiSlaveWrite(bus, target=self.memory, **timing)
+                wires = AxiWriteBus(WriteRequests(dut, prefix), AxiWBus(dut, prefix), AxiBBus(dut, prefix))
+                slave = AxiSlaveWrite(wires, target=self.memory, **timing)
                 self.channels += [slave.aw_channel, slave.w_channel, slave.b_channel]
                 quiet = "ARREADY", "RVALID"
             else:
-                bus = AxiReadBus(ReadRequests(dut, prefix), AxiRBus(dut, prefix))
-                slave = AxiSlaveRead(bus, target=self.memory, **timing)
+                wires = AxiReadBus(ReadRequests(dut, prefix), AxiRBus(dut, prefix))
+                slave = AxiSlaveRead(wires, target=self.memory, **timing)
                 self.channels += [slave.ar_channel, slave.r_channel]
                 quiet = "AWREADY", "WREADY", "BVALID"
+                if not from_vitis:  # whose adapters may make the bus wait
+                    cocotb.start_soon(self.expect_room(wires.r))
             for name in quiet:
                 getattr(dut, f"{prefix}_{name}").value = 0
+
+    async def expect_room(self, reads):
+        """RREADY is high whenever RVALID is. Only its falling wakes this, which keeps the bench quick."""
+        while True:
+            await FallingEdge(reads.rready)
+            await RisingEdge(self.dut.ap_clk)
+            while reads.rready.value == 0:
+                assert reads.rvalid.value == 0, "a read was asked for without room for it"
+                await RisingEdge(self.dut.ap_clk)
 
     async def reset(self):
         self.dut.ap_rst_n.value = 0

@@ -6,6 +6,14 @@ from cocotb_tools.check_results import get_results
 from cocotb_tools.runner import get_runner
 
 
+def planted(sources, folder, name, old, new):
+    """The sources, with a fault in the one that has this name."""
+    (original,) = (path for path in sources if path.name == name)
+    assert original.read_text().count(old) == 1
+    (folder / name).write_text(original.read_text().replace(old, new))
+    return [folder / name if path == original else path for path in sources]
+
+
 def simulate(top, sources, bench_module, folder, parameters=None, env=None):
     runner = get_runner("icarus")
     runner.build(

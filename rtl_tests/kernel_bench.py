@@ -2,6 +2,7 @@
 
 import os
 from copy import deepcopy
+from itertools import chain, repeat
 
 import cocotb
 import numpy as np
@@ -11,7 +12,7 @@ from cocotb.triggers import ClockCycles, RisingEdge
 from mpfast.backends import reference
 from mpfast.backends.interface import Search
 from mpfast.fpga import interface
-from mpfast.fpga.interface import Control, Flag, KeypointKernel, kernel_named
+from mpfast.fpga.interface import Control, Flag, KeypointKernel, bus, kernel_named
 from mpfast.fpga.launch import UNWRITTEN, median_launch, search_launch
 
 KERNEL = kernel_named(os.environ["KERNEL"])
@@ -69,7 +70,7 @@ def compare(launch, expected):
 
 
 async def new_card(dut):
-    card = Card(dut, KERNEL)
+    card = Card(dut, KERNEL, FROM_VITIS)
     await card.reset()
     return card
 
@@ -95,6 +96,15 @@ async def runs_of_different_sizes(dut, stalls):
         await check(card, *run)
 
 
+@bench_test(skip=SEARCHES)  # the families share their reader, and a median's is soonest filled
+async def a_reader_whose_queue_fills(dut):
+    card = await new_card(dut)
+    launch, expected = median(700, 1)
+    for channel in card.channels[2:]:  # all but the reader's two
+        channel.set_pause_generator(chain(repeat(True, 1000), repeat(False)))
+    await check(card, launch, expected)
+
+
 @bench_test(skip=not SEARCHES)
 async def overflow(dut):
     card = await new_card(dut)
@@ -110,7 +120,7 @@ async def reset_in_mid_run(dut):
     for signal in f"{KERNEL.ports[0].name}_RVALID", "results_AWVALID":
         await card.load(small(2)[0])
         cocotb.start_soon(card.start())
-        await RisingEdge(getattr(dut, f"m_axi_{signal}"))
+        await RisingEdge(getattr(dut, bus(signal)))
         await ClockCycles(dut.ap_clk, 1)
         await card.reset()
         assert await card.control() == Control.IDLE

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from icarus import simulate
+from icarus import planted, simulate
 
 from mpfast.fpga import rtl
 from mpfast.fpga.interface import KeypointKernel, MedianKernel, kernel_named
@@ -50,6 +50,15 @@ def test_whole_kernel(name, tmp_path):
     else:
         sources = rtl.sources(kernel_named(name), tmp_path)
     simulate(name, sources, "kernel_bench", tmp_path, env={"KERNEL": name, "FROM_VITIS": str(int(bool(VITIS_RTL)))})
+
+
+def test_a_reader_that_asks_without_room_is_caught(tmp_path, capfd):
+    kernel = MedianKernel(5, 8, 8)
+    sources = planted(rtl.sources(kernel, tmp_path), tmp_path, "axi_reader.sv", "DEPTH - (1 << BLOCK_BITS)", "DEPTH")
+    env = {"KERNEL": kernel.name, "FROM_VITIS": "0", "COCOTB_TEST_FILTER": "a_reader_whose_queue_fills"}
+    with pytest.raises(SystemExit):
+        simulate(kernel.name, sources, "kernel_bench", tmp_path, env=env)
+    assert "without room" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize(("max_depth", "bits", "lanes"), [(32, 16, 4), (128, 16, 1), (5, 8, 8)])

@@ -7,6 +7,11 @@
 #ifdef MPFAST_CHECKED_CHANNELS
 #include "hls_channels.hpp"
 #else
+// Each call in a dataflow region, and the depth of a FIFO that needs more than the default.
+#define MPFAST_PROCESS(...) __VA_ARGS__
+#define MPFAST_DEPTH(fifo, words) MPFAST_PRAGMA(HLS stream variable=fifo depth=words)
+#define MPFAST_PRAGMA(text) _Pragma(#text)
+
 namespace mpfast {
 
 template <class T>

@@ -35,11 +35,11 @@ void mark(Stream<Config>& config_in, Stream<Lanes<typename K::Difference, K::LAN
     Stream<Lanes<typename K::Feature, K::LANES>> features;
     Stream<typename K::Measured> measured;
 
-    stencil<K, SmoothRows<K>>(config_in, in, to_columns, row_smoothed, frames);
-    stencil<K, SmoothColumns<K>>(to_columns, row_smoothed, to_features, smoothed, frames);
-    stencil<K, Features<K>>(to_features, smoothed, to_noise, features, frames);
-    noise<K>(to_noise, features, to_limit, measured, frames);
-    limit<K>(to_limit, measured, config_out, out, frames);
+    MPFAST_PROCESS(stencil<K, SmoothRows<K>>(config_in, in, to_columns, row_smoothed, frames));
+    MPFAST_PROCESS(stencil<K, SmoothColumns<K>>(to_columns, row_smoothed, to_features, smoothed, frames));
+    MPFAST_PROCESS(stencil<K, Features<K>>(to_features, smoothed, to_noise, features, frames));
+    MPFAST_PROCESS(noise<K>(to_noise, features, to_limit, measured, frames));
+    MPFAST_PROCESS(limit<K>(to_limit, measured, config_out, out, frames));
 }
 
 }  // namespace mpfast

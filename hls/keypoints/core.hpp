@@ -2,7 +2,7 @@
 // out. `K` is a `Keypoints<rule, bits, lanes>`.
 //
 // It cannot deadlock, whatever its FIFOs' depths. The stages form a chain, and each finishes a frame without any of the
-// next. `framing` alone passes stages by, and is written after the frame's last beat and read after its last record.
+// next. What passes stages by is one word a frame: `to_list` before its first beat, and `framing` after its last.
 #pragma once
 
 #include "keypoints/adaptive.hpp"
@@ -17,16 +17,20 @@ void keypoints_core(Stream<Config>& config, Stream<typename K::Input>& in, Strea
 #pragma HLS dataflow
     Stream<Config> to_mark, to_sift, to_list;
     Stream<Flags> framing;
-#pragma HLS stream variable=framing depth=16
+    MPFAST_DEPTH(framing, 16);
     Stream<Lanes<typename K::Difference, K::LANES>> differences;
     Stream<Lanes<bool, K::LANES>> marks;
-    Stream<MarkedBeat<K::LANES>> marked;
-#pragma HLS stream variable=marked depth=32
+    Stream<Marked<K::LANES>> marked;
+    MPFAST_DEPTH(marked, 32);
+    Stream<Marked<K::PART_LANES>> parts;
+    Stream<Marked<1>> points;
 
-    subtract<K>(config, in, to_mark, differences, framing, frames);
-    mark<K>(to_mark, differences, to_sift, marks, frames);
-    sift<K>(to_sift, marks, to_list, marked, frames);
-    list<K>(to_list, marked, framing, out, frames);
+    MPFAST_PROCESS(subtract<K>(config, in, to_mark, differences, framing, frames));
+    MPFAST_PROCESS(mark<K>(to_mark, differences, to_sift, marks, frames));
+    MPFAST_PROCESS(sift<K>(to_sift, marks, to_list, marked, frames));
+    MPFAST_PROCESS(split(marked, parts, frames));
+    MPFAST_PROCESS(split(parts, points, frames));
+    MPFAST_PROCESS(list(to_list, points, framing, out, frames));
 }
 
 }  // namespace mpfast

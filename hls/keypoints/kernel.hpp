@@ -34,17 +34,17 @@ struct KeypointKernel {
         Stream<Config> config;
         Stream<typename K::Input> beats;
         Stream<Output> listed;
-        Stream<ResultWord> gathered;
-#pragma HLS stream variable=gathered depth=GATHERED_WORDS
+        Stream<ResultWord> batched;
+        MPFAST_DEPTH(batched, BATCHED_WORDS);
         Stream<Burst> bursts;
-#pragma HLS stream variable=bursts depth=4
+        MPFAST_DEPTH(bursts, 4);
 
-        load_pixels<P>(pixel_words, arguments, pixels...);
-        load_background<P>(background_words, arguments, background...);
-        unpack<K, P>(pixel_words, background_words, config, beats, arguments);
-        keypoints_core<K>(config, beats, listed, frames);
-        gather(listed, gathered, bursts, frames);
-        store(gathered, bursts, records, status, arguments);
+        MPFAST_PROCESS(load_pixels<P>(pixel_words, arguments, pixels...));
+        MPFAST_PROCESS(load_background<P>(background_words, arguments, background...));
+        MPFAST_PROCESS(unpack<K, P>(pixel_words, background_words, config, beats, arguments));
+        MPFAST_PROCESS(keypoints_core<K>(config, beats, listed, frames));
+        MPFAST_PROCESS(batch(listed, batched, bursts, frames));
+        MPFAST_PROCESS(store(batched, bursts, records, status, arguments));
     }
 };
 

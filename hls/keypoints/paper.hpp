@@ -63,8 +63,8 @@ void mark(Stream<Config>& config_in, Stream<Lanes<typename K::Difference, K::LAN
     Stream<Config> to_pointed_at;
     Stream<Lanes<Direction, K::LANES>> directions;
 
-    stencil<K, Point<K>>(config_in, in, to_pointed_at, directions, frames);
-    stencil<K, PointedAt>(to_pointed_at, directions, config_out, out, frames);
+    MPFAST_PROCESS(stencil<K, Point<K>>(config_in, in, to_pointed_at, directions, frames));
+    MPFAST_PROCESS(stencil<K, PointedAt>(to_pointed_at, directions, config_out, out, frames));
 }
 
 }  // namespace mpfast

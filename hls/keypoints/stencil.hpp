@@ -63,6 +63,7 @@ void stencil(Stream<Config>& config_in, Stream<Lanes<typename Stage::In, K::LANE
 #pragma HLS dependence variable=lines type=inter direction=RAW dependent=true distance=MIN_PITCH
             const bool in_row = entering.beat < beats;
             Beat beat = outside;
+#pragma HLS array_partition variable=beat.lane type=complete
             if (in_row && entering.row < config.height) beat = in.read();
 
             for (int up = 0; up <= LINES; ++up) {
@@ -81,6 +82,7 @@ void stencil(Stream<Config>& config_in, Stream<Lanes<typename Stage::In, K::LANE
 
             if (centre.beat < beats) {
                 Window<Stage, LANES> window;
+#pragma HLS array_partition variable=window.cell type=complete dim=0
                 for (int column = 0; column < LANES + 2 * ACROSS; ++column) {
                     const int its_beat = centre.beat + (column - ACROSS + AHEAD * LANES) / LANES - AHEAD;
                     const bool is_edge = column < ACROSS || column >= ACROSS + LANES;
@@ -90,6 +92,7 @@ void stencil(Stream<Config>& config_in, Stream<Lanes<typename Stage::In, K::LANE
                     }
                 }
                 Lanes<typename Stage::Out, LANES> results;
+#pragma HLS array_partition variable=results.lane type=complete
                 for (int lane = 0; lane < LANES; ++lane) {
                     const Place place = {int(centre.row), centre.beat * LANES + lane};
                     results.lane[lane] = Stage::apply(window, lane, place, config);

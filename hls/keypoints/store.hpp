@@ -1,5 +1,5 @@
 // Writes the records in bursts, and then each frame's status. A burst's length must be known before it starts, so
-// `gather` queues its words first and announces it afterwards.
+// `batch` queues its words first and announces it afterwards.
 #pragma once
 
 #include <cassert>
@@ -8,9 +8,9 @@
 
 namespace mpfast {
 
-// The one FIFO depth that matters: with room for less than a burst, `gather` could never announce one. Twice that
+// The one FIFO depth that matters: with room for less than a burst, `batch` could never announce one. Twice that
 // covers the words still in its pipeline, and lets it fill a burst while the last is written.
-constexpr int GATHERED_WORDS = 2 * WRITE_BURST;
+constexpr int BATCHED_WORDS = 2 * WRITE_BURST;
 
 struct Burst {
     uint16_t words;
@@ -19,7 +19,7 @@ struct Burst {
     Flags flags;
 };
 
-inline void gather(Stream<Output>& in, Stream<ResultWord>& words, Stream<Burst>& bursts, Register frames) {
+inline void batch(Stream<Output>& in, Stream<ResultWord>& words, Stream<Burst>& bursts, Register frames) {
     for (Register frame = 0; frame < frames; ++frame) {
         uint32_t previous = 0;
         uint16_t records = 0;  // since the last burst
@@ -45,7 +45,7 @@ inline void store(Stream<ResultWord>& words, Stream<Burst>& bursts, Sink<ResultW
         Burst burst;
         do {
             burst = bursts.read();
-            assert(burst.words <= GATHERED_WORDS / 2);
+            assert(burst.words <= BATCHED_WORDS / 2);
             for (int index = 0; index < burst.words; ++index) {
 #pragma HLS pipeline II=1
                 records[next + index] = words.read();

@@ -18,6 +18,7 @@ struct Config {
 };
 
 // At most `capacity` records {column, row} in raster order, then a trailer (`last`) with the true count and the flags.
+// With ROW_MARKS, each row but the last is followed by a mark: it has flags, and is not `last`.
 struct Output {
     uint32_t data;
     Flags flags;
@@ -40,7 +41,7 @@ struct Level {
     static Level of(int value, bool valid) { return {PixelOf<WIDTH>(valid && value > 0 ? value : 0)}; }
 };
 
-template <Rule RULE_, int BITS_, int LANES_>
+template <Rule RULE_, int BITS_, int LANES_, bool ROW_MARKS_ = false>
 struct Keypoints {
     static_assert(BITS_ == 8 || BITS_ == 16, "pixels have 8 or 16 bits");
     static_assert(LANES_ >= 1 && LANES_ <= 64 && (LANES_ & (LANES_ - 1)) == 0, "lanes are a power of two to 64");
@@ -49,6 +50,8 @@ struct Keypoints {
     static constexpr int BITS = BITS_;
     static constexpr int LANES = LANES_;
     static constexpr int MAX_BEATS = MAX_WIDTH / LANES;  // in a row
+    static constexpr int PART_LANES = smaller(LANES, 8);
+    static constexpr bool ROW_MARKS = ROW_MARKS_;
 
     // A group is the fewest whole beats that are also whole noise tiles.
     static constexpr int GROUP_BEATS = larger(TILE_COLUMNS / LANES, 1);

@@ -20,9 +20,9 @@ struct MedianKernel {
 #pragma HLS dataflow
         Stream<Word> loaded, selected;
 
-        load(pixels, loaded, words, depth);
-        median_core<M>(loaded, selected, words, depth);
-        store(selected, medians, words);
+        MPFAST_PROCESS(load(pixels, loaded, words, depth));
+        MPFAST_PROCESS(median_core<M>(loaded, selected, words, depth));
+        MPFAST_PROCESS(store(selected, medians, words));
     }
 
     static void load(Source<Word> pixels, Stream<Word>& out, Register words, Register depth) {

@@ -33,6 +33,7 @@ class AxiMemory {
 
   // Just before a rising edge: carries out the handshakes.
   void sample(uint64_t now) {
+    require(!wires_.rvalid || wires_.rready, "a read was asked for without room for it");
     if (wires_.rvalid && wires_.rready) step(reads_);
     if (wires_.bvalid && wires_.bready) answers_.pop_front();
     if (wires_.wvalid && wires_.wready) store(now);

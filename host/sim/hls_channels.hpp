@@ -2,12 +2,13 @@
 #pragma once
 
 #include <ap_int.h>
-#include <hls_stream.h>
 
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 
+#include "hls_scheduler.hpp"
 #include "regions.h"
 
 namespace mpfast {
@@ -30,25 +31,46 @@ struct Card {
 // Ends the run: a loop that waits for a last beat would never end on made-up data.
 struct Starved {};
 
+// Under a `Scheduler` it is as deep as its FIFO. Otherwise it is unbounded, and its writer has run before its reader.
 template <class T>
 class Stream {
   public:
+    size_t depth = 2;  // Vitis's default
+
+    // A region ends when its streams go out of scope.
     ~Stream() {
-        if (!stream_.empty()) Card::current()->fault("a stream was left with data");
+        if (Scheduler::current()) Scheduler::current()->join();
+        if (!empty()) Card::current()->fault("a stream was left with data");
     }
 
-    bool empty() { return stream_.empty(); }
-    void write(const T& value) { stream_.write(value); }
+    bool empty() const { return values_.empty(); }
+
+    void write(const T& value) {
+        if (Scheduler::current()) Scheduler::current()->wait([this] { return values_.size() < depth; });
+        values_.push_back(value);
+    }
 
     T read() {
-        if (!stream_.empty()) return stream_.read();
-        Card::current()->fault("an empty stream was read");
-        throw Starved();
+        if (Scheduler::current()) Scheduler::current()->wait([this] { return !empty(); });
+        if (empty()) {
+            Card::current()->fault("an empty stream was read");
+            throw Starved();
+        }
+        const T value = values_.front();
+        values_.pop_front();
+        return value;
     }
 
   private:
-    hls::stream<T> stream_;
+    std::deque<T> values_;
 };
+
+inline void start_process(std::function<void()> body) {
+    Scheduler::current() ? Scheduler::current()->start(body) : body();
+}
+
+#define MPFAST_PROCESS(...) ::mpfast::start_process([&] { __VA_ARGS__; })
+#define MPFAST_DEPTH(stream, words) stream.depth = words
 
 template <class Word>
 struct Source {

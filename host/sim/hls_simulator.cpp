@@ -1,5 +1,7 @@
 // simulator.h around an HLS top. A misused stream counts as a stray access. As on a card, the kernel is told of no bus
-// error; interrupts are not modelled.
+// error; interrupts are not modelled. With a seed in MPFAST_HLS_SCHEDULE, the FIFOs are bounded.
+#include <cstdlib>
+
 #include "simulator.h"
 
 static uint32_t scalar(const Simulator& simulator, uint32_t offset);
@@ -58,9 +60,16 @@ EXPORTED uint32_t sim_read(Simulator* simulator, uint32_t offset) {
 EXPORTED uint64_t sim_advance(Simulator* simulator, uint64_t) {
     if (!simulator->started) return 0;
     mpfast::Card::current() = &simulator->card;
-    try {
-        call(*simulator);
-    } catch (const mpfast::Starved&) {  // already counted
+    if (const char* seed = std::getenv("MPFAST_HLS_SCHEDULE")) {
+        mpfast::Scheduler scheduler(std::atoi(seed));
+        mpfast::Scheduler::current() = &scheduler;
+        if (!scheduler.run([simulator] { call(*simulator); })) simulator->card.fault("the processes are deadlocked");
+        mpfast::Scheduler::current() = nullptr;
+    } else {
+        try {
+            call(*simulator);
+        } catch (const mpfast::Starved&) {  // already counted
+        }
     }
     simulator->started = false;
     simulator->done = true;

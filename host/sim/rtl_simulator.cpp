@@ -8,7 +8,7 @@
 #include "kernel_ports.h"
 #include "simulator.h"
 
-#define WIRE(port, name) kernel->m_axi_##port##_##name
+#define WIRE(port, name) kernel->port##_##name
 #define CHANNEL(port, c)                                                                                             \
   AddressChannel {                                                                                                   \
     WIRE(port, c##VALID), WIRE(port, c##READY), WIRE(port, c##ADDR), WIRE(port, c##LEN), WIRE(port, c##SIZE),        \

@@ -1,6 +1,7 @@
 """The HLS kernels in C simulation, through their registers and memory ports, equal the reference bit for bit."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -113,6 +114,28 @@ def test_lists_that_end_around_a_burst():
     assert [len(reference.kernel(frame, search, 999)) for frame in frames] == counts
     for capacity in 0, 2, burst - 2, burst, burst + 2, 3 * burst:
         check_search(simulator, list(frames), search, 999, capacity)
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_bounded_fifos_in_any_order(monkeypatch, seed):
+    monkeypatch.setenv("MPFAST_HLS_SCHEDULE", str(seed))
+    for kernel in KeypointKernel("paper", 8, 1), KeypointKernel("paper", 16, 64), KeypointKernel("adaptive", 16, 64):
+        assert sum(check_size(simulate(kernel), shape) for shape in ((1, 1), (35, 9), (40, 300))) > 2 * hls.WRITE_BURST
+    assert check_medians(simulate(MedianKernel(32)), lambda name: name.startswith("shape"))
+
+
+def test_a_fifo_that_is_too_shallow_deadlocks(monkeypatch, tmp_path, capfd):
+    monkeypatch.setattr(hls, "HLS", shutil.copytree(hls.HLS, tmp_path / "hls"))
+    monkeypatch.setattr("mpfast.fpga.simulator.CACHE", tmp_path)
+    source = hls.HLS / "keypoints" / "kernel.hpp"
+    source.write_text(source.read_text().replace("(batched, BATCHED_WORDS)", "(batched, WRITE_BURST - 1)"))
+    kernel = KeypointKernel("paper", 8, 1)
+    simulator = Simulator(kernel, hls.library(kernel, ["-O0"]))
+    check_size(simulator, (40, 100))
+    monkeypatch.setenv("MPFAST_HLS_SCHEDULE", "1")
+    with pytest.raises(RuntimeError):
+        check_size(simulator, (40, 100))
+    assert "deadlocked" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("pointer", ["pixels0", "background0", "status"])

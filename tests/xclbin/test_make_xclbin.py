@@ -14,7 +14,7 @@ from card_fixtures import write_xclbin
 from mpfast import InputError
 from mpfast.fpga import xclbin
 from mpfast.fpga.cards import card_names, connectivity, read_card
-from mpfast.fpga.interface import KeypointKernel, MedianKernel
+from mpfast.fpga.interface import KeypointKernel, MedianKernel, bus
 from mpfast.fpga.simulator import CHECKOUT
 
 SMALL, MEDIAN = KeypointKernel("paper", 8, 1).name, MedianKernel(128).name
@@ -94,11 +94,11 @@ def test_the_build_from_rtl(bench):
         text = (bench.build / "xclbin" / "u280-hw-rtl" / kernel.name / "calls.txt").read_text()
         calls = [line.split("\t") for line in text.splitlines()]
         clocked = [value(call, "-busif") for call in calls if call[0] == "ipx::associate_bus_interfaces"]
-        assert clocked == ["s_axi_control", *(f"m_axi_{port.name}" for port in kernel.ports)]
+        assert clocked == ["s_axi_control", *(bus(port.name) for port in kernel.ports)]
         for name, bits in kernel.ports:
             wanted = {"DATA_WIDTH": bits, "NUM_READ_OUTSTANDING": 32, "NUM_WRITE_OUTSTANDING": 32}
             for parameter, number in (wanted | {"MAX_BURST_LENGTH": 64}).items():
-                assert ["set_property", "value", str(number), f"{parameter}:m_axi_{name}"] in calls
+                assert ["set_property", "value", str(number), f"{parameter}:{bus(name)}"] in calls
         assert ["set_property", "top", kernel.name, "current_fileset"] in calls
         assert ["set_property", "address_offset", "0xc", "IP_ISR"] in calls
         assert [call[0] for call in calls[-3:]] == ["ipx::save_core", "close_project", "package_xo"]
@@ -188,7 +188,7 @@ def test_strict_stops_before_linking(bench, monkeypatch):
         ("hls", 'dataWidth="64"', 'dataWidth="512"', "of 512 bits where"),
         ("hls", "ap_ctrl_hs", "ap_ctrl_chain", "has protocol ap_ctrl_chain"),
         ("hls", "kernel.xml", "other.xml", "lacks"),
-        ("rtl", "port='m_axi_results'", "port='m_axi_pixels0'", "records .*m_axi_pixels0. where"),
+        ("rtl", "port='m_axi_gmem_results'", "port='m_axi_gmem_pixels0'", "records .*m_axi_gmem_pixels0. where"),
     ],
 )
 def test_a_fault_in_what_vitis_made_fails_the_build_each_time(bench, monkeypatch, source, old, new, message):

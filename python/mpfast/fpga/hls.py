@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 from mpfast.backends import arithmetic
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
-from mpfast.fpga.interface import WRITTEN_PORTS, Argument, Kernel, KeypointKernel, Port, kernel_named
+from mpfast.fpga.interface import WRITTEN_PORTS, Argument, Kernel, KeypointKernel, Port, bundle, kernel_named
 from mpfast.fpga.simulator import CHECKOUT, HARNESS, as_lines, cached_library, integer_constants, run_tool
 
 HLS = CHECKOUT / "hls"
@@ -120,7 +120,7 @@ def _interfaces(kernel: Kernel) -> Iterator[str]:
             written = argument.port in WRITTEN_PORTS
             used, unused, burst = ("write", "read", WRITE_BURST) if written else ("read", "write", READ_BURST)
             yield (
-                f"m_axi port={argument.name} bundle={argument.port} offset=slave"
+                f"m_axi port={argument.name} bundle={bundle(argument.port)} offset=slave"
                 f" max_widen_bitwidth={_port(kernel, argument).bits}"  # or Vitis may make the port 512 bits wide
                 f" max_{used}_burst_length={burst} num_{used}_outstanding={OUTSTANDING_BURSTS}"
                 f" max_{unused}_burst_length=2 num_{unused}_outstanding=1"

@@ -59,6 +59,16 @@ class Port(NamedTuple):
     bits: int
 
 
+def bundle(port: str) -> str:
+    """Its name in Vitis HLS, which must not be an argument's."""
+    return f"gmem_{port}"
+
+
+def bus(port: str) -> str:
+    """The prefix of its signals."""
+    return f"m_axi_{bundle(port)}"
+
+
 def _arguments(pointers: dict[str, str], scalars: tuple[str, ...]) -> tuple[Argument, ...]:
     first_scalar = FIRST_ARGUMENT + POINTER_SPAN * len(pointers)
     return (

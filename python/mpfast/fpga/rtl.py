@@ -8,7 +8,7 @@ from string import digits
 from tempfile import TemporaryDirectory
 
 from mpfast.backends import arithmetic
-from mpfast.fpga.interface import FIRST_ARGUMENT, WRITTEN_PORTS, Flag, Kernel, KeypointKernel, Port, kernel_named
+from mpfast.fpga.interface import FIRST_ARGUMENT, WRITTEN_PORTS, Flag, Kernel, KeypointKernel, Port, bus, kernel_named
 from mpfast.fpga.simulator import CHECKOUT, HARNESS, as_lines, cached_library, integer_constants, run_tool
 
 RTL = CHECKOUT / "rtl"
@@ -49,7 +49,7 @@ def top(kernel: Kernel) -> str:
     ports = ["input wire ap_clk", "input wire ap_rst_n", "output wire interrupt"]
     ports += _declarations("s_axi_control", *CONTROL_SIGNALS[::-1])
     for port in kernel.ports:
-        ports += _declarations(f"m_axi_{port.name}", *_master_signals(port))
+        ports += _declarations(bus(port.name), *_master_signals(port))
 
     # Where each argument starts among the 32-bit words from FIRST_ARGUMENT on, and how many it takes.
     spans = {name: ((offset - FIRST_ARGUMENT) // 4, 2 if port else 1) for name, offset, port in kernel.arguments}
@@ -63,7 +63,7 @@ def top(kernel: Kernel) -> str:
     for plane, names in groupby(spans, _plane):
         wrapper[plane] = _joined([f"arguments[{32 * spans[name][0]}+:{32 * spans[name][1]}]" for name in names])
     for plane, stripes in groupby((port.name for port in kernel.ports), _plane):
-        prefixes = [f"m_axi_{name}" for name in stripes]
+        prefixes = [bus(name) for name in stripes]
         for signal in _live_signals(plane):
             wrapper[f"{plane}_{signal.lower()}"] = _joined([f"{prefix}_{signal}" for prefix in prefixes])
 
@@ -109,7 +109,7 @@ def library(kernel: Kernel) -> Path:
     command += ["--Mdir", ".", "-o", "kernel.so", "-Wno-fatal", "--x-initial", "unique"]
     command += ["-CFLAGS", "-std=c++17 -fPIC -fvisibility-inlines-hidden", "-LDFLAGS", "-shared -Wl,-Bsymbolic"]
     command += ["-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"]
-    ports = f"#define FOR_EACH_PORT(DO) {' '.join(f'DO({port.name})' for port in kernel.ports)}"
+    ports = f"#define FOR_EACH_PORT(DO) {' '.join(f'DO({bus(port.name)})' for port in kernel.ports)}"
     running = f"#define RUNNING {kernel.name}__DOT__i_axi_control__DOT__started_q"
     header = as_lines(BANNER, ports, running, f"#define CONTROL_ADDRESSES {(1 << CONTROL_ADDRESS_BITS) - 1}")
 
@@ -148,7 +148,7 @@ def _tie_offs(port: Port) -> Iterator[str]:
     fixed = {"SIZE": (port.bits // 8).bit_length() - 1, "BURST": 0b01, "CACHE": 0b0011}
     for name, bits in _master_signals(port)[0].items():
         if name not in _live_signals(_plane(port.name)):
-            yield f"  assign m_axi_{port.name}_{name} = {bits}'d{fixed.get(name[2:], 0)};"
+            yield f"  assign {bus(port.name)}_{name} = {bits}'d{fixed.get(name[2:], 0)};"
 
 
 def _declarations(prefix: str, outputs: dict[str, int], inputs: dict[str, int]) -> Iterator[str]:

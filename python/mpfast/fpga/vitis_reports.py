@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from zipfile import ZipFile
 
 from mpfast.errors import InputError
-from mpfast.fpga.interface import Kernel
+from mpfast.fpga.interface import Kernel, bus
 
 _PIPELINED = re.compile(r"Pipelining result : Target II = (\w+), Final II = (\d+), Depth = \d+, (.*)")
 
@@ -45,8 +45,8 @@ def check_interface(kernel: Kernel, xo: Path) -> None:
 
     wanted = ["protocol ap_ctrl_hs"]
     for name, offset, port in kernel.arguments:
-        wanted.append(_argument(name, offset, *((8, f"m_axi_{port}") if port else (4, "s_axi_control"))))
-    wanted += sorted(f"m_axi_{port.name} of {port.bits} bits" for port in kernel.ports)
+        wanted.append(_argument(name, offset, *((8, bus(port)) if port else (4, "s_axi_control"))))
+    wanted += sorted(f"{bus(port.name)} of {port.bits} bits" for port in kernel.ports)
 
     for has, needs in zip_longest(made, wanted, fillvalue="nothing"):
         if has != needs:

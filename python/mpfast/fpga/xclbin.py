@@ -15,7 +15,7 @@ from mpfast.errors import InputError
 from mpfast.fpga import hls, interface, rtl
 from mpfast.fpga.cards import PLATFORMS, Card, Slot, connectivity, read_card
 from mpfast.fpga.contents import read_xclbin
-from mpfast.fpga.interface import Kernel, kernel_named
+from mpfast.fpga.interface import Kernel, bus, kernel_named
 from mpfast.fpga.vitis_reports import check_interface, missed_intervals
 
 Command = Sequence[str | Path]
@@ -117,16 +117,16 @@ def describe(kernel: Kernel, sources: Sequence[Path]) -> str:
     """The variables of package_rtl.tcl."""
     registers = [(name, hex(offset), 32, "") for name, offset in CONTROL_REGISTERS.items()]
     for name, offset, port in kernel.arguments:
-        registers.append((name, hex(offset), 64, f"m_axi_{port}") if port else (name, hex(offset), 32, ""))
+        registers.append((name, hex(offset), 64, bus(port)) if port else (name, hex(offset), 32, ""))
     parameters = [
-        (f"m_axi_{port.name}", *parameter)
+        (bus(port.name), *parameter)
         for port in kernel.ports
         for parameter in ({"DATA_WIDTH": port.bits} | BUS_PARAMETERS).items()
     ]
     lists: dict[str, Sequence[object]] = {
         "kernel": [kernel.name],
         "sources": sources,
-        "masters": [f"m_axi_{port.name}" for port in kernel.ports],
+        "masters": [bus(port.name) for port in kernel.ports],
         "parameters": [word for parameter in parameters for word in parameter],
         "registers": [word for register in registers for word in register],
     }
