@@ -11,6 +11,8 @@ from scipy.spatial import KDTree
 
 from mpfast import HitFinder
 from mpfast.commands.main import main
+from mpfast.live.session import run_live
+from mpfast.readers import InputOptions
 
 MODULE = 512, 1024
 PEDESTALS, GAINS = calibration_for(MODULE)
@@ -99,6 +101,23 @@ def test_the_hit_finder_takes_raw_arrays(tmp_path):
     np.save(tmp_path / "p.npy", PEDESTALS)
     results = HitFinder(pedestal=tmp_path / "p.npy", photon_energy=KEV * 1000).process(raw)
     assert [result.decision for result in results] == ["miss", "hit", "miss", "unjudged"]
+
+
+@pytest.mark.parametrize("level", [0, 0.0005])
+def test_rare_soft_photons_are_no_peaks(tmp_path, level):
+    raw = encode(photon_run(6, MODULE, {3}, level), PEDESTALS, GAINS * 4)
+    np.save(tmp_path / "p.npy", PEDESTALS)
+    results = HitFinder(pedestal=tmp_path / "p.npy", photon_energy=4000).process(raw)
+    assert [result.decision for result in results] == ["miss"] * 3 + ["hit"] + ["miss"] * 2
+
+
+def test_live_converts_its_frames(tmp_path):
+    np.save(tmp_path / "p.npy", PEDESTALS[:, :128, :256])
+    raw = encode(photon_run(36, (128, 256), {34}), PEDESTALS[:, :128, :256], GAINS[:, :128, :256] * KEV)
+    run_live(
+        iter(raw), tmp_path / "out", InputOptions(pedestal=tmp_path / "p.npy", photon_energy=KEV * 1000), wait=True
+    )
+    assert column(tmp_path / "out", "decision")[32:] == ["miss", "miss", "hit", "miss"]
 
 
 def test_refusals_of_the_pedestal_command(tmp_path, capsys):

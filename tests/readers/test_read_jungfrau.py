@@ -206,7 +206,10 @@ def test_rows_that_are_not_read_out_are_no_doubt(run_of, tmp_path, calibrated):
 
 def test_one_modules_data_files_need_no_master(run_of, tmp_path, calibrated):
     photons, raw, *_ = detector(1)
-    write_sls(tmp_path, raw).unlink()
+    master = write_sls(tmp_path, raw)
+    (tmp_path / "all.lst").write_text("\n".join(map(str, tmp_path.glob("run*"))))
+    assert len(run_of(tmp_path / "all.lst", **calibrated(1))) == 4
+    master.unlink()
     run = run_of(*sorted(tmp_path.glob("*.raw")), **calibrated(1))
     assert_photons(run.read(3), photons[3])
 

@@ -18,6 +18,7 @@ CELL = 8
 CELLS = 3072  # over all the sampled frames
 NOISELESS = 1e-7  # float32 resolves no less; only computed images are so quiet
 NOISE_RANGE = 2  # frames whose noise differs by more may be in other units
+LEAST_SHARED_PHOTON = 0.4  # what charge sharing may leave of a photon's measured size
 PILATUS_FLAGS = -2  # -1 is a gap and -2 a bad pixel
 
 
@@ -58,6 +59,8 @@ def calibrate(frames: Sequence[Frame]) -> Calibration:
     raw = frames[0].conversion is not None
     whole_numbers = not raw and (dtype.kind != "f" or all(np.array_equal(own, np.rint(own)) for own in levels))
     gain = max(min(noise.gain, detector.gain or np.inf), float(whole_numbers))
+    if raw and gain < LEAST_SHARED_PHOTON:  # too few photons to measure, but they are the unit
+        gain = 1.0
     smallest = max(noise.sigma, gain / 4)
     if not whole_numbers and smallest <= NOISELESS * max(float(abs(level).max(initial=0)) for level in levels):
         brightest = max(float(abs(frame.pixels[~invalid_pixels(frame)]).max(initial=0)) for frame in frames)

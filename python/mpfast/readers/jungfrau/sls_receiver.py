@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID, MODULE_COLUMNS, MODULE_ROWS
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Values
-from mpfast.readers.source import Events, FrameFile, Mask, Pixels, check_frame_size
+from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Stored, check_frame_size
 
 HEADER = np.dtype(
     {
@@ -161,6 +161,11 @@ class SlsFile(FrameFile):
 
     def linked_files(self) -> set[Path]:
         return {file.resolve() for port in self._ports for file in port.files}
+
+    def datasets(self) -> set[Stored]:
+        return {(file, "") for file in self.linked_files()}
+
+    covered = datasets
 
     def _number(self, event: int) -> Any:
         if event >= len(self._numbers):
