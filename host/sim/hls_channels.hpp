@@ -44,6 +44,7 @@ class Stream {
     }
 
     bool empty() const { return values_.empty(); }
+    bool full() const { return Scheduler::current() && values_.size() >= depth; }
 
     void write(const T& value) {
         if (Scheduler::current()) Scheduler::current()->wait([this] { return values_.size() < depth; });

@@ -7,6 +7,7 @@
 #include <list>
 #include <memory>
 #include <random>
+#include <utility>
 
 namespace mpfast {
 
@@ -44,6 +45,13 @@ class Scheduler {
     void wait(std::function<bool()> ready) {
         if (ready() && random_() % 8 != 0) return;
         running_->ready = std::move(ready);
+        swapcontext(&running_->context, &home_);
+    }
+
+    // Lets the others run until all of them wait. Only one process may do this.
+    void settle() {
+        running_->ready = [] { return false; };
+        settling_ = running_;
         swapcontext(&running_->context, &home_);
     }
 
@@ -85,12 +93,12 @@ class Scheduler {
         for (Process& process : processes_) {
             if (process.ready() && random_() % (total += process.speed) < process.speed) chosen = &process;
         }
-        return chosen;
+        return chosen ? chosen : std::exchange(settling_, nullptr);
     }
 
     std::minstd_rand random_;
     std::list<Process> processes_;
-    Process* running_ = nullptr;
+    Process *running_ = nullptr, *settling_ = nullptr;
     ucontext_t home_;
 };
 

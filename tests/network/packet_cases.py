@@ -162,7 +162,7 @@ def wrapping(form):
     """Slots are used again, with other packets missing. The ticks give the reader time."""
     traffic = Traffic(form, modules=2)
     frames = range((1 << FRAME_BITS) + 3)
-    return traffic.send(traffic.frame(0), *([traffic.frame(n, 1)[n % 7], TICK] for n in frames), TIME_OUT)
+    return traffic.send(traffic.frame(0), *([traffic.frame(n, 1)[(n + n // 32) % 8], TICK] for n in frames), TIME_OUT)
 
 
 def chaotic(form, seed=0):

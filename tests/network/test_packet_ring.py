@@ -27,7 +27,7 @@ RIGHT = {
         + [(1, 0, 0xFF)],
         {Fate.LATE: 1},
     ),
-    "wrapping": ([(0, 0, 0xFF)] + [(n, 1, 1 << n % 7) for n in range(35)], {}),
+    "wrapping": ([(0, 0, 0xFF)] + [(n, 1, 1 << (n + n // 32) % 8) for n in range(35)], {}),
 }
 
 
