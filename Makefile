@@ -25,7 +25,7 @@ debian = @{ $(2); } >/dev/null 2>&1 || make/debian-install $(1)
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help demo test test-python real-frames lint bench bench-all accuracy hard-runs indexing clean always compiler
+.PHONY: help demo test test-python real-frames lint bench bench-all accuracy hard-runs ice indexing clean always compiler
 
 help: ## list the targets and variables
 	@echo Targets:
@@ -66,6 +66,9 @@ accuracy: $(PEER) $(RUNS_TO_SIMULATE) ## score labelled runs beside peakfinder8
 
 hard-runs: $(PEER) ## count hits lost and blanks kept over many kinds of experiment, beside peakfinder8
 	$(BIN)/python benchmarks/hard_runs.py $(ARGS)
+
+ice: $(PACKAGE) ## score resolution and the ice rule, with right and wrong distances
+	$(BIN)/python benchmarks/ice.py $(ARGS)
 
 indexing: $(PEER) $(RUNS_TO_SIMULATE) ## count the misses that CrystFEL can index; needs indexamajig with xgandalf
 	$(BIN)/python benchmarks/indexing.py $(RUNS) $(ARGS)

@@ -19,7 +19,7 @@ from mpfast.live.replay import send, series_of, serving, shots_of
 from mpfast.live.session import run_live
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, open_run
-from mpfast.results import archive
+from mpfast.results import frame_stack
 from mpfast.simulation.experiment import Experiment
 from mpfast.simulation.files import write_run
 
@@ -73,10 +73,10 @@ def check_accounts(folder, shots, frames):
     if [int(row["event"]) for row in rows] != events:
         raise SystemExit("frames.csv does not have a row for each frame sent")
     with h5py.File(folder / "hits.cxi") as file:
-        numbers = file[f"{archive.ORIGIN}/frame"][:].tolist()
+        numbers = file[f"{frame_stack.ORIGIN}/frame"][:].tolist()
         if {number for number, row in enumerate(rows) if row["decision"] != "miss"} - set(numbers):
             raise SystemExit("a kept frame was not saved")
-        for number, pixels in zip(numbers, file[archive.DATA], strict=True):
+        for number, pixels in zip(numbers, file[frame_stack.DATA], strict=True):
             if not np.array_equal(pixels, shots[events[number] % len(shots)].pixels.unpack()):
                 raise SystemExit(f"frame {number} was saved with other pixels")
     return [row["decision"] for row in rows[-frames:]]

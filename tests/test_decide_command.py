@@ -35,7 +35,7 @@ def assert_same(one, other):
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mpfast.report.findings.PICTURE_SECONDS", -1)
+    monkeypatch.setattr("mpfast.report.examples.PICTURE_SECONDS", -1)
 
 
 @pytest.fixture(scope="module")

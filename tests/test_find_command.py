@@ -20,8 +20,8 @@ from mpfast.runs import journal
 
 DATA = "entry_1/data_1/data"
 SHAPE = (64, 96)
-RESULTS = ["frames.csv", "hits.lst", "peaks.h5", "report.html", "summary.json"]
-SAVED_RESULTS = sorted([*RESULTS, "hits.cxi", "hits.geom"])
+RESULTS = ["frames.csv", "hits.lst", "mask.h5", "peaks.h5", "powder.h5", "report.html", "summary.json"]
+SAVED_RESULTS = sorted([*RESULTS, "hits.cxi", "hits.geom", "hits.nxs"])
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
 
 
@@ -193,7 +193,7 @@ def test_a_bad_chunk_is_unjudged_and_the_rest_is_processed(tmp_path, capsys):
 
 
 def test_a_hit_that_cannot_be_read_again_is_reported(short_run, tmp_path, monkeypatch):
-    def vanished(frame):
+    def vanished(*_):
         raise UnreadableFrame("run.h5: No such file or directory")
 
     monkeypatch.setattr(journal, "pack", vanished)

@@ -20,7 +20,7 @@ LAYERS = [
     "backends.__init__",
     "fpga",
     "backends",
-    "packet_ring vector",
+    "packet_ring powder vector",
     "compiled detector jungfrau_packets look_ahead model_file perceptron text_files",
     "errors",
 ]

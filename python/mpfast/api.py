@@ -86,7 +86,9 @@ class HitFinder:
             run = _Arrays([], self)
             blocks = _buffered_blocks(iter(frames), run.frames)
         failed_before = self.backend.failure
-        judged = (judge_block(run, block, self.settings, self.backend, model=self.model) for block in blocks)
+        judged = (
+            judge_block(run, block, self.settings, self.backend, model=self.model, profiles=False) for block in blocks
+        )
         with closing(run):
             results = [result for block in judged for result in block.frames]
         if self.backend.failure != failed_before:

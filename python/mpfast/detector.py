@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,21 @@ def position(corner: Any, row_step: Any, column_step: Any, down: Any, across: An
     return [start + down * ss + across * fs for start, ss, fs in zip(corner, row_step, column_step, strict=True)]
 
 
+class Scattering(NamedTuple):
+    """What turns a place on the detector into a resolution. The fields may be arrays, with a value for each place."""
+
+    wavelength: Any  # in angstrom
+    distance: Any  # in pixels, from the sample to where z is 0
+
+    def per_angstrom(self, radius: Any, z: Any = 0) -> Any:
+        """One over the resolution."""
+        return 2 * np.sin(np.arctan2(radius, self.distance + z) / 2) / self.wavelength
+
+    def radius(self, per_angstrom: Any) -> Any:
+        """Of a ring, where z is 0. It is huge for one that scatters backwards."""
+        return self.distance * np.tan(2 * np.arcsin(np.minimum(per_angstrom * self.wavelength / 2, 0.7071)))
+
+
 @dataclass(frozen=True)
 class Panel:
     """A rectangle of the frame whose pixels are physical neighbours. `corner` is the outer corner of the first."""
@@ -28,9 +43,10 @@ class Panel:
     corner: tuple[float, float]
     row_step: Vector = (0.0, 1.0, 0.0)
     column_step: Vector = (1.0, 0.0, 0.0)
+    depth: float = 0.0  # the corner's z
 
     def position(self, down: Any, across: Any) -> Positions:
-        return position((*self.corner, 0), self.row_step, self.column_step, down, across)
+        return position((*self.corner, self.depth), self.row_step, self.column_step, down, across)
 
     def pixel_positions(self, within: float = 0.5, dtype: Any = np.float64) -> Positions:
         """Of every pixel; `within` is 0 for its outer corner."""
@@ -53,6 +69,8 @@ class Detector:
     invalid: NDArray[np.bool_] | None = None  # True: ignore this pixel
     valid_range: tuple[float, float] = (-np.inf, np.inf)  # inclusive; values outside are flags
     gain: float | None = None  # stated detector units per photon
+    scattering: Scattering | None = None  # for frames that bring none of their own
+    modules: tuple[int, ...] = ()  # the axes that the input has before a frame's rows
 
     @classmethod
     def plain(cls, shape: tuple[int, int], **known: Any) -> "Detector":
@@ -76,7 +94,7 @@ class Detector:
 
     @cached_property
     def _placements(self) -> NDArray[np.float64]:
-        return np.array([((*p.corner, 0), p.row_step, p.column_step) for p in self.panels]).transpose(1, 2, 0)
+        return np.array([((*p.corner, p.depth), p.row_step, p.column_step) for p in self.panels]).transpose(1, 2, 0)
 
     def locate(self, points: ArrayLike) -> Positions:
         """Of (n, 2) rows and columns of the frame. A point between panels counts as the nearest one's."""

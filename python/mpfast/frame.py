@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mpfast.backends import open_backend
 from mpfast.backends.arithmetic import INVALID, LEVELS_PER_PHOTON, ZERO_LEVEL
 from mpfast.backends.interface import PHOTON_CONDITIONING, Conversion, Exposure, RemotePixels, read_only
-from mpfast.detector import Detector
+from mpfast.detector import Detector, Scattering
 from mpfast.errors import UnreadableFrame
 
 Values = dict[str, Any]  # by HDF5 path: a number, bytes or an array of numbers
@@ -24,11 +24,18 @@ class Origin(NamedTuple):
     ids: tuple[int, int, int] | None = None  # train, pulse and cell, in a European XFEL run folder
 
 
+class Chunk(NamedTuple):
+    """A whole frame as an HDF5 filter compressed it."""
+
+    compression: str  # "bslz4", "lz4", "gzip", or "deflate" for that after a shuffle
+    data: bytes
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """One exposure as a 2-D array, with any modules stacked along the rows.
 
-    `values` and `crystfel_geometry` are functions, since they are slow and only a frame that is saved needs them.
+    Some fields are functions, since they are slow and only a frame that is saved needs them.
     If it is `stored` on a device, asking for pixels fetches them, and raises `UnreadableFrame` if they are gone.
     """
 
@@ -40,6 +47,8 @@ class Frame:
     crystfel_geometry: Callable[[], str] = str  # of `pixels`, without the lines that locate data, masks and peaks
     conversion: Conversion | None = None  # if `stored` is raw
     doubt: str = ""  # why it may not be a miss, such as lost packets
+    scattering: Scattering | None = None  # if its file states it
+    chunk: Callable[[], Chunk | None] = lambda: None  # `stored` as the input holds it
 
     @property
     def exposure(self) -> Exposure:

@@ -21,6 +21,8 @@ from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, Run, open_run
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
+from mpfast.results.learned import LearnedMaps
+from mpfast.results.options import OutputOptions
 from mpfast.results.stored import options_to_store
 from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
 from mpfast.runs.journal import Journal
@@ -44,6 +46,7 @@ def find_hits(
     model: Model | Path | str | None = None,
     resume: bool = False,
     ranks: Ranks | None = None,
+    output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
 ) -> dict[str, Any]:
     """Judges every frame of `inputs`, writes the result files to `output`, and returns the summary.
 
@@ -65,7 +68,10 @@ def find_hits(
         blocks = cut_blocks(len(run))
         wanted = ranks.size if ranks else 1 if workers is None and backend in DEVICES else workers
         workers = count_workers(wanted, len(blocks))
-        decided_by, state = describe_decisions(settings, model, save_hits), InputState(run.files, run.parts())
+        decided_by, state = (
+            describe_decisions(settings, model, save_hits, output_options),
+            InputState(run.files, run.parts()),
+        )
         # What may be replaced is left to `start_or_resume`, under the folder's lock.
         with open_writer(run, Path(output), decided_by, overwrite=True) as writer:
             read_from = {
@@ -74,7 +80,7 @@ def find_hits(
                 "input_state": state.summary(),
             }
             identity = {"version": mpfast.__version__, **read_from, **decided_by}
-            journal = Journal(Path(output), run if save_hits else None)
+            journal = Journal(Path(output), run if save_hits else None, decided_by)
             if finished := start_or_resume(writer.folder, journal, identity, overwrite, resume):
                 return finished
 
@@ -86,6 +92,7 @@ def find_hits(
             judged = commit_blocks([first, *[others] * (workers - 1)], blocks, journal, progress, ranks)
             if (began_under := journal.record().get("version")) != mpfast.__version__ and judged < len(run):
                 writer.tally.note(f"some frames were judged by mpfast {began_under}, before the run was resumed")
+            writer.maps = LearnedMaps.of(own for block in blocks for own in journal.learned(block))
             write_unchanged(writer, run, state, map(journal.result, blocks), journal)
             seconds = time.perf_counter() - started
             speed = {"seconds": round(seconds, 3), "frames_per_second": round(judged / seconds, 2)}

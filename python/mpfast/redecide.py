@@ -38,10 +38,12 @@ def decide_again(
     overwrite: bool = False,
     workers: int | None = None,
     progress: bool = False,
+    **output_options: Any,
 ) -> dict[str, Any]:
     """Writes a result folder as `find_hits` does, and returns its summary. It reads frames only to save or draw them.
 
     With neither `min_peaks` nor `model` the decisions stay. Only `save_hits` uses `workers`.
+    The other keywords are those of `OutputOptions`, and each stays as it was unless it is given.
     """
     started = time.perf_counter()
     if min_peaks is not None and model is not None:
@@ -56,14 +58,19 @@ def decide_again(
     else:
         settings = replace(stored.settings, min_peaks=min_peaks, keep_margin=False)
     model = model_for(settings, model)
-    decided_by = describe_decisions(settings, model, save_hits)
+    options = stored.output_options.changed(**output_options)
+    if options.min_pixels and not stored.has_sizes:
+        raise InputError(
+            f"{results} is from release 0.1.0, which stored no sizes for --min-pixels; run `mpfast find` again"
+        )
+    decided_by = describe_decisions(settings, model, save_hits, options)
     if unchanged:
         decided_by |= {key: old[key] for key in ("decision_threshold", "model")}
 
     with stored.open_run() as run, open_writer(run, Path(output), decided_by, overwrite) as writer:
         blocks, state = cut_blocks(len(run)), InputState(run.files, run.parts())
         workers = count_workers(workers, len(blocks))
-        journal, writer.maps = Journal(writer.folder.staging, run if save_hits else None), stored.maps
+        journal, writer.maps = Journal(writer.folder.staging, run if save_hits else None, decided_by), stored.maps
         journal.begin({})
         judge = partial(_decide_block, stored, None if unchanged else settings, model)
         commit_blocks([judge] * (workers if save_hits else 1), blocks, journal, progress, ranks=None)

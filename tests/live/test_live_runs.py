@@ -40,7 +40,7 @@ from mpfast.live.replay import compressed, serving
 from mpfast.live.session import run_live
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions
-from mpfast.results import archive
+from mpfast.results import frame_stack, sample
 
 HITS = [35, 40, 47, 58]
 FRAMES = make_frames(60, [3, *HITS])
@@ -56,8 +56,12 @@ def test_an_iterator_gives_the_result_files(tmp_path):
     assert hit_numbers(tmp_path) == hits == [number for number, result in enumerate(offline) if result.kept]
     assert summary["unjudged"] == summary["live"]["learning"] == LEARNING_FRAMES
     assert_kept_frames_saved(tmp_path, frames)
-    sampled = np.flatnonzero(np.concatenate([archive.sample(range(500)), archive.sample(range(500, 560))]))
-    assert list(saved(tmp_path)) == sorted({*range(LEARNING_FRAMES), *hits, *sampled})
+    with h5py.File(tmp_path / "hits.cxi") as file:
+        weights = dict(zip(saved(tmp_path), file["entry_1/result_1/sample_weight"][:], strict=True))
+    draws = np.concatenate([sample.draws(range(500)), sample.draws(range(500, 560))])
+    assert set(weights) >= {*range(LEARNING_FRAMES), *hits, *np.flatnonzero(draws < 0.01)}
+    assert all(draws[number] * weight < 1 for number, weight in weights.items())
+    assert [number for number, weight in weights.items() if weight == 1] == [*range(LEARNING_FRAMES), *hits]
     listed = [line.split(" //") for line in (tmp_path / "hits.lst").read_text().splitlines()]
     assert [list(saved(tmp_path))[int(row)] for _, row in listed[-3:]] == hits[-3:]
     assert {path.name for path in tmp_path.iterdir()} == {*summary["files"], "live.html"}
@@ -132,7 +136,7 @@ def test_a_stream_with_every_fault(tmp_path, capsys):
     np.testing.assert_array_equal(saved(tmp_path, "hits_2.cxi")[51], FRAMES[0])
     np.testing.assert_array_equal(saved(tmp_path, "hits_3.cxi")[90], wide[38], strict=True)
     with h5py.File(tmp_path / "hits_3.cxi") as file:
-        assert file[archive.MASK][0].sum() == SHAPE[0] + 1
+        assert file[frame_stack.MASK][0].sum() == SHAPE[0] + 1
     assert {path.read_bytes() for path in (tmp_path / "rejected").iterdir()} == {b"\xff junk", damaged.data}
     assert "| backlog" in capsys.readouterr().err
 

@@ -191,7 +191,7 @@ def test_hits_carry_their_ids_to_every_output(judged):
     hits = [index for index, (train, pulse, _) in enumerate(expected) if (train - FIRST_TRAIN, pulse) in HITS]
     with (folder / "out/frames.csv").open() as file:
         header, *rows, lost = csv.reader(file)
-    assert header[-4:] == ["reason", "train", "pulse", "cell"]
+    assert header[5:] == ["reason", "train", "pulse", "cell", "resolution", "ice"]
     assert [tuple(map(int, row[-3:])) for row in rows] == expected
     assert [row[2] for row in rows] == ["hit" if index in hits else "miss" for index in range(len(rows))]
     assert (lost[0][-17:], lost[2], lost[-3:]) == ("AGIPD02-S00000.h5", "unjudged", [""] * 3)

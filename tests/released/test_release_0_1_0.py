@@ -48,11 +48,15 @@ def cells(folder, *names):
 
 
 def assert_holds_all_of(new, old):
+    """Today's sample of the misses has the old one and more."""
+
     def compare(name, item):
-        if isinstance(item, h5py.Dataset) and name != "entry_1/origin_1/file":
-            np.testing.assert_array_equal(ours[name][()], item[()], name)
+        if isinstance(item, h5py.Dataset) and name not in ("entry_1/origin_1/file", "cxi_version"):
+            np.testing.assert_array_equal(ours[name][()][rows], item[()], name)
 
     with h5py.File(new) as ours, h5py.File(old) as theirs:
+        frames = "entry_1/origin_1/frame"
+        rows = np.isin(ours[frames], theirs[frames]) if frames in theirs else slice(None)
         theirs.visititems(compare)
 
 
@@ -72,6 +76,18 @@ def test_a_result_folder_is_decided_again_and_drawn():
     assert mpfast("decide found -o stricter --min-peaks 25 --quiet") == 1
     assert [row for row, cell in enumerate(cells("stricter", "decision")) if cell == ["hit"]] == list(range(4, 48, 8))
     assert mpfast("show found 4") == 0
+
+
+def test_a_result_folder_is_audited_and_has_no_sizes_to_choose_peaks_by(capsys):
+    with h5py.File("found/hits.cxi") as saved:
+        sampled = saved["entry_1/result_1/sampled_miss"][:].tolist()
+    chunk = (
+        "----- Begin chunk -----\nImage filename: found/hits.cxi\nEvent: //{}\nindexed_by = x\n----- End chunk -----\n"
+    )
+    Path("run.stream").write_text("CrystFEL stream format 2.3\n" + "".join(map(chunk.format, range(len(sampled)))))
+    assert mpfast("audit found run.stream --json") == 0
+    assert json.loads(capsys.readouterr().out)["sampled_indexed"] == sum(sampled) == 1
+    assert mpfast("decide found -o again --min-pixels 2") == 2
 
 
 def test_a_result_folder_trains_a_model():

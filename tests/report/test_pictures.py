@@ -51,7 +51,7 @@ def test_bars_are_to_scale_and_labels_stay_text():
     chart = Chart(Axis("<x>", 3), Axis("y", 10))
     chart.bars([0, 1, 2, 3], [10, 0, 5], "main", "<b>")
     svg = chart.__html__()
-    assert [float(top) for top in re.findall(r"V([\d.]+)H", svg)] == [chart.TOP, (chart.TOP + chart.BOTTOM) / 2]
+    assert [float(top) for top in re.findall(r"V([\d.]+)H", svg)] == [chart.TOP, chart.TOP + chart.height / 2]
     assert "<x>" not in svg and "<b>" not in svg and "&lt;x&gt;" in svg
 
 

@@ -17,7 +17,7 @@ from mpfast.job import find_hits
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import Run
-from mpfast.report import findings
+from mpfast.report import examples, findings
 from mpfast.report.digest import Digest
 from mpfast.report.images import RED, SHADES, draw_frame
 from mpfast.report.page import data_url
@@ -51,7 +51,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
-    monkeypatch.setattr(findings, "PICTURE_SECONDS", 1e9)
+    monkeypatch.setattr(examples, "PICTURE_SECONDS", 1e9)
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,17 @@ def report(folder, *stacks, name="run", **options):
 
 def test_the_questions_are_answered_in_order_from_the_results(frames, tmp_path):
     summary, page = report(tmp_path, frames, save_hits=True)
-    assert list(page.text) == ["head", "kept", "problems", "hit-rate", "scores", "examples", "maps", "settings"]
+    assert list(page.text) == [
+        "head",
+        "kept",
+        "problems",
+        "hit-rate",
+        "resolution",
+        "scores",
+        "examples",
+        "maps",
+        "settings",
+    ]
     assert f"{summary['hits'] + summary['unjudged']}kept, of 30 frames" in page.text["kept"]
     assert f"{(frames.nbytes + 128) * summary['misses'] / 30e6:.3g} MBsaved" in page.text["kept"]
     assert "No. Every frame" in page.text["problems"] and "hits.geom" in page.text["problems"]
@@ -149,7 +159,7 @@ def test_a_failed_device_and_a_vanished_frame_are_told_and_fail_nothing(tmp_path
 
 
 def test_slow_frames_leave_a_hit_and_a_miss_and_name_the_rest(frames, tmp_path, monkeypatch):
-    monkeypatch.setattr(findings, "PICTURE_SECONDS", -1)
+    monkeypatch.setattr(examples, "PICTURE_SECONDS", -1)
     page = report(tmp_path, frames)[1]
     assert len(page.images["examples"]) == 2
     assert len(re.findall(r"frame \d+ \(score", page.text["examples"])) == 10

@@ -23,11 +23,12 @@ def run(tmp_path, monkeypatch):
 
 
 def test_a_folder_and_its_data_file_give_the_same_assembled_picture(capsys):
-    assert main(["show", "out", "2", "--size", "512"]) == 0
+    assert main(["show", "out", "2", "--size", "600"]) == 0
     assert "Frame 2: miss, 1 peak" in capsys.readouterr().out
-    assert main(["show", "run.npy", "2", "--size", "512", "--geom", "run.geom", "-o", "direct.png"]) == 0
+    assert main(["show", "run.npy", "2", "--size", "600", "--geom", "run.geom", "-o", "direct.png"]) == 0
     picture = np.array(Image.open("frame-2.png"))
     np.testing.assert_array_equal(picture, Image.open("direct.png"))
+    picture = picture[22:, 44:-44]  # within the margin
     circle = np.argwhere((picture == COLOURS[2]).all(axis=2))
     np.testing.assert_allclose(circle.mean(axis=0), (4 * 36.5, 4 * 104.5), atol=1.5)
     assert (picture[128, :] == COLOURS[3]).all(axis=1).mean() > 0.9  # a border between regions

@@ -16,9 +16,11 @@ from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions
 from mpfast.readers.source import full_path
 from mpfast.results.folder import claim_folder
+from mpfast.results.options import OutputOptions
 from mpfast.results.stored import StoredRun, options_to_store
 from mpfast.results.table import check_listable
 from mpfast.results.tally import MOST_KINDS, Tally
+from mpfast.runs.shot_columns import ShotColumns
 from mpfast.runs.writer import ResultWriter, describe_decisions
 
 UNJUDGED = FrameResult.unjudged("too few valid pixels", 8, readable=True)
@@ -36,10 +38,16 @@ class Listed(list):
         return self[index]
 
 
+def no_shots():
+    return ShotColumns(OutputOptions(), 0, dict)
+
+
 def written(*rows):
     origins, results = zip(*rows, strict=True)
     with TemporaryDirectory() as name, claim_folder(Path(name), [], [], overwrite=False) as folder:
-        writer = ResultWriter(Listed(origins), folder, describe_decisions(Settings(), None, save_hits=False))
+        writer = ResultWriter(
+            Listed(origins), folder, describe_decisions(Settings(), None, save_hits=False), no_shots()
+        )
         writer.write([BlockResult(range(len(rows)), list(results))], None)
         folder.publish()
         table, hits = (Path(name, file).read_text() for file in ("frames.csv", "hits.lst"))
@@ -52,8 +60,8 @@ def test_the_list_has_the_kept_frames_that_can_be_read():
     table, hits = written(*rows, (Origin("/d/c.cbf", 0, None), HIT))
     assert hits == '/d/a, "b".h5 //0\n/d/a, "b".h5 //2\n/d/c.cbf\n'
     assert [list(row.values()) for row in table[::3]] == [
-        ['/d/a, "b".h5', "0", "hit", "0", "12.5", ""],
-        ['/d/a, "b".h5', "3", "unjudged", "0", "", "bad chunk"],
+        ['/d/a, "b".h5', "0", "hit", "0", "12.5", "", "", ""],
+        ['/d/a, "b".h5', "3", "unjudged", "0", "", "bad chunk", "", ""],
     ]
 
 
@@ -109,7 +117,7 @@ def test_reading_a_long_run_back_takes_little_memory(tmp_path, read, bytes_a_fra
     about = {"format_version": 1, "frames": len(origins), "inputs": [], "input_state": {}}
     with claim_folder(tmp_path, [], [], overwrite=False) as folder:
         blocks = (BlockResult(block, [MISS] * len(block)) for block in cut_blocks(len(origins)))
-        ResultWriter(origins, folder, decided_by).write(blocks, None)
+        ResultWriter(origins, folder, decided_by, no_shots()).write(blocks, None)
         folder.publish_with(about | decided_by | {"input_options": options_to_store(InputOptions())})
     stored = StoredRun(tmp_path)
     tracemalloc.start()

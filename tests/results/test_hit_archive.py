@@ -9,37 +9,48 @@ import pytest
 from mpfast.detector import Detector
 from mpfast.frame import Frame, Origin
 from mpfast.pipeline.result import FrameResult
-from mpfast.results.archive import MOST_OPEN_FILES, Archive, pack, sample
+from mpfast.results.archive import MOST_OPEN_FILES, Archive
 from mpfast.results.folder import claim_folder
+from mpfast.results.frame_stack import pack
+from mpfast.results.learned import LearnedMaps
 
 HIT = replace(FrameResult.unjudged("", 2, readable=True), decision="hit")
 
 
-def save(path, frames):
+class Source:
+    def origin(self, index):
+        return Origin("/d/r\udce9.h5", index, None)
+
+
+def save(path, frames, learned=None):
     with claim_folder(path, [], [], overwrite=False) as folder:
         with ExitStack() as resources:
-            archive = Archive(folder, 2, resources)
+            archive = Archive(folder, 2, LearnedMaps({}, learned or {}), resources)
             for index, frame in enumerate(frames):
-                archive.file_for(frame).add(index, Origin("/d/r\udce9.h5", index, None), HIT, frame)
+                archive.file_for(frame).add(Source(), index, HIT, frame)
             archive.finish()
         folder.publish()
     return json.loads(json.dumps(archive.files))
 
 
-def packed(pixels, geometry="p0/min_fs = 0\n", invalid=None, values=()):
+def packed(pixels, geometry="p0/min_fs = 0\n", invalid=None, values=(), deflate=False):
     detector = Detector.plain(pixels.shape)
-    return pack(Frame(pixels, detector, invalid, values=lambda: dict(values), crystfel_geometry=lambda: geometry))
+    return pack(
+        Frame(pixels, detector, invalid, values=lambda: dict(values), crystfel_geometry=lambda: geometry), deflate
+    )
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", ">u2", "u4", "i8", "f2", "f4", "f8"])
-def test_pixels_come_back_bit_for_bit_through_built_in_filters(tmp_path, dtype):
+@pytest.mark.parametrize("deflate", [False, True])
+def test_pixels_come_back_bit_for_bit(tmp_path, dtype, deflate):
     noise = np.random.default_rng(0).bytes(40 * 72 * np.dtype(dtype).itemsize)
     pixels = np.frombuffer(noise, dtype).reshape(72, 40).T
     invalid = np.random.default_rng(1).random(pixels.shape) < 0.1
-    save(tmp_path, [packed(pixels, "", invalid, {"/LCLS/fiducial": 2**62 + 1})])
+    save(tmp_path, [packed(pixels, "", invalid, {"/LCLS/fiducial": 2**62 + 1}, deflate)])
     with h5py.File(tmp_path / "hits.cxi") as file:
         data = file["entry_1/data_1/data"]
-        assert (data.dtype, data.shape, data.compression) == (pixels.dtype, (1, 40, 72), "gzip")
+        assert (data.dtype, data.shape) == (pixels.dtype, (1, 40, 72))
+        assert set(data._filters) == ({"gzip", "shuffle"} if deflate else {"32008"})
         assert data[0].tobytes() == pixels.tobytes()
         np.testing.assert_array_equal(file["entry_1/data_1/mask"][0], invalid | ~np.isfinite(pixels))
         assert file["LCLS/fiducial"][:].tolist() == [2**62 + 1]
@@ -69,10 +80,19 @@ def test_more_layouts_than_open_files_lose_nothing(tmp_path):
     assert found == dict(enumerate(widths))
 
 
-def test_the_sample_is_one_in_a_hundred_and_differs_between_blocks():
-    picks = np.array([sample(range(start, start + 500)) for start in range(0, 100_000, 500)])
-    assert picks.mean() == pytest.approx(0.01, rel=0.1)
-    assert picks.any(axis=0).mean() > 0.7
+@pytest.mark.parametrize("count", [1, 2, 3, 50, 1030])
+@pytest.mark.parametrize("odd_one", [False, True])
+def test_each_frame_has_its_mask_and_a_static_one_is_stored_once(tmp_path, count, odd_one):
+    invalid = np.zeros((count, 4, 6), bool)
+    invalid[:, 0, 1] = True
+    invalid[count // 2, 3, 3] = odd_one
+    save(tmp_path, [packed(np.ones((4, 6)), invalid=own, deflate=True) for own in invalid], {(4, 6): np.array([8])})
+    invalid[:, 1, 2] = True
+    with h5py.File((tmp_path / "hits.cxi").rename(tmp_path / "moved.cxi")) as file:
+        mask = file["entry_1/data_1/mask"]
+        np.testing.assert_array_equal(mask[:], invalid)
+        assert mask.is_virtual == (count > 1 and not odd_one)
+        assert not mask.is_virtual or file["entry_1/storage_1/mask"].id.get_num_chunks() == 1
 
 
 def test_per_shot_values_of_any_kind_keep_their_paths_unless_the_file_needs_those(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from mpfast.pipeline.result import FrameResult
 from mpfast.results.cxi import create_cxi
-from mpfast.results.peaks import BUFFER_FRAMES, PeakList
+from mpfast.results.peaks import BUFFER_FRAMES, PEAK_FIELDS, PeakList
 
 
 def result_with(count, seed=0):
@@ -58,7 +58,7 @@ def test_one_crowded_frame_is_whole_and_does_not_inflate_the_blanks(tmp_path):
     with h5py.File(tmp_path / "peaks.h5") as file:
         assert_row(file["entry_1/result_1"], 0, crowded)
         assert_row(file["entry_1/result_1"], 100_000, blank)
-    assert (tmp_path / "peaks.h5").stat().st_size < 4_000_000
+    assert (tmp_path / "peaks.h5").stat().st_size < 1_000_000 * len(PEAK_FIELDS)
 
 
 @pytest.mark.parametrize("frames", [0, 3])

@@ -3,15 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpfast.commands.find import MIN_PEAKS_HELP, MODEL_HELP, add_output_options, conclude
+from mpfast.commands.find import MIN_PEAKS_HELP, MODEL_HELP, add_folder_options, conclude
+from mpfast.commands.output_options import add_output_options, given_output_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder that `mpfast find` wrote")
-    add_output_options(parser)
+    add_folder_options(parser)
     judging = parser.add_argument_group("judging (default: as before)").add_mutually_exclusive_group()
     judging.add_argument("--min-peaks", type=int, metavar="N", help=MIN_PEAKS_HELP)
     judging.add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
+    add_output_options(parser)
 
 
 def run(args: Namespace) -> int:
@@ -26,5 +28,6 @@ def run(args: Namespace) -> int:
         overwrite=args.overwrite,
         workers=args.workers,
         progress=not args.quiet,
+        **given_output_options(args),
     )
     return conclude(summary, args, f"decided again in {summary['decided_again']['seconds']:.1f} s")

@@ -11,10 +11,13 @@ from mpfast.commands.device_options import add_device_options, device_options
 from mpfast.commands.input_options import add_input_options, input_options
 from mpfast.commands.learning_options import print_notes
 from mpfast.commands.main import FAILED, INTERRUPTED, REFUSED
+from mpfast.commands.output_options import add_output_options, given_output_options
 from mpfast.errors import InputError
 from mpfast.pipeline.settings import RULES, Settings
+from mpfast.results.options import OutputOptions
 
 REASONS_SHOWN = 3
+GROUPS_SHOWN = 16
 MIN_PEAKS_HELP = "your own threshold: the score that makes a hit, and under which a frame is a miss"
 MODEL_HELP = "decide by a model from `mpfast train`"
 SETTING_HELP = {
@@ -26,17 +29,18 @@ SETTING_HELP = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="data files or lists, read as one run")
-    add_output_options(parser)
+    add_folder_options(parser)
     parser.add_argument("--resume", action="store_true", help="finish the run that was stopped in DIR, or start it")
     parser.add_argument("--no-mpi", action="store_true", help="work alone, even if started by mpirun or srun")
     add_input_options(parser)
     add_settings(parser).add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
+    add_output_options(parser)
     add_device_options(parser)
 
 
-def add_output_options(parser: ArgumentParser) -> None:
+def add_folder_options(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR", help="folder for the results")
-    parser.add_argument("--save-hits", action="store_true", help="also write the kept frames: hits.cxi and hits.geom")
+    parser.add_argument("--save-hits", action="store_true", help="also write the kept frames: hits.cxi, .geom and .nxs")
     parser.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
     parser.add_argument("--quiet", action="store_true", help="print only errors, warnings and unjudged frames")
     parser.add_argument("--workers", type=int, metavar="N", help="processes (default: one for each available core)")
@@ -81,6 +85,7 @@ def run(args: Namespace) -> int:
             progress=not args.quiet,
             resume=args.resume,
             ranks=ranks,
+            output_options=OutputOptions(**given_output_options(args)),
         )
     if not args.quiet and "resumed_frames" in summary:
         print(f"Resumed: {summary['resumed_frames']:,} frames had been judged before", file=sys.stderr)
@@ -118,6 +123,8 @@ def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
                 print(f"Note: the input gave no full geometry; fill in the marked values of {name}", file=sys.stderr)
         print(f"Report: {args.output / 'report.html'}", file=sys.stderr)
         print(f"{_counts(summary)}; {speed}", flush=True)
+        for label, group in list(summary.get("groups", {}).items())[:GROUPS_SHOWN]:
+            print(f"  {label!r}: {_counts(group)}", file=sys.stderr)
     for warning in summary.get("warnings", ()):
         print(f"Warning: {warning}", file=sys.stderr)
     for failure in summary["device"]["failures"]:
@@ -134,7 +141,7 @@ def print_unjudged(summary: dict[str, Any]) -> int:
 
 def _counts(summary: dict[str, Any]) -> str:
     rate = "" if summary["hit_rate"] is None else f" ({summary['hit_rate']:.1%})"
-    unreadable = f" ({summary['unreadable']:,} unreadable)" if summary["unreadable"] else ""
+    unreadable = f" ({summary['unreadable']:,} unreadable)" if summary.get("unreadable") else ""
     return (
         f"{summary['frames']:,} frames: {summary['hits']:,} hits{rate}, {summary['misses']:,} misses, "
         f"{summary['unjudged']:,} unjudged{unreadable}"

@@ -7,7 +7,9 @@ from pathlib import Path
 from mpfast.commands.device_options import add_device_options, device_options
 from mpfast.commands.find import MODEL_HELP, add_settings, conclude, settings_of
 from mpfast.commands.input_options import add_input_options, input_options
+from mpfast.commands.output_options import add_output_options, given_output_options
 from mpfast.errors import InputError
+from mpfast.results.options import OutputOptions
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--quiet", action="store_true", help="print only errors, and what was lost or not judged")
     add_input_options(parser)
     add_settings(parser).add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
+    add_output_options(parser)
     add_device_options(parser)
 
 
@@ -45,6 +48,7 @@ def run(args: Namespace) -> int:
                 model=args.model,
                 queue_bytes=args.queue << 20,
                 series=args.series,
+                output_options=OutputOptions(**given_output_options(args)),
                 progress=not args.quiet,
             )
     except BaseException as error:

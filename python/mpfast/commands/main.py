@@ -17,6 +17,7 @@ COMMANDS = (
     "live",
     "replay",
     "decide",
+    "audit",
     "show",
     "inspect",
     "pedestal",

@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.frame import Frame, Origin
+from mpfast.frame import Frame, Origin, Values
 from mpfast.live.arrivals import Arrival, SeriesSetup, Unpacker
 from mpfast.live.journal import JOURNAL, JournalReader
 from mpfast.live.packed import Packed
@@ -19,10 +19,14 @@ from mpfast.look_ahead import look_ahead
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import InputOptions
-from mpfast.results.archive import PackedFrame, pack
+from mpfast.readers.source import Wanted
 from mpfast.results.folder import SUMMARY, ResultFolder, claim_folder, read_record
-from mpfast.results.stored import stored_options
+from mpfast.results.frame_stack import PackedFrame, pack
+from mpfast.results.learned import LearnedMaps
+from mpfast.results.options import OutputOptions
+from mpfast.results.stored import options_to_store, stored_options
 from mpfast.runs.pool import available_cores
+from mpfast.runs.shot_columns import ShotColumns
 from mpfast.runs.writer import ResultWriter, result_names
 
 RESULTS = result_names(save_hits=True)
@@ -58,8 +62,9 @@ class Recording:
         self._journal, self._output = journal, output
         self._regions = journal.state["about"]["settings"]["regions"]
         self._unpacker = self._plain = Unpacker(InputOptions())
-        self._origins: dict[int, Origin] = {}  # of the last block, which would take long to read again
-        self._saved: list[int] = []  # likewise, the frames that have pixels
+        self._arrivals: dict[int, Arrival] = {}  # of the last block, which would take long to read again; no pixels
+        self._saved: dict[int, float] = {}  # likewise, the weights of the frames that have pixels
+        self.options = OutputOptions.from_stored(journal.state["about"].get("output_options", {}))
         self.notes: dict[str, None] = {}
         try:
             self._unpacker = Unpacker(stored_options(journal.state["about"]["input_options"]))
@@ -70,7 +75,10 @@ class Recording:
         return len(self._journal.places)
 
     def origin(self, index: int) -> Origin:
-        return self._origins.get(index) or self._row(index)[0].origin
+        return (self._arrivals.get(index) or self._row(index)[0]).origin
+
+    def shot_values(self, index: int, _wanted: Wanted) -> Values:
+        return (self._arrivals.get(index) or self._row(index)[0]).values
 
     def read(self, index: int) -> Frame:
         if not (arrival := self._row(index)[0]).channels:
@@ -78,10 +86,11 @@ class Recording:
         return self._unpack(arrival, arrival.pixels)
 
     def results(self, block: range) -> BlockResult:
-        self._origins, self._saved, results = {}, [], []
-        for index, (arrival, result) in zip(block, map(self._row, block), strict=True):
-            self._origins[index] = arrival.origin
-            self._saved += [index] * bool(arrival.channels)
+        self._arrivals, self._saved, results = {}, {}, []
+        for index, (arrival, result, weight) in zip(block, map(self._row, block), strict=True):
+            self._arrivals[index] = replace(arrival, channels={}, mask=None)
+            if arrival.channels:
+                self._saved[index] = weight
             results.append(result)
         return BlockResult(block, results)
 
@@ -90,11 +99,18 @@ class Recording:
         threads = min(available_cores(), PACKING_THREADS)
         frames = ((index, frame) for index in self._saved for frame in self._channels(index, judged))
         with ThreadPoolExecutor(threads) as pool:
-            for index, packing in look_ahead(((index, pool.submit(pack, frame)) for index, frame in frames), threads):
+            packed = (
+                (index, pool.submit(pack, frame, self.options.deflate, self._saved[index])) for index, frame in frames
+            )
+            for index, packing in look_ahead(packed, threads):
                 yield index - judged.block.start, packing.result()
 
-    def _row(self, index: int) -> tuple[Arrival, FrameResult]:
-        return self._journal.frame(index) or (NEVER_JUDGED, FrameResult.unjudged(LOST, self._regions, readable=False))
+    def _row(self, index: int) -> tuple[Arrival, FrameResult, float]:
+        return self._journal.frame(index) or (
+            NEVER_JUDGED,
+            FrameResult.unjudged(LOST, self._regions, readable=False),
+            0,
+        )
 
     def _channels(self, index: int, judged: BlockResult) -> list[Frame]:
         arrival, frames = self._row(index)[0], list[Frame]()
@@ -128,7 +144,11 @@ def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
     path = folder.path / JOURNAL
     with closing(JournalReader(path)) as journal:
         state, recording = journal.state, Recording(journal, folder.path)
-        writer = ResultWriter(recording, folder, state["about"], lists_saved=True)
+        state["about"]["output_options"] = options_to_store(recording.options)
+        shots = ShotColumns(recording.options, len(recording), recording.shot_values)
+        shots.bind(recording)
+        writer = ResultWriter(recording, folder, state["about"], shots, lists_saved=True)
+        writer.maps = LearnedMaps.of(map(journal.read, journal.learned))
         for place in journal.learned:
             writer.learn_from(BlockResult(range(0), [], [journal.read(place)]))
         with tqdm(cut_blocks(len(recording)), "Writing", unit=" blocks", disable=None if progress else True) as blocks:

@@ -17,9 +17,11 @@ from mpfast.live.packed import Packed
 from mpfast.pipeline.result import FrameResult, Learned
 from mpfast.readers.source import Setup
 from mpfast.results.records import Codec, whole_records
+from mpfast.results.sample import MISS_SAMPLE_RATE
 
 JOURNAL = "live.journal"
-MAGIC = b"mpfast journal 1\n"
+MAGIC = b"mpfast journal 2\n"
+READABLE = (b"mpfast journal 1\n", MAGIC)
 SERIES, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number
 CODEC = Codec({"Scene": SeriesSetup} | {kind.__name__: kind for kind in (Setup, Packed, FrameResult, Learned)})
 
@@ -33,13 +35,14 @@ class JournalWriter:
         self._lock = RLock()
         self._series: WeakKeyDictionary[SeriesSetup, int] = WeakKeyDictionary()
 
-    def frame(self, number: int, arrival: Arrival, result: FrameResult, save: bool) -> None:
+    def frame(self, number: int, arrival: Arrival, result: FrameResult, weight: float) -> None:
+        """`weight` is how many frames it stands for, and 0 if its pixels are not saved."""
         with self._lock:
             if arrival.series not in self._series:
                 self._series[arrival.series] = self.add(SERIES, arrival.series)
             series = self._series[arrival.series]
-        pixels = (list(arrival.channels.items()), arrival.mask) if save else ([], None)
-        self.add(number, [series, arrival.image_id, result, *pixels])
+        pixels = (list(arrival.channels.items()), arrival.mask) if weight else ([], None)
+        self.add(number, [series, arrival.image_id, result, *pixels, arrival.values, weight])
 
     def add(self, kind: int, content: object) -> int:
         """Returns the record's place."""
@@ -68,7 +71,7 @@ class JournalReader:
         self.learned = array("q")
         self._series = lru_cache(4)(self.read)
         state, end = 0, len(MAGIC)
-        for kind, place, end in whole_records(self._file) if self._file.read(len(MAGIC)) == MAGIC else ():  # noqa: B007
+        for kind, place, end in whole_records(self._file) if self._file.read(len(MAGIC)) in READABLE else ():  # noqa: B007
             if kind >= 0:
                 self.places.extend([0] * (kind + 1 - len(self.places)))
                 self.places[kind] = place
@@ -83,12 +86,13 @@ class JournalReader:
         self.state: dict[str, Any] = self.read(state)
         self.places.extend([0] * (self.state["received"] - len(self.places)))
 
-    def frame(self, number: int) -> tuple[Arrival, FrameResult] | None:
+    def frame(self, number: int) -> tuple[Arrival, FrameResult, float] | None:
         """The arrival has no channels unless it was saved."""
         if not self.places[number]:
             return None
-        series, image_id, result, channels, mask = self.read(self.places[number])
-        return Arrival(self._series(series), image_id, dict(channels), mask), result
+        series, image_id, result, channels, mask, *later = self.read(self.places[number])
+        values, weight = later or ({}, 1.0 if result.kept else 1 / MISS_SAMPLE_RATE)  # in version 1
+        return Arrival(self._series(series), image_id, dict(channels), mask, values), result, weight
 
     def read(self, place: int) -> Any:
         return CODEC.read(self._file, place)

@@ -9,12 +9,15 @@ import cbor2
 import numpy as np
 from cbor2 import CBORTag
 
+from mpfast.frame import Values
+from mpfast.live.arrivals import shot_values
 from mpfast.live.packed import Packed
 from mpfast.readers.source import Setup, positive
 
 MOST_FIELDS = 100_000  # a byte of CBOR can become a whole Python object
 MOST_DEPTH = 64
 MOST_CHANNELS = 8
+NOT_VALUES = ("type", "data", "series_id", "series_unique_id", "image_id")
 SELF_DESCRIBED, ARRAY, COMPRESSED = 55799, 40, 56500
 # The little-endian typed arrays of RFC 8746. Detectors send the first three.
 TYPES = {64: "|u1", 69: "<u2", 70: "<u4", 71: "<u8", 72: "|i1", 77: "<i2", 78: "<i4", 79: "<i8"}
@@ -36,6 +39,7 @@ class ImageMessage(NamedTuple):
     series: SeriesId
     image_id: int
     channels: dict[str, Packed]
+    values: Values
 
 
 class End(NamedTuple):
@@ -79,7 +83,8 @@ def parse(data: bytes) -> Start | ImageMessage | End:
     unique = fields.get("series_unique_id")
     series = _whole(fields.get("series_id"), "series_id"), unique[:200] if isinstance(unique, str) else ""
     if fields["type"] == "image":
-        return ImageMessage(series, _whole(fields.get("image_id"), "image_id"), _channels(fields.get("data")))
+        values = shot_values({key: value for key, value in fields.items() if key not in NOT_VALUES})
+        return ImageMessage(series, _whole(fields.get("image_id"), "image_id"), _channels(fields.get("data")), values)
     return _start(series, fields) if fields["type"] == "start" else End(series)
 
 

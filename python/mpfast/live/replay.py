@@ -1,14 +1,11 @@
 """Serves a run as a DECTRIS detector would: for rehearsal, tests and benchmarks."""
 
-import io
 import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-import h5py
-import hdf5plugin
 import numpy as np
 import zmq
 from numpy.typing import NDArray
@@ -20,7 +17,9 @@ from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
 from mpfast.pipeline.conditioning import invalid_pixels
 from mpfast.readers import Run
+from mpfast.results.chunks import compress
 
+SHORT_VALUE = 16  # numbers of one shot
 CHANNEL = "threshold_1"
 WAITING_MESSAGES = 16
 
@@ -31,14 +30,12 @@ class EncodedFrame(NamedTuple):
     number: int
     detector: Detector
     pixels: Packed
+    values: dict[str, Any]  # the numbers and texts among its per-shot values
 
 
 def compressed(pixels: NDArray[Any]) -> Packed:
-    """HDF5's own bitshuffle filter does it."""
     pixels = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False)
-    with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
-        dataset = file.create_dataset("frame", data=pixels, chunks=pixels.shape, **hdf5plugin.Bitshuffle())
-        return Packed(pixels.shape, pixels.dtype.str, "bslz4", dataset.id.read_direct_chunk((0, 0))[1])
+    return Packed(pixels.shape, pixels.dtype.str, "bslz4", compress(pixels, "bslz4"))
 
 
 def shots_of(run: Run) -> Iterator[EncodedFrame]:
@@ -46,7 +43,16 @@ def shots_of(run: Run) -> Iterator[EncodedFrame]:
     for index in range(len(run)):
         with suppress(UnreadableFrame, ValueError):
             frame = run.read(index)
-            yield EncodedFrame(index, frame.detector, compressed(_flagged(frame)))
+            values = {path: _plain(value) for path, value in frame.values().items() if _is_sent(value)}
+            yield EncodedFrame(index, frame.detector, compressed(_flagged(frame)), values)
+
+
+def _is_sent(value: Any) -> bool:
+    return isinstance(value, bytes) or (np.size(value) <= SHORT_VALUE and np.asarray(value).dtype.kind in "biuf")
+
+
+def _plain(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else np.asarray(value).tolist()
 
 
 def _flagged(frame: Frame) -> NDArray[Any]:
@@ -63,14 +69,15 @@ def series_of(
 ) -> Iterator[tuple[bytes, bool]]:
     """The messages of one series, and whether each is an image. Its mask is that of the first frame."""
     unique, started = uuid.uuid4().hex, False
-    for number, detector, pixels in shots:
+    for number, detector, pixels, values in shots:
         if not started:
             mask = {} if detector.invalid is None else {CHANNEL: compressed(detector.invalid.astype(np.uint32))}
             size = {"image_size_y": pixels.shape[0], "image_size_x": pixels.shape[1], "number_of_images": images}
             about = size | described | ({"pixel_mask": mask} if mask else {})
             yield encode("start", series_id, series_unique_id=unique, channels=[CHANNEL], **about), False
             started = True
-        yield encode("image", series_id, series_unique_id=unique, image_id=number, data={CHANNEL: pixels}), True
+        image = {"image_id": number, "data": {CHANNEL: pixels}} | ({"user_data": values} if values else {})
+        yield encode("image", series_id, series_unique_id=unique, **image), True
     if started:
         yield encode("end", series_id, series_unique_id=unique), False
 

@@ -81,7 +81,7 @@ class SeriesFollower:
             series.gaps.extend(filter(None, (range(late.start, number), range(number + 1, late.stop))))
         else:
             counts["repeated_images"] += 1
-        return Arrival(series.setup, number, image.channels)
+        return Arrival(series.setup, number, image.channels, None, image.values)
 
     def _name(self, series: SeriesId) -> str:
         """A restarted sender uses its numbers again."""

@@ -7,13 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from mpfast.backends.choice import choose_backend
 from mpfast.backends.options import DeviceOptions
@@ -25,14 +22,15 @@ from mpfast.live.display import PAGE, Display, Reading
 from mpfast.live.finish import COUNTS, REJECTED, RESULTS, publish_journal
 from mpfast.live.journal import JOURNAL, LEARNED, STATE, JournalWriter
 from mpfast.live.judge import LEARNING, LiveJudge, kept_unjudged
-from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions
 from mpfast.readers.source import full_path
-from mpfast.results import archive
 from mpfast.results.folder import claim_folder
+from mpfast.results.options import OutputOptions
+from mpfast.results.sample import StreamSample
+from mpfast.results.shot_value import ShotValue
 from mpfast.results.stored import options_to_store
 from mpfast.results.table import check_listable
 from mpfast.runs.writer import describe_backend, describe_decisions
@@ -47,7 +45,7 @@ MOST_REASONS = 20
 
 
 def run_live(
-    source: str | Iterable[ArrayLike],
+    source: str | Iterable[Any],
     output: Path | str,
     options: InputOptions = InputOptions(),  # noqa: B008 (frozen)
     settings: Settings = Settings(),  # noqa: B008 (frozen)
@@ -62,6 +60,7 @@ def run_live(
     stop: threading.Event | None = None,
     progress: bool = False,
     finish: bool = True,
+    output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
 ) -> dict[str, Any]:
     """Judges the frames of a `tcp://HOST:PORT` or an iterable, writes the result files, and returns the summary.
 
@@ -72,11 +71,13 @@ def run_live(
     output, stop, counts = Path(output), stop or threading.Event(), Counter[str]()
     if min(queue_bytes, threads, 1 if series is None else series) < 1:
         raise InputError("the queue's size and the numbers of threads and series must be positive")
+    for name in filter(None, (output_options.group_by, *(output_options.positions or ()))):
+        ShotValue(name)  # refused now if it is no name
     arrivals = _from_stream(source, stop, counts, series) if isinstance(source, str) else arrivals_of(source)
     name = source if isinstance(source, str) else "iterator"
     model, unpacker = model_for(settings, model), Unpacker(options)
     chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth)
-    about = describe_decisions(settings, model, save_hits=True) | describe_backend(chosen, why, device)
+    about = describe_decisions(settings, model, True, output_options) | describe_backend(chosen, why, device)
     about |= {"workers": 1, "inputs": [name], "input_options": options_to_store(options)}
     check_listable(full_path(output / JOURNAL))
     if present := [name for name in RESULTS if (output / name).exists()]:
@@ -134,11 +135,6 @@ def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-@lru_cache(2)
-def _sample(block: int) -> NDArray[np.bool_]:
-    return archive.sample(range(block * BLOCK_FRAMES, (block + 1) * BLOCK_FRAMES))
-
-
 @dataclass(eq=False)
 class _Session:
     output: Path
@@ -154,6 +150,7 @@ class _Session:
     def __post_init__(self) -> None:
         self._started, self._received, self._received_bytes, self._rejected_bytes = time.monotonic(), 0, 0, 0
         self._reasons: dict[str, str] = {}
+        self._sample = StreamSample(self.about)
         self._counting, self._taking, self._ended = threading.Lock(), threading.Lock(), threading.Event()
         self._backend_state: dict[str, Any] = {"counters": {}, "failure": "", "notes": []}
         self._saved_state: dict[str, Any] = {}
@@ -224,8 +221,9 @@ class _Session:
         self._record(frame, kept_unjudged(frame.arrival, reason, self.judge.settings.regions))
 
     def _record(self, frame: Numbered, result: FrameResult) -> None:
-        block, place = divmod(frame.number, BLOCK_FRAMES)
-        self.journal.frame(*frame, result, save=result.kept or bool(_sample(block)[place]))
+        with self._counting:
+            weight = self._sample.weight(frame.number, result)
+        self.journal.frame(*frame, result, weight)
         with self._counting:
             self.counts[result.decision] += 1
             self.counts["behind"] += result.reason == BEHIND

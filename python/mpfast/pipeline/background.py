@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.frame import Frame
-from mpfast.pipeline.descriptor import describe
+from mpfast.pipeline.descriptor import describe, locate
 from mpfast.pipeline.explanations import Explanations, counted
 from mpfast.pipeline.features import Peaks
 from mpfast.pipeline.model import Model
@@ -87,7 +87,8 @@ class Background:
         if self.settings.rule == "adaptive" or not self.model:
             return self.emptiness(frames)[1]
         left = counted(frames)
-        descriptors = describe(left.peaks, left.frame, [self.searcher.detector] * len(frames), self.settings.regions)
+        places = locate(left.peaks, left.frame, [self.searcher.detector] * len(frames))
+        descriptors = describe(places, left.frame, len(frames), self.settings.regions)
         return self.model.scores(descriptors, left.statistics) < self.model.threshold
 
     def sample(self) -> NDArray[np.float32] | None:

@@ -158,6 +158,7 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits
         spot["intensity"], spot["top"] = light * limits.intensity, height * limits.intensity
         spot["snr"], spot["certainty"], spot["strong"] = snr, certainty, snr >= CLEAR_SNR
         spot["shape"], spot["on_ridge"] = BROAD, True
+        spot["size"] = min(max(light / height, 1) * CELL_SIDE**2, 255)
         count += 1
     return spots[:count]
 

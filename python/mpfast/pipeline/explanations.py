@@ -24,6 +24,7 @@ class Unexplained(NamedTuple):
     frame: NDArray[np.intp]  # of each peak
     statistics: NDArray[np.float32]  # a row for each frame, and a column for each of STATISTICS
     strong_spots: NDArray[np.int32]
+    place: NDArray[np.intp]  # of each peak, among all those of its frame
 
 
 class Explanations:
@@ -54,7 +55,7 @@ class Explanations:
 
     def apply(self, frames: Sequence[Peaks]) -> Unexplained:
         peaks, frame = join(frames)
-        loose = is_absent(peaks, self.fixed.pixels)
+        loose, starts = is_absent(peaks, self.fixed.pixels), np.searchsorted(frame, range(len(frames)))
         peaks, frame = select(peaks, loose), frame[loose]
         weights, scores = self.floor.weigh(peaks, frame, len(frames))
         tracks = self.floor.rare_tracks(peaks, frame, len(frames))
@@ -67,6 +68,7 @@ class Explanations:
             frame,
             np.column_stack([scores.round(2), *statistics]).astype(np.float32),
             (strong + tracks).astype(np.int32),
+            np.flatnonzero(loose)[listed] - starts[frame],
         )
 
 
@@ -74,4 +76,6 @@ def counted(frames: Sequence[Peaks]) -> Unexplained:
     """The paper's rule explains nothing, and has only its count."""
     statistics = np.zeros((len(frames), len(STATISTICS)), np.float32)
     statistics[:, 0] = [len(own) for own in frames]
-    return Unexplained(*join(frames), statistics, np.zeros(len(frames), np.int32))
+    peaks, frame = join(frames)
+    places = np.arange(len(frame)) - np.searchsorted(frame, frame)
+    return Unexplained(peaks, frame, statistics, np.zeros(len(frames), np.int32), places)

@@ -29,7 +29,7 @@ PEAK = np.dtype(
         ("shape", np.uint8),
         ("strong", np.bool_),  # whether it is surely a spot: far above photon noise, and wider than a track
         ("on_ridge", np.bool_),  # whether something runs through it and on, both ways
-        ("spare", np.uint8),  # always 0; it aligns the next record
+        ("size", np.uint8),  # in pixels
     ]
 )
 Peaks = NDArray[np.void]
@@ -55,10 +55,10 @@ def join(frames: Sequence[Peaks]) -> tuple[Peaks, NDArray[np.intp]]:
 
 
 @compiled
-def columns_of(peaks: Peaks) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
-    """Positions, intensities and signal-to-noise ratios."""
-    positions, values = np.empty((len(peaks), 2), np.float32), np.empty((2, len(peaks)), np.float32)
+def columns_of(peaks: Peaks) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Positions; and a row each of intensities, signal-to-noise ratios and sizes."""
+    positions, values = np.empty((len(peaks), 2), np.float32), np.empty((3, len(peaks)), np.float32)
     for index, peak in enumerate(peaks):
         positions[index, 0], positions[index, 1] = peak["row"], peak["column"]
-        values[0, index], values[1, index] = peak["intensity"], peak["snr"]
-    return positions, values[0], values[1]
+        values[0, index], values[1, index], values[2, index] = peak["intensity"], peak["snr"], peak["size"]
+    return positions, values

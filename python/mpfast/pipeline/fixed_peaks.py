@@ -1,6 +1,6 @@
 """Learns which peaks belong to the detector or the beamline, without erasing a crystal that rests in the beam."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,13 @@ class FixedPeaks:
     hot_pixels: int
     beamline_spots: int
     resting: Flags  # for each frame: whether a crystal may be resting in it
+    extended: Flags = field(default_factory=lambda: np.zeros(0, bool))  # for each pixel: whether it is only a top
+
+    def to_mask(self, shape: tuple[int, int]) -> NDArray[np.int64]:
+        """The pixels, with those beside the top of a cluster or a spot."""
+        rows, columns = np.divmod(self.pixels[self.extended, None], shape[1])
+        down, across = np.mgrid[-1:2, -1:2].reshape(2, -1)
+        return np.union1d(self.pixels, np.ravel_multi_index((rows + down, columns + across), shape, mode="clip"))
 
 
 class Sites:
@@ -103,8 +110,8 @@ def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detecto
     hot = recurring & ~spot & ~visiting & ~beamline & (single | alone)
     if brief:
         resting |= sites.per_frame(beamline | hot & ~single) >= CRYSTAL_SITES
-        return FixedPeaks(sites.pixels[hot & single], int(np.sum(hot & single)), 0, resting)
-    return FixedPeaks(sites.pixels[hot | beamline], int(hot.sum()), beamline_spots, resting)
+        return FixedPeaks(sites.pixels[hot & single], int(np.sum(hot & single)), 0, resting, ~single[hot & single])
+    return FixedPeaks(sites.pixels[hot | beamline], int(hot.sum()), beamline_spots, resting, ~single[hot | beamline])
 
 
 def switching_together(sites: Sites, recurring: Flags, single: Flags, empty: Flags, numbers: Places) -> Flags:

@@ -1,7 +1,6 @@
 """The judging loop: search each frame, learn what the run explains, and decide on what is left."""
 
 from collections.abc import Callable, Hashable
-from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -11,14 +10,13 @@ from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.background import SEED_FRAMES, Background
 from mpfast.pipeline.block_reader import BlockReader, kind_of
 from mpfast.pipeline.blocks import BLOCK_FRAMES
-from mpfast.pipeline.descriptor import describe
-from mpfast.pipeline.explanations import Explanations, counted
-from mpfast.pipeline.features import columns_of
+from mpfast.pipeline.explanations import Explanations
 from mpfast.pipeline.model import Model
+from mpfast.pipeline.outcome import results_of
+from mpfast.pipeline.resolution import Rings, rings_of
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
 from mpfast.pipeline.searcher import Searched, Searcher
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 
 CALIBRATION_FRAMES = 6
 LONG_BLOCK = 100  # frames: enough to see crystals leave, and to gain by knowing the hot pixels beforehand
@@ -34,17 +32,25 @@ class Judge:
 
     A `causal` judge decides each frame by what came before it, and calibrates again after a block's worth.
     The other kind learns from all that it was fed. Neither depends on how the frames are batched.
+    Without `profiles`, only frames whose geometry is known get a radial profile.
     """
 
     def __init__(
-        self, samples: Samples, settings: Settings, backend: Backend, model: Model | None, causal: bool
+        self,
+        samples: Samples,
+        settings: Settings,
+        backend: Backend,
+        model: Model | None,
+        causal: bool,
+        profiles: bool = True,
     ) -> None:
         self.samples, self.settings, self.backend, self.model, self.causal = samples, settings, backend, model, causal
-        self.fed = 0
+        self.profiles, self.fed = profiles, 0
         self.learned_earlier: list[Learned] = []  # of calibrations that are past
         self._backgrounds: dict[Hashable, Background] = {}  # by the kind of frame
         self._window: dict[int, Searched] = {}  # what is learned from
         self._waiting: dict[int, Searched] = {}
+        self._rings: dict[int, Rings] = {}  # of the waiting frames
         self._decided: dict[int, FrameResult] = {}
         self._explanations: Explanations | None = None
         self._used_background = False
@@ -70,6 +76,7 @@ class Judge:
             for (number, frame), searched in zip(batch.items(), found, strict=True):
                 background.observe(frame, searched)
                 self._window[number] = self._waiting[number] = searched
+                self._rings[number] = rings_of(frame, number, searcher.calibration.gain, self.profiles)
             self._used_background |= searcher.subtracts
             self.fed += len(batch)
 
@@ -88,7 +95,9 @@ class Judge:
         if not self._explanations:
             return Learned(shape, gain, 0, self._used_background, background_sample=sample)
         fixed, floor = self._explanations.fixed, float(self._explanations.floor.rates.sum())
-        count, pixels = len(hot) + fixed.hot_pixels + fixed.beamline_spots, np.union1d(hot, fixed.pixels)
+        count, pixels = len(hot) + fixed.hot_pixels + fixed.beamline_spots, np.union1d(hot, fixed.to_mask(shape))
+        if searcher.subtracts:  # which hides the hot pixels here, but not from an indexer
+            pixels = np.union1d(pixels, background.explanations.fixed.to_mask(shape))
         resting = len(self._explanations.resting) / len(self._window)
         return Learned(shape, gain, count, self._used_background, pixels, sample, fixed.beamline_spots, floor, resting)
 
@@ -142,39 +151,11 @@ class Judge:
             self._explanations = Explanations(self._window, next(reversed(self._window.values())).detector, brief)
 
     def _decide_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, {}
-        if not waiting:
-            return
-        frames, regions = list(waiting.values()), self.settings.regions
-        left = (self._explanations.apply if self._explanations else counted)([frame.peaks for frame in frames])
-        evidence = Evidence(
-            describe(left.peaks, left.frame, [frame.detector for frame in frames], regions),
-            left.statistics,
-            np.array([bool(frame.doubt) for frame in frames]),
-            left.strong_spots,
-            np.array([frame.coverage for frame in frames], np.float32),
-        )
-        decisions, scores, _ = verdict_on(evidence, self.settings, self.model)
-        positions, intensities, snr = columns_of(left.peaks)
-        ends = np.searchsorted(left.frame, range(len(frames) + 1))
-        spans = starmap(slice, pairwise(ends.tolist()))
-        columns = zip(waiting.items(), decisions.tolist(), scores.tolist(), spans, strict=True)
-        for row, ((number, frame), decision, score, own) in enumerate(columns):
-            result = FrameResult(
-                decision,
-                positions[own],
-                intensities[own],
-                snr[own],
-                evidence.descriptor[row],
-                score,
-                statistics=left.statistics[row],
-                doubtful=bool(frame.doubt),
-                doubt=frame.doubt,
-                shape=frame.detector.shape,
-                strong_spots=int(left.strong_spots[row]),
-                coverage=float(evidence.coverage[row]),
-            )
-            self._decided[number] = with_reason(result)
+        waiting, rings, self._waiting, self._rings = self._waiting, self._rings, {}, {}
+        if waiting:
+            frames = list(waiting.values()), list(rings.values())
+            results = results_of(*frames, self._explanations, self.settings, self.model)
+            self._decided.update(zip(waiting, results, strict=True))
 
 
 def judge_block(
@@ -184,6 +165,7 @@ def judge_block(
     backend: Backend,
     on_frame: Callable[[], None] = lambda: None,
     model: Model | None = None,
+    profiles: bool = True,
 ) -> BlockResult:
     """The result depends on the block's frames and the settings alone."""
     reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES), not backend.discredited
@@ -196,12 +178,12 @@ def judge_block(
             continue
         shape = next(iter(batch.values())).detector.shape
         if shape not in judges:
-            judges[shape] = Judge(lambda: reader, settings, backend, model, causal=False)
+            judges[shape] = Judge(lambda: reader, settings, backend, model, causal=False, profiles=profiles)
         judges[shape].feed(batch)
         for _ in batch:
             on_frame()
     if trusted and backend.discredited:  # not all the earlier frames were checked
-        return judge_block(frames, block, settings, backend, model=model)
+        return judge_block(frames, block, settings, backend, model=model, profiles=profiles)
     for judge in judges.values():
         results |= judge.decide()
     return BlockResult(

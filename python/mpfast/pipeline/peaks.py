@@ -30,6 +30,7 @@ from mpfast.pipeline.surroundings import (
     saddle_and_ridge,
     seam_level,
     smooth,
+    take_connected,
     take_level,
 )
 
@@ -43,6 +44,7 @@ STRONG_SNR = 15  # with the spot's own photon noise
 RIDGE_SHARE = 0.15  # of a feature's height: what runs through it at this level may be what it is part of
 LEAST_PROMINENCE = 0.25  # of the height: a lower bump is only the pixel grid on something larger
 TRACK_VARIANCE = 0.29  # across 2 x 2 equal pixels it is 0.25, and across a spot of sigma 0.55, 0.33
+SIZE_SIGMAS = 3  # above the background, and half a photon more, a pixel counts toward a peak's size
 OVERLOAD_AREA = 10  # pixels
 ROUNDING_NOISE = 0.29  # of one step
 
@@ -179,6 +181,7 @@ def measure_patches(
 ) -> int:
     """Adds to the `count` peaks found so far."""
     excess, smoothed, steps = np.zeros(SIZE, np.float32), np.zeros(SIZE, np.float32), np.zeros(2 * SIZE, np.float32)
+    members = np.empty(SIZE, np.int64)
     for index, patch in enumerate(patches):
         row, column = np.int64(records[index, 0]), np.int64(records[index, 1])
         sigma = roughness(patch, max(limits.gain, limits.clipped_noise), steps) * limits.sigma_per_roughness
@@ -215,9 +218,10 @@ def measure_patches(
         peak["row"], peak["column"] = row + down, column + across
         peak["intensity"] = response(excess, APERTURES, SIZE if wide else 0)
         peak["snr"], peak["certainty"], peak["on_ridge"] = snr, certainty, on_ridge
-        peak["pixel"], peak["spare"] = (row + DOWN[top]) * columns + column + ACROSS[top], 0
+        peak["pixel"] = (row + DOWN[top]) * columns + column + ACROSS[top]
         classify(peak, excess, top, sigma, limits)
         if saturated and is_overload(excess, top, sigma, limits):
             peak["shape"], peak["strong"] = SPOT, True
+        peak["size"] = take_connected(excess, top, np.float32(SIZE_SIGMAS * sigma + quantum / 2), members)
         count += not (sift and is_repeat(peaks, count))
     return count

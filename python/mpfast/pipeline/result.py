@@ -2,25 +2,33 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mpfast.powder import BINS
 
 Decision = Literal["hit", "miss", "unjudged"]
 
 # Of a frame's peaks: the count rule's score, their summed certainty, and how many are strong, or on a ridge.
 STATISTICS = ("count_score", "certainty", "strong", "on_ridge")
+NO_VALUES, NO_PROFILE = np.empty(0, np.float32), np.full(BINS, np.nan, np.float32)
 
 
 def stored_as(dtype: str, *datasets: str) -> dict[str, Any]:
-    """Makes a field a dataset of `peaks.h5` and `hits.cxi`: of its own name, or one of these for each of its parts."""
+    """Makes a field a dataset of `peaks.h5` and `hits.cxi`: of its own name, or one of these for each of its parts.
+
+    "u1" is for a boolean, and "i1" for one that may be None, which is stored as -1.
+    """
     return {"dtype": dtype, "datasets": datasets}
 
 
 @dataclass(frozen=True, eq=False)
 class FrameResult:
     """The journals and the peak lists follow these fields. A new one needs a default, which older files get."""
+
+    PER_PEAK: ClassVar = ("peaks", "intensities", "snr", "sizes", "spacings")
 
     decision: Decision = field(metadata=stored_as("S8"))
     peaks: NDArray[np.float32]  # (n, 2) centroids: row, column; a pixel's centre is an integer
@@ -39,6 +47,16 @@ class FrameResult:
     shape: tuple[int, int] = field(default=(0, 0), metadata=stored_as("i4", "frame_height", "frame_width"))  # if read
     strong_spots: int = field(default=0, metadata=stored_as("i4"))  # too strong for noise, and no cosmic rays
     coverage: float = field(default=1.0, metadata=stored_as("f4"))  # its valid area, as a share of the usual one
+    sizes: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # (n,) in pixels
+    spacings: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # (n,) in angstrom
+    resolution: float = field(default=math.nan, metadata=stored_as("f4"))  # in angstrom, of 95% of the peaks
+    ice: bool | None = field(default=None, metadata=stored_as("i1"))  # None without a geometry
+    radial_profile: NDArray[np.float32] = field(default_factory=lambda: NO_PROFILE, metadata=stored_as("f4"))
+
+    def __post_init__(self) -> None:
+        if len(self.sizes) != len(self.peaks):  # as in release 0.1.0's files
+            unknown = np.full(len(self.peaks), np.nan, np.float32)
+            vars(self).update(sizes=unknown, spacings=unknown)
 
     @property
     def kept(self) -> bool:

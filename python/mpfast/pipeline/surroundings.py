@@ -197,6 +197,19 @@ def area_at_half_height(excess: Patch, top: int) -> int:
 
 
 @inlined
+def take_connected(excess: Patch, top: int, least: np.float32, members: NDArray[np.int64]) -> int:
+    """Clears the top, and the pixels above `least` that are joined to it by sides or corners. Returns their number."""
+    members[0], excess[top], count, done = top, 0, 1, 0
+    while done < count:
+        for step in (-LANES - 1, -LANES, 1 - LANES, -1, 1, LANES - 1, LANES, LANES + 1):
+            at = members[done] + step
+            if excess[at] > least and DISTANCE[at] < RADIUS - 0.5:
+                members[count], excess[at], count = at, 0, count + 1
+        done += 1
+    return count
+
+
+@inlined
 def bridge_holes(patch: Patch, excess: Patch) -> None:
     """Gives each invalid pixel the lower of the valid ones on either side, which restores a flagged top."""
     for at in range(2 * LANES, SIZE - 2 * LANES):

@@ -4,19 +4,21 @@ import base64
 import hashlib
 import io
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.readers.source import Pixels, check_frame_size
+from mpfast.readers.imgcif import Rows, read_imgcif
+from mpfast.readers.source import Pixels, Setup, check_frame_size
 
 MAGIC = b"###CBF"
 _BINARY_START = b"\x0c\x1a\x04\xd5"
 
 
-def read_cbf(content: bytes) -> tuple[Pixels, str]:
-    """The pixels, as (y, x) or (module, y, x), and the text of the header."""
+def read_cbf(content: bytes) -> tuple[Pixels, str, Setup]:
+    """The pixels, as (y, x) or (module, y, x), the text of the header, and what its imgCIF tables say."""
     start = content.find(_BINARY_START) + len(_BINARY_START)
     header = content[:start].decode("latin-1")
     size = re.search(r"X-Binary-Size: *(\d+)", header)
@@ -32,7 +34,7 @@ def read_cbf(content: bytes) -> tuple[Pixels, str]:
         return _read_full(content, header)
     from fabio.cbfimage import CbfImage
 
-    return CbfImage().read(io.BytesIO(content), check_MD5=False).data, header
+    return CbfImage().read(io.BytesIO(content), check_MD5=False).data, header, Setup()
 
 
 def _check_stated_size(header: str, stored_bytes: int) -> None:
@@ -46,7 +48,7 @@ def _check_stated_size(header: str, stored_bytes: int) -> None:
         raise UnreadableFrame("the CBF header states more pixels than its data can hold")
 
 
-def _read_full(content: bytes, header: str) -> tuple[Pixels, str]:
+def _read_full(content: bytes, header: str) -> tuple[Pixels, str, Setup]:
     try:
         import pycbf
     except ImportError as error:
@@ -66,24 +68,20 @@ def _read_full(content: bytes, header: str) -> tuple[Pixels, str]:
             values = np.frombuffer(handle.get_integerarray_as_string(), f"{'i' if signed else 'u'}{size}")
         sections.append(values.reshape(-1, middle, fast))
     pixels = np.concatenate(sections)
-    axes, shifts = (_column(handle, "diffrn_scan_frame_axis", name) for name in ("axis_id", "displacement"))
-    facts = {
-        "WAVELENGTH": _column(handle, "diffrn_radiation_wavelength", "wavelength")[:1],
-        "PIXEL_SIZE": _column(handle, "array_structure_list_axis", "displacement_increment")[:1],
-        "DISTANCE": [shift for axis, shift in zip(axes, shifts, strict=False) if axis in ("AXIS_D0_Z", "DETECTOR_Z")],
-    }
-    header += "".join(f"\n{key}={values[0].lstrip('-')}" for key, values in facts.items() if values)
-    return pixels[0] if len(pixels) == 1 else pixels, header
+    pixels = pixels[0] if len(pixels) == 1 else pixels
+    return pixels, header, read_imgcif(partial(_table, handle), pixels.shape)
 
 
-def _column(handle: Any, category: str, name: str) -> list[str]:
+def _table(handle: Any, category: str) -> Rows:
     try:
         handle.find_category(category.encode())
-        handle.find_column(name.encode())
     except Exception:  # pycbf raises nothing more specific
         return []
-    values = []
-    for row in range(handle.count_rows()):
-        handle.select_row(row)
-        values.append(handle.get_value().decode())
-    return values
+    rows: Rows = [{} for _ in range(handle.count_rows())]
+    for column in range(handle.count_columns()):
+        handle.select_column(column)
+        if (name := handle.column_name().decode().lower()) != "data":
+            for number, row in enumerate(rows):
+                handle.select_row(number)
+                row[name] = (handle.get_value() or b".").decode("latin-1")
+    return rows

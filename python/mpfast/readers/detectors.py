@@ -15,15 +15,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mpfast.backends.interface import Conversion
-from mpfast.detector import Detector, Panel
+from mpfast.detector import Detector, Panel, Scattering
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.frame import Frame
+from mpfast.frame import Chunk, Frame, Origin, Values
 from mpfast.readers.flags import flagged, split_flags
 from mpfast.readers.geometry import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry
 from mpfast.readers.jungfrau.conversions import Conversions
 from mpfast.readers.masks import draw_mask, fit_mask, read_mask, read_mask_values
 from mpfast.readers.options import InputOptions
 from mpfast.readers.raw import refuse_raw
+from mpfast.readers.scattering import ShotScattering, at_depths, pixels_per_metre
 from mpfast.readers.slab import detector_shift, geometry_text, place, region_areas, shifted, with_gain
 from mpfast.readers.source import EV_METRES, FrameFormat, Mask, Pixels, Setup, positive, slab_shape, union
 
@@ -41,11 +42,21 @@ class FrameReader:
     detector: Detector
     flags: list[tuple[tuple[slice, slice], Flag]]  # those that `valid_range` cannot express
     masks: list[tuple[MaskSpec, Dims, list[PanelSpec]]]  # the geometry's per-frame masks
+    scattering: Callable[[int], Scattering | None] | None  # of each event, if the beam's place is known
     conversion: Callable[[int], Conversion] | None = None  # of each event, if the frames are raw
 
-    def frame(self, pixels: Pixels, invalid: Mask | None, event: int, *rest: Any) -> Frame:
-        """`rest` are its origin, values and geometry."""
-        frame = Frame(pixels, self.detector, self.invalid(pixels, invalid, event), *rest)
+    def frame(
+        self,
+        pixels: Pixels,
+        invalid: Mask | None,
+        event: int,
+        origin: Origin,
+        values: Callable[[], Values],
+        geometry: Callable[[], str],
+        chunk: Callable[[], Chunk | None],
+    ) -> Frame:
+        invalid, scattering = self.invalid(pixels, invalid, event), self.scattering(event) if self.scattering else None
+        frame = Frame(pixels, self.detector, invalid, origin, values, geometry, scattering=scattering, chunk=chunk)
         return frame.as_raw(self.conversion(event)) if self.conversion else frame
 
     def invalid(self, pixels: Pixels, invalid: Mask | None, event: int) -> Mask | None:
@@ -97,7 +108,7 @@ class Detectors:
         refuse_raw(source.raw_detector, self.takes_raw)
         self._read_mask(source)
         shape = slab_shape(source.shapes)
-        beam = None if self.geometry or self.options.beam_centre else source.setup.beam
+        beam = None if self.geometry else (source.setup.panels, None if self.options.beam_centre else source.setup.beam)
         layout = tuple(source.shapes.values()), tuple(source.shapes) if len(source.shapes) > 1 else (), beam
         geometry = self._recent.get(layout) or place(
             self.geometry, source.shapes, source.setup, self.options.beam_centre
@@ -125,16 +136,19 @@ class Detectors:
         scale = (setup.distance, setup.wavelength, setup.pixel_size) if self.options.resolution else None
         shift = self._settled_shift(geometry, source)
         key = layout, source.dtype, valid_range, gain, digest, scale, shift
+        placed = self.geometry or source.setup.panels or source.setup.beam or self.options.beam_centre
+        scattering = ShotScattering(geometry, source) if placed and not geometry.modules_unplaced else None
         if (detector := self._in_use.get(key)) is None:
-            areas = tuple(panel.as_panel() for panel in shifted(geometry, shift, setup.pixel_size).panels)
+            areas = at_depths(shifted(geometry, shift, setup.pixel_size), setup.pixel_size)
             invalid = self._invalid(geometry, areas, shape, setup, static)
-            detector = self._in_use[key] = Detector(shape, areas, invalid, valid_range, gain)
+            modules = next(iter(source.shapes.values()))[:-2] if len(source.shapes) == 1 else ()
+            detector = self._in_use[key] = Detector(shape, areas, invalid, valid_range, gain, modules=modules)
         self._keep(key, detector)
         conversion = partial(self._conversions.of, source, setup.wavelength) if self._conversions else None
         if conversion and not self._conversions_fit:  # a wrong calibration is refused before work starts
             with suppress(UnreadableFrame, OSError):
                 self._conversions_fit = bool(conversion(0))
-        return FrameReader(source, geometry, detector, flags, varying, conversion)
+        return FrameReader(source, geometry, detector, flags, varying, scattering, conversion)
 
     def slab_geometry(self, reader: FrameReader) -> str:
         geometry = with_gain(reader.geometry, self.options.gain) if self.options.gain else reader.geometry
@@ -209,20 +223,20 @@ class Detectors:
         radius_limits, resolution = self.options.radius, self.options.resolution
         if not (radius_limits or resolution):
             return
-        if geometry.path is None and len(geometry.panels) > 1 and not self.options.beam_centre:
+        if geometry.modules_unplaced and not self.options.beam_centre:
             raise InputError("--radius and --resolution need the positions of the modules: give --geom")
         x, y, z = area.pixel_positions(dtype=np.float32)
         radius = np.hypot(x, y)
         if radius_limits:
             yield (radius < radius_limits[0]) | (radius > radius_limits[1])
         if resolution:
-            pixel = 1 / panel.numbers["res"] if "res" in panel.numbers else setup.pixel_size
-            if setup.distance is None or setup.wavelength is None or pixel is None:
-                needed = {"distance": setup.distance, "wavelength": setup.wavelength, "pixel size": pixel}
+            res = pixels_per_metre(panel, setup.pixel_size)
+            if setup.distance is None or setup.wavelength is None or res is None:
+                needed = {"distance": setup.distance, "wavelength": setup.wavelength, "pixel size": res}
                 unknown = " and ".join(name for name, value in needed.items() if value is None)
                 raise InputError(f"--resolution needs the {unknown}: state them in --geom, or use --radius")
-            depth = (setup.distance + panel.numbers.get("coffset", 0)) / pixel + z
-            per_angstrom = 2 * np.sin(np.arctan2(radius, depth) / 2) / (setup.wavelength * 1e10)
+            distance = (setup.distance + panel.numbers.get("coffset", 0)) * res - area.depth
+            per_angstrom = Scattering(setup.wavelength * 1e10, distance).per_angstrom(radius, z)
             yield (per_angstrom < 1 / max(resolution)) | (per_angstrom * min(resolution) > 1)
 
 
@@ -250,4 +264,6 @@ def load_detector(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLik
 def array_reader(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLike) -> FrameReader:
     if len(shape) not in (2, 3):
         raise InputError(f"a frame has the axes (y, x) or (module, y, x), not shape {shape}")
-    return Detectors(options).join(FrameFormat("an array", tuple(shape), dtype))
+    reader = Detectors(options).join(FrameFormat("an array", tuple(shape), dtype))
+    scattering = reader.scattering(0) if reader.scattering else None
+    return replace(reader, detector=replace(reader.detector, scattering=scattering))

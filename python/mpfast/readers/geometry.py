@@ -111,6 +111,7 @@ class GeometryFile:
     quantities: dict[str, Quantity] = field(default_factory=dict)  # clen, detector shifts, and "beam"
     verbatim: dict[str, str] = field(default_factory=dict)  # groups and bandwidth, which only CrystFEL uses
     notes: tuple[str, ...] = ()
+    modules_unplaced: bool = False  # there are several, and nothing says where they lie
 
 
 def value_key(location: str) -> str:

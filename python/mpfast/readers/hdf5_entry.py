@@ -1,5 +1,6 @@
 """The frames, masks and per-shot values of one entry of an HDF5 file."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.frame import Values
+from mpfast.frame import Chunk, Values
 from mpfast.readers.conventions import mask_polarity
 from mpfast.readers.conventions.base import Convention, Places, Polarity
 from mpfast.readers.geometry import Dims, GeometryFile, value_key
@@ -26,6 +27,7 @@ from mpfast.readers.source import (
     Mask,
     Pixels,
     Shape,
+    Wanted,
     as_slab,
     check_frame_size,
     slab_shape,
@@ -79,7 +81,8 @@ class Hdf5Entry(FrameFile):
         low, high = opened.convention.valid_range(path, source)
         if source != arrays[0].dtype and source.kind in "iu":
             low, high = max(low, unflagged(source)[0]), min(high, unflagged(source)[1])
-        self.setup = replace(read_setup(self._file, self._places), valid_range=(low, high))
+        sensor = opened.convention.sensor(path)
+        self.setup = replace(read_setup(self._file, self._places), valid_range=(low, high), sensor=sensor)
         self._find_masks(path)
 
     def _for_any_shot(self, path: str) -> str:
@@ -121,6 +124,13 @@ class Hdf5Entry(FrameFile):
     def _beside(self, *names: str) -> Any:
         found = (numeric(self._file, f"{parent(self._stacks[0].location)}/{name}") for name in names)
         return next((dataset for dataset in found if dataset is not None), None)
+
+    def stored_chunk(self, event: int) -> Chunk | None:
+        (group, index), (stack, *others) = self.events.locate(event), self._stacks
+        if others or stack.axes[-2:] != ("ss", "fs"):
+            return None
+        array = self._array(stack.location, group)
+        return array.stored_chunk(_box(stack.axes, array.shape, index))
 
     def _read_stack(self, stack: Stack, group: str, index: Shape) -> Block:
         array = self._array(stack.location, group)
@@ -236,27 +246,36 @@ class Hdf5Entry(FrameFile):
         values = {key: self._beam_value(location, event) for key, location in self._beam_locations.items()}
         return {key: value.item() for key, value in values.items() if value is not None}
 
-    def shot_values(self, event: int) -> Values:
+    def shot_values(self, event: int, wanted: Wanted = None) -> Values:
+        values = Values()
+        for table, index in self._tables(event):
+            values = table.row(index, wanted) | values
+            if wanted is not None and len(values) == len(wanted):
+                return values
+        for key, location in self._beam_locations.items():
+            needed = key not in values and (wanted is None or key in wanted)
+            if needed and (value := self._beam_value(location, event)) is not None:
+                values[key] = value
+        return values
+
+    def _tables(self, event: int) -> Iterator[tuple[ShotTable, Shape]]:
+        """Each table of per-shot values with the frame's row in it, from the shot's own group outwards."""
         (group, index), layout, entries = self.events.locate(event), self._layout, self._opened.entries
-        lengths, values = self.events.lengths(group), Values()
+        lengths = self.events.lengths(group)
+        if group:
+            root = fill_in(layout.shot_group, group)
+            yield self._table("shot", self._file, root, lengths, self._key(layout.shot_group)), index
+        root, shots = layout.entry if entries else "", (len(self.events),) if group else lengths
+        table = self._table("entry", self._file, root, shots, root and self._key(root), self._shot_groups)
+        yield table, (event,) if group else index
+        if entries:
+            table = self._table("file", self._file, "", (self._opened.frame_count,), skip=entries)
+            yield table, (self._first_event + event,)
         if self.is_master and self._stacks[0].axes[0] == "%":
             with suppress(Exception):  # the values of the data file, if it can be read
                 data, row = self._array(self._stacks[0].location, group).origin(index[0])
                 if data.file != self._file and data.ndim > 2:
-                    values |= self._table("data file", data.file, "", data.shape[:1]).row((row,))
-        if entries:
-            table = self._table("file", self._file, "", (self._opened.frame_count,), skip=entries)
-            values |= table.row((self._first_event + event,))
-        root, shots = layout.entry if entries else "", (len(self.events),) if group else lengths
-        table = self._table("entry", self._file, root, shots, root and self._key(root), self._shot_groups)
-        values |= table.row((event,) if group else index)
-        if group:
-            root = fill_in(layout.shot_group, group)
-            values |= self._table("shot", self._file, root, lengths, self._key(layout.shot_group)).row(index)
-        for key, location in self._beam_locations.items():
-            if key not in values and (value := self._beam_value(location, event)) is not None:
-                values[key] = value
-        return values
+                    yield self._table("data file", data.file, "", data.shape[:1]), (row,)
 
     @cached_property
     def _shot_groups(self) -> set[str]:

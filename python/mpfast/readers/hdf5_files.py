@@ -20,6 +20,7 @@ import hdf5plugin  # (importing it registers the compression filters in this pro
 import numpy as np
 
 from mpfast.errors import UnreadableFrame
+from mpfast.frame import Chunk
 from mpfast.readers.hdf5_virtual import Box, Mapping, Mappings, covers
 from mpfast.readers.source import Mask, Pixels, Shape, Stored
 
@@ -27,6 +28,12 @@ _OPEN_DATASETS = 20  # the 16 modules of a frame and a few more, yet far below a
 _CACHE_BYTES = 256 << 20
 _MAX_NESTING = 8
 _LZ4 = 2  # among the bitshuffle filter's options
+_COMPRESSIONS: dict[tuple[int, ...], str] = {
+    (hdf5plugin.BSHUF_ID,): "bslz4",
+    (hdf5plugin.LZ4_ID,): "lz4",
+    (h5py.h5z.FILTER_DEFLATE,): "gzip",
+    (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE): "deflate",
+}
 _LEAST_DIRECT = 1 << 16  # bytes of a chunk; HDF5 is quicker with many small ones
 ONLY_FILL = "the frame holds only its dataset's fill value, so it may never have been written"
 _GLANCE = 1 << 15  # pixels; the first such stretch shows that nearly any frame is not blank
@@ -96,17 +103,14 @@ def broken_link(file: Any, name: str) -> str | None:
     return None
 
 
-def _is_bitshuffle_lz4(dataset: Any, properties: Any) -> bool:
-    """Whether its chunks are large, and decode to this machine's numbers with no other step."""
-    code, _, options, _ = properties.get_filter(0)
-    dtype = dataset.dtype
-    return bool(
-        (properties.get_nfilters(), code) == (1, hdf5plugin.BSHUF_ID)
-        and options[2:5:2] == (dtype.itemsize, _LZ4)
-        and dtype.kind in "iuf"
-        and dtype.isnative
-        and dataset.id.get_type() == h5py.h5t.py_create(dtype)
-        and math.prod(dataset.chunks) * dtype.itemsize >= _LEAST_DIRECT
+def _compression(dataset: Any, properties: Any) -> str | None:
+    """As a `Chunk` names it, if the chunks decode to this machine's numbers with no other step."""
+    filters, dtype = [properties.get_filter(number) for number in range(properties.get_nfilters())], dataset.dtype
+    name = _COMPRESSIONS.get(tuple(code for code, *_ in filters))
+    if name == "bslz4" and filters[0][2][2:5:2] != (dtype.itemsize, _LZ4):
+        return None
+    return (
+        name if dtype.kind in "iuf" and dtype.isnative and dataset.id.get_type() == h5py.h5t.py_create(dtype) else None
     )
 
 
@@ -151,7 +155,8 @@ class Array:
         properties = dataset.id.get_create_plist()
         self._unwritten = 0 if properties.get_fill_time() == h5py.h5d.FILL_TIME_NEVER else self._fill
         self._filtered = properties.get_nfilters() > 0
-        self._direct = self._filtered and _is_bitshuffle_lz4(dataset, properties)
+        self._compression = _compression(dataset, properties) if self._filtered else None
+        self._direct = self._compression == "bslz4" and math.prod(dataset.chunks) * self.dtype.itemsize >= _LEAST_DIRECT
         self.is_virtual: bool = dataset.is_virtual
         self._mappings = Mappings(dataset) if self.is_virtual else None
         self._cached: tuple[tuple[Box, bool], Pixels] | None = None
@@ -209,6 +214,25 @@ class Array:
         if doubtful:
             raise UnreadableFrame(ONLY_FILL)
         return (values if holes is None else np.ma.masked_array(values, holes)).reshape(shape)
+
+    def stored_chunk(self, box: Box, depth: int = 0) -> Chunk | None:
+        """If the box is just one chunk, here or in a virtual source of the same type."""
+        shape, corner = tuple(map(len, box)), tuple(side.start for side in box)
+        if self._mappings is not None and depth < _MAX_NESTING:
+            if len(pieces := list(self._mappings.pieces(box))) != 1:
+                return None
+            source = self._source(pieces[0].mapping)
+            source_box = pieces[0].in_source(source.shape)[0]
+            whole = (
+                np.broadcast_to(0, shape)[pieces[0].target].size == math.prod(shape) == math.prod(map(len, source_box))
+            )
+            return source.stored_chunk(source_box, depth + 1) if whole and source.dtype == self.dtype else None
+        if not self._compression or shape != self._chunks or any(map(mod, corner, shape)):
+            return None
+        with suppress(OSError, RuntimeError, ValueError, MemoryError):  # an absent chunk's size is arbitrary
+            skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
+            return None if skipped_filters else Chunk(self._compression, packed)
+        return None
 
     def read_mask(self, box: Box | None = None) -> Pixels:
         """A mask may leave its good pixels unwritten."""

@@ -57,9 +57,9 @@ class ImageFile(FrameFile):
             is_cbf = (content or file.read(len(MAGIC))).startswith(MAGIC)
         if is_cbf:
             self.format = "CBF"
-            self._first, header = read_cbf(content or path.read_bytes())
+            self._first, header, tables = read_cbf(content or path.read_bytes())
         else:
-            self._plain, self._reads = path, 0
+            self._plain, self._reads, tables = path, 0, Setup()
             if content is not None:  # several of fabio's readers need a real file, and its ending
                 self._plain = Path(tempfile.mkdtemp(prefix="mpfast-"), path.stem)
                 remove = weakref.finalize(self, shutil.rmtree, self._plain.parent, ignore_errors=True)
@@ -80,6 +80,9 @@ class ImageFile(FrameFile):
             re.search("pilatus|eiger", header, re.IGNORECASE) or ("BYTE_OFFSET" in header and self._first.min() >= -2)
         )
         self.setup = _read_header(header, (0 if counts else -math.inf, math.inf))
+        if tables.panels or not self.setup.pixel_size:
+            stated = {name: value for name, value in vars(tables).items() if value and name != "valid_range"}
+            self.setup = replace(self.setup, **stated)
         if beam := _smv_beam(header, self.setup.pixel_size, self._first.shape):
             self.setup = replace(self.setup, beam=beam)
             self.notes.append("beamlines differ in what SMV's beam centre means; --beam-centre or --geom replaces it")
@@ -149,10 +152,12 @@ def _smv_beam(header: str, pixel_size: float | None, shape: Shape) -> tuple[floa
 
 
 def _read_header(header: str, valid_range: tuple[float, float]) -> Setup:
-    """Reads the Pilatus convention, else SMV's keys, in millimetres, which `read_cbf` also uses for a full CBF."""
+    """Reads the Pilatus convention, else SMV's keys, in millimetres."""
     pixel = positive(_find(header, r"Pixel_size +(#) m") or _find(header, r"^PIXEL_SIZE=(#)", 1e-3))
     distance = _find(header, r"Detector_distance +(#) m\b") or _find(header, r"^DISTANCE=(#)", 1e-3)
     wavelength = _find(header, r"Wavelength +(#) A", 1e-10) or _find(header, r"^WAVELENGTH=(#)", 1e-10)
     column, row = _find(header, r"Beam_xy +\( *(#)"), _find(header, r"Beam_xy +\([^,]*, *(#)")
     beam = (row, column) if row and column else None
-    return Setup(beam, pixel, positive(distance), positive(wavelength), valid_range=valid_range)
+    stated = re.search(r"(\w+) sensor, thickness +(\d+\.\d+) m", header)
+    sensor = (stated[1], float(stated[2])) if stated else None
+    return Setup(beam, pixel, positive(distance), positive(wavelength), valid_range, sensor=sensor)

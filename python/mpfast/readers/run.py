@@ -13,7 +13,7 @@ from typing import Any
 from typing_extensions import Self
 
 from mpfast.errors import UnreadableFrame, cause
-from mpfast.frame import Frame, Origin, Values
+from mpfast.frame import Chunk, Frame, Origin, Values
 from mpfast.readers.conventions.xfel_folder import XfelFolder
 from mpfast.readers.conventions.xfel_index import RunIndex, index_run
 from mpfast.readers.detectors import Detectors, FrameReader
@@ -22,7 +22,7 @@ from mpfast.readers.hdf5_files import Files, is_hdf5
 from mpfast.readers.images import ArrayFile, ImageFile
 from mpfast.readers.jungfrau.sls_receiver import SlsFile, is_sls_file
 from mpfast.readers.options import InputOptions
-from mpfast.readers.source import Events, FrameFile, full_path
+from mpfast.readers.source import Events, FrameFile, Wanted, full_path
 
 _OPEN_FILES = 3
 
@@ -122,8 +122,9 @@ class Run:
             if reader is None:
                 raise UnreadableFrame("no frame of the file could be read when it was opened")
             # These hold the run, and not the file, which a frame that waits must not keep open.
-            values, geometry = partial(self._values, index), partial(self._crystfel_geometry, index)
-            return reader.frame(pixels, invalid, event, self.origin(index), values, geometry)
+            values, geometry = partial(self.shot_values, index), partial(self._crystfel_geometry, index)
+            chunk = partial(self.stored_chunk, index)
+            return reader.frame(pixels, invalid, event, self.origin(index), values, geometry, chunk=chunk)
 
     def reader(self, index: int) -> FrameReader:
         """Of the frame's file."""
@@ -140,9 +141,13 @@ class Run:
         with self._reading(index) as (source, _, event):
             return source.daq_info(event)
 
-    def _values(self, index: int) -> Values:
+    def shot_values(self, index: int, wanted: Wanted = None) -> Values:
         with self._reading(index) as (source, _, event):
-            return source.shot_values(event)
+            return source.shot_values(event, wanted)
+
+    def stored_chunk(self, index: int) -> Chunk | None:
+        with self._reading(index) as (source, _, event):
+            return source.stored_chunk(event)
 
     def _crystfel_geometry(self, index: int) -> str:
         reader = self.reader(index)

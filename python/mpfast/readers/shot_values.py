@@ -12,7 +12,7 @@ import numpy as np
 from mpfast.frame import Values
 from mpfast.readers.hdf5_files import Array, Files, is_virtual
 from mpfast.readers.hdf5_tree import walk
-from mpfast.readers.source import Shape
+from mpfast.readers.source import Shape, Wanted
 
 _MOST_ELEMENTS = 1 << 14  # for one shot: a spectrum or a peak list, and no image
 _SMALLEST_IMAGE = 32
@@ -76,11 +76,11 @@ class ShotTable:
                 if is_shot_value(path, item, shots, frame):
                     self._columns[(name or root) + path.removeprefix(root)] = _Column(item, files)
 
-    def row(self, index: Shape) -> Values:
+    def row(self, index: Shape, wanted: Wanted = None) -> Values:
         values = {}
-        for path, column in self._columns.items():
+        for path in self._columns if wanted is None else filter(self._columns.__contains__, wanted):
             with suppress(Exception):
-                value = column.at(index)
+                value = self._columns[path].at(index)
                 if isinstance(value, np.ndarray) and value.dtype.hasobject:
                     value = b"\n".join(value.ravel())
                 values[path] = bytes(value).partition(b"\0")[0] if isinstance(value, bytes) else value

@@ -7,11 +7,13 @@ from itertools import product
 
 import numpy as np
 
+from mpfast.detector import Panel
 from mpfast.errors import InputError
 from mpfast.readers.geometry import BadRegion, GeometryFile, PanelSpec, Quantity, value_key
 from mpfast.readers.source import DISTANCE, WAVELENGTH, Setup, Shape, check_frame_size, slab_shape
 
 _CSPAD_SENSOR = (185, 388)  # two readout chips side by side, each with its own level
+SENSOR_COMMENT = "; sensor: "  # CrystFEL has no key for it
 _SHIFTS = ("detector_shift_x", "detector_shift_y")
 _REFERENCES = (
     ("clen", Quantity("clen", DISTANCE, "m")),
@@ -25,13 +27,20 @@ def place(
     """The user's geometry with each panel's place in the slab, or else a panel for each module."""
     height, width = slab_shape(shapes)
     check_frame_size(height, width)
-    if geometry is None:
-        geometry = GeometryFile(
-            None, tuple(_modules(next(iter(shapes.values())), setup.beam or (height / 2, width / 2)))
-        )
+    if geometry is None and setup.panels and setup.pixel_size:
+        geometry = GeometryFile(None, tuple(_stated(setup.panels, setup.pixel_size)))
+    elif geometry is None:
+        modules = tuple(_modules(next(iter(shapes.values())), setup.beam or (height / 2, width / 2)))
+        geometry = GeometryFile(None, modules, modules_unplaced=len(modules) > 1)
     else:
         geometry = replace(geometry, panels=tuple(_fitted(geometry, shapes)))
     return _centred(geometry, *beam_centre) if beam_centre else geometry
+
+
+def _stated(panels: tuple[Panel, ...], pixel_size: float) -> Iterator[PanelSpec]:
+    for number, own in enumerate(panels):
+        numbers = {"coffset": own.depth * pixel_size} if own.depth else {}
+        yield PanelSpec(f"p{number}", own.rows, own.columns, own.corner, own.row_step, own.column_step, numbers=numbers)
 
 
 def _modules(shape: Shape, beam: tuple[float, float]) -> Iterator[PanelSpec]:
@@ -128,7 +137,9 @@ def with_gain(geometry: GeometryFile, gain: float) -> GeometryFile:
 def geometry_text(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> str:
     """A placed geometry in CrystFEL's words, without the lines that locate data, masks and peaks."""
     lines = list(_experiment_lines(geometry, setup, beam_values))
-    if geometry.path is None and len(geometry.panels) > 1:
+    if setup.sensor and setup.sensor[0].isalpha():
+        lines.append(f"{SENSOR_COMMENT}{setup.sensor[0]} {setup.sensor[1]:.6g} m")
+    if geometry.modules_unplaced:
         lines.append("; The positions of the modules are unknown: every corner, fs and ss must be replaced.")
     for panel in geometry.panels:
         fields: dict[str, object] = _limits(*panel.area) | {"corner_x": panel.corner[0], "corner_y": panel.corner[1]}
@@ -154,7 +165,8 @@ def _limits(rows: slice, columns: slice) -> dict[str, object]:
     return {"min_fs": columns.start, "max_fs": columns.stop - 1, "min_ss": rows.start, "max_ss": rows.stop - 1}
 
 
-def _experiment_lines(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> Iterator[str]:
+def beam_quantities(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> dict[str, Quantity]:
+    """The geometry's `quantities` that the file can resolve, and the file's own in place of the others."""
     known = {}
     if setup.distance:
         known["clen"] = Quantity("clen", setup.distance, "m")
@@ -169,6 +181,11 @@ def _experiment_lines(geometry: GeometryFile, setup: Setup, beam_values: dict[st
     for key, stated in geometry.quantities.items():
         if not isinstance(stated.value, str) or value_key(stated.value) in beam_values:
             known[key] = stated
+    return known
+
+
+def _experiment_lines(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> Iterator[str]:
+    known = beam_quantities(geometry, setup, beam_values)
     for quantity in known.values():
         text = value_key(quantity.value) if isinstance(quantity.value, str) else f"{quantity.value:.9g}"
         yield f"{quantity.key} = {text} {quantity.unit}"

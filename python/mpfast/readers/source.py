@@ -4,7 +4,7 @@ import math
 import os
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
+from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Panel
 from mpfast.errors import InputError
-from mpfast.frame import Values
+from mpfast.frame import Chunk, Values
 
 Pixels = NDArray[Any]
 Mask = NDArray[np.bool_]  # True: ignore this pixel
 Shape = tuple[int, ...]
+Wanted = Collection[str] | None  # paths of per-shot values; None for all
 Stored = tuple[Path, str]  # a dataset, by the real path of its file and its address there
 
 EV_METRES = 1.239841984e-6  # a photon's energy times its wavelength
@@ -92,6 +93,8 @@ class Setup:
     distance: float | None = None
     wavelength: float | None = None
     valid_range: tuple[float, float] = (-math.inf, math.inf)
+    panels: tuple[Panel, ...] = ()  # where the file places its own; `beam` is then unused
+    sensor: tuple[str, float] | None = None  # material and thickness
 
 
 class FrameFormat:
@@ -112,8 +115,8 @@ class FrameFormat:
         values = {WAVELENGTH: self.setup.wavelength, DISTANCE: self.setup.distance}
         return {name: value for name, value in values.items() if value}
 
-    def shot_values(self, event: int) -> Values:
-        """Those, and every other value that the input holds for this frame."""
+    def shot_values(self, event: int, wanted: Wanted = None) -> Values:
+        """Those, and every other value that the input holds for this frame. Those not `wanted` may be left out."""
         return dict(self.beam_values(event))
 
     def daq_info(self, event: int) -> int | None:
@@ -150,6 +153,10 @@ class FrameFile(FrameFormat):
         for event in np.linspace(0, len(self.events) - 1, min(count, len(self.events))):
             with suppress(Exception):  # reported when the frame is judged
                 yield self.read(int(event))[0]
+
+    def stored_chunk(self, event: int) -> Chunk | None:
+        """If the file holds just this frame's slab as one."""
+        return None
 
     def part(self, event: int) -> tuple["FrameFile", int]:
         """What describes and reads this frame, and its number there. Each entry of an HDF5 file is a part."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL.Image import Image
 
 from mpfast.report.page import render
 
@@ -17,12 +18,24 @@ class Axis:
     low: float = 0
     log: bool = False  # of one more than the value, so that zero has a place
     whole: bool = False  # no ticks between integers
+    reverse: bool = False
+    marks: tuple[tuple[float, str], ...] = ()  # ticks with their own labels
 
     def share(self, values: ArrayLike) -> NDArray[np.float64]:
         """How far along the axis the values lie, from 0 to 1."""
         warp = np.log1p if self.log else np.positive
         low, high = warp([self.low, self.high])
-        return np.asarray((warp(np.asarray(values, np.float64)) - low) / ((high - low) or 1))
+        share = (warp(np.asarray(values, np.float64)) - low) / ((high - low) or 1)
+        return np.asarray(1 - share if self.reverse else share)
+
+    def labelled_ticks(self, length: float, room: float) -> list[tuple[float, str]]:
+        """Those that leave each label so much `room` on an axis of this `length`."""
+        marks, kept = self.marks or [(tick, f"{tick:,.12g}") for tick in self.ticks()], list[tuple[float, str]]()
+        for mark in marks:
+            clear = not kept or abs(self.share(mark[0]) - self.share(kept[-1][0])) * length >= room
+            if clear and self.low <= mark[0] <= self.high:
+                kept.append(mark)
+        return kept
 
     def ticks(self) -> list[float]:
         if self.log:
@@ -41,14 +54,14 @@ class Chart:
     """Put it in a template as it is."""
 
     WIDTH: ClassVar = 1040
-    HEIGHT: ClassVar = 250
     LEFT: ClassVar = 84
-    RIGHT: ClassVar = WIDTH - 36
     TOP: ClassVar = 26
-    BOTTOM: ClassVar = HEIGHT - 46
 
     x: Axis
     y: Axis
+    width: int = 920  # of the area between the axes
+    height: int = 178
+    image: Image | None = None  # that fills it
     marks: list[tuple[str, str]] = field(default_factory=list)  # style and path
     rules: list[tuple[float, str]] = field(default_factory=list)  # position and text
     legend: dict[str, str] = field(default_factory=dict)  # style and name
@@ -66,9 +79,13 @@ class Chart:
             if name:
                 self.legend[style] = name
 
-    def curve(self, xs: ArrayLike, ys: ArrayLike, style: str = "curve") -> None:
+    def curve(self, xs: ArrayLike, ys: ArrayLike, style: str = "curve", name: str = "") -> None:
+        """Points that are NaN are left out."""
         points = zip(self.across(xs), self.down(ys), strict=True)
-        self.marks.append((style, "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in points)))
+        if path := "L".join(f"{x:.1f} {y:.1f}" for x, y in points if math.isfinite(y)):
+            self.marks.append((style, "M" + path))
+            if name:
+                self.legend[style] = name
 
     def dots(self, xs: ArrayLike, ys: ArrayLike, style: str, name: str) -> None:
         points = zip(self.across(xs), self.down(ys), strict=True)
@@ -81,10 +98,10 @@ class Chart:
         self.rules.append((float(self.across(x)), text))
 
     def across(self, values: ArrayLike) -> NDArray[Any]:
-        return np.round(self.LEFT + self.x.share(values) * (self.RIGHT - self.LEFT), 1)
+        return np.round(self.LEFT + self.x.share(values) * self.width, 1)
 
     def down(self, values: ArrayLike) -> NDArray[Any]:
-        return self.BOTTOM - self.y.share(values) * (self.BOTTOM - self.TOP)
+        return self.TOP + (1 - self.y.share(values)) * self.height
 
     def __html__(self) -> str:
         return render("chart.html", chart=self)

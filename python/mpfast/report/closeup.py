@@ -41,10 +41,12 @@ def _check_number(run: Run, index: int) -> None:
 
 def _draw(run: Run, index: int, result: FrameResult, side: int) -> tuple[Image, str]:
     try:
-        picture = draw_frame(run.read(index), side)
+        frame = run.read(index)
     except UnreadableFrame as error:
         raise InputError(f"frame {index} cannot be read: {error}") from error
-    picture.sectors([f"region {region}: {count}" for region, count in enumerate(result.descriptor)])
+    room = max(side // 18, 44)
+    picture = draw_frame(frame, side - 2 * room)
+    rings = ", ".join(f"{spacing:g}" for spacing in picture.rings(frame.scattering))
     picture.circle(result.peaks, radius=max(side / 120, 4 * picture.scale), line=2 if len(result.peaks) < 2000 else 1)
     origin = run.origin(index)
     name = Path(origin.file).name.encode(errors="backslashreplace").decode()
@@ -52,5 +54,10 @@ def _draw(run: Run, index: int, result: FrameResult, side: int) -> tuple[Image, 
     lines = [
         f"Frame {index}: {result.decision}, {counted(len(result.peaks), 'peak')}" + (f", {verdict}" if verdict else ""),
         f"{name}, event {origin.event}",
+        "In the margin, region: peaks",
     ]
-    return captioned(picture.image, lines), lines[0]
+    if rings:
+        resolution = f"; resolution {result.resolution:.2f}" if result.resolution > 0 else ""
+        lines.append(f"Dotted rings, from the inside, at {rings} angstrom{resolution}" + "; ice" * bool(result.ice))
+    regions = [f"{region}: {count}" for region, count in enumerate(result.descriptor)]
+    return captioned(picture.sectors(regions, room), lines), lines[0]

@@ -7,25 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.pipeline.result import FrameResult, sample_step
+from mpfast.pipeline.result import FrameResult
 from mpfast.results.learned import MOST_SHAPES
+from mpfast.results.powder import Powder
 
 STRETCHES = 100  # of the run, at most
 LEAST_STRETCH = 25  # frames, where the run has enough; fewer show only chance
 BIN_WIDTH = 0.14  # roughly, of the logarithm of one more than a score in peaks
 MODEL_BINS = 40
 EXAMPLES = 6
+RESOLUTION_STEP = 0.002  # per angstrom
 
 
 class Example(NamedTuple):
     frame: int
     result: FrameResult
-
-
-class PeakSum(NamedTuple):
-    frame: int  # the first of this shape
-    step: int
-    counts: NDArray[np.int64]  # in squares of `step` pixels
 
 
 class Digest:
@@ -40,8 +36,10 @@ class Digest:
         self.scores: dict[str, Counter[int]] = {"hit": Counter(), "miss": Counter()}  # by bin; see `bin_edges`
         self.weakest_hits: list[Example] = []
         self.strongest_misses: list[Example] = []
-        self.peak_sums: dict[tuple[int, int], PeakSum] = {}
-        self.shapes: Counter[tuple[int, int]] = Counter()  # the frames in each of those sums
+        self.ice = np.zeros((2, stretches), np.int64)  # the frames with ice, and those of which it is known
+        self.resolutions: Counter[int] = Counter()  # of the hits, in steps
+        self.powders: dict[tuple[int, int], Powder] = {}  # by shape
+        self.first_frames: dict[tuple[int, int], list[int]] = {}  # likewise; a kept one first, as a stream has it
 
     def add(self, block: range, results: list[FrameResult]) -> None:
         decisions = np.array([result.decision for result in results])
@@ -56,7 +54,14 @@ class Digest:
             examples += (Example(block[offset], results[offset]) for offset in nearest)
             examples.sort(key=lambda example: example.result.score, reverse=sign < 0)
             del examples[EXAMPLES:]
-        self._sum_peaks(block, results)
+        ice = np.array([result.ice for result in results], np.float64)
+        self.ice += [np.bincount(stretches[chosen], minlength=self.ice.shape[1]) for chosen in (ice > 0, ice >= 0)]
+        resolutions = (own.resolution for own in results if own.decision == "hit" and own.resolution > 0)
+        self.resolutions.update(int(1 / resolution / RESOLUTION_STEP) for resolution in resolutions)
+        self._add_powders(block, results)
+
+    def commonest(self) -> list[tuple[tuple[int, int], Powder]]:
+        return sorted(self.powders.items(), key=lambda item: -item[1].frames)
 
     def bin_edges(self, bins: NDArray[np.int64]) -> NDArray[np.float64]:
         """The lower edges. Bin 0 starts at the threshold, so that none holds both hits and misses."""
@@ -71,15 +76,11 @@ class Digest:
             places = np.maximum(np.log((1 + scores) / (1 + self.threshold)) / self._bin_width, -self._bins_below)
         return np.floor(places).astype(np.int64)
 
-    def _sum_peaks(self, block: range, results: list[FrameResult]) -> None:
-        for index, result in zip(block, results, strict=True):
-            if result.readable and result.shape not in self.peak_sums and len(self.peak_sums) < MOST_SHAPES:
-                step = sample_step(result.shape)
-                counts = np.zeros([math.ceil(side / step) for side in result.shape], np.int64)
-                self.peak_sums[result.shape] = PeakSum(index, step, counts)
-        for shape, (_, step, counts) in self.peak_sums.items():
-            if own := [result.peaks for result in results if result.shape == shape]:
-                self.shapes[shape] += len(own)
-                squares = ((np.concatenate(own) + 0.5) // step).astype(np.intp)
-                flat = np.ravel_multi_index(tuple(squares.T), counts.shape, mode="clip")
-                counts += np.bincount(flat, minlength=counts.size).reshape(counts.shape)
+    def _add_powders(self, block: range, results: list[FrameResult]) -> None:
+        for shape in dict.fromkeys(result.shape for result in results if result.readable):
+            own = {index: result for index, result in zip(block, results, strict=True) if result.shape == shape}
+            if shape not in self.powders and len(self.powders) < MOST_SHAPES:
+                self.powders[shape] = Powder(shape)
+                self.first_frames[shape] = sorted(own, key=lambda index: not own[index].kept)[:EXAMPLES]
+            if shape in self.powders:
+                self.powders[shape].add(list(own.values()))

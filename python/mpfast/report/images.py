@@ -1,13 +1,14 @@
 """Frames and maps as pictures, with each panel where the detector has it: x runs to the right and y down."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from mpfast.detector import Detector, Panel
+from mpfast.detector import Detector, Panel, Scattering
 from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import invalid_pixels
 
@@ -17,8 +18,16 @@ COLOURS = ((255, 255, 255), (243, 230, 196), (226, 61, 20), (13, 102, 184))  # o
 GREYS = ((248, 248, 248), (0, 0, 0))
 BLUES = ((246, 248, 251), (120, 175, 220), (20, 90, 165), (5, 20, 60))
 MOST_CIRCLES = 20_000
+RING_SPACINGS = (50, 30, 20, 15, 10, 8, 6, 5, 4, 3, 2.5, 2, 1.7, 1.5, 1.2, 1, 0.8)  # in angstrom
+LABEL_CLEARANCE = (32, 20)  # across and down, from its centre
 
 Ramp = tuple[tuple[int, int, int], ...]
+
+
+def palette(ramp: Ramp) -> bytes:
+    stops = np.linspace(0, SHADES - 1, len(ramp))
+    shades = np.transpose([np.interp(range(SHADES), stops, channel) for channel in zip(*ramp, strict=True)])
+    return np.concatenate([shades, COLOURS]).astype(np.uint8).tobytes()
 
 
 class Picture:
@@ -31,9 +40,7 @@ class Picture:
         self.scale = side / max(float(extent.max()), 1)
         width, height = np.maximum(np.rint(extent * self.scale), 1).astype(int).tolist()
         self.image = Image.new("P", (width, height), OUTSIDE)
-        stops = np.linspace(0, SHADES - 1, len(ramp))
-        shades = np.transpose([np.interp(range(SHADES), stops, channel) for channel in zip(*ramp, strict=True)])
-        self.image.putpalette(np.concatenate([shades, COLOURS]).astype(np.uint8).tobytes())
+        self.image.putpalette(palette(ramp))
 
     def paint(self, values: NDArray[Any], step: int, limits: tuple[float, float]) -> None:
         """`values` has one for each square of `step` pixels of the frame, and NaN for those that are ignored."""
@@ -64,18 +71,55 @@ class Picture:
         for x, y in np.rint(places).tolist():
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), outline=colour, width=line)
 
-    def sectors(self, labels: list[str]) -> None:
-        """Equal sectors about the beam, the first from +x toward +y."""
-        pen, size = ImageDraw.Draw(self.image), np.array(self.image.size)
-        beam, font = self._at(np.zeros(2)), ImageFont.load_default(max(size.max() // 60, 12))
-        reach = float(np.linalg.norm(abs(beam) + size))
-        for number, label in enumerate(labels):
-            border, middle = (2 * math.pi * turn / len(labels) for turn in (number, number + 0.5))
-            pen.line([*beam, *(beam + reach * np.array([math.cos(border), math.sin(border)]))], BLUE)
-            place = tuple(beam + 0.46 * size * (math.cos(middle), math.sin(middle)))
-            left, top, right, bottom = pen.textbbox(place, label, font, "mm")
-            pen.rectangle((left - 6, top - 5, right + 6, bottom + 5), OUTSIDE, BLUE)
-            pen.text(place, label, BLUE, font, "mm")
+    def rings(self, scattering: Scattering | None) -> dict[float, float]:
+        """Dotted circles at round resolutions. Returns their radii in the picture, by resolution."""
+        if scattering is None:
+            return {}
+        beam, size, drawn = self._at(np.zeros(2)), np.array(self.image.size), dict[float, float]()
+        reach, least = np.maximum(abs(beam), abs(size - beam)), float(np.linalg.norm(beam - beam.clip(0, size)))
+        step = (float(np.linalg.norm(reach)) - least) / 6
+        for spacing in RING_SPACINGS:
+            radius = float(scattering.radius(1 / spacing)) * self.scale
+            if least + step <= radius < 0.9 * np.linalg.norm(reach):
+                least = drawn[spacing] = radius
+                ImageDraw.Draw(self.image).point(np.rint(self._on_circle(radius, 3)).ravel().tolist(), BLUE)
+        return drawn
+
+    def label_rings(self, rings: dict[float, float], peaks: ArrayLike = ()) -> None:
+        """Each label goes to the highest place on its ring that is clear of the peaks, if there is one."""
+        pen, font, taken = ImageDraw.Draw(self.image), _font(16), self.locate(np.reshape(peaks, (-1, 2))[:MOST_CIRCLES])
+        for spacing, radius in rings.items():
+            places = self._on_circle(radius, 12, LABEL_CLEARANCE)
+            clear = places[np.all(np.any(abs(places[:, None] - taken) > LABEL_CLEARANCE, axis=2), axis=1)]
+            if len(clear):
+                x, y = clear[clear[:, 1].argmin()].round()
+                left, top, right, bottom = pen.textbbox((x, y), text := f"{spacing:g} A", font, "mm")
+                pen.rectangle((left - 2, top - 6, right + 2, bottom + 2), OUTSIDE)
+                pen.text((x, y), text, BLUE, font, "mm")
+                pen.ellipse((right - 8, top - 4, right - 4, top), outline=BLUE)  # the font has no such letter
+
+    def sectors(self, labels: list[str], room: int) -> Image.Image:
+        """Equal sectors about the beam, the first from +x toward +y. The labels go in a margin that is `room` wide."""
+        size, beam = np.array(self.image.size), self._at(np.zeros(2))
+        font, reach = _font(room // 4), float(np.linalg.norm(abs(beam) + size))
+        margin = np.array([room, room // 2])
+        turns = np.exp(1j * np.pi * np.arange(2 * len(labels)) / len(labels)).view(np.float64).reshape(-1, 2, 2)
+        for border, _ in turns:
+            ImageDraw.Draw(self.image).line([*beam, *(beam + reach * border)], BLUE)
+        framed = ImageOps.expand(self.image.convert("RGB"), tuple(margin.tolist()), "white")
+        for label, (_, middle) in zip(labels, turns, strict=True):
+            edge = size / 2 + margin / 2
+            place = margin + size / 2 + middle / (abs(middle) / edge).max()
+            ImageDraw.Draw(framed).text(tuple(place), label, COLOURS[-1], font, "mm")
+        return framed
+
+    def _on_circle(self, radius: float, step: float, margin: ArrayLike = 0) -> NDArray[np.float64]:
+        """Points `step` apart about the beam, within the picture."""
+        turns = np.exp(
+            1j * np.linspace(0, 2 * np.pi, min(int(2 * np.pi * radius / step), MOST_CIRCLES), endpoint=False)
+        )
+        points = self._at(np.zeros(2)) + radius * turns.view(np.float64).reshape(-1, 2)
+        return np.asarray(points[((points >= margin) & (points + margin < self.image.size)).all(axis=1)])
 
     def _at(self, places: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray((places - self._origin) * self.scale)
@@ -103,13 +147,18 @@ def display_limits(values: NDArray[Any]) -> tuple[float, float]:
 
 
 def captioned(image: Image.Image, lines: list[str]) -> Image.Image:
-    font, spacing = ImageFont.load_default(16), 22
+    font, spacing = _font(16), 22
     width = max(image.width, *(round(font.getlength(line)) + 16 for line in lines))
     whole = Image.new("RGB", (width, image.height + spacing * len(lines) + 12), "white")
     whole.paste(image)
     for number, line in enumerate(lines):
         ImageDraw.Draw(whole).text((8, image.height + 6 + number * spacing), line, "black", font)
     return whole
+
+
+@cache
+def _font(size: int) -> Any:
+    return ImageFont.load_default(size)
 
 
 def _brightest_rows(values: NDArray[np.float32], step: int) -> NDArray[np.float32]:

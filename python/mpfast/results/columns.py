@@ -9,7 +9,7 @@ import numpy as np
 
 from mpfast.pipeline.result import FrameResult
 
-PER_PEAK = ("peaks", "intensities", "snr")  # the rows of all frames follow one another
+PER_PEAK = FrameResult.PER_PEAK  # the rows of all frames follow one another
 COUNTS = "counts"
 Columns = dict[str, Any]
 
@@ -28,6 +28,6 @@ def from_columns(columns: Mapping[str, Any]) -> list[FrameResult]:
     """A field with no column gets its default."""
     spans = list(pairwise(np.cumsum([0, *columns[COUNTS]]).tolist()))
     rows = {name: values for name, values in columns.items() if name != COUNTS}
-    rows |= {name: [columns[name][start:stop] for start, stop in spans] for name in PER_PEAK}
+    rows |= {name: [columns[name][start:stop] for start, stop in spans] for name in PER_PEAK if name in columns}
     rows["shape"] = map(tuple, rows["shape"])
     return [FrameResult(**dict(zip(rows, row, strict=True))) for row in zip(*rows.values(), strict=True)]

@@ -1,5 +1,6 @@
 """CXI files whose datasets grow by a row for each frame."""
 
+import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,18 +20,33 @@ CHUNK_ROWS, CHUNK_BYTES = 4096, 1 << 19
 
 
 @contextmanager
-def create_cxi(path: Path) -> Iterator[h5py.File]:
+def create_hdf5(path: Path | io.BytesIO) -> Iterator[h5py.File]:
     # No chunk cache: a full disk must fail the write itself. HDF5 crashes at exit if it could not flush a cache.
-    file = h5py.File(path, "w", libver=("earliest", "v108"), rdcc_nbytes=0)
+    file = h5py.File(path, "w", libver=("earliest", "v110"), rdcc_nbytes=0)
     try:
         file.attrs.update(format_version=FORMAT_VERSION, mpfast_version=mpfast.__version__)
-        file.create_dataset("cxi_version", data=[CXI_VERSION], dtype="i4", chunks=True)  # else it is cached too
         yield file
     except BaseException:
         with suppress(OSError, RuntimeError):  # the first error is the one to report
             file.close()
         raise
     file.close()
+
+
+@contextmanager
+def create_cxi(path: Path) -> Iterator[h5py.File]:
+    with create_hdf5(path) as file:
+        file.create_dataset("cxi_version", data=[CXI_VERSION], dtype="i4", chunks=True)  # else it is cached too
+        yield file
+
+
+@contextmanager
+def create_small(path: Path) -> Iterator[h5py.File]:
+    """It is made in memory, since HDF5 would cache its small datasets."""
+    image = io.BytesIO()
+    with create_hdf5(image) as file:
+        yield file
+    path.write_bytes(image.getbuffer())
 
 
 def create_growing(

@@ -13,6 +13,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from mpfast.errors import InputError
 
 SUMMARY, TABLE, PEAKS, HIT_LIST, REPORT = "summary.json", "frames.csv", "peaks.h5", "hits.lst", "report.html"
 RESULT_NAME = re.compile(
-    r"summary\.json|frames\.csv|peaks\.h5|hits\.lst|report\.html|hits(_\d+)?\.(cxi|geom)"
+    r"summary\.json|frames\.csv|peaks\.h5|hits\.lst|report\.html|hits(_\d+)*\.(cxi|geom|nxs)"
+    r"|(mask|powder)(_\d+)?\.h5|(hits|saved)_group_[\w.+-]*\.lst"
     r"|singles\.(cxi|geom|emc)|singles_detector\.h5"
 )
 LOCK = ".mpfast-lock"
@@ -46,15 +48,19 @@ class ResultFolder:
     def stage(self, name: str) -> Path:
         """Where to write the file that will be published as `name`."""
         self.names.append(name)
-        return self.staging / (name + NEW)
+        return self.staged(name)
 
-    def size(self, name: str) -> int:
-        """Of a staged file, in bytes."""
-        return (self.staging / (name + NEW)).stat().st_size
+    def staged(self, name: str) -> Path:
+        return self.staging / (name + NEW)
 
     def is_free(self, name: str) -> bool:
         """Whether `name` can be taken without replacing anything but an earlier result."""
         return name not in self.names and (name in self._earlier or not os.path.lexists(self.path / name))
+
+    def free_name(self, stem: str, suffix: str) -> str:
+        """With a number after the stem, if that is what spares a file of the user's own."""
+        names = (f"{stem}_{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
+        return next(filter(self.is_free, names))
 
     def publish_with(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Writes the summary, with the list of files that a later run may replace, and publishes."""

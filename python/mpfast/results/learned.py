@@ -1,33 +1,60 @@
-"""The background and the fixed pixels that a run learned, as `peaks.h5` keeps them for its report."""
+"""The background and the fixed pixels that a run learned, as `peaks.h5` keeps them and `mask.h5` hands them on."""
 
+import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.frame import Frame
+from mpfast.pipeline.conditioning import invalid_pixels
 from mpfast.pipeline.result import Learned
-from mpfast.results.cxi import append_rows
+from mpfast.results.chunks import write_image
+from mpfast.results.cxi import append_rows, create_small
+from mpfast.results.frame_stack import MASK, NO_PIXELS
 
 GROUP = "/entry_1/learned_1"
 MOST_SHAPES = 16
-MOST_PIXELS = 100_000
+CHANCE_SHARE = 0.01  # of the blocks
 
 
 @dataclass
 class LearnedMaps:
-    """By frame shape: the last background, and the pixels that any block set aside."""
+    """By frame shape: the last background, and the pixels that blocks set aside."""
 
     backgrounds: dict[tuple[int, ...], NDArray[np.float32]] = field(default_factory=dict)
     fixed_pixels: dict[tuple[int, ...], NDArray[np.int64]] = field(default_factory=dict)
 
-    def add(self, learned: Learned) -> None:
-        if learned.shape not in self.fixed_pixels and len(self.fixed_pixels) >= MOST_SHAPES:
-            return
-        known = self.fixed_pixels.get(learned.shape, learned.fixed_pixels)
-        self.fixed_pixels[learned.shape] = np.union1d(known, learned.fixed_pixels)[:MOST_PIXELS]
-        if learned.background_sample is not None:
-            self.backgrounds[learned.shape] = learned.background_sample
+    @classmethod
+    def of(cls, blocks: Iterable[Learned]) -> "LearnedMaps":
+        """Over many blocks, spots fall on some pixels again and again by chance. Those do not recur."""
+        maps, counts, seen = cls(), dict[tuple[int, ...], NDArray[np.uint32]](), Counter[tuple[int, ...]]()
+        for learned in blocks:
+            if (shape := learned.shape) not in counts and len(counts) < MOST_SHAPES:
+                counts[shape] = np.zeros(math.prod(shape), np.uint32)
+            if shape in counts:
+                counts[shape][learned.fixed_pixels] += 1
+                seen[shape] += 1
+                if learned.background_sample is not None:
+                    maps.backgrounds[shape] = learned.background_sample
+        maps.fixed_pixels = {
+            shape: np.flatnonzero(own > int(CHANCE_SHARE * seen[shape])) for shape, own in counts.items()
+        }
+        return maps
+
+    def write_mask(self, path: Path, examples: list[Frame]) -> None:
+        """With the gaps and dead pixels that two frames flag; in the input's own shape, as CrystFEL addresses it."""
+        detector = examples[0].detector
+        mask = np.zeros(detector.shape, np.uint8) if detector.invalid is None else detector.invalid.astype(np.uint8)
+        if len(examples) > 1:
+            mask |= np.logical_and(*map(invalid_pixels, examples))
+        mask.flat[self.fixed_pixels.get(detector.shape, NO_PIXELS)] = 1
+        with create_small(path) as file:
+            write_image(file, MASK, mask.reshape(*detector.modules, -1, detector.shape[1]))
 
     def write(self, file: h5py.File) -> None:
         for name, maps in vars(self).items():

@@ -13,7 +13,10 @@ from mpfast.results.columns import COUNTS, Columns
 from mpfast.results.cxi import append_rows, create_growing
 
 PEAK_GROUP = "/entry_1/result_1"
-PEAK_FIELDS = ("peakYPosRaw", "peakXPosRaw", "peakTotalIntensity", "peakSNR")
+UNFILTERED_GROUP = "/entry_1/unfiltered_1"  # all the peaks, where the user chose among them
+POSITIONS = ("peakYPosRaw", "peakXPosRaw")
+MEASURES = {"intensities": "peakTotalIntensity", "snr": "peakSNR", "sizes": "peakNPixels", "spacings": "peakResolution"}
+PEAK_FIELDS = (*POSITIONS, *MEASURES.values())
 STORED_FIELDS = [each for each in fields(FrameResult) if each.metadata]
 
 # Chunks that hold no peak are never written, so one crowded frame does not widen every row on disk.
@@ -25,11 +28,12 @@ BUFFER_FRAMES, BUFFER_PEAKS = 4096, 1 << 20
 class PeakList:
     """A row per frame, as wide as the most crowded one. Call `flush` at the end."""
 
-    def __init__(self, file: h5py.File, regions: int) -> None:
-        self._file, example = file, _datasets([FrameResult.unjudged("", regions, readable=False)])
+    def __init__(self, file: h5py.File, regions: int, group: str = PEAK_GROUP) -> None:
+        self._file, self._group = file, group
+        example = _datasets([FrameResult.unjudged("", regions, readable=False)], group)
         append_rows(file, {path: values[:0] for path, values in example.items()})
         self._fields = [
-            create_growing(file[PEAK_GROUP], name, np.float32, (CHUNK_FRAMES, CHUNK_PEAKS), maxshape=(None, None))
+            create_growing(file[group], name, np.float32, (CHUNK_FRAMES, CHUNK_PEAKS), maxshape=(None, None))
             for name in PEAK_FIELDS
         ]
         self._width = 1  # CrystFEL cannot read a row of no columns
@@ -42,11 +46,15 @@ class PeakList:
         if len(self._waiting) >= BUFFER_FRAMES or self._waiting_peaks >= BUFFER_PEAKS:
             self.flush()
 
+    def extend(self, results: Sequence[FrameResult]) -> None:
+        for result in results:
+            self.add(result)
+
     def flush(self) -> None:
         results, self._waiting, self._waiting_peaks, first = self._waiting, [], 0, len(self._fields[0])
         if not results:
             return
-        append_rows(self._file, _datasets(results))
+        append_rows(self._file, _datasets(results, self._group))
         self._width = max(self._width, *(len(result.peaks) for result in results))
         for dataset in self._fields:
             dataset.resize((first + len(results), self._width))
@@ -60,26 +68,30 @@ class PeakList:
             tiles = np.zeros((len(PEAK_FIELDS), len(results), columns.stop - left), np.float32)
             for row, result in enumerate(results):
                 if len(peaks := result.peaks[columns]):
-                    tiles[:, row, : len(peaks)] = *peaks.T, result.intensities[columns], result.snr[columns]
+                    measures = (getattr(result, name)[columns] for name in MEASURES)
+                    tiles[:, row, : len(peaks)] = *peaks.T, *measures
             for dataset, tile in zip(self._fields, tiles, strict=True):
                 dataset[first : first + len(results), columns] = tile
 
 
-def _datasets(results: Sequence[FrameResult]) -> dict[str, NDArray[Any]]:
+def _datasets(results: Sequence[FrameResult], group: str) -> dict[str, NDArray[Any]]:
     datasets = {"nPeaks": np.array([len(result.peaks) for result in results], np.int32)}
-    for field in STORED_FIELDS:
-        values = np.array([getattr(result, field.name) for result in results], field.metadata["dtype"])
+    for field in STORED_FIELDS if group == PEAK_GROUP else ():
+        cells = (getattr(result, field.name) for result in results)
+        values = np.array([-1 if cell is None else cell for cell in cells], field.metadata["dtype"])
         parts = field.metadata["datasets"]
         datasets |= dict(zip(parts, values.T, strict=True)) if parts else {field.name: values}
-    return {f"{PEAK_GROUP}/{name}": values for name, values in datasets.items()}
+    return {f"{group}/{name}": values for name, values in datasets.items()}
 
 
 def read_columns(group: h5py.Group, rows: slice) -> Columns:
     """Of the stored fields that the file has; all but the peaks."""
-    columns = {COUNTS: group["nPeaks"][rows]}
+    columns: Columns = {}
     for field in STORED_FIELDS:
         if parts := field.metadata["datasets"]:
             columns[field.name] = np.column_stack([group[name][rows] for name in parts]).tolist()
+        elif field.name in group and field.metadata["dtype"] == "i1":
+            columns[field.name] = [None if cell < 0 else bool(cell) for cell in group[field.name][rows].tolist()]
         elif field.name in group:
             dtype = {"S": str, "u": bool}.get(field.metadata["dtype"][0], group[field.name].dtype)
             values = group[field.name][rows].astype(dtype)
@@ -88,11 +100,12 @@ def read_columns(group: h5py.Group, rows: slice) -> Columns:
 
 
 def read_peaks(group: h5py.Group, frames: range) -> Columns:
-    bands = [np.empty((len(PEAK_FIELDS), 0), np.float32)]
+    measures = {field: name for field, name in MEASURES.items() if name in group}
+    names, counts = (*POSITIONS, *measures.values()), group["nPeaks"][frames.start : frames.stop]
+    bands = [np.empty((len(names), 0), np.float32)]
     for start in frames[::CHUNK_FRAMES]:
-        band = slice(start, min(start + CHUNK_FRAMES, frames.stop))
-        counts = group["nPeaks"][band]
-        padded = np.stack([group[name][band, : max(counts.max(), 1)] for name in PEAK_FIELDS])
-        bands.append(padded[:, np.arange(padded.shape[2]) < counts[:, None]])
+        own = counts[start - frames.start :][:CHUNK_FRAMES]
+        padded = np.stack([group[name][start : start + len(own), : max(own.max(), 1)] for name in names])
+        bands.append(padded[:, np.arange(padded.shape[2]) < own[:, None]])
     peaks = np.concatenate(bands, axis=1)
-    return {"peaks": peaks[:2].T, "intensities": peaks[2], "snr": peaks[3]}
+    return {COUNTS: counts, "peaks": peaks[:2].T} | dict(zip(measures, peaks[2:], strict=True))

@@ -12,6 +12,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from mpfast.errors import InputError
 from mpfast.frame import Origin
@@ -23,12 +24,14 @@ from mpfast.pipeline.verdict import Evidence, with_reason
 from mpfast.readers import InputOptions, Run, open_run
 from mpfast.readers.source import full_path
 from mpfast.results import FORMAT_VERSION
-from mpfast.results.archive import ORIGIN
+from mpfast.results.archive import SAMPLE_WEIGHT, SAMPLED_MISS
 from mpfast.results.columns import from_columns
 from mpfast.results.folder import PEAKS, SUMMARY, TABLE
+from mpfast.results.frame_stack import ORIGIN
 from mpfast.results.inputs import InputState
 from mpfast.results.learned import LearnedMaps
-from mpfast.results.peaks import PEAK_GROUP, read_columns, read_peaks
+from mpfast.results.options import OutputOptions
+from mpfast.results.peaks import MEASURES, PEAK_GROUP, UNFILTERED_GROUP, read_columns, read_peaks
 
 EVENT_NAMES = f"{ORIGIN}/crystfel_event"
 ALWAYS_STORED = ("nPeaks", "decision", "score", "descriptor", "statistics", "doubtful", "doubt")  # since release 0.1.0
@@ -48,11 +51,12 @@ class StoredRun:
             self.settings = Settings.from_stored(summary["settings"])
             self._inputs, self._state = list(map(Path, summary["inputs"])), summary["input_state"]
             self._options = stored_options(summary["input_options"])
+            self.output_options = OutputOptions.from_stored(summary.get("output_options", {}))
             self._score_decimals = SCORE_DECIMALS if summary["model"] else 2
         with self._reading(PEAKS) as path, h5py.File(path) as file:
             if any(len(file[PEAK_GROUP][name]) != summary["frames"] for name in ALWAYS_STORED):
                 raise ValueError("it has another number of frames")
-            self.maps = LearnedMaps.read(file)
+            self.maps, self.has_sizes = LearnedMaps.read(file), MEASURES["sizes"] in file[PEAK_GROUP]
 
     def open_run(self) -> Run:
         if "live" in self.summary:
@@ -79,7 +83,8 @@ class StoredRun:
             columns = read_columns(file[PEAK_GROUP], slice(frames.start, frames.stop))
             columns["score"] = [round(score, self._score_decimals) for score in columns["score"]]
             columns["readable"] = [height > 0 for height, _ in columns["shape"]]
-            return list(map(with_reason, from_columns(columns | read_peaks(file[PEAK_GROUP], frames))))
+            peaks = read_peaks(file[UNFILTERED_GROUP if UNFILTERED_GROUP in file else PEAK_GROUP], frames)
+            return list(map(with_reason, from_columns(columns | peaks)))
 
     def evidence(self) -> Evidence:
         """Of all frames, without reading their peaks."""
@@ -90,6 +95,21 @@ class StoredRun:
                 for name in Evidence._fields
             }
         return Evidence(**columns | {"doubtful": columns["doubtful"].astype(bool)})
+
+    def verdicts(self) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+        """Whether each frame is kept, and its score."""
+        with self._reading(PEAKS) as path, h5py.File(path) as file:
+            group = file[PEAK_GROUP]
+            return group["decision"][:] != b"miss", group["score"][:].astype(np.float64).round(self._score_decimals)
+
+    def sample_weights(self) -> NDArray[np.float64]:
+        """How many frames each saved one stands for; 0 for the others. Release 0.1.0 sampled misses evenly."""
+        weights = np.zeros(len(self))
+        for name, rows in self.saved_frames():
+            with self._reading(name) as path, h5py.File(path) as file:
+                even = np.where(file[SAMPLED_MISS][:], 1 / self.summary["miss_sample"]["rate"], 1)
+                weights[rows] = file[SAMPLE_WEIGHT][:] if SAMPLE_WEIGHT in file else even
+        return weights
 
     def table(self, run: Run | None = None) -> Iterator[tuple[Origin, str, str]]:
         """Each frame's origin, decision and reason. The rows must still be the frames of `run`, if that is given."""

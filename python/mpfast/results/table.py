@@ -2,14 +2,16 @@
 
 import csv
 import math
+import re
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 from mpfast.errors import InputError
 from mpfast.frame import Origin
 
 ID_COLUMNS = ("train", "pulse", "cell")
 FORMULA_STARTS = ("=", "+", "-", "@")
+NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def check_listable(file: Path | str) -> None:
@@ -17,26 +19,29 @@ def check_listable(file: Path | str) -> None:
         raise InputError(f"{str(file)!r}: a path with a line break cannot be written to hits.lst; rename it")
 
 
-def open_text(path: Path) -> TextIO:
+def open_text(path: Path, mode: Literal["w", "a"] = "w") -> TextIO:
     """File names that are not UTF-8 keep their bytes."""
-    return path.open("w", encoding="utf-8", errors="surrogateescape", newline="")
+    return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="")
 
 
 class FrameTable:
-    """A row for each frame: its origin, and a cell for each of `columns`."""
+    """A row for each frame: its origin, and a cell for each of `columns` and then of `later`."""
 
-    def __init__(self, file: TextIO, columns: tuple[str, ...], with_ids: bool = False) -> None:
-        self._writer, self._with_ids = csv.writer(file, lineterminator="\n"), with_ids
-        self._writer.writerow(("file", "event", *columns, *ID_COLUMNS * with_ids))
+    def __init__(
+        self, file: TextIO, columns: tuple[str, ...], with_ids: bool = False, later: tuple[str, ...] = ()
+    ) -> None:
+        self._writer, self._with_ids, self._first = csv.writer(file, lineterminator="\n"), with_ids, len(columns)
+        self._writer.writerow(("file", "event", *columns, *ID_COLUMNS * with_ids, *later))
 
     def add(self, origin: Origin, *values: str | float) -> None:
         ids = (origin.ids or ("",) * len(ID_COLUMNS)) if self._with_ids else ()
         # A spreadsheet cannot take `file` for a formula: it starts with a slash.
-        self._writer.writerow((*origin[:2], *map(_cell, values), *ids))
+        cells = list(map(_cell, values))
+        self._writer.writerow((*origin[:2], *cells[: self._first], *ids, *cells[self._first :]))
 
 
 def _cell(value: str | float) -> str | int:
     if isinstance(value, str):
         line = " ".join(value.split())
-        return "'" + line if line.startswith(FORMULA_STARTS) else line
+        return "'" + line if line.startswith(FORMULA_STARTS) and not NEGATIVE.fullmatch(line) else line
     return value if isinstance(value, int) else f"{value:.6g}" if math.isfinite(value) else ""

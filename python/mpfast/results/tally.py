@@ -37,6 +37,7 @@ class Tally:
     def __init__(self) -> None:
         self._decisions: Counter[str] = Counter()
         self._unreadable = self._doubtful = 0
+        self._ice: Counter[bool | None] = Counter()
         self._reasons = Reasons()
         self._counters: Counter[str] = Counter()
         self._failures: list[str] = []
@@ -45,6 +46,7 @@ class Tally:
 
     def add(self, result: FrameResult) -> None:
         self._decisions[result.decision] += 1
+        self._ice[result.ice] += 1
         self._unreadable += not result.readable
         if result.decision == "unjudged":
             self._doubtful += result.doubtful
@@ -82,6 +84,7 @@ class Tally:
             "unreadable": self._unreadable,
             "marginal": unjudged - self._doubtful,
             "hit_rate": hits / (hits + misses) if hits + misses else None,
+            "ice_frames": self._ice[True] if self._ice[True] + self._ice[False] else None,
             "unjudged_reasons": self._reasons.summary(),
             "learned": list(self._learned.values()),
             "notes": list(self._notes),

@@ -12,13 +12,15 @@ from tqdm import tqdm
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import Run
 from mpfast.readers.source import full_path
-from mpfast.results.archive import PackedFrame
 from mpfast.results.folder import claim_folder
+from mpfast.results.frame_stack import PackedFrame
 from mpfast.results.inputs import InputState
+from mpfast.results.options import OutputOptions
 from mpfast.results.table import check_listable
 from mpfast.runs.journal import Journal
 from mpfast.runs.pool import Task, map_blocks
 from mpfast.runs.ranks import Ranks
+from mpfast.runs.shot_columns import ShotColumns
 from mpfast.runs.writer import ResultWriter, result_names
 
 
@@ -26,8 +28,10 @@ from mpfast.runs.writer import ResultWriter, result_names
 def open_writer(run: Run, output: Path, decided_by: dict[str, Any], overwrite: bool) -> Iterator[ResultWriter]:
     for file in run.files:
         check_listable(full_path(file))
+    shots = ShotColumns(OutputOptions.from_stored(decided_by["output_options"]), len(run), run.shot_values)
+    shots.check(run)
     with claim_folder(output, result_names(decided_by["settings"]["save_hits"]), run.files, overwrite) as folder:
-        yield ResultWriter(run, folder, decided_by, with_ids=bool(run.xfel_runs))
+        yield ResultWriter(run, folder, decided_by, shots, with_ids=bool(run.xfel_runs))
 
 
 def commit_blocks(
@@ -68,7 +72,12 @@ def write_unchanged(
         return judged
 
     def saved(judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
-        frames = journal.take_frames(judged.block)
-        return ((offset, frame) for offset, frame in frames if judged.frames[offset].readable)
+        for offset, frame in journal.take_frames(judged.block):
+            if judged.frames[offset].readable:
+                if not frame.pixels:
+                    raise OSError(f"{run.origin(judged.block[offset]).file} could not be read again to be saved")
+                yield offset, frame
 
     writer.write(map(checked, blocks), None if journal.save_from is None else saved)
+    if journal.save_from is not None and (later := inputs.changes().keys() - changes.keys()):
+        raise OSError(f"{min(later)} changed while its frames were being saved; run again once it is complete")

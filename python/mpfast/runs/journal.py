@@ -1,7 +1,8 @@
 """The finished blocks of a run that is under way, from which it can be resumed.
 
 Whoever judges a block commits it, by renaming a file that is already on the disk. A damaged one is made again.
-Its frames for `hits.cxi` wait in a second file, as a block of them outgrows memory.
+Its frames for `hits.cxi` wait in a second file, as a block of them outgrows memory; pixels that can be
+copied from the input as they are wait there.
 """
 
 import json
@@ -12,18 +13,20 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from mpfast.errors import UnreadableFrame
-from mpfast.frame import FrameSource
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
-from mpfast.results.archive import PackedFrame, pack, sample
-from mpfast.results.columns import COUNTS, PER_PEAK, from_columns, to_columns
+from mpfast.readers import Run
+from mpfast.results.columns import COUNTS, from_columns, to_columns
 from mpfast.results.folder import STAGING_PREFIX, read_record
+from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.records import Codec, whole_records
+from mpfast.results.sample import weights
 
 JOURNAL_VERSION = 2
 CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame})
@@ -51,8 +54,9 @@ def committing(path: Path) -> Iterator[IO[bytes]]:
 class Journal:
     """It can be pickled. Only the holder of the output folder's lock may `begin`, `take_up` or `discard` it."""
 
-    def __init__(self, output: Path, save_from: FrameSource | None = None) -> None:
-        self.save_from = save_from
+    def __init__(self, output: Path, save_from: Run | None = None, decided_by: dict[str, Any] | None = None) -> None:
+        """Saving needs `decided_by`, which is from `describe_decisions`."""
+        self.save_from, self._decided_by = save_from, decided_by or {}
         self._root = output.absolute() / UNFINISHED
         self._blocks = self._root
 
@@ -103,6 +107,11 @@ class Journal:
             raise OSError(f"{self._path(block)} is missing or damaged; --resume makes it again")
         return judged
 
+    def learned(self, block: range) -> list[Learned]:
+        with suppress(*DAMAGE):  # which spares making the results
+            return list(_read_block(self._path(block))[1])
+        return self.result(block).learned
+
     def lacks_frames(self, block: range) -> bool:
         if self.save_from is None:
             return False
@@ -116,15 +125,26 @@ class Journal:
             for offset, place, _ in whole_records(file):
                 if offset == END:
                     return path.unlink()
-                yield offset, CODEC.read(file, place)
+                frame: PackedFrame = CODEC.read(file, place)
+                yield offset, replace(frame, pixels=self._chunk(block[offset])) if frame.copied else frame
         raise OSError(f"{path} is damaged")
 
-    def _commit_frames(self, judged: BlockResult, source: FrameSource) -> None:
+    def _chunk(self, index: int) -> bytes:
+        """Empty if the input has changed, and so the frame is not saved."""
+        with suppress(UnreadableFrame):
+            if self.save_from and (chunk := self.save_from.stored_chunk(index)):
+                return chunk.data
+        return b""
+
+    def _commit_frames(self, judged: BlockResult, source: Run) -> None:
+        deflate = self._decided_by["output_options"]["deflate"]
+        chosen = weights(judged.block, judged.frames, self._decided_by).tolist()
         with committing(self._path(judged.block, "frames")) as file:
-            for offset, (result, sampled) in enumerate(zip(judged.frames, sample(judged.block), strict=True)):
+            for offset, (result, weight) in enumerate(zip(judged.frames, chosen, strict=True)):
                 try:
-                    if result.readable and (result.kept or sampled):
-                        file.write(CODEC.encode(offset, pack(source.read(judged.block[offset]))))
+                    if result.readable and weight:
+                        frame = pack(source.read(judged.block[offset]), deflate, weight)
+                        file.write(CODEC.encode(offset, replace(frame, pixels=b"") if frame.copied else frame))
                 except UnreadableFrame as error:
                     reason = f"{error} (when read again to be saved)"
                     judged.frames[offset] = FrameResult.unjudged(reason, len(result.descriptor), readable=False)
@@ -145,7 +165,7 @@ def _read_version_1(path: Path) -> Any:
     header = json.loads(arrays["header"].item())
     listed = ("decision", "score", "reason", "readable", "doubtful", "doubt", "shape")
     columns = dict(zip(listed, zip(*header["frames"], strict=True), strict=True))
-    columns |= {name: arrays[name] for name in (COUNTS, *PER_PEAK, "descriptor", "statistics")}
+    columns |= {name: arrays[name] for name in (COUNTS, "peaks", "intensities", "snr", "descriptor", "statistics")}
     learned = [
         Learned(
             tuple(shape), gain, fixed, used, arrays[f"fixed_pixels_{number}"], arrays.get(f"background_sample_{number}")

@@ -13,6 +13,7 @@ IDENTITY = {
     "input_options": "the input option",
     "settings": "the setting",
     "model": "the model",
+    "output_options": "the option",
 }
 
 
@@ -58,8 +59,10 @@ def _change(before: dict[str, Any], now: dict[str, Any]) -> str:
             old = new | old
         if key == "input_options" and isinstance(old, dict):  # so may an option, which was then not given
             old = dict.fromkeys(new) | old
+        if key == "output_options" and old is None:
+            continue
         if old != new:
-            if key in ("settings", "input_options") and isinstance(old, dict):
+            if key in ("settings", "input_options", "output_options") and isinstance(old, dict):
                 name = next((name for name in new if old.get(name) != new[name]), "")
                 return f"{subject} {name} (it was {old.get(name)})"
             return subject

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from operator import attrgetter
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,22 +23,32 @@ from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import decision_threshold, keeps_margin
 from mpfast.readers.source import ID_PATHS, full_path
 from mpfast.report.digest import Digest
+from mpfast.report.examples import ExampleFrames
 from mpfast.report.findings import write_report
 from mpfast.results import FORMAT_VERSION
-from mpfast.results.archive import MISS_SAMPLE_RATE, MISS_SAMPLE_SEED, Archive, PackedFrame, pack
+from mpfast.results.archive import Archive
 from mpfast.results.cxi import append_rows, create_cxi
 from mpfast.results.folder import HIT_LIST, PEAKS, REPORT, SUMMARY, TABLE, ResultFolder
+from mpfast.results.frame_stack import PackedFrame, pack
+from mpfast.results.groups import LISTS, Groups
 from mpfast.results.learned import LearnedMaps
-from mpfast.results.peaks import PeakList
-from mpfast.results.stored import EVENT_NAMES
+from mpfast.results.options import OutputOptions
+from mpfast.results.peaks import UNFILTERED_GROUP, PeakList
+from mpfast.results.sample import MISS_SAMPLE_RATE, MISS_SAMPLE_SEED
+from mpfast.results.stored import EVENT_NAMES, options_to_store
 from mpfast.results.table import FrameTable, open_text
 from mpfast.results.tally import Tally
+from mpfast.runs.shot_columns import ShotColumns
 
-TABLE_COLUMNS: dict[str, Callable[[FrameResult], Any]] = {
+FIRST_COLUMNS: dict[str, Callable[[FrameResult], Any]] = {
     "decision": attrgetter("decision"),
     "n_peaks": lambda result: len(result.peaks),
     "score": attrgetter("score"),
     "reason": attrgetter("reason"),
+}
+LATER_COLUMNS: dict[str, Callable[[FrameResult], Any]] = {  # after a European XFEL run's ids
+    "resolution": lambda result: round(result.resolution, 3),
+    "ice": lambda result: "" if result.ice is None else int(result.ice),
 }
 
 SavedFrames = Callable[[BlockResult], Iterator[tuple[int, PackedFrame]]]  # by offset; it may change the block's results
@@ -53,12 +63,15 @@ def describe_backend(backend: Backend, why: str, options: DeviceOptions) -> dict
     return {"backend": backend.name, "device": device}
 
 
-def describe_decisions(settings: Settings, model: Model | None, save_hits: bool) -> dict[str, Any]:
+def describe_decisions(
+    settings: Settings, model: Model | None, save_hits: bool, output: OutputOptions | None = None
+) -> dict[str, Any]:
     return {
         "settings": asdict(replace(settings, keep_margin=keeps_margin(settings, model)))
         | {"block_frames": BLOCK_FRAMES, "save_hits": save_hits},
         "decision_threshold": decision_threshold(settings, model),
         "model": model.describe() | {"digest": _digest_of(model)} if model else None,
+        "output_options": options_to_store(output or OutputOptions()),
     }
 
 
@@ -70,7 +83,7 @@ def _digest_of(model: Model) -> str:
 
 
 class ResultWriter:
-    """Call `write`, then `publish`. `decided_by` is `describe_decisions`.
+    """Set `maps`, then call `write` and `publish`. `decided_by` is `describe_decisions`.
 
     With `lists_saved`, the event list names the saved frames, since a stream's exist nowhere else.
     """
@@ -80,42 +93,59 @@ class ResultWriter:
         source: FrameSource,
         folder: ResultFolder,
         decided_by: dict[str, Any],
+        shots: ShotColumns,
         with_ids: bool = False,
         lists_saved: bool = False,
     ) -> None:
-        self._source, self.folder, self._decided_by = source, folder, decided_by
+        self._source, self.folder, self._decided_by, self._shots = source, folder, decided_by, shots
         self._with_ids, self._lists_saved, self._listed = with_ids, lists_saved, 0
         self._digest = Digest(len(source), decided_by["decision_threshold"], by_model=bool(decided_by["model"]))
         self.tally, self.maps = Tally(), LearnedMaps()
+        self._lists_twice = decided_by["settings"]["save_hits"] and not lists_saved
+        self._groups = Groups(folder, list(LISTS)[: 1 + self._lists_twice]) if shots.options.group_by else None
         self._saved: dict[str, Any] = {}
 
     def write(self, blocks: Iterable[BlockResult], saved_frames: SavedFrames | None) -> None:
-        folder, regions, last_readable = self.folder, self._decided_by["settings"]["regions"], None
+        folder, options, regions = self.folder, self._shots.options, self._decided_by["settings"]["regions"]
+        last_readable = None
         with ExitStack() as files:
-            rows, hit_list = (files.enter_context(open_text(folder.stage(name))) for name in (TABLE, HIT_LIST))
-            table = FrameTable(rows, tuple(TABLE_COLUMNS), self._with_ids)
+            rows, self._hit_list = (files.enter_context(open_text(folder.stage(name))) for name in (TABLE, HIT_LIST))
+            table = FrameTable(
+                rows, tuple(FIRST_COLUMNS), self._with_ids, (*LATER_COLUMNS, *["group"] * bool(self._groups))
+            )
             peak_file = files.enter_context(create_cxi(folder.stage(PEAKS)))
-            peaks, archive = PeakList(peak_file, regions), Archive(folder, regions, files)
+            peaks, archive = PeakList(peak_file, regions), Archive(folder, regions, self.maps, files)
+            unfiltered = PeakList(peak_file, regions, UNFILTERED_GROUP) if options.limits_peaks else None
+            columns = (FIRST_COLUMNS | LATER_COLUMNS).values()
             for judged in blocks:
                 origins = list(map(self._source.origin, judged.block))
+                values, axes = self._shots.read(judged.block, origins)
+                groups = list(map(self._groups.group_of, values)) if self._groups else [""] * len(origins)
                 if saved_frames:
-                    self._save(judged, saved_frames, archive, hit_list)
-                for index, origin, result in zip(judged.block, origins, judged.frames, strict=True):
-                    table.add(origin, *(column(result) for column in TABLE_COLUMNS.values()))
+                    self._save(judged, saved_frames, archive, groups)
+                listed = list(map(options.listed, judged.frames)) if unfiltered else judged.frames
+                for index, origin, result, group in zip(judged.block, origins, listed, groups, strict=True):
+                    table.add(origin, *[column(result) for column in columns], *[group] * bool(self._groups))
                     peaks.add(result)
                     self.tally.add(result)
                     last_readable = index if result.readable else last_readable
                     # CrystFEL cannot read a run folder.
                     if result.kept and result.readable and not (origin.ids or self._lists_saved):
-                        self._list(hit_list, origin.file, origin.crystfel_event)
+                        self._list(origin.file, origin.crystfel_event, group)
+                if unfiltered:
+                    unfiltered.extend(judged.frames)
+                if self._groups:
+                    self._groups.count(groups, listed)
                 append_rows(peak_file, self._identifiers(origins))
-                self._digest.add(judged.block, judged.frames)
+                self._digest.add(judged.block, listed)
+                self._shots.scan.add(judged.block, listed, axes, bool(self._decided_by["model"]))
                 self.learn_from(judged)
-            peaks.flush()
+            for own in filter(None, (peaks, unfiltered)):
+                own.flush()
             self.maps.write(peak_file)
             if saved_frames and not archive.files and last_readable is not None:
                 with suppress(UnreadableFrame):  # a stack of no frames, for scripts that expect the file
-                    archive.file_for(pack(self._source.read(last_readable)))
+                    archive.file_for(pack(self._source.read(last_readable), options.deflate))
             archive.finish()
         if saved_frames:
             self._saved = {"saved": archive.files, "miss_sample": {"rate": MISS_SAMPLE_RATE, "seed": MISS_SAMPLE_SEED}}
@@ -124,32 +154,51 @@ class ResultWriter:
         self.tally.add_device(judged.counters, judged.failure)
         for learned in judged.learned:
             self.tally.learn(learned)
-            self.maps.add(learned)
         for note in judged.notes:
             self.tally.note(note)
 
     def publish(self, about: dict[str, Any]) -> dict[str, Any]:
-        """Adds the summary, with `about`, and the report; and moves all the files in."""
-        counts, folder = self.tally.summary(), self.folder
+        """Adds the mask, the powder pattern, the report and the summary, with `about`; and moves all the files in."""
+        folder, frames = self.folder, ExampleFrames(self._source, self._digest)
+        masks = self._write_maps(frames)
+        counts = self.tally.summary()
         summary = {"format_version": FORMAT_VERSION, "version": mpfast.__version__, **counts, "listed": self._listed}
+        summary |= {"masks": masks} | ({"groups": self._groups.summary()} if self._groups else {})
         summary |= self._saved | self._decided_by | about | {"device": counts["device"] | about["device"]}
+        summary["warnings"] += filter(None, [self._shots.problem, self._groups and self._groups.warning()])
         if len(self._source):
-            saved_bytes = sum(folder.size(file["file"]) for file in self._saved.get("saved", ()))
-            write_report(folder.stage(REPORT), summary, self._digest, self.maps, self._source, saved_bytes)
+            saved_bytes = sum(folder.staged(file["file"]).stat().st_size for file in self._saved.get("saved", ()))
+            write_report(folder.stage(REPORT), summary, self._digest, self.maps, frames, self._shots.scan, saved_bytes)
         return folder.publish_with(summary)
 
-    def _save(self, judged: BlockResult, frames: SavedFrames, archive: Archive, hit_list: TextIO) -> None:
+    def _write_maps(self, frames: ExampleFrames) -> list[dict[str, Any]]:
+        """A mask and a powder pattern for each shape of frame, the commonest first."""
+        written = []
+        for shape, powder in self._digest.commonest():
+            if examples := frames.like(shape):
+                mask, pattern = self.folder.free_name("mask", ".h5"), self.folder.free_name("powder", ".h5")
+                self.maps.write_mask(self.folder.stage(mask), examples)
+                powder.write(self.folder.stage(pattern), examples[0])
+                written.append({"shape": list(map(int, shape)), "file": mask, "powder": pattern})
+        return written
+
+    def _save(self, judged: BlockResult, frames: SavedFrames, archive: Archive, groups: list[str]) -> None:
         before = None  # a stream's further channels follow the one that was judged
         for offset, frame in frames(judged):
             file, index, result = archive.file_for(frame), judged.block[offset], judged.frames[offset]
-            if self._lists_saved and result.kept and offset != before:
-                self._list(hit_list, full_path(self.folder.path / file.counts["file"]), f"//{len(file.frames)}")
-            file.add(index, self._source.origin(index), result, frame)
+            if result.kept and offset != before and (self._lists_saved or self._groups):
+                saved_as = full_path(self.folder.path / file.counts["file"]), f"//{len(file.frames)}"
+                self._list(*saved_as, groups[offset], second=self._lists_twice)
+            file.add(self._source, index, self._shots.options.listed(result), frame)
             before = offset
 
-    def _list(self, hit_list: TextIO, file: str, event: str | None) -> None:
-        self._listed += 1
-        print(*filter(None, (file, event)), file=hit_list)
+    def _list(self, file: str, event: str | None, group: str, second: bool = False) -> None:
+        line = f"{file} {event}\n" if event else f"{file}\n"
+        if not second:
+            self._listed += 1
+            self._hit_list.write(line)
+        if self._groups:
+            self._groups.add_line(group, list(LISTS)[second], line)
 
     def _identifiers(self, origins: list[Origin]) -> dict[str, NDArray[Any]]:
         ids = np.array([origin.ids or (-1,) * len(ID_PATHS) for origin in origins], np.int64).T

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from scipy.special import ndtr
 
 from mpfast.simulation.presets import NOMINAL_SIZE, Crystals
-from mpfast.simulation.scatter import Floats, Scatter, bell
+from mpfast.simulation.scatter import CUBIC_ICE, ICE_RINGS, Floats, Scatter, bell
 
 # A reflection exists when each of these sums of h, k and l is even.
 EVEN_SUMS = {"P": [(0, 0, 0)], "C": [(1, 1, 0)], "I": [(1, 1, 1)], "F": [(1, 1, 0), (0, 1, 1)]}
@@ -129,3 +129,18 @@ def diffract(crystals: Crystals, scatter: Scatter, pulse: float, rng: np.random.
     covariances = radial_covariances(offsets, radial, tangential)
     seen = photons > 0.2
     return Spots((offsets + scatter.centre)[seen], covariances[seen], photons[seen])
+
+
+def ice_spots(scatter: Scatter, pulse: float, rng: np.random.Generator) -> Spots:
+    """Of many strained grains of hexagonal or cubic ice."""
+    rings, beam = CUBIC_ICE if rng.random() < 0.25 else ICE_RINGS, scatter.beam
+    count, strengths = int(np.exp(rng.uniform(np.log(20), np.log(200)))), np.array(list(rings.values()))
+    spacings = rng.choice(list(rings), count, p=strengths / strengths.sum()) * rng.normal(1, 0.002, count)
+    radii, turns = (
+        scatter.distance * np.tan(2 * np.arcsin(beam.wavelength / 2 / spacings)),
+        rng.uniform(0, 2 * np.pi, count),
+    )
+    centres = radii[:, None] * np.column_stack([np.sin(turns), np.cos(turns)]) + scatter.centre
+    variance = beam.spot_sigma**2 + rng.uniform(0.2, 1.2) ** 2
+    photons = pulse * np.sqrt((beam.water + 1) * (variance + 1)) * np.exp(rng.uniform(np.log(40), np.log(2000), count))
+    return Spots(centres, np.tile(variance * np.eye(2), (count, 1, 1)), photons)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.errors import InputError
-from mpfast.simulation.crystal import Spots, diffract
+from mpfast.simulation.crystal import Spots, diffract, ice_spots
 from mpfast.simulation.presets import PRESETS
 from mpfast.simulation.readout import Readout
 from mpfast.simulation.scatter import Floats, Scatter
@@ -27,10 +27,19 @@ class Shot(NamedTuple):
 
 
 class Experiment:
-    """Yields `frames` shots. Each depends on the arguments and its own number, but not on `frames`."""
+    """Yields `frames` shots. Each depends on the arguments and its own number, but not on `frames`.
+
+    With `ice_spots`, the same shots also meet grains of ice, whose spots are not among the truth.
+    """
 
     def __init__(
-        self, preset: str = "counter", frames: int = 300, size: int = 512, hit_rate: float = 0.4, seed: int = 1
+        self,
+        preset: str = "counter",
+        frames: int = 300,
+        size: int = 512,
+        hit_rate: float = 0.4,
+        seed: int = 1,
+        ice_spots: bool = False,
     ) -> None:
         if preset not in PRESETS:
             raise InputError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
@@ -43,7 +52,7 @@ class Experiment:
         if seed < 0:
             raise InputError(f"seed must be at least 0, not {seed}")
         self.preset, self.frames, self.size, self.hit_rate = PRESETS[preset], frames, size, hit_rate
-        self._entropy = (seed, zlib.crc32(preset.encode()))
+        self._ice_spots, self._entropy = ice_spots, (seed, zlib.crc32(preset.encode()))
         rng = np.random.default_rng(self._entropy)
         self.scatter = Scatter(self.preset.beam, size, rng)
         self._readout = Readout(self.preset.sensor, size, rng)
@@ -66,6 +75,8 @@ class Experiment:
             spots = diffract(self.preset.crystals, self.scatter, pulse, rng)
             mean = mean + spots.image(self.size)
             truth = np.r_[truth, self._measure(spots, background)]
+        if self._ice_spots:
+            mean = mean + ice_spots(self.scatter, pulse, rng).image(self.size)
         label = HIT if (truth[:, 3] >= STRONG_SNR).sum() >= HIT_SPOTS else WEAK if count else MISS
         return Shot(self._readout.digitise(self._readout.sense(mean * self._readout.area, rng)), label, truth)
 

@@ -36,7 +36,7 @@ def write_run(experiment: Experiment, run: Path, *, overwrite: bool = False) -> 
         with TemporaryDirectory(prefix=".simulating-", dir=run.parent) as folder:
             frames, geometry, cell, truth = drafts = [Path(folder, target.name) for target in targets]
             labels = _write_shots(experiment, frames, truth)
-            geometry.write_text(_geometry(experiment))
+            geometry.write_text(geometry_of(experiment))
             cell.write_text(_cell(experiment))
             for draft, target in zip(drafts, targets, strict=True):
                 draft.replace(target)
@@ -67,12 +67,12 @@ def _write_shots(experiment: Experiment, frames_file: Path, truth_file: Path) ->
     return labels
 
 
-def _geometry(experiment: Experiment) -> str:
+def geometry_of(experiment: Experiment, distance_error: float = 0) -> str:
     row, column = experiment.scatter.centre
     return f"""\
 ; mpfast simulate, format version {FORMAT_VERSION}
 wavelength = {experiment.preset.beam.wavelength} A
-clen = {experiment.scatter.distance / PIXELS_PER_METRE:.6f}
+clen = {experiment.scatter.distance * (1 + distance_error) / PIXELS_PER_METRE:.6f}
 res = {PIXELS_PER_METRE}
 adu_per_photon = {experiment.preset.sensor.gain}
 data = {DATASET}

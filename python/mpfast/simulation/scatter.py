@@ -9,6 +9,7 @@ from mpfast.simulation.presets import Beam
 Floats = NDArray[np.floating]
 
 ICE_RINGS = {3.90: 1.0, 3.67: 0.6, 3.44: 0.7, 2.67: 0.3, 2.25: 0.6, 2.07: 0.5, 1.92: 0.3}  # ångström: strength
+CUBIC_ICE = {3.67: 1.0, 2.25: 0.6, 1.92: 0.4}
 STREAK_WOBBLE = 0.03  # radians, r.m.s.
 
 

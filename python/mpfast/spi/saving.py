@@ -9,9 +9,10 @@ import numpy as np
 from mpfast.errors import InputError
 from mpfast.readers.slab import geometry_text, with_gain
 from mpfast.readers.source import DISTANCE, WAVELENGTH
-from mpfast.results.archive import GEOMETRY_HEAD, FrameStack, PackedFrame, pack
+from mpfast.results.archive import GEOMETRY_HEAD
 from mpfast.results.cxi import create_cxi
 from mpfast.results.folder import ResultFolder
+from mpfast.results.frame_stack import FrameStack, PackedFrame, pack
 from mpfast.results.table import open_text
 from mpfast.spi.dragonfly import write_detector, writing_emc
 from mpfast.spi.photons import in_photons
@@ -36,7 +37,8 @@ def saving_cxi(folder: ResultFolder, source: PatternReader, gain: float) -> Iter
     def packed(pattern: Pattern) -> PackedFrame:
         pixels = pattern.frame.pixels.astype(source.dtype, copy=False)
         invalid = pattern.invalid.reshape(pixels.shape)
-        return pack(replace(pattern.frame, stored=pixels, invalid=invalid, crystfel_geometry=str))
+        frame = replace(pattern.frame, stored=pixels, invalid=invalid, crystfel_geometry=str, chunk=lambda: None)
+        return pack(frame, deflate=True)
 
     setup = source.pixel_map.setup
     lengths = dict.fromkeys(PIXEL_SIZES, setup.pixel_size) | {WAVELENGTH: setup.wavelength, DISTANCE: setup.distance}
@@ -44,7 +46,7 @@ def saving_cxi(folder: ResultFolder, source: PatternReader, gain: float) -> Iter
         file.update({name: value for name, value in lengths.items() if value})
         stack = FrameStack(file, packed(source.first))
         yield lambda index, pattern: stack.add(index, pattern.frame.origin, packed(pattern))
-        stack.flush()
+        stack.finish()
     if source.geometry:
         with open_text(folder.stage(NAMES["cxi"][1])) as text:
             text.writelines([GEOMETRY_HEAD, "\n", geometry_text(with_gain(source.geometry, gain), setup, {})])

@@ -147,7 +147,7 @@ class _Images(PatternReader):
         detector, options = reader.detector, self._options
         key: Any = detector
         if not options.detector:
-            if reader.geometry.path is None and len(reader.geometry.panels) > 1:
+            if reader.geometry.modules_unplaced:
                 raise InputError(f"{file} has several modules: give their positions with --geom or --detector")
             try:
                 geometry, setup = settle(reader.geometry, source.setup, source.beam_values(0), options.setup)
@@ -155,7 +155,7 @@ class _Images(PatternReader):
                 raise InputError(f"{file}: {error}") from error
             self.geometry = self.geometry or geometry
             key = detector, geometry, setup
-            if not (reader.geometry.path or options.images.beam_centre or source.setup.beam):
+            if not (reader.geometry.path or source.setup.panels or options.images.beam_centre or source.setup.beam):
                 self._told["the beam is taken to meet the image's centre; if it does not, give --beam-centre"] = None
         if self._latest and self._latest[0] == key:
             return self._latest[1]

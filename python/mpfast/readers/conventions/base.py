@@ -79,6 +79,10 @@ class Convention:
         """`dtype` is that of the stored pixels, behind any virtual dataset."""
         return -math.inf, math.inf
 
+    def sensor(self, path: str) -> tuple[str, float] | None:
+        """Its material, and its thickness in metres."""
+        return None
+
     def places(self, path: str) -> Places:
         """Where the set-up and the shot's ids may be, the best first."""
         return {}

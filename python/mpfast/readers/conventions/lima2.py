@@ -13,7 +13,7 @@ from mpfast.readers.hdf5_files import Files, find_item
 from mpfast.readers.hdf5_setup import read_setup
 from mpfast.readers.hdf5_tree import attribute, children, has_frames, image_datasets, link_target, listing, numeric
 from mpfast.readers.shot_values import ShotTable
-from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Setup, check_frame_size
+from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Setup, Wanted, check_frame_size
 
 
 class Lima2(Nxmx):
@@ -90,5 +90,5 @@ class SparseFile(FrameFile):
         lists = {f"{self._group.name}/{name}" for name in ("index", "intensity", "radius")}
         return ShotTable(self._file, "", (len(self.events),), self._radii.shape, Files(), skip=lists)
 
-    def shot_values(self, event: int) -> Values:
-        return super().shot_values(event) | self._values.row((event,))
+    def shot_values(self, event: int, wanted: Wanted = None) -> Values:
+        return super().shot_values(event) | self._values.row((event,), wanted)

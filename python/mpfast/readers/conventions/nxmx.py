@@ -11,6 +11,7 @@ from mpfast.errors import InputError
 from mpfast.readers.conventions.base import Convention, Places, Polarity
 from mpfast.readers.geometry import Dims
 from mpfast.readers.hdf5_files import find_dataset, find_item
+from mpfast.readers.hdf5_setup import read_setup
 from mpfast.readers.hdf5_tree import attribute, children, has_frames, is_image, parent, read_number, read_text
 from mpfast.readers.source import positive, unflagged
 
@@ -134,6 +135,14 @@ class Nxmx(Convention):
         underload, saturation = self._number(groups, "underload_value"), self._number(groups, "saturation_value")
         high = min(high, _exact(positive(saturation) or math.inf))
         return _exact(underload) if underload is not None and underload < high else low, high
+
+    def sensor(self, path: str) -> tuple[str, float] | None:
+        for group in self._detector(path)[:1]:
+            material = find_dataset(self.file, f"{group}/sensor_material")
+            thickness = read_setup(self.file, {f"{group}/sensor_thickness": ("distance", "m")}).distance
+            if material is not None and thickness:
+                return read_text(material[()]), thickness
+        return None
 
     def places(self, path: str) -> Places:
         entry = self._entry(path)

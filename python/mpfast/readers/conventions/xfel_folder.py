@@ -12,7 +12,7 @@ from mpfast.readers.conventions.xfel_index import ModuleFile, RunIndex
 from mpfast.readers.hdf5_files import ONLY_FILL, Array, Files, open_file
 from mpfast.readers.hdf5_tree import parent
 from mpfast.readers.shot_values import ShotTable
-from mpfast.readers.source import ID_PATHS, Events, FrameFile, Mask, Pixels
+from mpfast.readers.source import ID_PATHS, Events, FrameFile, Mask, Pixels, Wanted
 
 Place = tuple[ModuleFile, tuple[int, ...]]  # and the index of the frame there
 
@@ -57,16 +57,18 @@ class XfelFolder(FrameFile):
     def beam_values(self, event: int) -> dict[str, float]:
         return dict(zip(ID_PATHS, self._index.ids(event), strict=True))
 
-    def shot_values(self, event: int) -> Values:
+    def shot_values(self, event: int, wanted: Wanted = None) -> Values:
         """With what the first module that has the frame stores beside it, under a path that is the same for all."""
         values, (train, pulse, _) = super().shot_values(event), self._index.ids(event)
+        if wanted is not None and values.keys() >= set(wanted):
+            return values
         with suppress(Exception):  # a damaged value must not cost the frame
             part, at = self._places(train)[pulse][0]
             if self._values is None or self._values[0] is not part:
                 group, shots = parent(part.data), part.shape[:1]
                 name = f"/INSTRUMENT/{self._index.detector}/{group.rpartition('/')[2]}"
                 self._values = part, ShotTable(open_file(part.path), group, shots, part.shape, self._files, name)
-            values |= self._values[1].row(at[:1])
+            values |= self._values[1].row(at[:1], wanted)
         return values
 
     def _read_module(self, part: ModuleFile, at: tuple[int, ...], pixels: Pixels, invalid: Mask) -> bool:

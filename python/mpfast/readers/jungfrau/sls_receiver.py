@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID, MODULE_COLUMNS, MODULE_ROWS
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Values
-from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Stored, check_frame_size
+from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Stored, Wanted, check_frame_size
 
 HEADER = np.dtype(
     {
@@ -155,7 +155,7 @@ class SlsFile(FrameFile):
     def daq_info(self, event: int) -> int:
         return int(self._header(event)["daq_info"])
 
-    def shot_values(self, event: int) -> Values:
+    def shot_values(self, event: int, wanted: Wanted = None) -> Values:
         header = self._header(event)
         return super().shot_values(event) | {f"/sls/{name}": header[name] for name in (HEADER.names or ())[:4]}
 

@@ -1,0 +1,97 @@
+"""How many of a run's indexable frames were dropped, from an indexer's verdict on the saved frames."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaincinv
+
+from mpfast.errors import InputError
+from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
+from mpfast.results.stored import StoredRun
+
+CONFIDENCE = 0.95
+THRESHOLDS_SHOWN = 8
+
+
+def audit(results: Path | str, *streams: Path | str) -> dict[str, Any]:
+    """`streams` are CrystFEL's of the folder's `hits.cxi`. If they lack some frames, the others stand for those."""
+    stored = StoredRun(Path(results))
+    summary, saved = stored.summary, dict(stored.saved_frames())
+    if "saved" not in summary:
+        raise InputError(f"{results} has no saved frames; make them with `mpfast decide {results} -o NEW --save-hits`")
+    if missing := [own["file"] for own in summary["saved"] if not (stored.folder / own["file"]).exists()]:
+        raise InputError(f"{stored.folder / missing[0]} is gone, and with it the record of the sample")
+    run = LabelledFrames(stored.folder, (), "indexed and not indexed")
+    run.labels = np.full(len(stored), UNLABELLED)
+    run.rows.update((file, dict(enumerate(rows))) for file, rows in saved.items() if rows)
+    run.inputs = list(run.rows)
+    try:
+        notes = join_labels([run], list(map(Path, streams)), "indexed")
+    except InputError as error:
+        raise InputError(f"{error}; an audit needs a stream of every frame of {stored.folder / 'hits.cxi'}") from error
+
+    (kept, scores), weights = stored.verdicts(), stored.sample_weights()
+    tried, indexed, sampled = run.labels != UNLABELLED, run.labels == 1, ~kept & (weights > 0)
+    if sampled.any() and not (sampled & tried).any():
+        raise InputError("the stream has none of the sampled misses: index all of hits.cxi, with no --min-peaks")
+    if absent := int(np.sum((weights > 0) & ~tried)):
+        notes.append(f"{absent:,} saved frames are not in the stream, and are taken to be like those that are")
+    scale_kept, scale = (np.sum(own) / max(np.sum(own & tried), 1) for own in (kept & (weights > 0), sampled))
+    found, weights = float(np.sum(kept & indexed) * scale_kept), weights * scale
+    lost, misses = weights[sampled & indexed], int(np.sum(~kept))
+    low, high = total_interval(lost, scale / summary["miss_sample"]["rate"])
+    most = misses - int(np.sum(sampled & tried & ~indexed))
+    low, estimate, high = (min(max(count, len(lost)), most) for count in (low, float(lost.sum()), high))
+    steps = _thresholds(scores[sampled & indexed], lost, scores[~kept], found, bool(summary["model"]))
+    return {
+        "kept": int(kept.sum()),
+        "kept_indexed": round(found),
+        "misses": misses,
+        "sampled_misses": int(np.sum(sampled & tried)),
+        "sampled_indexed": len(lost),
+        "lost_frames": round(estimate),
+        "lost_frames_interval": [math.floor(low), math.ceil(high)],
+        "lost_share": _share(estimate, found),
+        "lost_share_interval": [_share(low, found), _share(high, found)],
+        "confidence": CONFIDENCE,
+        "threshold": steps[-1]["threshold"] if steps else None,
+        "thresholds": steps,
+        "by_model": bool(summary["model"]),
+        "notes": notes,
+    }
+
+
+def total_interval(weights: NDArray[np.float64], greatest: float) -> tuple[float, float]:
+    """Of a total that is estimated by these weights' sum: the gamma interval of Fay and Feuer (1997).
+
+    Its upper end allows for one more frame of the `greatest` weight, so it holds even if the sample shows no loss.
+    """
+
+    def quantile(share: float, some: NDArray[np.float64]) -> float:
+        total, variance = some.sum(), (some * (some - 1)).sum()
+        return float(gammaincinv(total**2 / variance, share) * variance / total if variance > 0 else total)
+
+    return quantile((1 - CONFIDENCE) / 2, weights), quantile((1 + CONFIDENCE) / 2, np.append(weights, greatest))
+
+
+def _share(lost: float, found: float) -> float:
+    return lost / (lost + found) if lost else 0.0
+
+
+def _thresholds(
+    scores: NDArray[np.float64], weights: NDArray[np.float64], misses: NDArray[np.float64], found: float, by_model: bool
+) -> list[dict[str, Any]]:
+    """What lower thresholds would do, down to the one that keeps every indexed miss of the sample."""
+    levels = np.unique(np.floor(scores * 1000) / 1000 if by_model else np.floor(scores).astype(int))
+    shown = np.unique(levels[np.linspace(0, len(levels) - 1, min(len(levels), THRESHOLDS_SHOWN)).astype(int)])
+    return [
+        {
+            "threshold": level,
+            "more_kept": int(np.sum(misses >= level)),
+            "lost_share": _share(float(weights[scores < level].sum()), found + float(weights[scores >= level].sum())),
+        }
+        for level in shown[::-1].tolist()
+    ]

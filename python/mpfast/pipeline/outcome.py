@@ -1,0 +1,77 @@
+"""From searched frames to their results: what the run and ice leave unexplained, and the verdict on that."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
+
+import numpy as np
+
+from mpfast.pipeline.descriptor import describe, locate
+from mpfast.pipeline.explanations import Explanations, Unexplained, counted
+from mpfast.pipeline.features import Peaks, columns_of
+from mpfast.pipeline.model import Model
+from mpfast.pipeline.resolution import Resolved, Rings, resolve, spacings_of
+from mpfast.pipeline.result import FrameResult
+from mpfast.pipeline.searcher import Searched
+from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
+
+
+def results_of(
+    frames: Sequence[Searched],
+    rings: Sequence[Rings],
+    explanations: Explanations | None,
+    settings: Settings,
+    model: Model | None,
+) -> Iterator[FrameResult]:
+    """The paper's rule has no `explanations`, and keeps its peaks even if they are ice."""
+    detectors, peaks = [frame.detector for frame in frames], [frame.peaks for frame in frames]
+    left = explanations.apply(peaks) if explanations else counted(peaks)
+    places = locate(left.peaks, left.frame, detectors)
+    resolved = resolve(places, left.frame, rings, detectors)
+    spacings = resolved.spacings
+    if explanations and resolved.explained.any():
+        left = explanations.apply(_without_ice(peaks, left, resolved))
+        places = locate(left.peaks, left.frame, detectors)
+        spacings = spacings_of(places, left.frame, rings)
+    evidence = Evidence(
+        describe(places, left.frame, len(frames), settings.regions),
+        left.statistics,
+        np.array([bool(frame.doubt) for frame in frames]),
+        left.strong_spots,
+        np.array([frame.coverage for frame in frames], np.float32),
+    )
+    decisions, scores, _ = verdict_on(evidence, settings, model)
+    positions, (intensities, snr, sizes) = columns_of(left.peaks)
+    spans = starmap(slice, pairwise(np.searchsorted(left.frame, range(len(frames) + 1)).tolist()))
+    columns = zip(frames, decisions.tolist(), scores.tolist(), spans, resolved.resolutions.tolist(), strict=True)
+    for row, (frame, decision, score, own, resolution) in enumerate(columns):
+        result = FrameResult(
+            decision,
+            positions[own],
+            intensities[own],
+            snr[own],
+            evidence.descriptor[row],
+            score,
+            statistics=left.statistics[row],
+            doubtful=bool(frame.doubt),
+            doubt=frame.doubt,
+            shape=frame.detector.shape,
+            strong_spots=int(left.strong_spots[row]),
+            coverage=float(evidence.coverage[row]),
+            sizes=sizes[own],
+            spacings=spacings[own],
+            resolution=resolution,
+            ice=resolved.icy[row],
+            radial_profile=rings[row].profile,
+        )
+        yield with_reason(result)
+
+
+def _without_ice(frames: list[Peaks], left: Unexplained, resolved: Resolved) -> list[Peaks]:
+    """The other peaks count for more, since the rings took some of a crystal's spots with them."""
+    frames = frames.copy()
+    for number in np.unique(left.frame[resolved.explained]).tolist():
+        own, peaks = left.frame == number, frames[number].copy()
+        peaks["certainty"][left.place[own]] *= resolved.weights[own]
+        frames[number] = np.delete(peaks, left.place[own & resolved.explained])
+    return frames

@@ -1,0 +1,66 @@
+"""The few frames that are read again at the end of a run: for pictures, and for the detector of each shape."""
+
+import time
+from collections import ChainMap
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from PIL.Image import Image
+
+from mpfast.errors import UnreadableFrame
+from mpfast.frame import Frame, FrameSource
+from mpfast.report.digest import Digest, Example
+from mpfast.report.images import RED, draw_frame
+
+SIDE = 512  # of each picture; sixteen of pure noise stay under 5 MB
+PICTURE_SECONDS = 1.0  # from then on, no further frame is read
+FEW_PEAKS = 100  # more get finer circles
+
+
+@dataclass
+class Shown:
+    example: Example
+    name: str
+    event: int | None
+    image: Image | None = None
+    problem: str = ""  # why there is no image; empty if the time ran out
+
+
+class ExampleFrames:
+    def __init__(self, run: FrameSource, digest: Digest) -> None:
+        self._run, self._digest = run, digest
+        self._frames: dict[tuple[int, int], dict[int, Frame]] = {}
+
+    def like(self, shape: tuple[int, int]) -> list[Frame]:
+        """Up to two. If it can, it takes those that are pictured anyway."""
+        pictured = (*self._digest.weakest_hits[:1], *self._digest.strongest_misses[:1])
+        found = self._frames.setdefault(shape, {})
+        for index in (*(own.frame for own in pictured if own.result.shape == shape), *self._digest.first_frames[shape]):
+            with suppress(UnreadableFrame):
+                if len(found) < 2 and index not in found and (frame := self._run.read(index)).detector.shape == shape:
+                    found[index] = frame
+        return list(found.values())
+
+    def pictures(self) -> list[list[Shown]]:
+        """Of the hits and the misses. They take turns, and each get their first however long that takes."""
+        groups = [list(map(self._describe, own)) for own in (self._digest.weakest_hits, self._digest.strongest_misses)]
+        deadline, at_hand = time.perf_counter() + PICTURE_SECONDS, ChainMap(*self._frames.values())
+        for turn, shown in enumerate(chain.from_iterable(zip_longest(*groups))):
+            if shown is None or (turn >= len(groups) and time.perf_counter() > deadline):
+                continue
+            try:
+                frame = at_hand.get(shown.example.frame) or self._run.read(shown.example.frame)
+            except UnreadableFrame as error:
+                shown.problem = str(error)
+                continue
+            picture, peaks = draw_frame(frame, SIDE), shown.example.result.peaks
+            picture.label_rings(picture.rings(frame.scattering), peaks)
+            picture.circle(peaks, *((9, RED, 2) if len(peaks) < FEW_PEAKS else (5, RED, 1)))
+            shown.image = picture.image
+        return groups
+
+    def _describe(self, example: Example) -> Shown:
+        origin = self._run.origin(example.frame)
+        return Shown(example, Path(origin.file).name, origin.event if origin.crystfel_event or origin.event else None)

@@ -1,0 +1,47 @@
+"""Images as HDF5 chunks, compressed by whichever process has them."""
+
+import io
+import zlib
+from typing import Any
+
+import h5py
+import hdf5plugin
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mpfast.results.cxi import DEFLATE_LEVEL
+
+# By the names that a `Chunk` has. Only the first two are made here; the others are copied.
+FILTERS: dict[str, Any] = {
+    "bslz4": hdf5plugin.Bitshuffle(cname="lz4"),
+    "deflate": {"compression": DEFLATE_LEVEL, "shuffle": True},
+    "gzip": {"compression": DEFLATE_LEVEL},
+    "lz4": hdf5plugin.LZ4(),
+}
+NEED_NO_PLUGIN = ("deflate", "gzip")
+
+
+def create_stack(
+    file: h5py.File, path: str, shape: tuple[int, ...], dtype: DTypeLike, compression: str, rows: int = 0
+) -> h5py.Dataset:
+    """Of images, with a chunk for each."""
+    return file.create_dataset(
+        path, (rows, *shape), dtype, chunks=(1, *shape), maxshape=(None, *shape), **FILTERS[compression]
+    )
+
+
+def compress(image: NDArray[Any], compression: str) -> bytes:
+    if compression == "deflate":
+        planes = np.ascontiguousarray(image).view(np.uint8).reshape(-1, image.itemsize).T  # HDF5's shuffle
+        # Noise has no repeats to search for, so run-length matching packs it as tightly and takes less time.
+        deflate = zlib.compressobj(DEFLATE_LEVEL, strategy=zlib.Z_RLE)
+        return deflate.compress(np.ascontiguousarray(planes).data) + deflate.flush()
+    with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
+        dataset = file.create_dataset("image", data=image, chunks=image.shape, **FILTERS[compression])
+        return bytes(dataset.id.read_direct_chunk((0,) * image.ndim)[1])
+
+
+def write_image(file: h5py.File, path: str, image: NDArray[Any]) -> h5py.Dataset:
+    dataset = file.create_dataset(path, image.shape, image.dtype, chunks=image.shape, **FILTERS["deflate"])
+    dataset.id.write_direct_chunk((0,) * image.ndim, compress(image, "deflate"))
+    return dataset

@@ -1,0 +1,178 @@
+"""Saved frames in a CXI file: their pixels, masks, origins and per-shot values.
+
+Whoever judges a block also packs its frames, so that the one process that writes only copies bytes.
+"""
+
+import math
+import os
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.frame import Frame, Origin, Values
+from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.results.chunks import NEED_NO_PLUGIN, compress, create_stack
+from mpfast.results.cxi import append_rows
+from mpfast.results.peaks import PEAK_GROUP
+from mpfast.results.raw_stack import RAW, digest_of
+
+DATA = "/entry_1/data_1/data"
+MASK = "/entry_1/data_1/mask"
+ORIGIN = "/entry_1/origin_1"
+STORAGE = "/entry_1/storage_1"  # what virtual datasets are made of
+DISPLACED = "/entry_1/input_1"  # above the path of a per-shot value that the file needs for itself
+BUFFER_ROWS = 1024
+NO_PIXELS = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class PackedFrame:
+    shape: tuple[int, ...]
+    dtype: str
+    geometry: str
+    compression: str
+    pixels: bytes  # as an HDF5 chunk
+    copied: bool  # whether that is the input's own
+    mask: bytes  # a bit for each pixel, deflated
+    values: Values  # arrays or bytes
+    weight: float = 1.0  # how many frames it stands for
+    raw: bytes = b""  # likewise a chunk, if the pixels were converted
+    calibration: str = ""  # the digest of that conversion
+
+    @property
+    def kind(self) -> object:
+        """What the frames of one file have in common."""
+        types = {(path, getattr(value, "dtype", None), np.shape(value)) for path, value in self.values.items()}
+        return self.shape, self.dtype, self.geometry, self.compression, bool(self.raw), frozenset(types)
+
+
+def pack(frame: Frame, deflate: bool = False, weight: float = 1.0) -> PackedFrame:
+    """Raises `UnreadableFrame` if its per-shot values cannot be read."""
+    pixels, chunk, compression = frame.pixels, frame.chunk(), "deflate" if deflate else "bslz4"
+    copied = bool(chunk and not frame.conversion and (chunk.compression in NEED_NO_PLUGIN or not deflate))
+    compression, data = chunk if chunk and copied else (compression, compress(pixels, compression))
+    mask = zlib.compress(np.packbits(invalid_pixels(frame)).data, 1)
+    values = {path: own if isinstance(own, bytes) else np.asarray(own) for path, own in frame.values().items()}
+    raw = (compress(frame.raw_pixels, compression), digest_of(frame.conversion)) if frame.conversion else (b"", "")
+    geometry = frame.crystfel_geometry()
+    return PackedFrame(pixels.shape, pixels.dtype.str, geometry, compression, data, copied, mask, values, weight, *raw)
+
+
+class MaskStack:
+    """A mask for each frame, with the `learned` pixels. While all are alike, only one is stored."""
+
+    def __init__(self, file: h5py.File, like: PackedFrame, learned: NDArray[np.int64]) -> None:
+        self._file, self._shape, self._learned = file, like.shape, learned
+        self._compression = "deflate" if like.compression in NEED_NO_PLUGIN else "bslz4"
+        self._dataset: h5py.Dataset | None = None
+        self._count, self._common = 0, self._bits(like.mask)
+        self._latest = like.mask, compress(self._image(self._common), self._compression)
+
+    def add(self, mask: bytes) -> None:
+        if mask != self._latest[0]:
+            if self._dataset is None:
+                self._dataset = create_stack(self._file, MASK, self._shape, np.uint8, self._compression)
+                for row in range(self._count):
+                    self._write(self._dataset, row)
+            self._common = self._common & (bits := self._bits(mask))
+            self._latest = mask, compress(self._image(bits), self._compression)
+        if self._dataset is not None:
+            self._write(self._dataset, self._count)
+        self._count += 1
+
+    def common(self) -> NDArray[np.uint8]:
+        """The pixels that every frame masks."""
+        return self._image(self._common)
+
+    def finish(self) -> None:
+        if self._dataset is None:
+            path = MASK if self._count < 2 else f"{STORAGE}/mask"
+            self._dataset = create_stack(self._file, path, self._shape, np.uint8, self._compression)
+            self._write(self._dataset, 0)
+            if path != MASK:
+                # Readers go through all of a virtual dataset's mappings, so two short lists serve better than one.
+                some = _repeated(self._dataset, f"{STORAGE}/masks", 1, math.isqrt(self._count))
+                _repeated(some, MASK, len(some), self._count)
+                self._count = 1
+        self._dataset.resize(self._count, axis=0)
+
+    def _write(self, dataset: h5py.Dataset, row: int) -> None:
+        if row % BUFFER_ROWS == 0:
+            dataset.resize(row + BUFFER_ROWS, axis=0)
+        dataset.id.write_direct_chunk((row, 0, 0), self._latest[1])
+
+    def _bits(self, mask: bytes) -> NDArray[np.uint8]:
+        return np.frombuffer(zlib.decompress(mask), np.uint8)
+
+    def _image(self, bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        image = np.unpackbits(bits, count=math.prod(self._shape))
+        image[self._learned] = 1
+        return image.reshape(self._shape)
+
+
+def _repeated(dataset: h5py.Dataset, path: str, period: int, rows: int) -> h5py.Dataset:
+    """A virtual dataset of the first `period` rows, over and over."""
+    shape = dataset.shape[1:]
+    layout = h5py.VirtualLayout((rows, *shape), dataset.dtype)
+    source = h5py.VirtualSource(".", dataset.name, (period, *shape))
+    for start in range(0, rows, period):
+        layout[start : start + period] = source[: rows - start]
+    return dataset.file.create_virtual_dataset(path, layout, fillvalue=0)
+
+
+class FrameStack:
+    """For frames `like` one. Call `finish` at the end."""
+
+    def __init__(self, file: h5py.File, like: PackedFrame, learned: NDArray[np.int64] = NO_PIXELS) -> None:
+        self._file, self._rows, self._count = file, list[Values](), 0
+        self._pixels = create_stack(file, DATA, like.shape, like.dtype, like.compression)
+        self.masks = MaskStack(file, like, learned)
+        append_rows(file, {path: values[:0] for path, values in _stacked([_origin_row(0, Origin())]).items()})
+        own = tuple(f"{path}/" for path in (DATA, MASK, ORIGIN, RAW, STORAGE, PEAK_GROUP, "/cxi_version"))
+        taken = {path for path in like.values if f"{path}/".startswith(own) or path in file}
+        self._paths = {path: DISPLACED + path if path in taken else path for path in like.values}
+        self._absent = {path: _absent_like(value) for path, value in like.values.items()}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, index: int, origin: Origin, frame: PackedFrame, more: Values | None = None) -> None:
+        if not self._rows:
+            self._pixels.resize(self._count + BUFFER_ROWS, axis=0)  # which is slow, and takes no room
+        self._pixels.id.write_direct_chunk((self._count, 0, 0), frame.pixels)
+        self.masks.add(frame.mask)
+        self._count += 1
+        values = {to: frame.values.get(path, self._absent[path]) for path, to in self._paths.items()}
+        self._rows.append(values | _origin_row(index, origin) | (more or {}))
+        if len(self._rows) >= BUFFER_ROWS:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        self._pixels.resize(self._count, axis=0)
+        self.masks.finish()
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        append_rows(self._file, _stacked(rows) if rows else {})
+
+
+def _absent_like(value: Any) -> Any:
+    """For a frame from a file that lacks a value which the first one has."""
+    return b"" if isinstance(value, bytes) else np.full_like(value, np.nan if value.dtype.kind == "f" else 0)
+
+
+def _origin_row(index: int, origin: Origin) -> Values:
+    names = {"file": os.fsencode(origin.file), "crystfel_event": os.fsencode(origin.crystfel_event or "")}
+    return {f"{ORIGIN}/{name}": value for name, value in (names | {"event": origin.event, "frame": index}).items()}
+
+
+def _stacked(rows: list[Values]) -> dict[str, NDArray[Any]]:
+    return {
+        path: np.array([row[path] for row in rows], object if isinstance(first, bytes) else None)
+        for path, first in rows[0].items()
+    }

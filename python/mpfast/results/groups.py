@@ -1,0 +1,88 @@
+"""Counts, hit rates and event lists for each value of `--group-by`, such as a laser's state."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpfast.pipeline.result import FrameResult
+from mpfast.results.folder import ResultFolder
+from mpfast.results.table import open_text
+
+MOST_GROUPS = 512
+UNKNOWN, OTHER = "unknown", "other"  # a frame without the value; and with one past the limit
+LISTS = {"list": "hits", "saved_list": "saved"}  # the summary's keys, and how the files' names start
+Z_95 = 1.96
+
+
+def label_of(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(int(value))
+    return UNKNOWN if value is None else str(value + 0 if isinstance(value, float | np.floating) else value)
+
+
+def wilson_interval(hits: int, frames: int) -> list[float]:
+    """Of 95%."""
+    centre, spread = hits + Z_95**2 / 2, Z_95 * math.sqrt(hits * (frames - hits) / frames + Z_95**2 / 4)
+    return [min(max((centre + sign * spread) / (frames + Z_95**2), 0), 1) for sign in (-1, 1)]
+
+
+class Groups:
+    def __init__(self, folder: ResultFolder, lists: list[str]) -> None:
+        """`lists` are keys of `LISTS`."""
+        self._folder, self._lists = folder, lists
+        self._counts: dict[str, Counter[str]] = {}
+        self._names: dict[str, dict[str, str]] = {}
+        self._paths: dict[tuple[str, str], Path] = {}
+        self._lines: dict[Path, list[str]] = defaultdict(list)
+
+    def group_of(self, value: Any) -> str:
+        if (label := label_of(value)) not in self._counts and len(self._counts) >= MOST_GROUPS:
+            label = OTHER
+        if label not in self._counts:
+            self._counts[label], self._names[label] = Counter(), {}
+            for key in self._lists:
+                safe = re.sub(r"[^A-Za-z0-9.+-]+", "_", label.rpartition("/")[2])[:60]
+                name = self._names[label][key] = self._folder.free_name(f"{LISTS[key]}_group_{safe}", ".lst")
+                self._paths[label, key] = self._folder.stage(name)
+                self._paths[label, key].touch()
+        return label
+
+    def add_line(self, group: str, key: str, line: str) -> None:
+        self._lines[self._paths[group, key]].append(line)
+
+    def count(self, groups: list[str], results: list[FrameResult]) -> None:
+        """Ends a block, and writes its lines: there may be more lists than can be open at once."""
+        for group, result in zip(groups, results, strict=True):
+            self._counts[group][result.decision] += 1
+        for path, lines in self._lines.items():
+            with open_text(path, "a") as file:
+                file.writelines(lines)
+        self._lines.clear()
+
+    def warning(self) -> str:
+        if len(self._counts) <= MOST_GROUPS:
+            return ""
+        return f"the values after the first {MOST_GROUPS} are grouped as `{OTHER}`; add @WIDTH or %N to --group-by"
+
+    def summary(self) -> dict[str, dict[str, Any]]:
+        return {label: _rates(self._counts[label]) | self._names[label] for label in sorted(self._counts, key=_order)}
+
+
+def _rates(counts: Counter[str]) -> dict[str, Any]:
+    hits, judged = counts["hit"], counts["hit"] + counts["miss"]
+    return {
+        "frames": counts.total(),
+        "hits": hits,
+        "misses": counts["miss"],
+        "unjudged": counts["unjudged"],
+        "hit_rate": hits / judged if judged else None,
+        "hit_rate_interval": wilson_interval(hits, judged) if judged else None,
+    }
+
+
+def _order(label: str) -> tuple[float, str]:
+    return float(label) if re.fullmatch(r"-?\d+(\.\d+)?(e[+-]\d+)?", label) else math.inf, label

@@ -1,0 +1,51 @@
+"""`powder.h5`: the virtual powder pattern of a run's hits, and the mean radial profiles of its hits and blanks."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.frame import Frame
+from mpfast.pipeline.result import FrameResult
+from mpfast.powder import BINS
+from mpfast.powder.radial import radial_bins
+from mpfast.results.chunks import write_image
+from mpfast.results.cxi import create_small
+from mpfast.results.frame_stack import DATA
+
+PROFILES = "/entry_1/radial_1"
+CLASSES = {"hits": "hit", "blanks": "miss"}
+
+
+class Powder:
+    """Of the frames of one shape."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.peaks, self.frames = np.zeros(shape, np.uint32), 0
+        self._sums = {name: np.zeros((2, BINS)) for name in CLASSES}  # of the values, and of their number
+
+    def add(self, results: list[FrameResult]) -> None:
+        self.frames += len(results)
+        for name, decision in CLASSES.items():
+            profiles = np.reshape([own.radial_profile for own in results if own.decision == decision], (-1, BINS))
+            self._sums[name] += np.nansum(profiles, axis=0, dtype=np.float64), np.isfinite(profiles).sum(axis=0)
+        if peaks := [own.peaks for own in results if own.decision == "hit"]:
+            places = np.rint(np.concatenate(peaks).T).astype(np.intp)
+            np.add.at(
+                self.peaks.ravel(), np.ravel_multi_index(tuple(places), self.peaks.shape, mode="clip"), np.uint32(1)
+            )
+
+    def profiles(self, example: Frame) -> dict[str, NDArray[Any]]:
+        """With their axes, `radius` and perhaps `per_angstrom`."""
+        with np.errstate(invalid="ignore"):
+            columns = {name: total / count for name, (total, count) in self._sums.items()}
+        columns["radius"] = (np.arange(BINS) + 0.5) * radial_bins(example.detector).width
+        if example.scattering:
+            columns["per_angstrom"] = example.scattering.per_angstrom(columns["radius"])
+        return columns
+
+    def write(self, path: Path, example: Frame) -> None:
+        with create_small(path) as file:
+            write_image(file, DATA, self.peaks)
+            file.create_group(PROFILES).update(self.profiles(example))

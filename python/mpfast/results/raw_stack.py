@@ -1,0 +1,52 @@
+"""The raw pixels of saved frames, with the calibrations that made photons of them."""
+
+import hashlib
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpfast.backends.arithmetic import STAGE_CODES
+from mpfast.backends.interface import Conversion
+from mpfast.results.chunks import compress, create_stack
+from mpfast.results.cxi import append_rows
+
+RAW = "/entry_1/raw_1"
+MAPS = {"pedestals": Conversion.pedestals_in_adu, "adu_per_photon": Conversion.adu_per_photon}
+
+
+@lru_cache(32)
+def digest_of(conversion: Conversion) -> str:
+    return hashlib.sha256(conversion.pedestals.tobytes() + conversion.factors.tobytes()).hexdigest()
+
+
+class RawStack:
+    """Each calibration is stored once. Call `finish` at the end."""
+
+    def __init__(self, file: h5py.File, shape: tuple[int, ...], compression: str) -> None:
+        self._file, self._compression = file, compression
+        self._pixels = create_stack(file, f"{RAW}/data", shape, np.uint16, compression)
+        self._maps = {
+            name: create_stack(file, f"{RAW}/{name}", (len(STAGE_CODES), *shape), np.float32, compression)
+            for name in MAPS
+        }
+        self._known: dict[str, int] = {}
+        self._used: list[int] = []
+
+    def add(self, chunk: bytes, digest: str, conversion: Callable[[], Any]) -> None:
+        if digest not in self._known:
+            self._known[digest], maps = len(self._known), conversion()
+            for name, dataset in self._maps.items():
+                _append(dataset, compress(MAPS[name](maps), self._compression))
+        _append(self._pixels, chunk)
+        self._used.append(self._known[digest])
+
+    def finish(self) -> None:
+        append_rows(self._file, {f"{RAW}/calibration": np.array(self._used, np.int32)})
+
+
+def _append(dataset: h5py.Dataset, chunk: bytes) -> None:
+    dataset.resize(len(dataset) + 1, axis=0)
+    dataset.id.write_direct_chunk((len(dataset) - 1, *[0] * (dataset.ndim - 1)), chunk)

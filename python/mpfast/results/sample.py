@@ -1,0 +1,62 @@
+"""The sample of the misses that is saved with the hits, from which `mpfast audit` estimates what was lost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mpfast.pipeline.blocks import BLOCK_FRAMES
+from mpfast.pipeline.result import FrameResult
+from mpfast.pipeline.settings import HIT_SCORE
+
+MISS_SAMPLE_RATE = 0.01  # the least chance
+MISS_SAMPLE_SEED = 0
+EXTRA_RATE = 0.04  # the most that the misses near the threshold add to it, on average
+EXTRA_CHANCE = 0.4  # times `nearness`
+
+
+def draws(block: range) -> NDArray[np.float64]:
+    """A miss is saved if its draw is under its chance."""
+    return np.random.default_rng([MISS_SAMPLE_SEED, block.start]).random(len(block))
+
+
+def nearness(scores: ArrayLike, decided_by: dict[str, Any]) -> NDArray[np.float64]:
+    """It is tiny for a blank, steep up to the few peaks that an indexer needs, and then rises with the score."""
+    peaks = np.asarray(scores, np.float64) * (
+        HIT_SCORE / decided_by["decision_threshold"] if decided_by["model"] else 1
+    )
+    return np.asarray(peaks**3 / (peaks**2 + HIT_SCORE**2))
+
+
+def chances(near: NDArray[np.float64], usual: float) -> NDArray[np.float64]:
+    """Of misses with this `nearness`, where that of all the frames about them averages `usual`."""
+    return np.minimum(MISS_SAMPLE_RATE + near * min(EXTRA_CHANCE, EXTRA_RATE / max(usual, 1e-9)), 1)
+
+
+def weights(block: range, results: Sequence[FrameResult], decided_by: dict[str, Any]) -> NDArray[np.float64]:
+    """How many frames each stands for: 1 if it is kept, and 0 if it is not saved."""
+    kept = np.array([result.kept for result in results])
+    near = nearness([0 if result.kept else result.score for result in results], decided_by)
+    chance = np.where(kept, 1, chances(near, near.mean()))
+    return np.asarray((draws(block) < chance) / chance)
+
+
+class StreamSample:
+    """The same for frames that come one at a time."""
+
+    def __init__(self, decided_by: dict[str, Any]) -> None:
+        self._decided_by, self._usual, self._count = decided_by, 0.0, 0
+        self._block, self._draws = range(0), np.empty(0)
+
+    def weight(self, number: int, result: FrameResult) -> float:
+        near = nearness(0 if result.kept else result.score, self._decided_by)
+        self._count = min(self._count + 1, BLOCK_FRAMES)
+        self._usual += (float(near) - self._usual) / self._count
+        if result.kept:
+            return 1.0
+        if number not in self._block:
+            self._block = range(start := number - number % BLOCK_FRAMES, start + BLOCK_FRAMES)
+            self._draws = draws(self._block)
+        chance = float(chances(near, self._usual))
+        return 1 / chance if self._draws[number - self._block.start] < chance else 0.0

@@ -1,0 +1,115 @@
+import json
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from beamtime_runs import command, expose, protein, rows_of, write_run
+
+from mpfast.commands.main import main
+from mpfast.learning.audit import total_interval
+from mpfast.pipeline.blocks import cut_blocks
+from mpfast.pipeline.result import FrameResult
+from mpfast.results import sample
+
+COUNT_RULE = {"model": None, "decision_threshold": 30}
+MISS = replace(FrameResult.unjudged("", 2, readable=True), decision="miss")
+
+
+def weights_of(scores, start=0):
+    misses = [replace(MISS, score=score) for score in scores]
+    blocks = cut_blocks(len(scores))
+    moved = [range(block.start + start, block.stop + start) for block in blocks]
+    return np.concatenate(
+        [sample.weights(at, misses[own.start : own.stop], COUNT_RULE) for own, at in zip(blocks, moved, strict=True)]
+    )
+
+
+def test_the_sample_favours_high_scores_stays_small_and_its_weights_add_up():
+    scores = np.tile([0.0] * 47 + [3, 6, 20], 400)
+    weights = weights_of(scores)
+    shares = [np.mean(weights[scores == score] > 0) for score in (0, 3, 6, 20)]
+    assert shares == sorted(shares)
+    assert shares[0] == pytest.approx(0.01, rel=0.2)
+    assert shares[2] > 0.1
+    assert np.mean(weights_of(np.full(5000, 20.0)) > 0) == pytest.approx(0.05, rel=0.2)
+    assert weights.sum() == pytest.approx(len(scores), rel=0.2)
+    stream = sample.StreamSample(COUNT_RULE)
+    live = np.array([stream.weight(number, replace(MISS, score=score)) for number, score in enumerate(scores)])
+    assert live[scores == 20].sum() == pytest.approx(400, rel=0.15)
+    assert np.mean((live > 0) == (weights > 0)) > 0.995
+
+
+@pytest.mark.parametrize("hidden", [0, 0.05], ids=["near the threshold", "also among the blanks"])
+def test_the_interval_covers_the_true_loss(hidden):
+    rng, covered = np.random.default_rng(5), []
+    for trial in range(40):
+        crystal = rng.random(1000) < rng.uniform(0.01, 0.4)
+        scores = np.where(crystal, rng.uniform(4, 30, 1000), rng.exponential(1, 1000))
+        indexable = rng.random(1000) < np.where(crystal, scores / 30, hidden)
+        weights = weights_of(scores, start=1000 * trial)
+        low, high = total_interval(weights[indexable & (weights > 0)], 100)
+        covered.append(low <= indexable.sum() <= high)
+    assert np.mean(covered) >= 0.9
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """With a threshold of 25, under which half of the crystals lie."""
+    rng, home = np.random.default_rng(6), tmp_path_factory.mktemp("audit")
+    frames = [expose(rng, protein(rng, count)) for count in [40, 15, 0, 0, 0, 20, 40, 0] * 25]
+    assert (
+        command("find", write_run(home / "run.h5", frames), "-o", home / "out", "--save-hits", "--min-peaks", 25) == 0
+    )
+    return home / "out"
+
+
+def write_stream(folder, path, wanted=lambda row: True, file=None):
+    """As an indexer would that manages every crystal."""
+    rows, text = rows_of(folder), "CrystFEL stream format 2.3\n"
+    with h5py.File(folder / "hits.cxi") as saved:
+        for event, row in enumerate(rows[frame] for frame in saved["entry_1/origin_1/frame"]):
+            fields = f"Event: //{event}\nhit = 1\nindexed_by = {'xgandalf' if int(row['n_peaks']) >= 10 else 'none'}"
+            chunk = (
+                f"----- Begin chunk -----\nImage filename: {file or 'out/hits.cxi'}\n{fields}\n----- End chunk -----\n"
+            )
+            text += chunk * wanted(row)
+    path.write_text(text)
+    return str(path)
+
+
+def test_the_command_gives_the_loss_and_the_threshold_that_ends_it(folder, tmp_path, capsys):
+    stream = write_stream(folder, tmp_path / "run.stream")
+    assert main(["audit", str(folder), stream, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["kept_indexed"] == 50
+    assert 0.2 < found["lost_share_interval"][0] < 0.5 < found["lost_share_interval"][1] < 0.8
+    assert found["lost_share"] == pytest.approx(0.5, abs=0.15)
+    assert 13 <= found["threshold"] <= 15
+    assert found["thresholds"][-1] == {
+        "threshold": found["threshold"],
+        "more_kept": pytest.approx(50, abs=3),
+        "lost_share": 0,
+    }
+    assert main(["audit", str(folder), stream]) == 0
+    assert f"--min-peaks {found['threshold']}" in capsys.readouterr().out
+
+
+def test_the_frames_of_a_partial_stream_stand_for_the_rest(folder, tmp_path, capsys):
+    stream = write_stream(folder, tmp_path / "run.stream", lambda row: int(row["event"]) < 120)
+    assert main(["audit", str(folder), stream, "--json"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["kept_indexed"] == 50
+    assert "not in the stream" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"wanted": lambda row: row["decision"] == "hit"}, "none of the sampled misses"),
+        ({"file": "run.h5"}, "hits.cxi"),
+    ],
+)
+def test_a_stream_that_cannot_show_the_loss_is_refused(folder, tmp_path, capsys, how, message):
+    assert main(["audit", str(folder), write_stream(folder, tmp_path / "run.stream", **how)]) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,122 @@
+import h5py
+import numpy as np
+import pytest
+from beamtime_runs import (
+    BEAM,
+    DISTANCE,
+    RADII,
+    WAVELENGTH,
+    command,
+    expose,
+    geometry,
+    on_rings,
+    protein,
+    radius_of,
+    rows_of,
+    summary_of,
+    write_run,
+)
+
+from mpfast import HitFinder
+from mpfast.simulation import Experiment
+from mpfast.simulation.files import geometry_of
+
+ICE = (3.897, 3.669, 3.441)
+
+
+def judge(tmp_path, frames, distance=DISTANCE, **settings):
+    return HitFinder(geometry=geometry(tmp_path / "run.geom", distance), **settings).process(frames)
+
+
+def test_peaks_and_frames_have_their_resolution(tmp_path):
+    rng, spacings = np.random.default_rng(0), np.linspace(12, 4.5, 20)
+    result, blank = judge(tmp_path, [expose(rng, on_rings(rng, spacings)), expose(rng)])
+    np.testing.assert_allclose(np.sort(result.spacings), np.sort(spacings), rtol=0.01)
+    assert result.resolution == pytest.approx(spacings[-2], rel=0.005)
+    assert result.ice is blank.ice is False
+
+
+def test_without_a_geometry_they_are_unknown(tmp_path):
+    rng = np.random.default_rng(0)
+    assert command("find", write_run(tmp_path / "run.h5", [expose(rng, protein(rng))]), "-o", tmp_path / "out") == 0
+    assert [(row["decision"], row["resolution"], row["ice"]) for row in rows_of(tmp_path / "out")] == [("hit", "", "")]
+    assert summary_of(tmp_path / "out")["ice_frames"] is None
+
+
+def test_each_shot_has_its_own_wavelength_and_a_missing_one_is_the_usual(tmp_path):
+    rng, energies = np.random.default_rng(1), np.array([10_000, 12_000, np.nan, 0, 8000])
+    frames = [expose(rng, on_rings(rng, [6] * 24)) for _ in energies]
+    run = write_run(tmp_path / "run.cxi", frames, {"LCLS/photon_energy_eV": energies})
+    geom = geometry(tmp_path / "run.geom", wavelength="photon_energy = /LCLS/photon_energy_eV")
+    assert command("find", run, "--geom", geom, "-o", tmp_path / "out") == 0
+    expected = 6 / WAVELENGTH * 12398.42 / np.array([10_000, 12_000, 10_000, 10_000, 8000])
+    np.testing.assert_allclose([float(row["resolution"]) for row in rows_of(tmp_path / "out")], expected, rtol=0.01)
+
+
+def test_a_file_that_states_its_set_up_needs_no_geometry(tmp_path):
+    rng, detector = np.random.default_rng(2), "entry/instrument/detector"
+    with h5py.File(tmp_path / "run.nxs", "w") as file:
+        file["entry/data/data"] = [expose(rng, on_rings(rng, [5] * 12))]
+        file["entry/instrument/beam/incident_wavelength"] = WAVELENGTH
+        fields = {"distance": DISTANCE * 1e-4, "x_pixel_size": 1e-4, "beam_center_y": 121.0, "beam_center_x": 132.0}
+        file.update({f"{detector}/{name}": value for name, value in fields.items()})
+    assert command("find", tmp_path / "run.nxs", "-o", tmp_path / "out") == 0
+    with h5py.File(tmp_path / "out/peaks.h5") as file:
+        np.testing.assert_allclose(file["entry_1/result_1/peakResolution"][0, :12], 5, rtol=0.01)
+
+
+@pytest.mark.parametrize("distance_error", [0, 0.015, -0.02])
+@pytest.mark.parametrize("rings", [ICE, ICE[1:2]], ids=["hexagonal", "cubic"])
+def test_a_frame_with_nothing_but_ice_is_flagged_and_a_miss(tmp_path, rings, distance_error):
+    rng = np.random.default_rng(3)
+    frames = [expose(rng, on_rings(rng, rng.choice(rings, count))) for count in (16, 25, 60)]
+    assert [own.decision for own in HitFinder().process(frames)] == ["hit"] * 3
+    results = judge(tmp_path, frames, DISTANCE * (1 + distance_error))
+    assert [(own.decision, own.ice) for own in results] == [("miss", True)] * 3
+
+
+def test_a_crystal_with_ice_stays_a_hit_with_its_own_peaks_and_resolution(tmp_path):
+    rng = np.random.default_rng(4)
+    spots = protein(rng, 12, reach=radius_of(6))
+    (result,) = judge(tmp_path, [expose(rng, np.r_[spots, on_rings(rng, rng.choice(ICE, 40))])])
+    assert (result.decision, result.ice, len(result.peaks)) == ("hit", True, 12)
+    assert result.resolution > 6
+
+
+def test_the_spots_between_the_rings_count_for_those_that_the_rings_hide(tmp_path):
+    rng = np.random.default_rng(5)
+    (result,) = judge(tmp_path, [expose(rng, np.r_[on_rings(rng, [4.5] * 8), on_rings(rng, rng.choice(ICE, 40))])])
+    assert (result.decision, len(result.peaks)) == ("hit", 8)
+
+
+def test_the_papers_rule_flags_ice_and_explains_nothing(tmp_path):
+    rng = np.random.default_rng(6)
+    (result,) = judge(tmp_path, [expose(rng, on_rings(rng, rng.choice(ICE, 30)))], rule="paper")
+    assert (result.decision, result.ice) == ("hit", True)
+
+
+def test_a_few_spots_or_one_row_on_a_ring_may_be_a_crystal(tmp_path):
+    rng = np.random.default_rng(7)
+    turns = np.arange(11) * 6 / radius_of(ICE[1])
+    row = BEAM + radius_of(ICE[1]) * np.column_stack([np.sin(turns), np.cos(turns)])
+    results = judge(tmp_path, [expose(rng, row), expose(rng, on_rings(rng, ICE * 2), photons=3000)])
+    assert [own.kept for own in results] == [True, True]
+
+
+def test_smooth_rings_are_flagged_and_the_waters_ring_is_not(tmp_path):
+    rng = np.random.default_rng(8)
+    ice = 3 + sum(4 * np.exp(-0.5 * ((RADII - radius) / 1.2) ** 2) for radius in radius_of(ICE))
+    water = 2000 + 8000 * np.exp(-0.5 * ((RADII - radius_of(3.5)) / 17) ** 2)
+    assert [own.ice for own in judge(tmp_path, [expose(rng, level=ice), expose(rng)])] == [True, False]
+    assert [own.ice for own in judge(tmp_path, [expose(rng, level=water) for _ in range(4)])] == [False] * 4
+
+
+@pytest.mark.parametrize("preset", ["pilatus", "large-cell"])
+def test_no_distance_loses_a_simulated_crystal(tmp_path, preset):
+    experiment = Experiment(preset, 16, 256, 1.0, seed=31)
+    frames = [shot.pixels for shot in experiment]
+    kept = [own.kept for own in HitFinder().process(frames)]
+    assert sum(kept) >= 8
+    for error in np.linspace(-0.6, 1, 17):
+        (tmp_path / "run.geom").write_text(geometry_of(experiment, error))
+        assert [own.kept for own in HitFinder(geometry=tmp_path / "run.geom").process(frames)] == kept
