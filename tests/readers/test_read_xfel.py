@@ -192,9 +192,9 @@ def test_hits_carry_their_ids_to_every_output(judged):
     with (folder / "out/frames.csv").open() as file:
         header, *rows, lost = csv.reader(file)
     assert header[5:] == ["reason", "train", "pulse", "cell", "resolution", "ice"]
-    assert [tuple(map(int, row[-3:])) for row in rows] == expected
+    assert [tuple(map(int, row[6:9])) for row in rows] == expected
     assert [row[2] for row in rows] == ["hit" if index in hits else "miss" for index in range(len(rows))]
-    assert (lost[0][-17:], lost[2], lost[-3:]) == ("AGIPD02-S00000.h5", "unjudged", [""] * 3)
+    assert (lost[0][-17:], lost[2], lost[6:]) == ("AGIPD02-S00000.h5", "unjudged", [""] * 5)
     assert (folder / "out/hits.lst").read_text() == ""
     assert (summary["listed"], summary["unreadable"]) == (0, 1)
     with h5py.File(folder / "out/peaks.h5") as file:

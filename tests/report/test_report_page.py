@@ -98,7 +98,7 @@ def test_the_questions_are_answered_in_order_from_the_results(frames, tmp_path):
     shown = ranked["hit"][:6] + ranked["miss"][:6]
     assert re.findall(r"Frame (\d+)", page.text["examples"]) == [row["event"] for row in shown]
     assert [RED in image for image in page.images["examples"]] == [row["n_peaks"] != "0" for row in shown]
-    assert f"{sum(int(row['n_peaks']) for row in rows):,} peaks" in page.text["maps"]
+    assert f"{sum(int(row['n_peaks']) for row in ranked['hit']):,} peaks" in page.text["maps"]
 
 
 def test_a_hot_pixel_is_circled_where_it_is(tmp_path):
