@@ -14,7 +14,7 @@ cupy = pytest.importorskip("cupy", reason="CuPy is not installed; `make test` in
 H100_SHARED_BYTES, RESERVED_BYTES, REGISTERS = 228 << 10, 1 << 10, 1 << 16
 RULES = [Variant(dtype, True, background) for dtype in ("uint8", "uint16") for background in (False, True)]
 BUILDS = [(variant, 90) for variant in (None, *RULES, *map(Variant, kernels.PIXEL_TYPES))]
-BUILDS += [(None, 75), (RULES[-1], 75)]
+BUILDS += [(Variant("uint16", True, True, True), 90), (None, 75), (RULES[-1], 75)]
 
 
 @pytest.mark.parametrize(("variant", "architecture"), BUILDS, ids=str)

@@ -41,7 +41,7 @@ inline float product(float a, float b) { return a * b; }
 template <class T> __device__ inline float to_float(T value) { return static_cast<float>(value); }
 template <class T> __device__ inline bool at_most(T a, T b) { return a <= b; }
 
-// A warp takes a row.
+// A warp takes a row, and pads it with invalid pixels.
 template <class Level> __device__ inline void fill(const Levels& levels, Level level_at) {
     const int row = (blockIdx.x * COMPACT_THREADS + threadIdx.x) / WARP;
     if (row >= levels.height) return;
@@ -49,9 +49,10 @@ template <class Level> __device__ inline void fill(const Levels& levels, Level l
     unsigned short* out = levels.planes + (1ull * blockIdx.y * levels.height + row) * levels.pitch;
 #pragma unroll 4
     for (int column = threadIdx.x % WARP; column < levels.pitch; column += WARP) {
-        const unsigned place = row * levels.width + min(column, levels.width - 1);  // the padding is never used
+        const unsigned place = row * levels.width + min(column, levels.width - 1);
         const unsigned short level = level_at(frame, place);
-        out[column] = frame.invalid && __ldg(frame.invalid + place) ? INVALID : level;
+        const bool masked = frame.invalid && __ldg(frame.invalid + place);
+        out[column] = masked || column >= levels.width ? INVALID : level;
     }
 }
 

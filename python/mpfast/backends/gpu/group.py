@@ -57,7 +57,8 @@ class Group:
     def queue_search(self, search: Search, background: int, capacity: int) -> None:
         lane, count, height, words = self._lane, self._count, self._height, blocks(self._width, WARP)
         self._planes, dtype, max_valid = self.planes(search.conditioning)
-        self._variant, self._capacity = Variant(dtype.name, True, background != 0), capacity
+        valid_padding = self.pitch > self._width and max_valid == INVALID and search.rule == "adaptive"
+        self._variant, self._capacity = Variant(dtype.name, True, background != 0, valid_padding), capacity
         marks = lane.zeros("marks", 4 * count * height * words)
         row_counts = lane.zeros("row_counts", 4 * count * height)
         fields = lane.table(self._planes, "planes"), background, marks, row_counts, height, self._width, self.pitch

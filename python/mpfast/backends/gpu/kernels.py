@@ -39,6 +39,7 @@ class Variant(NamedTuple):
     dtype: str
     rules: bool = False
     has_background: bool = False
+    valid_padding: bool = False  # where no level is invalid, the rows' padding costs a test of each pixel's column
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -76,6 +77,7 @@ def source(variant: Variant | None) -> str:
         stages = ["subtract", "paper", "adaptive", "summary"]
         lines += [
             f"constexpr bool HAS_BACKGROUND = {variant.has_background:d};",
+            f"constexpr bool VALID_PADDING = {variant.valid_padding:d};",
             f"#define RECIPROCALS {', '.join(map(str, arithmetic.RECIPROCALS))}",
         ]
     else:

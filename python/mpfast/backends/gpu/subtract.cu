@@ -106,7 +106,8 @@ __device__ inline void subtract(const Search& search, const Pixel* frame, Place 
     if (HAS_BACKGROUND) load_biased(search.background + place, before, after, levels);
 #pragma unroll
     for (int i = 0; i < RUN + 2; ++i) {
-        const bool exists = i == 0 ? has_before : inside && at.column + i <= search.width;
+        const bool is_padding = VALID_PADDING && at.column + i > search.width;
+        const bool exists = i == 0 ? has_before : i == RUN + 1 ? has_after : inside && !is_padding;
         const float highest = exists ? __uint_as_float(BIAS | search.max_valid) : 0.f;
         const float level = HAS_BACKGROUND ? levels[i] : __uint_as_float(BIAS);
         const bool valid = pixels[i] <= highest && level < __uint_as_float(BIAS | INVALID);
