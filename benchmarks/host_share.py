@@ -1,6 +1,7 @@
 """The host's time for a raw JUNGFRAU miss that a card has scanned, beside the `cpu` backend's whole time for it.
 
 The card is a stand-in that hands back the CPU's earlier scans, so the driver's own work is not counted.
+Frames on a card get no radial profile, so neither side makes one.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from markdown_table import print_markdown
 
 from mpfast.backends.arithmetic import MODULE_COLUMNS, MODULE_ROWS
 from mpfast.backends.cpu.backend import CpuBackend
-from mpfast.backends.interface import Conversion
+from mpfast.backends.interface import Conversion, RemotePixels
 from mpfast.detector import Detector
 from mpfast.frame import Frame
 from mpfast.pipeline.blocks import BLOCK_FRAMES
@@ -22,13 +23,26 @@ ADU_PER_PHOTON = 12.4 * np.array([41, -1.439, -0.1145])[:, None, None]
 DISTINCT = 50  # modules, which is more than the caches hold
 
 
+class OnCard(RemotePixels):
+    may_be_overwritten = False
+
+    def __init__(self, pixels, key):
+        self.pixels, self.shape, self.key = pixels, pixels.shape, key
+
+    def __getitem__(self, rows):
+        return OnCard(self.pixels[rows], self.key)
+
+    def copy_to_host(self):
+        return self.pixels
+
+
 class Card(CpuBackend):
     def __init__(self):
         super().__init__()
         self.batch_size, self.scans = 16, {}
 
     def scan(self, frames, search):
-        keys = [(id(frame.stored.base), frame.conversion, search.threshold) for frame in frames]
+        keys = [(frame.stored.key, frame.conversion, search.threshold) for frame in frames]
         for key, frame in zip(keys, frames, strict=True):
             if key not in self.scans:
                 (self.scans[key],) = super().scan([frame], search)
@@ -50,7 +64,8 @@ class Blanks:
         self.detector, self.conversion = Detector.plain(shape, gain=1.0), Conversion.of(pedestals, ADU_PER_PHOTON)
 
     def read(self, index):
-        return Frame(self.frames[index % len(self.frames)], self.detector, conversion=self.conversion)
+        index %= len(self.frames)
+        return Frame(OnCard(self.frames[index], index), self.detector, conversion=self.conversion)
 
 
 def microseconds(run, backend):

@@ -79,6 +79,9 @@ class Array:
     def copy(self):
         return Array(self._hidden.copy())
 
+    def take(self, indices):
+        return Array(self._hidden.take(indices._hidden))
+
     def reshape(self, *shape):
         return Array(self._hidden.reshape(*shape))
 

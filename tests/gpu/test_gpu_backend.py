@@ -11,12 +11,16 @@ import mpfast
 from mpfast.backends.cases import median_cases, search_cases
 from mpfast.backends.gpu import backend as gpu_module
 from mpfast.backends.gpu.driver import load_cupy
+from mpfast.backends.gpu.resident import ResidentPixels
 from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning, Conversion, Exposure, Search, usual_capacity
 from mpfast.backends.options import DeviceOptions
 from mpfast.backends.reference import ReferenceBackend
 from mpfast.backends.verify import compare_scans, first_difference
+from mpfast.detector import Detector
 from mpfast.errors import InputError
+from mpfast.frame import Frame
 from mpfast.pipeline.judge import CALIBRATION_FRAMES
+from mpfast.pipeline.resolution import rings_of
 
 REFERENCE = ReferenceBackend()
 FLAGGED = Conditioning(valid_range=(0, 65534))
@@ -184,9 +188,18 @@ def test_the_hit_finder_copies_only_the_cupy_frames_that_calibrate(cupy, monkeyp
         mpfast.HitFinder("reference").process(stack),
     )
     uploaded, copies = opened[0].counters(), []
-    monkeypatch.setattr("mpfast.backends.gpu.resident.to_host", lambda array: copies.append(1) or array.get())
+    monkeypatch.setattr("mpfast.backends.gpu.resident.to_host", lambda array: copies.append(array.shape) or array.get())
     for run in cupy.asarray(stack), iter(cupy.asarray(stack)):
         assert [result.score for result in finder.process(run)] == [result.score for result in expected]
     assert expected[2].score > 10
-    assert len(copies) == 2 * CALIBRATION_FRAMES
+    assert copies.count(stack[0].shape) == 2 * CALIBRATION_FRAMES
     assert opened[0].counters() == uploaded
+
+
+def test_cupy_frames_have_the_radial_profile_of_any_other(cupy):
+    pixels, detector = noise(128, 130), Detector.plain((128, 130))
+    ours, theirs = (
+        rings_of(Frame(own, detector), 0, 1, True) for own in (ResidentPixels(cupy.asarray(pixels)), pixels)
+    )
+    assert ours.profile.size
+    np.testing.assert_array_equal(ours.profile, theirs.profile)

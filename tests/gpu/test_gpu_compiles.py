@@ -62,7 +62,9 @@ def test_the_stand_in_has_cupys_signatures_and_constants():
     pairs = [(own, getattr(cupy.cuda, name)) for name, own in vars(stand_in.cuda).items() if callable(own)]
     pairs += [(getattr(stand_in, name), getattr(cupy, name)) for name in ("empty", "asarray", "RawModule")]
     array = stand_in.empty(1, "u1")
-    pairs += [(getattr(array, name), getattr(cupy.ndarray, name)) for name in ("get", "copy", "astype", "reshape")]
+    pairs += [
+        (getattr(array, name), getattr(cupy.ndarray, name)) for name in ("get", "copy", "astype", "reshape", "take")
+    ]
     for own, real in pairs:
         assert set(parameters(own)) <= set(parameters(real)), real
     assert all(hasattr(cupy.ndarray, name) for name in vars(array) if not name.startswith("_"))

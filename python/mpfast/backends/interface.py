@@ -160,6 +160,10 @@ class RemotePixels(ABC):
     def copy_to_host(self) -> NDArray[Any]:
         """Raises `UnreadableFrame` if they have been overwritten, as does a scan of them."""
 
+    def take(self, places: NDArray[Any]) -> NDArray[Any] | None:
+        """The pixels at these flat indices, if the device can send just those."""
+        return None
+
     def fetch(self) -> NDArray[Any]:
         if self.fetched is None:
             self.fetched = read_only(self.copy_to_host())

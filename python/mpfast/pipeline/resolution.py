@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import Conversion, RemotePixels
+from mpfast.backends.interface import Conversion
 from mpfast.detector import Detector, Positions, Scattering
 from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import valid_range
@@ -46,10 +46,12 @@ def coverage_of(detector: Detector, scattering: Any) -> Coverage:
 def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
     """Unless `always`, a frame of unknown geometry gets no profile. Nor does one that would have to be fetched."""
     scattering = frame.scattering or frame.detector.scattering
-    if isinstance(frame.stored, RemotePixels) or not (scattering or always):
-        return Rings(scattering, NO_PROFILE, False if scattering else None)
+    if not (scattering or always):
+        return Rings(None, NO_PROFILE, None)
     bins, turn = radial_bins(frame.detector), number % TURNS
     values, limits = frame.stored.take(bins.pixels[turn]), (-LARGEST, LARGEST)
+    if values is None:
+        return Rings(scattering, NO_PROFILE, False if scattering else None)
     if frame.conversion:
         values = Frame(values, frame.detector, conversion=_sampled(frame.conversion, frame.detector, turn)).pixels
     else:

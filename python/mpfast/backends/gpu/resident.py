@@ -26,6 +26,11 @@ class ResidentPixels(RemotePixels):
     def __getitem__(self, rows: slice) -> "ResidentPixels":
         return ResidentPixels(self.array[rows])
 
+    def take(self, places: NDArray[Any]) -> NDArray[Any]:
+        cupy = sys.modules["cupy"]
+        with cupy.cuda.Device(self.array.device.id):
+            return to_host(self.array.take(cupy.asarray(places)))
+
     def copy_to_host(self) -> NDArray[Any]:
         return to_host(self.array)
 
