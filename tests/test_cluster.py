@@ -84,7 +84,7 @@ def assert_same_results(folder, unbroken):
         assert (folder / name).read_bytes() == (unbroken / name).read_bytes()
     for name in "peaks.h5", "hits.cxi":
         np.testing.assert_equal(datasets(folder / name), datasets(unbroken / name))
-    varying = dict.fromkeys(["seconds", "frames_per_second", "workers", "resumed_frames"])
+    varying = dict.fromkeys(["seconds", "frames_per_second", "workers", "threads", "resumed_frames"])
     assert summary(folder) | varying == summary(unbroken) | varying
 
 
@@ -158,16 +158,16 @@ def test_two_stopped_workers_are_resumed_by_one(run, unbroken, stopped, stop):
     assert_same_results(stopped, unbroken)
 
 
-def test_a_full_disk_keeps_the_finished_blocks(run, unbroken, tmp_path):
+def test_a_full_disk_keeps_the_finished_blocks(run, unbroken, stopped):
     limit = (unbroken / "hits.cxi").stat().st_size * 3 // 4
     process = start(
-        *(run, "-o", tmp_path, "--save-hits", "--workers", 1),
+        *(run, "-o", stopped, "--save-hits", "--workers", 1, "--resume"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     errors = process.communicate()[1]
     assert (process.returncode, "File too large" in errors, "--resume" in errors) == (3, True, True)
-    assert resume(run, tmp_path) == 1500
-    assert_same_results(tmp_path, unbroken)
+    assert resume(run, stopped) == 1500
+    assert_same_results(stopped, unbroken)
 
 
 class Touches:
@@ -273,6 +273,23 @@ def test_two_ranks_equal_one_worker_and_both_work(run, unbroken, tmp_path):
 
 
 @needs_mpi
+@pytest.mark.parametrize("storage", [{}, {"compression": 1}], ids=["compressed by the ranks", "copied from the input"])
+def test_each_rank_copies_only_its_own_hits(tmp_path, storage):
+    frames = make_frames(1000, range(3, 1000, 50))[0]
+    telling = (
+        "from mpfast.runs.journal import Journal as J; f = J.chunk; "
+        "J.chunk = lambda s, b, w: print('copied', b, flush=True) or f(s, b, w)"
+    )
+    words = write_run(tmp_path / "run.h5", frames, **storage), "-o", tmp_path / "out", *SAVING
+    status, said = mpiexec(rank(*words, before=telling), rank(*words))
+    saved = datasets(tmp_path / "out/hits.cxi")
+    rows = saved["entry_1/origin_1/frame"]
+    assert (status, said.count("range(0, 500)"), said.count("range(500, 1000)")) == (0, sum(rows < 500), 0), said
+    assert max(rows) > 950
+    np.testing.assert_array_equal(saved["entry_1/data_1/data"], frames[rows])
+
+
+@needs_mpi
 @pytest.mark.parametrize(
     ("failing", "fault", "message"),
     [(1, "os.mkdir('')", "No such file"), (0, "os.mkdir('')", "No such file"), (1, "os.kill(os.getpid(), 9)", "")],
@@ -311,10 +328,14 @@ def test_several_ranks_without_mpi4py_name_the_extra(tmp_path, monkeypatch, caps
         ({"SLURM_NTASKS": "8"}, 1),
         ({"SLURM_STEP_NUM_TASKS": "8"}, 8),
         ({"SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"}, 1),
+        ({"SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1", "PMIX_RANK": "0"}, 8),
         ({"SLURM_STEP_NUM_TASKS": "2", "OMPI_COMM_WORLD_SIZE": "8"}, 8),
     ],
 )
 def test_only_a_launcher_means_mpi(monkeypatch, variables, ranks):
     others = {name: value for name, value in os.environ.items() if name not in (*SIZE_VARIABLES, "SLURM_PTY_PORT")}
     monkeypatch.setattr(os, "environ", others | variables)
+    monkeypatch.setattr("mpfast.runs.ranks.TERMINAL", Path("/no/terminal"))
     assert launched_ranks() == ranks
+    monkeypatch.setattr("mpfast.runs.ranks.TERMINAL", Path(os.devnull))
+    assert launched_ranks() == (1 if "SLURM_PTY_PORT" in variables else ranks)

@@ -21,6 +21,7 @@ LAYERS = [
     "fpga",
     "backends",
     "packet_ring powder vector",
+    "threads",
     "compiled detector jungfrau_packets look_ahead model_file perceptron text_files",
     "errors",
 ]

@@ -26,7 +26,7 @@ from mpfast.results.options import OutputOptions
 from mpfast.results.stored import options_to_store
 from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
 from mpfast.runs.journal import Journal
-from mpfast.runs.pool import count_workers
+from mpfast.runs.pool import count_cores, count_threads
 from mpfast.runs.ranks import Ranks
 from mpfast.runs.resuming import start_or_resume
 from mpfast.runs.writer import describe_backend, describe_decisions
@@ -50,7 +50,7 @@ def find_hits(
 ) -> dict[str, Any]:
     """Judges every frame of `inputs`, writes the result files to `output`, and returns the summary.
 
-    `workers` defaults to the available cores, or to one for a device asked for by name. They are fresh interpreters
+    `workers` is the number of cores to use, and defaults to all. A long run's workers are fresh interpreters
     that import the calling script, which therefore needs an `if __name__ == "__main__":` guard.
 
     `resume` finishes a stopped run, or starts one if there is none. `ranks` take the place of local workers.
@@ -61,13 +61,14 @@ def find_hits(
         raise InputError("under MPI each rank is one worker: leave out --workers, and start a rank for each core")
     started = time.perf_counter()
     model = model_for(settings, model)
-    chosen, why = choose_backend(backend, 1, device, settings.rule, settings.background_depth)
-    ran_on = describe_backend(chosen, why, device)
     paths = [Path(file) for file in inputs]
     with open_run(paths, options) as run:
         blocks = cut_blocks(len(run))
-        wanted = ranks.size if ranks else 1 if workers is None and backend in DEVICES else workers
-        workers = count_workers(wanted, len(blocks))
+        cores = count_cores(ranks.size if ranks else workers)
+        workers = 1 if not ranks and workers is None and backend in DEVICES else min(cores, len(blocks))
+        threads = 1 if ranks else count_threads(cores, workers)
+        chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth)
+        ran_on = describe_backend(chosen, why, device) | {"workers": workers, "threads": threads}
         decided_by, state = (
             describe_decisions(settings, model, save_hits, output_options),
             InputState(run.files, run.parts()),
@@ -80,11 +81,11 @@ def find_hits(
                 "input_state": state.summary(),
             }
             identity = {"version": mpfast.__version__, **read_from, **decided_by}
-            journal = Journal(Path(output), run if save_hits else None, decided_by)
+            journal = Journal(Path(output), run if save_hits else None, decided_by, threads)
             if finished := start_or_resume(writer.folder, journal, identity, overwrite, resume):
                 return finished
 
-            first = _BlockJudge(run, settings, chosen.name, device, model)
+            first = _BlockJudge(run, settings, chosen.name, device, model, threads)
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
             others = replace(first, backend_name="cpu" if backend == "auto" else chosen.name)
             first.backend = chosen if workers == 1 or ranks else None
@@ -93,11 +94,11 @@ def find_hits(
             if (began_under := journal.record().get("version")) != mpfast.__version__ and judged < len(run):
                 writer.tally.note(f"some frames were judged by mpfast {began_under}, before the run was resumed")
             writer.maps = LearnedMaps.of(own for block in blocks for own in journal.learned(block))
-            write_unchanged(writer, run, state, map(journal.result, blocks), journal)
+            write_unchanged(writer, run, state, map(journal.result, blocks), journal, ranks)
             seconds = time.perf_counter() - started
             speed = {"seconds": round(seconds, 3), "frames_per_second": round(judged / seconds, 2)}
             resumed = {"resumed_frames": len(run) - judged} if judged < len(run) else {}
-            summary = writer.publish(speed | ran_on | {"workers": workers} | read_from | resumed)
+            summary = writer.publish(speed | ran_on | read_from | resumed, 1 if ranks else count_threads(cores, 1))
             journal.discard()
             return summary
 
@@ -111,13 +112,14 @@ class _BlockJudge:
     backend_name: str
     device: DeviceOptions
     model: Model | None
+    threads: int
     backend: Backend | None = None  # opened where the work is done
 
     def _open_backend(self) -> Backend:
         try:
-            return choose_backend(self.backend_name, 1, self.device)[0]
+            return choose_backend(self.backend_name, self.threads, self.device)[0]
         except InputError as error:  # it did open when the job began
-            cpu = choose_backend("cpu")[0]
+            cpu = choose_backend("cpu", self.threads)[0]
             cpu.failure = str(error)
             return cpu
 
@@ -125,7 +127,7 @@ class _BlockJudge:
         failed_before = bool(self.backend and self.backend.failure)
         backend = self.backend = self.backend or self._open_backend()
         counted_before = Counter(backend.counters())
-        judged = judge_block(self.run, block, self.settings, backend, on_frame, self.model)
+        judged = judge_block(self.run, block, self.settings, backend, on_frame, self.model, self.threads)
         if backend.failure and not failed_before:
             judged = replace(judged, failure=f"in frames {block[0]} to {block[-1]}, {backend.failure}")
         return replace(judged, notes=self.run.notes, counters=Counter(backend.counters()) - counted_before)

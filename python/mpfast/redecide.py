@@ -19,12 +19,12 @@ from mpfast.results.inputs import InputState
 from mpfast.results.stored import StoredRun
 from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
 from mpfast.runs.journal import Journal
-from mpfast.runs.pool import count_workers
+from mpfast.runs.pool import count_cores, count_threads
 from mpfast.runs.writer import describe_decisions
 
 # These keys of the summary tell of the search, and so stay as they were.
 SEARCH_KEYS = (
-    *("learned", "checks", "notes", "device", "backend", "workers", "seconds", "frames_per_second"),
+    *("learned", "checks", "notes", "device", "backend", "workers", "threads", "seconds", "frames_per_second"),
     *("inputs", "input_options", "input_state"),
 )
 
@@ -69,8 +69,12 @@ def decide_again(
 
     with stored.open_run() as run, open_writer(run, Path(output), decided_by, overwrite) as writer:
         blocks, state = cut_blocks(len(run)), InputState(run.files, run.parts())
-        workers = count_workers(workers, len(blocks))
-        journal, writer.maps = Journal(writer.folder.staging, run if save_hits else None, decided_by), stored.maps
+        cores = count_cores(workers)
+        workers = min(cores, len(blocks))
+        journal, writer.maps = (
+            Journal(writer.folder.staging, run if save_hits else None, decided_by, count_threads(cores, workers)),
+            stored.maps,
+        )
         journal.begin({})
         judge = partial(_decide_block, stored, None if unchanged else settings, model)
         commit_blocks([judge] * (workers if save_hits else 1), blocks, journal, progress, ranks=None)
@@ -78,7 +82,9 @@ def decide_again(
         journal.discard()
         seconds = round(time.perf_counter() - started, 3)
         origin = {"results": full_path(results), "search_min_peaks": searched_with, "seconds": seconds}
-        return writer.publish({key: old[key] for key in SEARCH_KEYS if key in old} | {"decided_again": origin})
+        return writer.publish(
+            {key: old[key] for key in SEARCH_KEYS if key in old} | {"decided_again": origin}, count_threads(cores, 1)
+        )
 
 
 def _decide_block(

@@ -17,6 +17,7 @@ class GuardedBackend(Backend):
     def __init__(self, device: Backend, cpu: Backend, cross_check: float) -> None:
         self.name, self.description, self.batch_size = device.name, device.description, device.batch_size
         self.device, self.cpu, self.cross_check = device, cpu, cross_check
+        self.threads = cpu.threads
         self._counts: Counter[str] = Counter()
         self._random = np.random.default_rng(0)
 

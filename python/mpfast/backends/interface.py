@@ -246,6 +246,8 @@ def usual_capacity(pixels: int) -> int:
 class Backend(ABC):
     name: str
     description = ""  # of the device, for people
+    threads = 1  # on which the host reads frames and looks at their scans
+    scans_on_host = False  # and so on any of those threads
     batch_size = 1  # how many frames it likes at once; results never depend on it
     rules: tuple[str, ...] = ("adaptive", "paper")  # those that it can search under
     max_depth = MAX_MEDIAN_DEPTH  # of its median

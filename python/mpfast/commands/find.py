@@ -43,7 +43,7 @@ def add_folder_options(parser: ArgumentParser) -> None:
     parser.add_argument("--save-hits", action="store_true", help="also write the kept frames: hits.cxi, .geom and .nxs")
     parser.add_argument("--overwrite", action="store_true", help="replace the results that DIR holds")
     parser.add_argument("--quiet", action="store_true", help="print only errors, warnings and unjudged frames")
-    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: one for each available core)")
+    parser.add_argument("--workers", type=int, metavar="N", help="cores to use (default: all that are available)")
 
 
 def add_settings(parser: ArgumentParser) -> _ArgumentGroup:

@@ -1,6 +1,6 @@
 """Reads a block: a few frames from all over it first, then all of them in order."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.threads import map_ahead
 
 SOME_ROWS = 37  # a step that usually spares a look at the whole frame
 
@@ -26,10 +27,11 @@ def is_informative(frame: Frame | UnreadableFrame) -> bool:
 
 
 class BlockReader:
-    def __init__(self, frames: FrameSource, block: range, samples: int) -> None:
-        self.frames, self.block = frames, block
+    def __init__(self, frames: FrameSource, block: range, samples: int, threads: int = 1) -> None:
+        """Several `threads` need a source that can serve them."""
+        self.frames, self.block, self.threads = frames, block, threads
         self.samples: dict[int, Frame | UnreadableFrame] = {}
-        self.samples = {index: self.read(index) for index in self.spread(samples)}
+        self.samples = dict(self.read_all(self.spread(samples)))
         if not any(map(is_informative, self.samples.values())):
             others = ((index, self.read(index)) for index in block)
             self.samples.update(islice(((index, frame) for index, frame in others if is_informative(frame)), samples))
@@ -40,20 +42,21 @@ class BlockReader:
         except UnreadableFrame as error:
             return error.with_traceback(None)
 
+    def read_all(self, indices: Sequence[int]) -> Iterator[tuple[int, Frame | UnreadableFrame]]:
+        return zip(indices, map_ahead(self.read, indices, self.threads), strict=True)
+
     def spread(self, count: int) -> list[int]:
         return sorted(set(np.linspace(self.block[0], self.block[-1], count).round().astype(int).tolist()))
 
     def like(self, frame: Frame, indices: list[int]) -> Iterator[tuple[int, Frame]]:
-        for index in indices:
-            other = self.read(index)
+        for index, other in self.read_all(indices):
             if isinstance(other, Frame) and kind_of(other) == kind_of(frame):
                 yield index, other
 
     def batches(self, stretch: range, size: int) -> Iterator[dict[int, Frame] | tuple[int, UnreadableFrame]]:
         """Frames of one kind by their numbers, in order; and each frame that cannot be read."""
         batch: dict[int, Frame] = {}
-        for index in stretch:
-            frame = self.read(index)
+        for index, frame in self.read_all(stretch):
             if isinstance(frame, UnreadableFrame):
                 yield index, frame
                 continue

@@ -165,10 +165,11 @@ def judge_block(
     backend: Backend,
     on_frame: Callable[[], None] = lambda: None,
     model: Model | None = None,
+    readers: int = 1,
     profiles: bool = True,
 ) -> BlockResult:
-    """The result depends on the block's frames and the settings alone."""
-    reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES), not backend.discredited
+    """The result depends on the block's frames and the settings alone. So many `readers` read at once."""
+    reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES, readers), not backend.discredited
     results: dict[int, FrameResult] = {}
     judges: dict[tuple[int, int], Judge] = {}
     for batch in reader.batches(block, backend.batch_size):
@@ -183,7 +184,7 @@ def judge_block(
         for _ in batch:
             on_frame()
     if trusted and backend.discredited:  # not all the earlier frames were checked
-        return judge_block(frames, block, settings, backend, model=model, profiles=profiles)
+        return judge_block(frames, block, settings, backend, model=model, profiles=profiles, readers=readers)
     for judge in judges.values():
         results |= judge.decide()
     return BlockResult(

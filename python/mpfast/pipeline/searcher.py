@@ -1,7 +1,10 @@
 """Finds the features in frames of one detector, and explains those that the frame itself can."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +30,7 @@ from mpfast.pipeline.rings import explain_rings
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.streaks import explain_streaks
 from mpfast.pipeline.summary import SummaryImage, count_cells, new_summary_image, usual_cell
+from mpfast.threads import map_now
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
 KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
@@ -83,7 +87,7 @@ class Searcher:
         self.calibration, pixels = calibrate(samples), samples[0].pixels
         self.peak_limits = peak_limits(self.calibration, pixels.size)
         self.broad_limits = broad_limits(self.calibration, pixels.size)
-        self.beam, self.image = beam_of(self.detector), new_summary_image(summary_shape(pixels.shape))
+        self.beam, self.scratch = beam_of(self.detector), threading.local()
         self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
@@ -138,6 +142,9 @@ class Searcher:
 
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         """Only a frame that needs a calibration of its own has its pixels fetched."""
+        if len(frames) > 1 and self.backend.scans_on_host:
+            usual = map_now(partial(self.find_if_usual, search=search), frames, self.backend.threads)
+            return [found or self.find([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]
         try:
             exposures = [frame.exposure for frame in frames]
             scans = scan_by_module(self.backend, exposures, search)
@@ -146,6 +153,16 @@ class Searcher:
             if len(frames) > 1:
                 return [searched for frame in frames for searched in self.find([frame], search)]
             return [Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)]
+
+    def find_if_usual(self, frame: Frame, search: Search) -> Searched | None:
+        """For any thread: frames that need another calibration must take their turns."""
+        with suppress(UnreadableFrame):
+            scan = self.scan(frame, search)
+            counts = self.count(scan.summary, search)
+            if self.fits(scan.summary, search, *counts) and not self.lacks_background(frame, scan.summary, search):
+                peaks = self.features(frame.exposure, scan, search, self.hot_pixels)
+                return self.assess(peaks, scan.summary, frame.doubt, *counts)
+        return None
 
     def look_at(self, frame: Frame, exposure: Exposure, scan: Scan, search: Search) -> Searched:
         own, counts = self, self.count(scan.summary, search)
@@ -216,7 +233,9 @@ class Searcher:
         peaks = measure_peaks(picture, scan.records, hot_pixels, panels, self.peak_limits, sift=True)
         if not summary.cells.size:
             return peaks
-        return with_summary(peaks, summary.cells, self.diffuse, self.image, self.beam, self.broad_limits, picture.width)
+        if (image := getattr(self.scratch, "image", None)) is None:
+            image = self.scratch.image = new_summary_image(summary_shape(self.detector.shape))
+        return with_summary(peaks, summary.cells, self.diffuse, image, self.beam, self.broad_limits, picture.width)
 
     def assess(self, peaks: Peaks, summary: Summary, doubt: str, valid: int, clipped: int) -> Searched:
         coverage = min(valid / self.usual_valid, 1)

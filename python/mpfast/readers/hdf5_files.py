@@ -6,6 +6,7 @@ it keeps every virtual source open. So chunks are checked, and virtual datasets 
 
 import math
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ import numpy as np
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk
 from mpfast.readers.hdf5_virtual import Box, Mapping, Mappings, covers
+from mpfast.readers.reading_lock import decoding
 from mpfast.readers.source import Mask, Pixels, Shape, Stored
 
 _OPEN_DATASETS = 20  # the 16 modules of a frame and a few more, yet far below any limit on open files
@@ -114,6 +116,22 @@ def _compression(dataset: Any, properties: Any) -> str | None:
     )
 
 
+def _decode(chunk: Chunk, shape: Shape, dtype: np.dtype[Any]) -> Pixels:
+    """HDF5 would hold its lock meanwhile, and so serve one thread."""
+    if chunk.compression == "bslz4":
+        from mpfast.readers.bitshuffle import decompress  # Numba is slow to import
+
+        return decompress(chunk.data, shape, dtype)
+    values, inflater = np.empty(shape, dtype), zlib.decompressobj()
+    plain = np.frombuffer(inflater.decompress(chunk.data, values.nbytes + 1), np.uint8)
+    if len(plain) != values.nbytes or not inflater.eof:
+        raise ValueError("the deflated data are damaged")
+    planes = dtype.itemsize if chunk.compression == "deflate" else 1
+    for byte, plane in enumerate(plain.reshape(planes, -1)):
+        values.reshape(-1).view(np.uint8)[byte::planes] = plane
+    return values
+
+
 class Block(NamedTuple):
     values: Pixels
     holes: Mask | None  # the pixels that a virtual dataset maps to nothing
@@ -156,7 +174,10 @@ class Array:
         self._unwritten = 0 if properties.get_fill_time() == h5py.h5d.FILL_TIME_NEVER else self._fill
         self._filtered = properties.get_nfilters() > 0
         self._compression = _compression(dataset, properties) if self._filtered else None
-        self._direct = self._compression == "bslz4" and math.prod(dataset.chunks) * self.dtype.itemsize >= _LEAST_DIRECT
+        self._direct = (
+            self._compression in ("bslz4", "gzip", "deflate")
+            and math.prod(dataset.chunks) * self.dtype.itemsize >= _LEAST_DIRECT
+        )
         self.is_virtual: bool = dataset.is_virtual
         self._mappings = Mappings(dataset) if self.is_virtual else None
         self._cached: tuple[tuple[Box, bool], Pixels] | None = None
@@ -306,15 +327,18 @@ class Array:
 
     def _decode_chunk(self, corner: Shape) -> Pixels | None:
         """None for a chunk that is absent, or was stored unfiltered."""
-        from mpfast.readers.bitshuffle import decompress  # Numba is slow to import
-
         try:
             skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
         except (OSError, RuntimeError, ValueError, MemoryError):  # an absent chunk's size is arbitrary
             return None
         try:
-            return None if skipped_filters else decompress(packed, self._chunks or (), self.dtype)
-        except ValueError as error:
+            with decoding():
+                return (
+                    None
+                    if skipped_filters
+                    else _decode(Chunk(self._compression or "", packed), self._chunks or (), self.dtype)
+                )
+        except (ValueError, zlib.error) as error:
             raise UnreadableFrame(f"{self._dataset.name} in {self.path.name}: {error}") from error
 
     def _was_written(self, box: Box, values: Pixels) -> bool:

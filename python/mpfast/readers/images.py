@@ -17,6 +17,7 @@ import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers.cbf import MAGIC, read_cbf
+from mpfast.readers.reading_lock import decoding
 from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Setup, Shape, as_slab, positive
 
 _DECOMPRESS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
@@ -46,18 +47,21 @@ class ArrayFile(FrameFile):
 
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
         array = self._map()  # a mapping that was kept would keep every page read through it
-        return as_slab(np.array(array[event] if self._stacked else array, order="C")), None
+        with decoding():
+            return as_slab(np.array(array[event] if self._stacked else array, order="C")), None
 
 
 class ImageFile(FrameFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        content = _unpacked(path) if path.suffix.lower() in _DECOMPRESS else None
+        with decoding():
+            content = _unpacked(path) if path.suffix.lower() in _DECOMPRESS else None
         with path.open("rb") as file:
             is_cbf = (content or file.read(len(MAGIC))).startswith(MAGIC)
         if is_cbf:
             self.format = "CBF"
-            self._first, header, tables = read_cbf(content or path.read_bytes())
+            with decoding():
+                self._first, header, tables = read_cbf(content or path.read_bytes())
         else:
             self._plain, self._reads, tables = path, 0, Setup()
             if content is not None:  # several of fabio's readers need a real file, and its ending

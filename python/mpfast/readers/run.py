@@ -22,6 +22,7 @@ from mpfast.readers.hdf5_files import Files, is_hdf5
 from mpfast.readers.images import ArrayFile, ImageFile
 from mpfast.readers.jungfrau.sls_receiver import SlsFile, is_sls_file
 from mpfast.readers.options import InputOptions
+from mpfast.readers.reading_lock import reading
 from mpfast.readers.source import Events, FrameFile, Wanted, full_path
 
 _OPEN_FILES = 3
@@ -38,7 +39,7 @@ class Entry:
 
 
 class Run:
-    """Made by `open_run`. It can be pickled; each process then opens the files that it reads."""
+    """Made by `open_run`. It can be pickled; each process then opens the files that it reads, on any threads."""
 
     def __init__(self, options: InputOptions, as_stored: bool = False) -> None:
         self._detectors = Detectors(options, frames_follow=True, as_stored=as_stored)
@@ -166,11 +167,12 @@ class Run:
         try:
             if entry.problem:
                 raise UnreadableFrame(entry.problem)
-            source = self.open_file(entry.file)
-            if len(entry.events) == 1 < len(source.events):
-                raise UnreadableFrame(f"it has {len(source.events)} frames, unlike the files before it; name it first")
-            part, event = source.part(event)
-            yield part, self.join(part), event
+            with reading():
+                source = self.open_file(entry.file)
+                if len(entry.events) == 1 < (count := len(source.events)):
+                    raise UnreadableFrame(f"it has {count} frames, unlike the files before it; name it first")
+                part, event = source.part(event)
+                yield part, self.join(part), event
         except Exception as error:  # a damaged file can make a decoder raise anything
             raise UnreadableFrame(f"{entry.file}: {cause(error)}") from error
 

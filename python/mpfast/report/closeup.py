@@ -46,7 +46,7 @@ def _draw(run: Run, index: int, result: FrameResult, side: int) -> tuple[Image, 
         raise InputError(f"frame {index} cannot be read: {error}") from error
     room = max(side // 18, 44)
     picture = draw_frame(frame, side - 2 * room)
-    rings = ", ".join(f"{spacing:g}" for spacing in picture.rings(frame.scattering))
+    rings = ", ".join(f"{spacing:g}" for spacing in picture.rings())
     picture.circle(result.peaks, radius=max(side / 120, 4 * picture.scale), line=2 if len(result.peaks) < 2000 else 1)
     origin = run.origin(index)
     name = Path(origin.file).name.encode(errors="backslashreplace").decode()

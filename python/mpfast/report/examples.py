@@ -12,7 +12,8 @@ from PIL.Image import Image
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.report.digest import Digest, Example
-from mpfast.report.images import RED, draw_frame
+from mpfast.report.images import RED, Picture, draw_frame
+from mpfast.threads import map_now
 
 SIDE = 512  # of each picture; sixteen of pure noise stay under 5 MB
 PICTURE_SECONDS = 1.0  # from then on, no further frame is read
@@ -29,8 +30,8 @@ class Shown:
 
 
 class ExampleFrames:
-    def __init__(self, run: FrameSource, digest: Digest) -> None:
-        self._run, self._digest = run, digest
+    def __init__(self, run: FrameSource, digest: Digest, threads: int) -> None:
+        self._run, self._digest, self._threads = run, digest, threads
         self._frames: dict[tuple[int, int], dict[int, Frame]] = {}
 
     def like(self, shape: tuple[int, int]) -> list[Frame]:
@@ -47,18 +48,25 @@ class ExampleFrames:
         """Of the hits and the misses. They take turns, and each get their first however long that takes."""
         groups = [list(map(self._describe, own)) for own in (self._digest.weakest_hits, self._digest.strongest_misses)]
         deadline, at_hand = time.perf_counter() + PICTURE_SECONDS, ChainMap(*self._frames.values())
-        for turn, shown in enumerate(chain.from_iterable(zip_longest(*groups))):
+
+        def draw(task: tuple[int, Shown | None]) -> Picture | None:
+            turn, shown = task
             if shown is None or (turn >= len(groups) and time.perf_counter() > deadline):
-                continue
+                return None
             try:
                 frame = at_hand.get(shown.example.frame) or self._run.read(shown.example.frame)
             except UnreadableFrame as error:
                 shown.problem = str(error)
-                continue
-            picture, peaks = draw_frame(frame, SIDE), shown.example.result.peaks
-            picture.label_rings(picture.rings(frame.scattering), peaks)
-            picture.circle(peaks, *((9, RED, 2) if len(peaks) < FEW_PEAKS else (5, RED, 1)))
-            shown.image = picture.image
+                return None
+            return draw_frame(frame, SIDE)
+
+        tasks = list(enumerate(chain.from_iterable(zip_longest(*groups))))
+        for (_, shown), picture in zip(tasks, map_now(draw, tasks, self._threads), strict=True):
+            if picture:
+                peaks = shown.example.result.peaks
+                picture.label_rings(picture.rings(), peaks)
+                picture.circle(peaks, *((9, RED, 2) if len(peaks) < FEW_PEAKS else (5, RED, 1)))
+                shown.image = picture.image
         return groups
 
     def _describe(self, example: Example) -> Shown:

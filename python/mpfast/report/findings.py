@@ -74,9 +74,9 @@ def _maps(examples: list[Frame], powder: Powder, maps: LearnedMaps) -> _Maps:
     counts = np.zeros([-(-side // step) for side in shape], np.int64)
     np.add.at(counts, tuple(np.array(np.divmod(lit, shape[1])) // step), powder.peaks.take(lit))
     most = int(counts.max())
-    summed = Picture(detector, SIDE, BLUES)
+    summed = Picture(detector, SIDE, BLUES, example.scattering)
     summed.paint(np.log(np.maximum(counts, 1e-3)), step, (-1, np.log(max(most, 3))))
-    summed.label_rings(summed.rings(example.scattering))
+    summed.label_rings(summed.rings())
 
     background, fixed = maps.backgrounds.get(shape), maps.fixed_pixels.get(shape, np.empty(0, np.int64))
     learned, limits = Picture(detector, SIDE, GREYS), None

@@ -33,8 +33,8 @@ def palette(ramp: Ramp) -> bytes:
 class Picture:
     """A detector's face, with `side` pixels along its longer side."""
 
-    def __init__(self, detector: Detector, side: int, ramp: Ramp = GREYS) -> None:
-        self._detector = detector
+    def __init__(self, detector: Detector, side: int, ramp: Ramp = GREYS, scattering: Scattering | None = None) -> None:
+        self._detector, self._scattering = detector, scattering
         outline = np.concatenate([_outline(panel) for panel in detector.panels])
         self._origin, extent = outline.min(axis=0), np.ptp(outline, axis=0)
         self.scale = side / max(float(extent.max()), 1)
@@ -71,9 +71,9 @@ class Picture:
         for x, y in np.rint(places).tolist():
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), outline=colour, width=line)
 
-    def rings(self, scattering: Scattering | None) -> dict[float, float]:
+    def rings(self) -> dict[float, float]:
         """Dotted circles at round resolutions. Returns their radii in the picture, by resolution."""
-        if scattering is None:
+        if (scattering := self._scattering) is None:
             return {}
         beam, size, drawn = self._at(np.zeros(2)), np.array(self.image.size), dict[float, float]()
         reach, least = np.maximum(abs(beam), abs(size - beam)), float(np.linalg.norm(beam - beam.clip(0, size)))
@@ -127,7 +127,7 @@ class Picture:
 
 def draw_frame(frame: Frame, side: int) -> Picture:
     """Where pixels must merge, the brightest stands for them, so that no spot vanishes."""
-    picture = Picture(frame.detector, side)
+    picture = Picture(frame.detector, side, scattering=frame.scattering)
     with np.errstate(over="ignore"):
         values = frame.pixels.astype(np.float32)
     values[invalid_pixels(frame)] = np.nan

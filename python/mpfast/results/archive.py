@@ -12,9 +12,11 @@ from mpfast.frame import FrameSource
 from mpfast.pipeline.result import FrameResult
 from mpfast.readers.geometry import read_geometry
 from mpfast.results import FORMAT_VERSION
+from mpfast.results.chunks import WriteChunk, write_chunk
 from mpfast.results.cxi import append_rows, create_cxi
 from mpfast.results.folder import ResultFolder
 from mpfast.results.frame_stack import DATA, MASK, NO_PIXELS, FrameStack, PackedFrame
+from mpfast.results.holes import PAGE, FileWithHoles, Hole
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.nexus import write_nxmx
 from mpfast.results.peaks import PEAK_GROUP, PeakList
@@ -52,13 +54,21 @@ class HitFile:
         regions: int,
         learned: NDArray[np.int64],
         resources: ExitStack,
+        holes: list[Hole] | None,
     ) -> None:
         self._folder, self._resources = folder, resources
         with open_text(folder.stage(f"{stem}.geom")) as geometry:
             geometry.write(f"{GEOMETRY_HEAD}{PEAK_LIST_LINES}\n{like.geometry.rstrip()}\n")
-        file = self._file = resources.enter_context(create_cxi(folder.stage(f"{stem}.cxi")))
-        self.frames, self._peaks = FrameStack(file, like, learned), PeakList(file, regions)
-        self._raw = RawStack(file, like.shape, like.compression) if like.raw else None
+        path = folder.stage(f"{stem}.cxi")
+        write: WriteChunk = write_chunk
+        if holes is None:
+            file = self._file = resources.enter_context(create_cxi(path))
+        else:
+            sparse = resources.enter_context(FileWithHoles(path, holes))
+            file = self._file = resources.enter_context(create_cxi(sparse, alignment_interval=PAGE))
+            write = sparse.write_chunk
+        self.frames, self._peaks = FrameStack(file, like, learned, write), PeakList(file, regions)
+        self._raw = RawStack(file, like.shape, like.compression, write) if like.raw else None
         append_rows(file, {SAMPLED_MISS: np.empty(0, np.uint8), SAMPLE_WEIGHT: np.empty(0, np.float32)})
         self.counts: dict[str, Any] = {
             "file": f"{stem}.cxi",
@@ -95,8 +105,16 @@ class HitFile:
 class Archive:
     """Sends each frame to the file of its kind: `hits.cxi`, `hits_2.cxi` and so on."""
 
-    def __init__(self, folder: ResultFolder, regions: int, learned: LearnedMaps, resources: ExitStack) -> None:
-        self._folder = folder
+    def __init__(
+        self,
+        folder: ResultFolder,
+        regions: int,
+        learned: LearnedMaps,
+        resources: ExitStack,
+        holes: list[Hole] | None = None,
+    ) -> None:
+        """Chunks that are `Waiting` need a list for their `holes`."""
+        self._folder, self._holes = folder, holes
         self._regions, self._learned = regions, learned
         self._resources = resources
         self._open: dict[object, HitFile] = {}  # the least recently used first
@@ -112,7 +130,7 @@ class Archive:
                 self._open.pop(next(iter(self._open))).finish()
             resources = self._resources.enter_context(ExitStack())
             learned = self._learned.fixed_pixels.get(frame.shape, NO_PIXELS)
-            file = HitFile(self._folder, next(self._stems), frame, self._regions, learned, resources)
+            file = HitFile(self._folder, next(self._stems), frame, self._regions, learned, resources, self._holes)
             self.files.append(file.counts)
         self._open[kind] = file
         return file

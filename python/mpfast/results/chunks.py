@@ -2,6 +2,8 @@
 
 import io
 import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
@@ -19,6 +21,23 @@ FILTERS: dict[str, Any] = {
     "lz4": hdf5plugin.LZ4(),
 }
 NEED_NO_PLUGIN = ("deflate", "gzip")
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A chunk that is still in the input, or at `place` in its block's file of the journal."""
+
+    frame: int
+    size: int
+    place: int | None = None
+    checksum: int = 0  # of one in the journal
+
+
+WriteChunk = Callable[[h5py.Dataset, int, bytes | Waiting], None]
+
+
+def write_chunk(dataset: h5py.Dataset, row: int, chunk: Any) -> None:
+    dataset.id.write_direct_chunk((row, *[0] * (dataset.ndim - 1)), chunk)
 
 
 def create_stack(

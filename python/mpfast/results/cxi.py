@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -20,9 +20,9 @@ CHUNK_ROWS, CHUNK_BYTES = 4096, 1 << 19
 
 
 @contextmanager
-def create_hdf5(path: Path | io.BytesIO) -> Iterator[h5py.File]:
+def create_hdf5(path: Path | IO[bytes], **options: Any) -> Iterator[h5py.File]:
     # No chunk cache: a full disk must fail the write itself. HDF5 crashes at exit if it could not flush a cache.
-    file = h5py.File(path, "w", libver=("earliest", "v110"), rdcc_nbytes=0)
+    file = h5py.File(path, "w", libver=("earliest", "v110"), rdcc_nbytes=0, **options)
     try:
         file.attrs.update(format_version=FORMAT_VERSION, mpfast_version=mpfast.__version__)
         yield file
@@ -34,8 +34,8 @@ def create_hdf5(path: Path | io.BytesIO) -> Iterator[h5py.File]:
 
 
 @contextmanager
-def create_cxi(path: Path) -> Iterator[h5py.File]:
-    with create_hdf5(path) as file:
+def create_cxi(path: Path | IO[bytes], **options: Any) -> Iterator[h5py.File]:
+    with create_hdf5(path, **options) as file:
         file.create_dataset("cxi_version", data=[CXI_VERSION], dtype="i4", chunks=True)  # else it is cached too
         yield file
 

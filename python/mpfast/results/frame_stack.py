@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from mpfast.frame import Frame, Origin, Values
 from mpfast.pipeline.conditioning import invalid_pixels
-from mpfast.results.chunks import NEED_NO_PLUGIN, compress, create_stack
+from mpfast.results.chunks import NEED_NO_PLUGIN, Waiting, WriteChunk, compress, create_stack, write_chunk
 from mpfast.results.cxi import append_rows
 from mpfast.results.peaks import PEAK_GROUP
 from mpfast.results.raw_stack import RAW, digest_of
@@ -35,12 +35,12 @@ class PackedFrame:
     dtype: str
     geometry: str
     compression: str
-    pixels: bytes  # as an HDF5 chunk
+    pixels: bytes | Waiting  # as an HDF5 chunk
     copied: bool  # whether that is the input's own
     mask: bytes  # a bit for each pixel, deflated
     values: Values  # arrays or bytes
     weight: float = 1.0  # how many frames it stands for
-    raw: bytes = b""  # likewise a chunk, if the pixels were converted
+    raw: bytes | Waiting = b""  # likewise a chunk, if the pixels were converted
     calibration: str = ""  # the digest of that conversion
 
     @property
@@ -127,7 +127,14 @@ def _repeated(dataset: h5py.Dataset, path: str, period: int, rows: int) -> h5py.
 class FrameStack:
     """For frames `like` one. Call `finish` at the end."""
 
-    def __init__(self, file: h5py.File, like: PackedFrame, learned: NDArray[np.int64] = NO_PIXELS) -> None:
+    def __init__(
+        self,
+        file: h5py.File,
+        like: PackedFrame,
+        learned: NDArray[np.int64] = NO_PIXELS,
+        write: WriteChunk = write_chunk,
+    ) -> None:
+        self._write = write
         self._file, self._rows, self._count = file, list[Values](), 0
         self._pixels = create_stack(file, DATA, like.shape, like.dtype, like.compression)
         self.masks = MaskStack(file, like, learned)
@@ -143,7 +150,7 @@ class FrameStack:
     def add(self, index: int, origin: Origin, frame: PackedFrame, more: Values | None = None) -> None:
         if not self._rows:
             self._pixels.resize(self._count + BUFFER_ROWS, axis=0)  # which is slow, and takes no room
-        self._pixels.id.write_direct_chunk((self._count, 0, 0), frame.pixels)
+        self._write(self._pixels, self._count, frame.pixels)
         self.masks.add(frame.mask)
         self._count += 1
         values = {to: frame.values.get(path, self._absent[path]) for path, to in self._paths.items()}

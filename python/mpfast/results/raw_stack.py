@@ -10,7 +10,7 @@ import numpy as np
 
 from mpfast.backends.arithmetic import STAGE_CODES
 from mpfast.backends.interface import Conversion
-from mpfast.results.chunks import compress, create_stack
+from mpfast.results.chunks import Waiting, WriteChunk, compress, create_stack
 from mpfast.results.cxi import append_rows
 
 RAW = "/entry_1/raw_1"
@@ -25,8 +25,8 @@ def digest_of(conversion: Conversion) -> str:
 class RawStack:
     """Each calibration is stored once. Call `finish` at the end."""
 
-    def __init__(self, file: h5py.File, shape: tuple[int, ...], compression: str) -> None:
-        self._file, self._compression = file, compression
+    def __init__(self, file: h5py.File, shape: tuple[int, ...], compression: str, write: WriteChunk) -> None:
+        self._file, self._compression, self._write = file, compression, write
         self._pixels = create_stack(file, f"{RAW}/data", shape, np.uint16, compression)
         self._maps = {
             name: create_stack(file, f"{RAW}/{name}", (len(STAGE_CODES), *shape), np.float32, compression)
@@ -35,18 +35,17 @@ class RawStack:
         self._known: dict[str, int] = {}
         self._used: list[int] = []
 
-    def add(self, chunk: bytes, digest: str, conversion: Callable[[], Any]) -> None:
+    def add(self, chunk: bytes | Waiting, digest: str, conversion: Callable[[], Any]) -> None:
         if digest not in self._known:
             self._known[digest], maps = len(self._known), conversion()
             for name, dataset in self._maps.items():
-                _append(dataset, compress(MAPS[name](maps), self._compression))
-        _append(self._pixels, chunk)
+                self._append(dataset, compress(MAPS[name](maps), self._compression))
+        self._append(self._pixels, chunk)
         self._used.append(self._known[digest])
 
     def finish(self) -> None:
         append_rows(self._file, {f"{RAW}/calibration": np.array(self._used, np.int32)})
 
-
-def _append(dataset: h5py.Dataset, chunk: bytes) -> None:
-    dataset.resize(len(dataset) + 1, axis=0)
-    dataset.id.write_direct_chunk((len(dataset) - 1, *[0] * (dataset.ndim - 1)), chunk)
+    def _append(self, dataset: h5py.Dataset, chunk: bytes | Waiting) -> None:
+        dataset.resize(len(dataset) + 1, axis=0)
+        self._write(dataset, len(dataset) - 1, chunk)

@@ -1,19 +1,26 @@
 """What `find` and `decide` share: the blocks of a run on files go to a journal, and from there to the results."""
 
+import os
 import sys
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import Run
 from mpfast.readers.source import full_path
 from mpfast.results.folder import claim_folder
 from mpfast.results.frame_stack import PackedFrame
+from mpfast.results.holes import Hole
 from mpfast.results.inputs import InputState
 from mpfast.results.options import OutputOptions
 from mpfast.results.table import check_listable
@@ -59,7 +66,12 @@ def _commit_block(judge: Task[BlockResult], journal: Journal, block: range, on_f
 
 
 def write_unchanged(
-    writer: ResultWriter, run: Run, inputs: InputState, blocks: Iterable[BlockResult], journal: Journal
+    writer: ResultWriter,
+    run: Run,
+    inputs: InputState,
+    blocks: Iterable[BlockResult],
+    journal: Journal,
+    ranks: Ranks | None = None,
 ) -> None:
     """Call it once all frames have been read. Those of an input that has changed meanwhile count as unreadable."""
     changes = inputs.changes()
@@ -72,12 +84,37 @@ def write_unchanged(
         return judged
 
     def saved(judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
-        for offset, frame in journal.take_frames(judged.block):
+        fetch = partial(journal.chunk, judged.block)
+        for offset, frame in journal.frames(judged.block):
             if judged.frames[offset].readable:
-                if not frame.pixels:
-                    raise OSError(f"{run.origin(judged.block[offset]).file} could not be read again to be saved")
-                yield offset, frame
+                yield offset, frame if ranks else replace(frame, pixels=fetch(frame.pixels), raw=fetch(frame.raw))
+        if not ranks:
+            journal.release_frames(judged.block)
 
-    writer.write(map(checked, blocks), None if journal.save_from is None else saved)
+    holes: list[Hole] = []
+    writer.write(map(checked, blocks), None if journal.save_from is None else saved, holes if ranks else None)
+    if ranks and holes:
+        _fill_holes(holes, cut_blocks(len(run)), journal, ranks)
     if journal.save_from is not None and (later := inputs.changes().keys() - changes.keys()):
         raise OSError(f"{min(later)} changed while its frames were being saved; run again once it is complete")
+
+
+def _fill_holes(holes: list[Hole], blocks: list[range], journal: Journal, ranks: Ranks) -> None:
+    """Each rank copies the saved frames of its own blocks into their places."""
+    count, starts = min(ranks.size, len(blocks)), [block.start for block in blocks]
+    shares: list[dict[range, list[Hole]]] = [defaultdict(list) for _ in range(count)]
+    for hole in holes:
+        number = bisect_right(starts, hole.chunk.frame) - 1
+        shares[number % count][blocks[number]].append(hole._replace(path=hole.path.absolute()))
+    list(ranks.map_blocks([partial(_fill_block, journal, share) for share in shares], blocks, lambda _: None))
+
+
+def _fill_block(journal: Journal, holes: dict[range, list[Hole]], block: range, _on_frame: Callable[[], None]) -> None:
+    for path, own in groupby(sorted(holes.get(block, ()), key=lambda hole: hole[:2]), lambda hole: hole.path):
+        with path.open("r+b") as file:
+            for hole in own:
+                file.seek(hole.offset)
+                file.write(journal.chunk(block, hole.chunk))
+            file.flush()
+            os.fsync(file.fileno())
+    journal.release_frames(block)

@@ -1,8 +1,8 @@
 """The finished blocks of a run that is under way, from which it can be resumed.
 
 Whoever judges a block commits it, by renaming a file that is already on the disk. A damaged one is made again.
-Its frames for `hits.cxi` wait in a second file, as a block of them outgrows memory; pixels that can be
-copied from the input as they are wait there.
+Its frames for `hits.cxi` are described in a second file. Their pixels wait in a third, or in the input if
+they can be copied from there as they are.
 """
 
 import json
@@ -15,21 +15,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
 from mpfast.errors import UnreadableFrame
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
 from mpfast.readers import Run
+from mpfast.results.chunks import Waiting
 from mpfast.results.columns import COUNTS, from_columns, to_columns
 from mpfast.results.folder import STAGING_PREFIX, read_record
 from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.records import Codec, whole_records
 from mpfast.results.sample import weights
+from mpfast.threads import map_ahead
 
 JOURNAL_VERSION = 2
-CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame})
+CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame, "Waiting": Waiting})
 END = -1  # the kind of the last record in a file of frames; that of the others is the frame's offset in its block
 UNFINISHED = ".mpfast-unfinished"
 RECORD = "run.json"
@@ -54,9 +56,12 @@ def committing(path: Path) -> Iterator[IO[bytes]]:
 class Journal:
     """It can be pickled. Only the holder of the output folder's lock may `begin`, `take_up` or `discard` it."""
 
-    def __init__(self, output: Path, save_from: Run | None = None, decided_by: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, output: Path, save_from: Run | None = None, decided_by: dict[str, Any] | None = None, threads: int = 1
+    ) -> None:
         """Saving needs `decided_by`, which is from `describe_decisions`."""
         self.save_from, self._decided_by = save_from, decided_by or {}
+        self._threads = threads
         self._root = output.absolute() / UNFINISHED
         self._blocks = self._root
 
@@ -115,39 +120,74 @@ class Journal:
     def lacks_frames(self, block: range) -> bool:
         if self.save_from is None:
             return False
-        with suppress(FileNotFoundError), self._path(block, "frames").open("rb") as file:
-            return all(kind != END for kind, _, _ in whole_records(file))
-        return True
+        try:
+            for _, frame in self.frames(block):
+                for chunk in (frame.pixels, frame.raw):
+                    if isinstance(chunk, Waiting) and chunk.place is not None:
+                        self.chunk(block, chunk)
+        except OSError:
+            return True
+        return False
 
-    def take_frames(self, block: range) -> Iterator[tuple[int, PackedFrame]]:
-        """Removes the frames once they are taken, so that the disk never holds the saved hits twice."""
+    def frames(self, block: range) -> Iterator[tuple[int, PackedFrame]]:
+        """By offset. Their chunks are `Waiting`."""
         with (path := self._path(block, "frames")).open("rb") as file:
             for offset, place, _ in whole_records(file):
                 if offset == END:
-                    return path.unlink()
-                frame: PackedFrame = CODEC.read(file, place)
-                yield offset, replace(frame, pixels=self._chunk(block[offset])) if frame.copied else frame
+                    return
+                yield offset, CODEC.read(file, place)
         raise OSError(f"{path} is damaged")
 
-    def _chunk(self, index: int) -> bytes:
-        """Empty if the input has changed, and so the frame is not saved."""
-        with suppress(UnreadableFrame):
-            if self.save_from and (chunk := self.save_from.stored_chunk(index)):
-                return chunk.data
-        return b""
+    def chunk(self, block: range, waiting: bytes | Waiting) -> bytes:
+        if isinstance(waiting, bytes):
+            return waiting
+        if waiting.place is None:
+            with suppress(UnreadableFrame):
+                if (own := self.save_from and self.save_from.stored_chunk(waiting.frame)) and len(
+                    own.data
+                ) == waiting.size:
+                    return own.data
+            raise OSError(f"frame {waiting.frame} could not be read again to be saved")
+        with (path := self._path(block, "pixels")).open("rb") as file:
+            if zlib.crc32(data := os.pread(file.fileno(), waiting.size, waiting.place)) != waiting.checksum:
+                raise OSError(f"{path} is damaged")
+        return data
+
+    def release_frames(self, block: range) -> None:
+        """Once they are saved, so that the disk never holds the hits twice."""
+        for suffix in "frames", "pixels":
+            self._path(block, suffix).unlink()
 
     def _commit_frames(self, judged: BlockResult, source: Run) -> None:
-        deflate = self._decided_by["output_options"]["deflate"]
         chosen = weights(judged.block, judged.frames, self._decided_by).tolist()
-        with committing(self._path(judged.block, "frames")) as file:
-            for offset, (result, weight) in enumerate(zip(judged.frames, chosen, strict=True)):
-                try:
-                    if result.readable and weight:
-                        frame = pack(source.read(judged.block[offset]), deflate, weight)
-                        file.write(CODEC.encode(offset, replace(frame, pixels=b"") if frame.copied else frame))
-                except UnreadableFrame as error:
-                    reason = f"{error} (when read again to be saved)"
-                    judged.frames[offset] = FrameResult.unjudged(reason, len(result.descriptor), readable=False)
+        offsets = [offset for offset, result in enumerate(judged.frames) if result.readable and chosen[offset]]
+
+        def packed(offset: int) -> PackedFrame | UnreadableFrame:
+            try:
+                frame = source.read(judged.block[offset])
+                return pack(frame, self._decided_by["output_options"]["deflate"], chosen[offset])
+            except UnreadableFrame as error:
+                return error
+
+        def put_aside(chunk: Any, index: int) -> Waiting:
+            return Waiting(index, pixels.write(chunk), pixels.tell() - len(chunk), zlib.crc32(chunk))
+
+        with (
+            committing(self._path(judged.block, "frames")) as file,
+            committing(self._path(judged.block, "pixels")) as pixels,
+        ):
+            for offset, frame in zip(offsets, map_ahead(packed, offsets, self._threads), strict=True):
+                if isinstance(frame, UnreadableFrame):
+                    reason, regions = f"{frame} (when read again to be saved)", len(judged.frames[offset].descriptor)
+                    judged.frames[offset] = FrameResult.unjudged(reason, regions, readable=False)
+                    continue
+                index = judged.block[offset]
+                waiting = (
+                    Waiting(index, len(cast(bytes, frame.pixels))) if frame.copied else put_aside(frame.pixels, index)
+                )
+                file.write(
+                    CODEC.encode(offset, replace(frame, pixels=waiting, raw=frame.raw and put_aside(frame.raw, index)))
+                )
             file.write(CODEC.encode(END, None))
 
     def _path(self, block: range, suffix: str = "block") -> Path:

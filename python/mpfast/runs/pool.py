@@ -5,6 +5,7 @@ one queue, and hang when a worker is killed halfway through a message.
 """
 
 import gc
+import math
 import multiprocessing
 import os
 import signal
@@ -24,6 +25,7 @@ Done = TypeVar("Done")
 Task = Callable[[range, Callable[[], None]], Done]  # takes a block, and what to call after each frame
 
 BLOCKS_AHEAD = 2  # for each worker; bounds the results that wait for a slow block
+MOST_THREADS = 16  # more would only wait for the GIL
 REPORT_SECONDS = 0.1
 
 
@@ -31,10 +33,15 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def count_workers(wanted: int | None, blocks: int) -> int:
+def count_cores(wanted: int | None) -> int:
     if wanted is not None and wanted < 1:
         raise InputError(f"workers must be at least 1, not {wanted}")
-    return min(wanted or available_cores(), blocks)
+    return wanted or available_cores()
+
+
+def count_threads(cores: int, processes: int) -> int:
+    """Of each process, when there are too few blocks for a process on each core."""
+    return min(math.ceil(cores / processes), MOST_THREADS)
 
 
 def map_blocks(

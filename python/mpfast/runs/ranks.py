@@ -8,7 +8,8 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from mpfast.errors import InputError
@@ -18,13 +19,25 @@ from mpfast.runs.pool import Done, Task, work_on
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 POLL_SECONDS = 0.02  # a blocking receive would keep a core busy
 REPORT_SECONDS = 1.0
+TERMINAL = Path("/dev/tty")
 ALONE = "--no-mpi makes each process work alone"
 
 
 def launched_ranks() -> int:
-    # The shell of `srun --pty` or `salloc` is one process, whatever its step's size.
-    names = SIZE_VARIABLES[:-1] if "SLURM_PTY_PORT" in os.environ else SIZE_VARIABLES
+    names = SIZE_VARIABLES[:-1] if _in_interactive_step() else SIZE_VARIABLES
     return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdecimal()), 1)
+
+
+def _in_interactive_step() -> bool:
+    """The shell of `srun --pty` or `salloc` is one process, whatever its step's size.
+
+    An `srun` from that shell inherits its variable, but its tasks have an MPI rank and no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    with suppress(OSError), TERMINAL.open("rb"):
+        return True
+    return not {"PMIX_RANK", "PMI_RANK"} & set(os.environ)
 
 
 def join_ranks(command: str) -> "Ranks | None":
@@ -55,7 +68,7 @@ class Ranks:
         self._world = world
         self.rank: int = world.rank
         self.size: int = world.size
-        self._sent = self._working = 0
+        self._working = 0
 
     @contextmanager
     def leading(self, status_of: Callable[[BaseException], int]) -> Iterator[None]:
@@ -69,7 +82,7 @@ class Ranks:
                 set_abort_status(status_of(error))
             raise
         finally:
-            for rank in range(self._sent + 1, self.size):
+            for rank in range(1, self.size) if not self._working else ():
                 self._world.send(None, rank)
 
     def map_blocks(
@@ -79,7 +92,6 @@ class Ranks:
         for rank, task in enumerate(tasks[1:], 1):
             self._working += 1
             self._world.send((task, blocks[rank :: len(tasks)]), rank)
-            self._sent = rank
         arrived: list[Done] = []
 
         def listen() -> None:
@@ -105,19 +117,22 @@ class Ranks:
         yield from arrived
 
     def serve(self, status_of: Callable[[BaseException], int]) -> None:
-        """Works until this rank's share is done. An error goes to rank 0, which reports it."""
+        """Works until the job ends. An error goes to rank 0, which reports it."""
         from mpi4py.run import set_abort_status
 
         try:
-            while not self._world.iprobe(0):
-                time.sleep(POLL_SECONDS)
-            if work := self._world.recv(source=0):
-                task, blocks = work
-                work_on(task, blocks, lambda report: self._world.send((*report, False), 0), REPORT_SECONDS)
-                self._world.send((0, (), True), 0)
-        except Exception as error:
-            vars(error).setdefault("__notes__", []).append(f"In rank {self.rank}:\n{traceback.format_exc()}")
-            self._world.send((0, error, True), 0)
+            while True:
+                while not self._world.iprobe(0):
+                    time.sleep(POLL_SECONDS)
+                outcome: object = ()
+                try:
+                    if not (work := self._world.recv(source=0)):
+                        return
+                    work_on(work[0], work[1], lambda report: self._world.send((*report, False), 0), REPORT_SECONDS)
+                except Exception as error:
+                    vars(error).setdefault("__notes__", []).append(f"In rank {self.rank}:\n{traceback.format_exc()}")
+                    outcome = error
+                self._world.send((0, outcome, True), 0)
         except BaseException as error:
             set_abort_status(status_of(error))
             raise

@@ -31,6 +31,7 @@ from mpfast.results.cxi import append_rows, create_cxi
 from mpfast.results.folder import HIT_LIST, PEAKS, REPORT, SUMMARY, TABLE, ResultFolder
 from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.groups import LISTS, Groups
+from mpfast.results.holes import Hole
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.options import OutputOptions
 from mpfast.results.peaks import UNFILTERED_GROUP, PeakList
@@ -105,7 +106,9 @@ class ResultWriter:
         self._groups = Groups(folder, list(LISTS)[: 1 + self._lists_twice]) if shots.options.group_by else None
         self._saved: dict[str, Any] = {}
 
-    def write(self, blocks: Iterable[BlockResult], saved_frames: SavedFrames | None) -> None:
+    def write(
+        self, blocks: Iterable[BlockResult], saved_frames: SavedFrames | None, holes: list[Hole] | None = None
+    ) -> None:
         folder, options, regions = self.folder, self._shots.options, self._decided_by["settings"]["regions"]
         last_readable = None
         with ExitStack() as files:
@@ -114,7 +117,7 @@ class ResultWriter:
                 rows, tuple(FIRST_COLUMNS), self._with_ids, (*LATER_COLUMNS, *["group"] * bool(self._groups))
             )
             peak_file = files.enter_context(create_cxi(folder.stage(PEAKS)))
-            peaks, archive = PeakList(peak_file, regions), Archive(folder, regions, self.maps, files)
+            peaks, archive = PeakList(peak_file, regions), Archive(folder, regions, self.maps, files, holes)
             unfiltered = PeakList(peak_file, regions, UNFILTERED_GROUP) if options.limits_peaks else None
             columns = (FIRST_COLUMNS | LATER_COLUMNS).values()
             for judged in blocks:
@@ -157,9 +160,9 @@ class ResultWriter:
         for note in judged.notes:
             self.tally.note(note)
 
-    def publish(self, about: dict[str, Any]) -> dict[str, Any]:
+    def publish(self, about: dict[str, Any], threads: int = 1) -> dict[str, Any]:
         """Adds the mask, the powder pattern, the report and the summary, with `about`; and moves all the files in."""
-        folder, frames = self.folder, ExampleFrames(self._source, self._digest)
+        folder, frames = self.folder, ExampleFrames(self._source, self._digest, threads)
         masks = self._write_maps(frames)
         counts = self.tally.summary()
         summary = {"format_version": FORMAT_VERSION, "version": mpfast.__version__, **counts, "listed": self._listed}

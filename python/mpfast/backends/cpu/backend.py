@@ -1,10 +1,8 @@
 """Runs the Numba kernels, a frame to a thread."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numba.typed import List
@@ -32,21 +30,24 @@ from mpfast.backends.interface import (
     usual_capacity,
 )
 from mpfast.backends.reference import ReferenceBackend
+from mpfast.threads import map_now
 
 
 class CpuBackend(Backend):
     name = "cpu"
+    scans_on_host = True
 
     def __init__(self, threads: int = 1) -> None:
         self.threads = threads
         self.batch_size = 1 if threads == 1 else 4 * threads  # alone, a frame stays in cache for its peaks
         self._scratch = threading.local()  # a large array would be mapped afresh for every frame
-        self._map: Callable[..., Iterable[Any]] = map if threads == 1 else ThreadPoolExecutor(threads).map
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         if frames[0].stored.shape[1] < LANES:
             return ReferenceBackend().search(frames, search, capacity)
-        return list(self._map(lambda frame: _pass(self._source(frame, search), search, capacity, (0, 0))[0], frames))
+        return map_now(
+            lambda frame: _pass(self._source(frame, search), search, capacity, (0, 0))[0], frames, self.threads
+        )
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
         if frame.stored.shape[1] < LANES:
@@ -71,7 +72,7 @@ class CpuBackend(Backend):
             gather(source.pixels, records, patches)
             return Scan(records, patches, summary)
 
-        return list(self._map(scan_frame, frames))
+        return map_now(scan_frame, frames, self.threads)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         if frame.pixels.size < LANES:
@@ -94,8 +95,8 @@ class CpuBackend(Backend):
     def median(self, frames: Sequence[Plane]) -> Plane:
         out = np.empty(frames[0].shape, np.uint16)
         flat, network = List([read_only(frame).reshape(-1) for frame in frames]), median_network(len(frames))
-        shares = pairwise(out.size * thread // self.threads for thread in range(self.threads + 1))
-        list(self._map(lambda share: median(flat, network, share[0], share[1], out.reshape(-1)), shares))
+        shares = list(pairwise(out.size * thread // self.threads for thread in range(self.threads + 1)))
+        map_now(lambda share: median(flat, network, share[0], share[1], out.reshape(-1)), shares, self.threads)
         return out
 
 

@@ -1,0 +1,61 @@
+"""A run of one block shares its frames among threads, and its results stay the same."""
+
+import gzip
+
+import fabio.cbfimage
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+from test_find_command import datasets, find, summary
+
+from mpfast.simulation.hard import Traits, hard_run
+from mpfast.threads import map_ahead
+
+STORAGE = {
+    "bitshuffle": hdf5plugin.Bitshuffle(),
+    "gzip": {"compression": 1},
+    "shuffled": {"compression": 1, "shuffle": True},
+}
+
+
+@pytest.fixture(scope="module")
+def frames():
+    """With a background, and darks and a step of gain, which need calibrations of their own."""
+    return hard_run(
+        Traits("plain", "strong", "passing", "fixed-pattern", ("gain-step", "dark-frames")), 5, 60, 192
+    ).frames
+
+
+def write(folder, frames, form):
+    if form == "cbf":
+        for number, frame in enumerate(frames):
+            fabio.cbfimage.CbfImage(frame.astype(np.int32)).write(path := folder / f"{number:03}.cbf")
+            path.with_suffix(".cbf.gz").write_bytes(gzip.compress(path.read_bytes(), 1))
+        return sorted(folder.glob("*.cbf.gz"))
+    with h5py.File(folder / "run.h5", "w") as file:
+        data = file.create_dataset("data/data", data=frames, chunks=(1, *frames.shape[1:]), **STORAGE[form])
+        data.id.write_direct_chunk((7, 0, 0), data.id.read_direct_chunk((7, 0, 0))[1][:-40])
+    return [folder / "run.h5"]
+
+
+@pytest.mark.parametrize("form", [*STORAGE, "cbf"])
+def test_any_number_of_threads_gives_the_same_files(tmp_path, frames, form):
+    inputs = write(tmp_path, frames, form)
+    for cores in 1, 5:
+        assert find(*inputs, "-o", tmp_path / str(cores), "--save-hits", "--quiet", "--workers", cores) == (
+            form != "cbf"
+        )
+    assert [summary(tmp_path / "5")[key] for key in ("workers", "threads", "unreadable")] == [1, 5, form != "cbf"]
+    assert (tmp_path / "1/frames.csv").read_text() == (tmp_path / "5/frames.csv").read_text()
+    for name in "peaks.h5", "hits.cxi", "mask.h5", "powder.h5":
+        np.testing.assert_equal(datasets(tmp_path / "5" / name), datasets(tmp_path / "1" / name))
+    saved = datasets(tmp_path / "5/hits.cxi")
+    np.testing.assert_array_equal(saved["entry_1/data_1/data"], frames[saved["entry_1/origin_1/frame"]])
+
+
+def test_only_a_few_items_are_started_ahead():
+    taken = []
+    squares = map_ahead(lambda number: number**2, (taken.append(number) or number for number in range(100)), 3)
+    assert [next(squares), next(squares)] == [0, 1]
+    assert len(taken) < 10
