@@ -5,10 +5,12 @@ import sys
 import numpy as np
 
 from mpfast.backends import reference
-from mpfast.backends.interface import Search
+from mpfast.backends.arithmetic import MODULE_COLUMNS, MODULE_ROWS
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conversion, Exposure, Search
+from mpfast.backends.verify import compare_scans
 from mpfast.fpga import rtl
-from mpfast.fpga.interface import Flag, Kernel, KeypointKernel, MedianKernel
-from mpfast.fpga.launch import median_launch, search_launch
+from mpfast.fpga.interface import Flag, Kernel, KeypointKernel, MedianKernel, ScanKernel
+from mpfast.fpga.launch import Launch, median_launch, search_launch
 from mpfast.fpga.simulator import Simulator
 
 SHAPE = 1024, 1024
@@ -19,6 +21,7 @@ TARGETS: dict[Kernel, float] = {  # input pixels a clock
     KeypointKernel("adaptive", 16, 1): 0.98,
     KeypointKernel("paper", 8, 64): 62,
     KeypointKernel("adaptive", 16, 64): 62,
+    ScanKernel("adaptive"): 17.5,  # five modules at 2 kHz, at 300 MHz
     MedianKernel(32): 30,
 }
 
@@ -35,10 +38,27 @@ def time_search(kernel: KeypointKernel, rng: np.random.Generator) -> tuple[float
     np.testing.assert_array_equal(launch.status["flags"], Flag.WRITTEN)
     for frame, found in zip(frames, launch.key_points(), strict=True):
         np.testing.assert_array_equal(found.records, reference.kernel(frame, search, max_valid))
-    return (
-        frames.size / cycles,
-        f"{cycles / BATCH:,.0f} clocks and {launch.status['count'].mean():.0f} key points a frame",
-    )
+    return frames.size / cycles, per_frame(launch, cycles)
+
+
+def time_scan(kernel: ScanKernel, rng: np.random.Generator) -> tuple[float, str]:
+    """On raw modules."""
+    shape = MODULE_ROWS, MODULE_COLUMNS
+    conversion = Conversion(np.full((3, *shape), 12000, np.uint16), np.full((3, *shape), 8500, np.uint16))
+    frames = (3000 + 490 * rng.poisson(1, (BATCH, *shape))).astype(np.uint16)
+    for frame in frames:
+        frame[tuple(rng.integers(3, np.subtract(shape, 3), (PEAKS, 2)).T)] = 16000
+    search = Search("adaptive", 200, 800, np.full(shape, 512, np.uint16), PHOTON_CONDITIONING)
+    launch = search_launch(kernel, frames, search, search.conditioning.ceiling, 4096, conversion)
+    cycles = launch.run(Simulator(kernel, rtl.library(kernel)))
+    exposures = [Exposure(frame, None, conversion) for frame in frames]
+    rights = reference.ReferenceBackend().scan(exposures, search)
+    np.testing.assert_equal(list(map(compare_scans, launch.scans(), rights, exposures)), [None] * BATCH)
+    return frames.size / cycles, per_frame(launch, cycles)
+
+
+def per_frame(launch: Launch, cycles: int) -> str:
+    return f"{cycles / BATCH:,.0f} clocks and {launch.status['count'].mean():.0f} key points a frame"
 
 
 def time_median(kernel: MedianKernel, rng: np.random.Generator) -> tuple[float, str]:
@@ -52,8 +72,8 @@ def time_median(kernel: MedianKernel, rng: np.random.Generator) -> tuple[float, 
 def main() -> None:
     missed = []
     for kernel, target in TARGETS.items():
-        rng = np.random.default_rng(0)
-        rate, detail = time_search(kernel, rng) if isinstance(kernel, KeypointKernel) else time_median(kernel, rng)
+        timer = {KeypointKernel: time_search, ScanKernel: time_scan, MedianKernel: time_median}[type(kernel)]
+        rate, detail = timer(kernel, np.random.default_rng(0))
         print(f"{kernel.name}, simulated: {rate:.3f} pixels a clock (target: {target}), {detail}", flush=True)
         if rate < target:
             missed.append(kernel.name)

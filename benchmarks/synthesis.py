@@ -10,12 +10,13 @@ from pathlib import Path
 from netlist import estimate
 
 from mpfast.fpga import rtl
-from mpfast.fpga.interface import Kernel, KeypointKernel, MedianKernel, kernel_named
+from mpfast.fpga.interface import Kernel, KeypointKernel, MedianKernel, ScanKernel, kernel_named
 
 LUT_TARGETS: dict[Kernel, int] = {
     KeypointKernel("paper", 8, 1): 7_708,
     KeypointKernel("paper", 8, 64): 26_000,
     KeypointKernel("adaptive", 16, 64): 78_000,
+    ScanKernel("adaptive"): 104_000,  # 8% of a U280
     MedianKernel(32): 39_000,
 }
 MAX_LEVELS = 6

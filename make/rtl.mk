@@ -13,7 +13,8 @@ rtl-test: ## run only the RTL's lint, benches and proofs
 	$(BIN)/pytest --numprocesses $(JOBS) rtl_tests tests/rtl $(ARGS)
 
 rtl-sweep: $(DEVELOPMENT) ## test the whole RTL kernels in the builds that `make test` leaves out
-	$(BIN)/pytest --numprocesses $(JOBS) -m slow rtl_tests/test_kernels.py tests/rtl $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) -m slow rtl_tests/test_kernels.py rtl_tests/test_scan_core.py \
+		tests/rtl tests/fpga/test_scan_kernels.py $(ARGS)
 
 proofs: ## prove the stream handshakes, and that the writers stay inside their buffers
 	$(BIN)/pytest --numprocesses $(JOBS) rtl_tests/formal $(ARGS)

@@ -10,16 +10,16 @@ import pytest
 from icarus import planted, simulate
 
 from mpfast.fpga import rtl
-from mpfast.fpga.interface import KeypointKernel, MedianKernel, kernel_named
+from mpfast.fpga.interface import KeypointKernel, MedianKernel, ScanKernel, kernel_named
 
 VITIS_RTL = os.environ.get("MPFAST_VITIS_RTL")
 
 QUICK = [KeypointKernel("paper", 8, 1), KeypointKernel("adaptive", 16, 4), KeypointKernel("paper", 16, 64)]
-QUICK += [MedianKernel(32), MedianKernel(128, lanes=4)]
+QUICK += [ScanKernel("paper"), MedianKernel(32), MedianKernel(128, lanes=4)]
 SWEEP = [
     KeypointKernel(rule, bits, lanes) for rule in ("paper", "adaptive") for bits in (8, 16) for lanes in (1, 4, 64)
 ]
-SWEEP += [KeypointKernel("adaptive", 16, 32), MedianKernel(128), MedianKernel(5, 8, 8)]
+SWEEP += [KeypointKernel("adaptive", 16, 32), ScanKernel("adaptive"), MedianKernel(128), MedianKernel(5, 8, 8)]
 SLOW = [kernel for kernel in SWEEP if kernel not in QUICK]
 
 
@@ -30,7 +30,7 @@ def names(kernels, *marks):
 def vitis_tops():
     """Vitis keeps several copies. That in `syn/verilog` has nothing but the kernel beside it."""
     paths = sorted(Path(VITIS_RTL).resolve().rglob("mpfast*.v"), key=lambda path: path.match("syn/verilog/*"))
-    tops = {path.stem: path for path in paths if re.fullmatch(r"mpfast\d+_[a-z]+(_[bld]\d+)+", path.stem)}
+    tops = {path.stem: path for path in paths if re.fullmatch(r"mpfast\d+_(scan_[a-z]+|[a-z]+(_[bld]\d+)+)", path.stem)}
     assert tops, f"{VITIS_RTL} holds no kernel's Verilog"
     return tops
 

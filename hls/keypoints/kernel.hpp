@@ -15,20 +15,16 @@ struct KeypointKernel {
                     Register width, Register height, Register frames, Register threshold, Register margin,
                     Register max_valid, Register use_background, Register capacity) {
 #pragma HLS inline
-        const bool legal = width >= 1 && width <= MAX_WIDTH && height >= 1 && height <= MAX_HEIGHT && frames >= 1 &&
-                           frames <= MAX_FRAMES && threshold <= UINT16_MAX && margin <= MAX_MARGIN &&
-                           max_valid < (1u << K::BITS) && use_background <= 1 && capacity % 2 == 0 &&
-                           capacity <= MAX_CAPACITY;
-        if (legal) {
-            const Arguments arguments = {width, height, frames, threshold, margin, max_valid, use_background, capacity};
-            search(pixels..., background..., records, status, arguments, frames);
+        const Arguments arguments = {width, height, frames, threshold, margin, max_valid, use_background, capacity};
+        if (arguments.legal(K::BITS)) {
+            search(pixels..., background..., records, status, arguments, frames, use_background);
         } else {
             status[0] = result_word(0, FLAG_WRITTEN | FLAG_ILLEGAL);
         }
     }
 
     static void search(Port... pixels, Port... background, Sink<ResultWord> records, Sink<ResultWord> status,
-                       Arguments arguments, Register frames) {
+                       Arguments arguments, Register frames, Register use_background) {
 #pragma HLS dataflow
         Stream<typename P::Word> pixel_words, background_words;
         Stream<Config> config;
@@ -40,7 +36,7 @@ struct KeypointKernel {
         MPFAST_DEPTH(bursts, 4);
 
         MPFAST_PROCESS(load_pixels<P>(pixel_words, arguments, pixels...));
-        MPFAST_PROCESS(load_background<P>(background_words, arguments, background...));
+        MPFAST_PROCESS(load_repeated<P>(background_words, arguments, use_background, background...));
         MPFAST_PROCESS(unpack<K, P>(pixel_words, background_words, config, beats, arguments));
         MPFAST_PROCESS(keypoints_core<K>(config, beats, listed, frames));
         MPFAST_PROCESS(batch(listed, batched, bursts, frames));

@@ -7,6 +7,18 @@ namespace mpfast {
 
 struct Arguments {
     Register width, height, frames, threshold, margin, max_valid, use_background, capacity;
+
+    bool legal(int bits) const {
+#pragma HLS inline
+        return width >= 1 && width <= MAX_WIDTH && height >= 1 && height <= MAX_HEIGHT && frames >= 1 &&
+               frames <= MAX_FRAMES && threshold <= UINT16_MAX && margin <= MAX_MARGIN && max_valid < (1u << bits) &&
+               use_background <= 1 && capacity % 2 == 0 && capacity <= MAX_CAPACITY;
+    }
+
+    Config config() const {
+#pragma HLS inline
+        return {uint16_t(width), uint16_t(height), uint16_t(threshold), uint16_t(margin), uint16_t(max_valid), capacity};
+    }
 };
 
 // How a plane lies in memory, as in mpfast/fpga/layout.py.
@@ -45,9 +57,10 @@ void load_pixels(Stream<typename P::Word>& out, Arguments arguments, Port... str
     }
 }
 
+// The same plane for every frame, if it is `used`.
 template <class P, class... Port>
-void load_background(Stream<typename P::Word>& out, Arguments arguments, Port... stripes) {
-    const uint32_t words = P::words(arguments), frames = arguments.use_background ? arguments.frames : 0;
+void load_repeated(Stream<typename P::Word>& out, Arguments arguments, Register used, Port... stripes) {
+    const uint32_t words = P::words(arguments), frames = used ? arguments.frames : 0;
     for (uint32_t frame = 0; frame < frames; ++frame) {
         for (uint32_t index = 0; index < words; ++index) {
 #pragma HLS pipeline II=1
@@ -61,8 +74,7 @@ void load_background(Stream<typename P::Word>& out, Arguments arguments, Port...
 template <class K, class P>
 void unpack(Stream<typename P::Word>& pixels, Stream<typename P::Word>& background, Stream<Config>& config_out,
             Stream<typename K::Input>& out, Arguments arguments) {
-    const Config config = {uint16_t(arguments.width),  uint16_t(arguments.height),    uint16_t(arguments.threshold),
-                           uint16_t(arguments.margin), uint16_t(arguments.max_valid), arguments.capacity};
+    const Config config = arguments.config();
     const int beats = K::beats(config.width), steps = config.height * beats;
 
     for (Register frame = 0; frame < arguments.frames; ++frame) {

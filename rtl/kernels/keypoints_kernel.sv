@@ -58,38 +58,19 @@ module keypoints_kernel #(
   localparam int MAX_WIDTH = 8192;
   localparam int WORD = STRIPES * PORT_BITS;
   localparam int WORD_PIXELS = WORD / BITS;
-  localparam int ROW_BITS = $clog2(MAX_WIDTH / WORD_PIXELS + 1);
-  localparam int COUNT_BITS = ROW_BITS + 16;
+  localparam int COUNT_BITS = $clog2(MAX_WIDTH / WORD_PIXELS + 1) + 16;
   localparam int FLAG_BITS = mpfast_pkg::FLAG_BITS;
 
-  // Check the arguments and size the frame.
-  logic [7:0] in_range_q;
-  logic [2:0] starting_q;
   logic [13:0] row_beats_q;
-  logic [ROW_BITS-1:0] row_words_q;
-  logic [COUNT_BITS-1:0] product_q, frame_words_q;
-  logic legal_q, launch_q;
+  logic [COUNT_BITS-1:0] frame_words;
+  logic checked, legal, launch;
 
-  always_ff @(posedge clk) begin
-    in_range_q <= {
-      width != '0 && width <= MAX_WIDTH,
-      height[15:0] != '0 && height[31:16] == '0,
-      frames != '0 && frames <= mpfast_pkg::MAX_FRAMES,
-      threshold[31:16] == '0,
-      margin <= mpfast_pkg::MAX_MARGIN,
-      max_valid[31:BITS] == '0,
-      use_background[31:1] == '0,
-      !capacity[0] && capacity <= mpfast_pkg::MAX_CAPACITY
-    };
-    legal_q <= &in_range_q;
-    row_beats_q <= (width[13:0] + 14'(LANES - 1)) >> $clog2(LANES);
-    row_words_q <= ROW_BITS'((width[13:0] + 14'(WORD_PIXELS - 1)) >> $clog2(WORD_PIXELS));
-    product_q <= COUNT_BITS'(row_words_q) * COUNT_BITS'(height[15:0]);
-    frame_words_q <= product_q;
-    starting_q <= {starting_q[1:0], start};
-    launch_q <= starting_q[2] && legal_q;
-    if (rst) {starting_q, launch_q} <= '0;
-  end
+  search_arguments #(.BITS(BITS), .WORD_PIXELS(WORD_PIXELS), .MAX_WIDTH(MAX_WIDTH)) i_arguments (
+      .clk, .rst, .start, .width, .height, .frames, .threshold, .margin, .max_valid, .use_background, .capacity,
+      .others_legal(1'b1), .checked, .legal, .launch, .frame_words
+  );
+
+  always_ff @(posedge clk) row_beats_q <= (width[13:0] + 14'(LANES - 1)) >> $clog2(LANES);
 
   // Load.
   logic [STRIPES-1:0] pixels_valid, pixels_error, background_valid, background_error;
@@ -100,8 +81,8 @@ module keypoints_kernel #(
 
   for (genvar n = 0; n < STRIPES; n++) begin : g_stripe
     axi_reader #(.BITS(PORT_BITS), .COUNT_BITS(COUNT_BITS), .REWIND(0)) i_pixels (
-        .clk, .rst, .start(launch_q), .address(pixels[64*n+:64]),
-        .words(frame_words_q), .passes(frames[15:0]),
+        .clk, .rst, .start(launch), .address(pixels[64*n+:64]),
+        .words(frame_words), .passes(frames[15:0]),
         .arvalid(pixels_arvalid[n]), .arready(pixels_arready[n]),
         .araddr(pixels_araddr[64*n+:64]), .arlen(pixels_arlen[8*n+:8]),
         .rvalid(pixels_rvalid[n]), .rready(pixels_rready[n]),
@@ -110,8 +91,8 @@ module keypoints_kernel #(
         .m_data(pixels_word[PORT_BITS*n+:PORT_BITS]), .m_error(pixels_error[n])
     );
     axi_reader #(.BITS(PORT_BITS), .COUNT_BITS(COUNT_BITS), .REWIND(1)) i_background (
-        .clk, .rst, .start(launch_q && use_background[0]), .address(background[64*n+:64]),
-        .words(frame_words_q), .passes(frames[15:0]),
+        .clk, .rst, .start(launch && use_background[0]), .address(background[64*n+:64]),
+        .words(frame_words), .passes(frames[15:0]),
         .arvalid(background_arvalid[n]), .arready(background_arready[n]),
         .araddr(background_araddr[64*n+:64]), .arlen(background_arlen[8*n+:8]),
         .rvalid(background_rvalid[n]), .rready(background_rready[n]),
@@ -122,7 +103,7 @@ module keypoints_kernel #(
   end
 
   keypoints_feeder #(.BEAT(LANES * BITS), .WORD(WORD)) i_feeder (
-      .clk, .rst, .start(launch_q), .row_beats(row_beats_q), .height(height[15:0]),
+      .clk, .rst, .start(launch), .row_beats(row_beats_q), .height(height[15:0]),
       .use_background(use_background[0]), .sound_frames,
       .s_valid(&pixels_valid && (&background_valid || !use_background[0])), .s_ready(word_ready),
       .s_pixels(pixels_word), .s_background(background_word),
@@ -136,7 +117,7 @@ module keypoints_kernel #(
   logic config_ready, all_configured, unused_last, found_valid, found_ready, found_last;
 
   countdown #(.BITS(16)) i_configurations (
-      .clk, .load(launch_q || rst), .count(rst ? '0 : frames[15:0]), .step(config_ready),
+      .clk, .load(launch || rst), .count(rst ? '0 : frames[15:0]), .step(config_ready),
       .last(unused_last), .none(all_configured)
   );
 
@@ -159,7 +140,7 @@ module keypoints_kernel #(
   wire [FLAG_BITS-1:0] misread = FLAG_BITS'(1'(searched_q >= sound_frames)) << mpfast_pkg::FLAG_BUS_ERROR;
 
   always_ff @(posedge clk) begin
-    if (launch_q) searched_q <= '0;
+    if (launch) searched_q <= '0;
     else if (found_valid && found_ready && found_last) searched_q <= searched_q + 1'b1;
   end
 
@@ -170,7 +151,7 @@ module keypoints_kernel #(
   );
 
   result_writer i_store (
-      .clk, .rst, .start(starting_q[2]), .refuse(!legal_q), .done,
+      .clk, .rst, .start(checked), .refuse(!legal), .done,
       .records, .status, .capacity(capacity[28:0]), .frames(frames[15:0]),
       .s_valid(result_valid), .s_ready(result_ready), .s_data(result_data), .s_flags(result_flags),
       .s_last(result_last),

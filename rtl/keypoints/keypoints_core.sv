@@ -4,7 +4,8 @@ module keypoints_core import mpfast_pkg::*, keypoints_pkg::*; #(
     parameter int ADAPTIVE  = 1,    // the rule: 0 for `paper`
     parameter int BITS      = 16,
     parameter int LANES     = 1,    // pixels a clock
-    parameter int MAX_WIDTH = 8192
+    parameter int MAX_WIDTH = 8192,
+    parameter bit ROW_MARKS = 0     // a transfer with flags but no tlast follows each row but the last
 ) (
     input logic clk,
     input logic rst,
@@ -97,7 +98,7 @@ module keypoints_core import mpfast_pkg::*, keypoints_pkg::*; #(
     assign searched = found_beat[FRAME_END];
   end
 
-  keypoints_records #(.LANES(OUT_LANES)) i_records (
+  keypoints_records #(.LANES(OUT_LANES), .ROW_MARKS(ROW_MARKS)) i_records (
       .clk, .rst, .can_start, .start, .capacity(s_config_capacity), .framer_flags(flags),
       .in_beat(found_beat), .key_points, .room(records_room),
       .tvalid(m_axis_tvalid), .tready(m_axis_tready), .tlast(m_axis_tlast), .tdata(m_axis_tdata), .tuser(m_axis_tuser)

@@ -1,6 +1,8 @@
-// Queues the beats that have key points or end a frame, each with its position. The rest are dropped here.
+// Queues the beats that have key points or end a frame (with ROW_MARKS, a row), each with its position. The rest are
+// dropped here.
 module keypoints_queue import keypoints_pkg::*; #(
-    parameter int LANES = 1
+    parameter int LANES     = 1,
+    parameter bit ROW_MARKS = 0
 ) (
     input  logic                            clk,
     input  logic                            rst,
@@ -9,11 +11,12 @@ module keypoints_queue import keypoints_pkg::*; #(
     output logic                            room,
     output logic                            out_valid,
     input  logic                            out_ready,
-    output logic                            out_last,
+    output logic                            out_last,       // it ends a frame, or a marked row
+    output logic                            out_mark,       // with `out_last`: the latter
     output logic [COLUMN_BITS+ROW_BITS-1:0] out_position,   // {column, row} of lane 0
     output logic [               LANES-1:0] out_key_points
 );
-  localparam int ADDRESS_BITS = 9, ENTRY = 1 + COLUMN_BITS + ROW_BITS + LANES;
+  localparam int ADDRESS_BITS = 9, ENTRY = 1 + COLUMN_BITS + ROW_BITS + LANES + (ROW_MARKS ? 1 : 0);
 
   logic [COLUMN_BITS-1:0] column;
   logic [ROW_BITS-1:0] row;
@@ -21,6 +24,7 @@ module keypoints_queue import keypoints_pkg::*; #(
   logic [ENTRY-1:0] entry, stored;
   logic write, fetched;
 
+  wire last = ROW_MARKS ? in_beat[ROW_END] : in_beat[FRAME_END];
   wire advance = !out_valid || out_ready;
   wire read = advance || !fetched;
 
@@ -32,13 +36,14 @@ module keypoints_queue import keypoints_pkg::*; #(
   );
 
   always_ff @(posedge clk) begin
-    entry <= {in_beat[FRAME_END], column, row, in_key_points};
-    write <= in_beat[FRAME_END] || in_beat[VALID] && in_key_points != 0;
+    entry <= ENTRY'({!in_beat[FRAME_END], last, column, row, in_key_points});
+    write <= last || in_beat[VALID] && in_key_points != 0;
     if (write) head <= head + 1'b1;
 
     if (read) fetched <= tail != head;
     if (read && tail != head) tail <= tail + 1'b1;
-    if (advance) {out_valid, out_last, out_position, out_key_points} <= {fetched, stored};
+    if (advance) out_valid <= fetched;
+    if (advance) {out_mark, out_last, out_position, out_key_points} <= (2 + COLUMN_BITS + ROW_BITS + LANES)'(stored);
 
     used <= head - tail;
     room <= used < ADDRESS_BITS'(2 ** ADDRESS_BITS - SLACK);

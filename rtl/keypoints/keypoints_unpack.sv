@@ -1,5 +1,5 @@
 // Splits a mask into PARTS and passes on those that are not empty, lowest first, one a clock, each with its own
-// column. A frame's last mask is followed by an empty one with `out_last`.
+// column. A mask with `in_last` is followed by an empty one with `out_last`, which bears its `in_mark`.
 module keypoints_unpack import keypoints_pkg::*; #(
     parameter int PARTS = 1,
     parameter int PART  = 1   // lanes
@@ -9,19 +9,22 @@ module keypoints_unpack import keypoints_pkg::*; #(
     input  logic                            in_valid,
     output logic                            in_ready,
     input  logic                            in_last,
+    input  logic                            in_mark,
     input  logic [COLUMN_BITS+ROW_BITS-1:0] in_position,
     input  logic [          PARTS*PART-1:0] in_key_points,
     output logic                            out_valid,
     input  logic                            out_ready,
     output logic                            out_last,
+    output logic                            out_mark,
     output logic [COLUMN_BITS+ROW_BITS-1:0] out_position,
     output logic [                PART-1:0] out_key_points
 );
   localparam int POSITION = COLUMN_BITS + ROW_BITS;
 
-  logic [PARTS:0] pending, lowest;  // the top bit is the frame's end
+  logic [PARTS:0] pending, lowest;  // the top bit is the end
   logic [PARTS*PART-1:0] key_points;
   logic [POSITION-1:0] position;
+  logic mark;
 
   wire advance = !out_valid || out_ready;
 
@@ -39,7 +42,7 @@ module keypoints_unpack import keypoints_pkg::*; #(
 
   always_ff @(posedge clk) begin
     if (in_ready) begin
-      {position, key_points, pending[PARTS]} <= {in_position, in_key_points, in_last};
+      {position, key_points, pending[PARTS], mark} <= {in_position, in_key_points, in_last, in_mark};
       for (int n = 0; n < PARTS; n++) pending[n] <= in_key_points[n*PART+:PART] != 0;
       in_ready <= !in_valid;
     end else if (advance) begin
@@ -49,7 +52,7 @@ module keypoints_unpack import keypoints_pkg::*; #(
 
     if (advance) begin
       out_valid <= !in_ready;
-      out_last <= lowest[PARTS];
+      {out_last, out_mark} <= {lowest[PARTS], mark};
       {out_position, out_key_points} <= {position, PART'(0)} | select(lowest[PARTS-1:0], key_points);
     end
     if (rst) {in_ready, out_valid} <= 2'b10;

@@ -22,6 +22,7 @@ from mpfast.fpga.interface import (
     Flag,
     KeypointKernel,
     MedianKernel,
+    ScanKernel,
 )
 from mpfast.fpga.launch import UNWRITTEN, median_launch, search_launch
 from mpfast.fpga.simulator import Simulator
@@ -159,7 +160,7 @@ def test_reading_the_control_register_clears_done():
 
 
 def test_the_kernels_under_the_sanitizers():
-    kernels = KeypointKernel("adaptive", 16, 64), KeypointKernel("paper", 8, 1), MedianKernel(32)
+    kernels = KeypointKernel("adaptive", 16, 64), KeypointKernel("paper", 8, 1), ScanKernel("paper"), MedianKernel(32)
     for kernel in kernels:
         hls.library(kernel, hls_checks.SANITIZED)
     # The C++ library must be there from the start, for the sanitizer to find how exceptions are thrown.
@@ -175,7 +176,7 @@ def test_the_kernels_under_the_sanitizers():
 
 def test_the_tops_that_vitis_gets_compile_without_a_warning(tmp_path):
     """They have plain pointers and streams, where the simulation has checked ones."""
-    kernels = [*QUICK, MedianKernel(32), MedianKernel(128)]
+    kernels = [*QUICK, ScanKernel("adaptive"), ScanKernel("paper"), MedianKernel(32), MedianKernel(128)]
     (tmp_path / "all.cpp").write_text("".join(f'#include "{hls.sources(kernel, tmp_path)[0]}"\n' for kernel in kernels))
     include = ["-I", tmp_path, "-I", hls.HLS, "-isystem", hls.vendor_headers()]
     subprocess.run([*hls.COMPILER, "-Werror", "-fsyntax-only", *include, tmp_path / "all.cpp"], check=True)

@@ -20,12 +20,14 @@ def test_every_card_is_tested():
 
 
 @pytest.mark.parametrize("name", CARDS)
-def test_the_ports_have_memory_that_can_feed_them(name):
+@pytest.mark.parametrize("others", [[], [KeypointKernel("adaptive", 16, 64), KeypointKernel("paper", 16, 64)]])
+def test_the_ports_have_memory_that_can_feed_them(name, others):
     card, (kind, banks, slrs), users = read_card(name), CARDS[name], Counter()
     assert card.platform.startswith(f"xilinx_{name}_")
-    for kernel, slr, memory in card.slots:
+    slots = card.place([*others, MedianKernel(32)]) if others else card.slots
+    for kernel, slr, offered in slots:
         assert slr in [f"SLR{number}" for number in range(slrs)]
-        assert sorted(memory) == sorted(port.name for port in kernel.ports)
+        memory = {port.name: offered[port.name] for port in kernel.ports}
         stripes = [bank for port, bank in memory.items() if port.startswith("pixels")]
         assert len(set(stripes)) == len(stripes)
         for bank in memory.values():
@@ -33,7 +35,7 @@ def test_the_ports_have_memory_that_can_feed_them(name):
             users.update(range(int(first), int(last or first) + 1))
     assert max(users) < banks
     assert max(users.values()) <= (1 if kind == "HBM" else MASTERS_A_DDR_BANK)
-    assert kind == "DDR" or sum(len(slot.memory) for slot in card.slots) <= HBM_MASTERS
+    assert kind == "DDR" or sum(len(slot.kernel.ports) for slot in slots) <= HBM_MASTERS
 
 
 @pytest.mark.parametrize("name", CARDS)

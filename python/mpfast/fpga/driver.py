@@ -4,24 +4,51 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from math import prod
 from threading import Lock
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import INVALID
+from mpfast.backends.arithmetic import ERROR_CODES, INVALID
 from mpfast.backends.cpu.backend import CpuBackend
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Search, Summary
+from mpfast.backends.interface import (
+    Backend,
+    Conditioning,
+    Conversion,
+    Exposure,
+    KeyPoints,
+    Patches,
+    Plane,
+    Scan,
+    Search,
+    Summary,
+)
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import layout
-from mpfast.fpga.interface import MAX_FRAMES, MAX_MEDIAN_WORDS, RECORD, STATUS, Flag, KeypointKernel, MedianKernel
+from mpfast.fpga.interface import (
+    MAX_FRAMES,
+    MAX_MEDIAN_WORDS,
+    PATCH,
+    RECORD,
+    STATUS,
+    KeypointKernel,
+    MedianKernel,
+    ScanKernel,
+)
+from mpfast.fpga.launch import search_scalars
 from mpfast.fpga.packing import NARROW_INVALID, is_conditioned, narrowed, pack_frame, widened
+from mpfast.fpga.readback import read_counts, read_key_points, read_patches, read_summaries
 from mpfast.fpga.runtime import Buffer, Runtime
 from mpfast.fpga.scheduler import BufferedUnit, Buffers, Started, overlap, split, with_buffers
 
 RUN_PIXELS = 4 << 20  # enough for PCIe's full rate on each of four stripes, and few enough to leave runs to overlap
 SPARE_CLOCKS = 100_000
+PATCH_CLOCKS = 64
+RAW_ERROR = np.uint16(ERROR_CODES[0])
+# A scan's first room for key points. It is less than a search's, since each takes a patch.
+LEAST_SCAN_ROOM, PIXELS_A_PATCH = 2048, 256
 
 
 class FpgaBackend(Backend):
@@ -30,13 +57,16 @@ class FpgaBackend(Backend):
     def __init__(self, name: str, runtime: Runtime, threads: int = 1) -> None:
         self.name, self.runtime, self.description = name, runtime, runtime.description
         self._searchers: dict[str, list[BufferedUnit]] = {}
+        self._scanners: dict[str, list[BufferedUnit]] = {}
         self._medians: list[tuple[MedianKernel, BufferedUnit]] = []
-        for buffered in with_buffers(runtime.units):
+        self._units = with_buffers(runtime.units)
+        for buffered in self._units:
             if isinstance(kernel := buffered.unit.kernel, KeypointKernel):
-                self._searchers.setdefault(kernel.rule, []).append(buffered)
+                kind = self._scanners if isinstance(kernel, ScanKernel) else self._searchers
+                kind.setdefault(kernel.rule, []).append(buffered)
             else:
                 self._medians.append((kernel, buffered))
-        self.rules = tuple(self._searchers)
+        self.rules = tuple(self._scanners | self._searchers)
         self.max_depth = max((kernel.max_depth for kernel, _ in self._medians), default=0)
         widths = [_widest(units)[0].unit.kernel.bits for units in self._searchers.values()]
         self.bits = min([*widths, max((kernel.bits for kernel, _ in self._medians), default=16)])
@@ -48,7 +78,8 @@ class FpgaBackend(Backend):
         self._failure = ""
 
     def counters(self) -> dict[str, int]:
-        return dict(self._counts) | self.runtime.counters()
+        fetched = sum(slot.bytes_fetched for buffered in self._units for slot in buffered.slots)
+        return dict(self._counts + Counter(bytes_fetched=fetched)) | self.runtime.counters()
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
         return self._cpu.summarise(frame, search)
@@ -59,45 +90,98 @@ class FpgaBackend(Backend):
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         if search.rule not in self.rules:
             raise DeviceError(f"{self.description} has no kernel for the {search.rule} rule")
-        units = _widest(self._searchers[search.rule])
-        height, width = shape = frames[0].pixels.shape
+        if search.rule not in self._searchers:
+            return [KeyPoints(len(records), records[:capacity]) for records, _, _ in self.scan(frames, search)]
+        lists: list[KeyPoints] = []
+        self._search(_widest(self._searchers[search.rule]), frames, search, capacity, lambda _, run: lists.extend(run))
+        return [KeyPoints(found, records[:capacity]) for found, records in lists]
+
+    def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
+        if search.rule not in self._scanners:
+            return super().scan(frames, search)
+        places: dict[Conversion | None, list[int]] = {}
+        for place, frame in enumerate(frames):
+            places.setdefault(frame.conversion, []).append(place)
+        capacity = max(LEAST_SCAN_ROOM, prod(frames[0].stored.shape) // PIXELS_A_PATCH)
+        scans: dict[int, Scan] = {}
+        for alike in places.values():
+            scans.update(zip(alike, self._scan([frames[place] for place in alike], search, capacity), strict=True))
+        return [scans[place] for place in range(len(frames))]
+
+    def _scan(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[Scan]:
+        """Of frames with one conversion, or none."""
+        units, shape = self._scanners[search.rule], frames[0].stored.shape
+        most_patches = min(buffered.room["patches"] for buffered in units) // PATCH.itemsize // 2 * 2
+        results: list[tuple[KeyPoints, Patches, Summary]] = []
+
+        def collect(slot: Buffers, lists: list[KeyPoints]) -> None:
+            results.extend(zip(lists, read_patches(slot, lists), read_summaries(slot, len(lists), shape), strict=True))
+
+        as_they_are = self._search(units, frames, search, min(capacity, most_patches), collect)
+        scans = []
+        for frame, own_values, (points, patches, summary) in zip(frames, as_they_are, results, strict=True):
+            if points.found > most_patches:
+                self._counts.update(frames_too_crowded=1)
+                scans += self._cpu.scan([frame], search)
+            elif points.overflow:
+                scans += self._scan([frame], search, points.found)
+            else:
+                wanted = patches.astype(frame.stored.dtype, copy=False) if own_values else None
+                scans.append(Scan(points.records, patches if frame.conversion else wanted, summary))
+        return scans
+
+    def _search(
+        self,
+        units: Sequence[BufferedUnit],
+        frames: Sequence[Exposure],
+        search: Search,
+        capacity: int,
+        collect: Callable[[Buffers, list[KeyPoints]], None],
+    ) -> list[bool]:
+        """Hands `collect` each run's key points, in order. Returns which frames were sent as they are."""
+        height, width = shape = frames[0].stored.shape
         room = min(capacity, height * width)
         room += room % 2
-        most = min(_frames_that_fit(buffered, shape, room, search.background is not None) for buffered in units)
+        most = min(_frames_that_fit(buffered, frames[0], search, room) for buffered in units)
         if not most:
             raise DeviceError(f"a frame of {height} x {width} with {room} records does not fit the card's memory banks")
         most = min(most, max(RUN_PIXELS // (height * width), self._threads), -(-len(frames) // len(units)))
 
-        levels, max_valid = self._levels(frames, search.conditioning, units[0].unit.kernel.bits)
-        background: NDArray[Any] | None = search.background
-        stale = any(buffered.background is not background for buffered in units)
-        if background is not None and stale and units[0].unit.kernel.bits == 8:
-            background = narrowed(background)
-        scalars = {"width": width, "height": height, "capacity": room, "max_valid": max_valid}
-        scalars |= {"threshold": search.threshold, "margin": search.margin}
-        scalars |= {"use_background": int(background is not None)}
-        lists: list[KeyPoints] = []
+        first = cast(KeypointKernel, units[0].unit.kernel)
+        conversion = frames[0].conversion if isinstance(first, ScanKernel) else None
+        levels, max_valid = self._levels(frames, search.conditioning, first)
+        background = search.background
+        if background is not None and first.bits == 8:
+            narrowed(background)  # refused before any run starts
+        scalars = search_scalars(first, shape, search, max_valid, room, conversion is not None)
+        as_they_are = [False] * len(frames)
 
         def start(buffered: BufferedUnit, slot: Buffers, part: slice) -> Started:
             kernel, count = cast(KeypointKernel, buffered.unit.kernel), part.stop - part.start
-            size = layout.stripe_bytes(kernel, shape)
-            stripes = [slot.sized(f"pixels{number}", count * size) for number in range(kernel.stripes)]
-            hosts = [stripe.host for stripe in stripes]
-            list(self._map(lambda n: pack_frame(kernel, levels(part.start + n), hosts, n), range(count)))
-            self._send(stripes, count * size)
-            slot.sized("records", count * room * RECORD.itemsize)
+            for argument, size in _frame_bytes(kernel, shape, room).items():
+                slot.sized(argument, count * size)
+            stripes = [slot.held[f"pixels{number}"] for number in range(kernel.stripes)]
+
+            def pack(index: int) -> None:
+                plane = levels(index)
+                as_they_are[index] = plane is frames[index].pixels
+                pack_frame(kernel, plane, [stripe.host for stripe in stripes], index - part.start)
+
+            list(self._map(pack, range(part.start, part.stop)))
+            self._send(stripes, count * layout.stripe_bytes(kernel, shape))
             slot.clear_status(count)
-            run = buffered.unit.start(slot.held | buffered.shared.held, scalars | {"frames": count})
+            shared = self._shared(buffered, shape, background, conversion)
+            run = buffered.unit.start(slot.held | shared, scalars | {"frames": count})
             self._counts.update(runs=1, frames=count, pixels=count * height * width)
-            # Rows to empty the delay line, the least time of a row, and a key point at every pixel.
-            clocks = count * (4 * (height + 32) * (width // kernel.lanes + 64) + height * width) + SPARE_CLOCKS
-            return Started(run, clocks, lambda: lists.extend(_read_key_points(slot, count, shape, room)))
+            # Rows to empty the delay line, the least time of a row, a key point at every pixel, and the patches.
+            clocks = 4 * (height + 32) * (width // kernel.lanes + 64) + height * width + PATCH_CLOCKS * room
+            return Started(
+                run, count * clocks + SPARE_CLOCKS, lambda: collect(slot, read_key_points(slot, count, shape, room))
+            )
 
         with self._card():
-            for buffered in units:
-                self._send_background(buffered, search.background, background)
             overlap(units, split(len(frames), most), start)
-        return [KeyPoints(found, records[:capacity]) for found, records in lists]
+        return as_they_are
 
     def median(self, frames: Sequence[Plane]) -> Plane:
         depth = len(frames)
@@ -116,17 +200,17 @@ class FpgaBackend(Backend):
 
         def start(buffered: BufferedUnit, slot: Buffers, part: slice) -> Started:
             words = part.stop - part.start
-            stack, out = slot.sized("pixels", words * word * depth), slot.sized("medians", words * word)
+            stack = slot.sized("pixels", words * word * depth)
+            slot.sized("medians", words * word)
             pixels = slice(part.start * kernel.lanes, part.stop * kernel.lanes)
             layout.pack_stack(kernel, [frame[pixels] for frame in flat], stack.host)
             self._send([stack], words * word * depth)
             slot.clear_status(1)
 
             def collect() -> None:
-                if (count := _read_counts(slot, 1)[0]) != words:
+                if (count := read_counts(slot, 1)[0]) != words:
                     raise DeviceError(f"{buffered.unit.name} wrote {count} words of medians, not {words}")
-                out.from_card(words * word)
-                medians[part.start * word : part.stop * word] = out.host[: words * word]
+                medians[part.start * word : part.stop * word] = slot.fetch("medians", words * word)[: words * word]
 
             self._counts.update(runs=1)
             run = buffered.unit.start(slot.held, {"words": words, "depth": depth})
@@ -138,7 +222,7 @@ class FpgaBackend(Backend):
         return plane if kernel.bits == 16 else widened(plane)
 
     def _levels(
-        self, frames: Sequence[Exposure], conditioning: Conditioning, bits: int
+        self, frames: Sequence[Exposure], conditioning: Conditioning, kernel: KeypointKernel
     ) -> tuple[Callable[[int], NDArray[Any]], int]:
         """What the kernel is to see of each frame, and its `max_valid`."""
         dtype = frames[0].pixels.dtype
@@ -146,11 +230,15 @@ class FpgaBackend(Backend):
 
         def wide(index: int) -> NDArray[Any]:
             frame = frames[index]
+            if frame.conversion:
+                if not isinstance(kernel, ScanKernel):
+                    return self.condition(frame, conditioning)
+                return frame.pixels if frame.invalid is None else np.where(frame.invalid, RAW_ERROR, frame.pixels)
             if (limit is not None and frame.invalid is None) or is_conditioned(frame, conditioning):
                 return frame.pixels
             return self.condition(frame, conditioning)
 
-        if bits == 16:
+        if kernel.bits == 16:
             return wide, conditioning.ceiling if limit is None else limit
         if limit is not None and dtype == np.uint8 and all(frame.invalid is None for frame in frames):
             return wide, limit
@@ -158,15 +246,25 @@ class FpgaBackend(Backend):
         planes = [narrowed(self.condition(frame, conditioning), flagged) for frame in frames]  # before any run starts
         return planes.__getitem__, NARROW_INVALID - flagged
 
-    def _send_background(self, buffered: BufferedUnit, key: Plane | None, levels: NDArray[Any] | None) -> None:
-        """A search without one leaves the last on the card, for the next search with it."""
+    def _shared(
+        self, buffered: BufferedUnit, shape: tuple[int, ...], background: Plane | None, conversion: Conversion | None
+    ) -> dict[str, Buffer]:
+        """The buffers of the background and the conversion, which are sent unless they are on the card."""
         kernel = cast(KeypointKernel, buffered.unit.kernel)
-        size = 0 if levels is None else layout.stripe_bytes(kernel, levels.shape)
-        stripes = [buffered.shared.sized(f"background{number}", size) for number in range(kernel.stripes)]
-        if levels is not None and buffered.background is not key:
-            pack_frame(kernel, levels, [stripe.host for stripe in stripes])
+        size = layout.stripe_bytes(kernel, shape)
+
+        def send(plane: Plane, *stripes: Buffer) -> None:
+            pack_frame(kernel, plane, [stripe.host for stripe in stripes])
             self._send(stripes, size)
-            buffered.background = key
+
+        def send_maps(buffers: dict[str, Buffer]) -> None:
+            for name, plane in layout.maps(cast(Conversion, conversion)).items():
+                send(plane, buffers[name])
+
+        maps = buffered.conversions.of(conversion, size, send_maps) if conversion else buffered.conversions.unused
+        if background is None:
+            return maps | buffered.backgrounds.unused
+        return maps | buffered.backgrounds.of(background, size, lambda stripes: send(background, *stripes.values()))
 
     def _send(self, buffers: Sequence[Buffer], size: int) -> None:
         for buffer in buffers:
@@ -194,41 +292,20 @@ def _widest(units: Sequence[BufferedUnit]) -> list[BufferedUnit]:
     return [buffered for buffered in units if buffered.unit.kernel.bits == bits]
 
 
-def _frames_that_fit(buffered: BufferedUnit, shape: tuple[int, ...], capacity: int, background: bool) -> int:
+def _frame_bytes(kernel: KeypointKernel, shape: tuple[int, ...], capacity: int) -> dict[str, int]:
+    """What a frame takes of each of a run's own buffers."""
+    sizes = {f"pixels{number}": layout.stripe_bytes(kernel, shape) for number in range(kernel.stripes)}
+    sizes |= {"records": capacity * RECORD.itemsize, "status": STATUS.itemsize}
+    if isinstance(kernel, ScanKernel):
+        sizes |= {"patches": capacity * PATCH.itemsize, "summaries": layout.summary_type(shape).itemsize}
+    return sizes
+
+
+def _frames_that_fit(buffered: BufferedUnit, frame: Exposure, search: Search, capacity: int) -> int:
     kernel = cast(KeypointKernel, buffered.unit.kernel)
-    stripe = layout.stripe_bytes(kernel, shape)
-    if background and any(buffered.room[f"background{number}"] < stripe for number in range(kernel.stripes)):
+    sizes = _frame_bytes(kernel, frame.stored.shape, capacity)
+    shared = [buffered.backgrounds] * (search.background is not None)
+    shared += [buffered.conversions] * (isinstance(kernel, ScanKernel) and frame.conversion is not None)
+    if any(residents.room < sizes["pixels0"] for residents in shared):
         return 0
-    sizes = {f"pixels{number}": stripe for number in range(kernel.stripes)}
-    sizes |= {"records": max(capacity * RECORD.itemsize, 1), "status": STATUS.itemsize}
-    return min(MAX_FRAMES, *(buffered.room[argument] // size for argument, size in sizes.items()))
-
-
-def _read_counts(slot: Buffers, statuses: int, capacity: int | None = None) -> NDArray[np.int64]:
-    buffer, size = slot.held["status"], statuses * STATUS.itemsize
-    buffer.from_card(size)
-    status = buffer.host[:size].view(STATUS)
-    for count, flags in status.tolist():
-        if not flags & Flag.WRITTEN:
-            raise DeviceError(f"{slot.unit.name} finished without writing its status")
-        if flags != Flag.WRITTEN | (Flag.OVERFLOW if capacity is not None and count > capacity else 0):
-            raise DeviceError(f"{slot.unit.name} gave the count {count} with the flags {Flag(flags).name}")
-    return status["count"].astype(np.int64)
-
-
-def _read_key_points(slot: Buffers, frames: int, shape: tuple[int, ...], capacity: int) -> list[KeyPoints]:
-    counts, buffer = _read_counts(slot, frames, capacity), slot.held["records"]
-    if counts.max() > shape[0] * shape[1]:
-        raise DeviceError(f"{slot.unit.name} counted more key points than a frame has pixels")
-    kept = np.minimum(counts, capacity)
-    if end := int((np.arange(frames) * capacity + kept).max(initial=0, where=kept > 0)):
-        buffer.from_card(end * RECORD.itemsize)
-    rooms = buffer.host[: frames * capacity * RECORD.itemsize].view(np.uint16).reshape(frames, capacity, 2)
-    lists = [KeyPoints(count, room[:count].copy()) for count, room in zip(counts.tolist(), rooms, strict=True)]
-    for _, records in lists:
-        if (records >= shape).any():
-            raise DeviceError(f"{slot.unit.name} gave a key point outside the frame")
-        position = records[:, 0].astype(np.int64) * shape[1] + records[:, 1]
-        if (position[1:] <= position[:-1]).any():
-            raise DeviceError(f"{slot.unit.name} gave key points out of raster order")
-    return lists
+    return min(MAX_FRAMES, *(buffered.room[argument] // max(size, 1) for argument, size in sizes.items()))

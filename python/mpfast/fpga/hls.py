@@ -10,7 +10,16 @@ from zipfile import ZipFile
 
 from mpfast.backends import arithmetic
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
-from mpfast.fpga.interface import WRITTEN_PORTS, Argument, Kernel, KeypointKernel, Port, bundle, kernel_named
+from mpfast.fpga.interface import (
+    WRITTEN_PORTS,
+    Argument,
+    Kernel,
+    KeypointKernel,
+    Port,
+    ScanKernel,
+    bundle,
+    kernel_named,
+)
 from mpfast.fpga.simulator import CHECKOUT, HARNESS, as_lines, cached_library, integer_constants, run_tool
 
 HLS = CHECKOUT / "hls"
@@ -40,7 +49,9 @@ def constants() -> str:
 
 def top(kernel: Kernel) -> str:
     """The function that Vitis compiles: interface pragmas and one call. Arguments get registers in their order."""
-    if isinstance(kernel, KeypointKernel):
+    if isinstance(kernel, ScanKernel):
+        family, wrapper = "scan", f"ScanKernel<mpfast::ScanSearch<mpfast::Rule::{kernel.rule}>>"
+    elif isinstance(kernel, KeypointKernel):
         family, core = "keypoints", f"mpfast::Keypoints<mpfast::Rule::{kernel.rule}, {kernel.bits}, {kernel.lanes}>"
         stripes = (_type(kernel, argument) for argument in kernel.arguments[: kernel.stripes])
         wrapper = f"KeypointKernel<{core}, {', '.join(stripes)}>"

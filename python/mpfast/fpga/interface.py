@@ -1,13 +1,13 @@
 """The kernels' names, ports, registers and records. The HLS and RTL tops, and the host, all take them from here."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import Final, NamedTuple
 
 import numpy as np
 
-from mpfast.backends.arithmetic import MAX_MEDIAN_DEPTH
+from mpfast.backends.arithmetic import CELL_SIDE, MAX_MEDIAN_DEPTH, PATCH_COLUMNS, PATCH_ROWS, STAGE_CODES
 from mpfast.errors import InputError
 
 VERSION: Final = 1  # of all that this file lays down; it is part of each kernel's name
@@ -20,12 +20,21 @@ POINTER_SPAN, SCALAR_SPAN = 12, 8  # bytes of register space, as Vitis HLS assig
 NARROWEST_PORT: Final = 64  # bits
 STRIPE_BITS: Final = 256  # at 300 MHz, a little less than one HBM channel delivers
 RECORD_PORT_BITS: Final = 64
-WRITTEN_PORTS: Final = ("medians", "results")  # a kernel only reads the others
+WRITTEN_PORTS: Final = ("medians", "patches", "summaries", "results")  # a kernel only reads the others
 ALIGNMENT: Final = 64  # bytes, of every pointer
 MAX_FRAMES: Final = 0xFFFF  # in a run
 MAX_CAPACITY: Final = 1 << 28  # records a frame; it must be even, so that each frame's records start on a word
 MAX_MEDIAN_WORDS: Final = 1 << 24  # a frame
 
+SCAN_LANES: Final = 32  # a plane then takes one port, and about all that an HBM channel delivers
+GAIN_STAGES: Final = len(STAGE_CODES)
+MAPS: Final = tuple(f"{kind}{stage}" for kind in ("pedestals", "factors") for stage in range(GAIN_STAGES))
+SCAN_PLANES: Final = 2 + len(MAPS)  # with the pixels and the background
+# A patch needs the 7 rows below its key point. The adaptive search needs 20, so the patches' pixels wait for it; the
+# paper's needs 4, so its own pixels wait for the patches'. Each delay line must hold the difference.
+GATHER_DELAY_ROWS, SEARCH_DELAY_ROWS = 16, 8
+
+PATCH: Final = np.dtype(("<u2", (PATCH_ROWS, PATCH_COLUMNS)))
 RECORD: Final = np.dtype([("row", "<u2"), ("column", "<u2")])
 STATUS: Final = np.dtype([("count", "<u4"), ("flags", "<u4")])  # one a frame; the median unit writes one a run
 
@@ -115,8 +124,41 @@ class KeypointKernel:
     @property
     def arguments(self) -> tuple[Argument, ...]:
         pointers = {port.name: port.name for port in self.ports[:-1]} | {"records": "results", "status": "results"}
-        scalars = "width", "height", "frames", "threshold", "margin", "max_valid", "use_background", "capacity"
-        return _arguments(pointers, scalars)
+        return _arguments(pointers, self.scalars)
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return "width", "height", "frames", "threshold", "margin", "max_valid", "use_background", "capacity"
+
+
+@dataclass(frozen=True)
+class ScanKernel(KeypointKernel):
+    """Also converts frames that are `raw`, and writes each one's summary and the patch of each record.
+
+    Summaries and patches each follow one another without a gap, from frame to frame.
+    """
+
+    bits: int = field(default=16, init=False)
+    lanes: int = field(default=SCAN_LANES, init=False)
+
+    @property
+    def name(self) -> str:
+        return f"mpfast{VERSION}_scan_{self.rule}"
+
+    @property
+    def stripes(self) -> int:
+        return 1
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        *planes, results = super().ports
+        maps = (Port(name, planes[0].bits) for name in MAPS)
+        written = Port("patches", PATCH_COLUMNS * self.bits), Port("summaries", planes[0].bits // CELL_SIDE)
+        return *planes, *maps, *written, results
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return *super().scalars, "raw", "summary_shift"
 
 
 @dataclass(frozen=True)
@@ -157,7 +199,9 @@ def kernel_named(name: str) -> Kernel:
     """Build parameters ride in the name, which is all that every runtime can read from an xclbin."""
     if match := re.fullmatch(rf"mpfast{VERSION}_(paper|adaptive)_b(\d+)_l(\d+)", name):
         return KeypointKernel(match[1], int(match[2]), int(match[3]))
+    if match := re.fullmatch(rf"mpfast{VERSION}_scan_(paper|adaptive)", name):
+        return ScanKernel(match[1])
     if match := re.fullmatch(rf"mpfast{VERSION}_median_b(\d+)_l(\d+)_d(\d+)", name):
         return MedianKernel(int(match[3]), int(match[1]), int(match[2]))
-    examples = KeypointKernel("adaptive", 16, 64).name, MedianKernel(32).name
-    raise InputError(f"{name} is no kernel of this version of mpfast, whose names are like {' and '.join(examples)}")
+    examples = ScanKernel("paper").name, KeypointKernel("adaptive", 16, 64).name, MedianKernel(32).name
+    raise InputError(f"{name} is no kernel of this version of mpfast, whose names are like {', '.join(examples)}")

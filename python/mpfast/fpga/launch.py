@@ -7,9 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import KeyPoints, Search
+from mpfast.backends.interface import Conversion, KeyPoints, Scan, Search
 from mpfast.fpga import layout
-from mpfast.fpga.interface import ALIGNMENT, CONTROL, RECORD, STATUS, Control, KeypointKernel, MedianKernel
+from mpfast.fpga.interface import (
+    ALIGNMENT,
+    CONTROL,
+    MAPS,
+    PATCH,
+    RECORD,
+    STATUS,
+    Control,
+    KeypointKernel,
+    MedianKernel,
+    ScanKernel,
+)
 from mpfast.fpga.layout import Bytes
 from mpfast.fpga.simulator import Simulator
 
@@ -28,6 +39,14 @@ class Launch:
     def key_points(self) -> list[KeyPoints]:
         records = self.buffers["records"].view("<u2").reshape(len(self.status), self.scalars["capacity"], 2)
         return [KeyPoints(int(count), room[:count]) for count, room in zip(self.status["count"], records, strict=True)]
+
+    def scans(self) -> list[Scan]:
+        records = [points.records for points in self.key_points()]
+        patches = layout.unpack_patches(self.buffers["patches"], list(map(len, records)))
+        shape = self.scalars["height"], self.scalars["width"]
+        return list(
+            map(Scan, records, patches, layout.unpack_summaries(self.buffers["summaries"], shape, len(records)))
+        )
 
     def medians(self, like: NDArray[Any]) -> NDArray[Any]:
         """`like` is a frame of the stack, of the kernel's pixel type."""
@@ -52,9 +71,14 @@ class Launch:
 
 
 def search_launch(
-    kernel: KeypointKernel, frames: Sequence[NDArray[Any]], search: Search, max_valid: int, capacity: int
+    kernel: KeypointKernel,
+    frames: Sequence[NDArray[Any]],
+    search: Search,
+    max_valid: int,
+    capacity: int,
+    conversion: Conversion | None = None,
 ) -> Launch:
-    """`frames` are conditioned. Without a background its buffers are empty, so that a read of them is stray."""
+    """`frames` are conditioned, or raw with a `conversion`. Unused planes' buffers are empty, so a read is stray."""
     height, width = frames[0].shape
     size = layout.stripe_bytes(kernel, (height, width))
     pixels = [_buffer(size * len(frames)) for _ in range(kernel.stripes)]
@@ -63,12 +87,27 @@ def search_launch(
         layout.pack_frame(kernel, frame, pixels, index)
     if search.background is not None:
         layout.pack_frame(kernel, search.background, background)
-    buffers = {port.name: stripe for port, stripe in zip(kernel.ports[:-1], pixels + background, strict=True)}
+    buffers = {port.name: stripe for port, stripe in zip(kernel.ports, pixels + background, strict=False)}
+    if isinstance(kernel, ScanKernel):
+        buffers |= {name: _buffer(size if conversion else 0) for name in MAPS}
+        for name, plane in layout.maps(conversion).items() if conversion else ():
+            layout.pack_frame(kernel, plane, [buffers[name]])
+        buffers["patches"] = _buffer(len(frames) * capacity * PATCH.itemsize)
+        buffers["summaries"] = _buffer(len(frames) * layout.summary_type((height, width)).itemsize)
     buffers["records"] = _buffer(len(frames) * capacity * RECORD.itemsize)
     buffers["status"] = _buffer(len(frames) * STATUS.itemsize)
-    scalars = {"width": width, "height": height, "frames": len(frames), "capacity": capacity, "max_valid": max_valid}
-    scalars |= {"threshold": search.threshold, "margin": search.margin}
-    return Launch(buffers, scalars | {"use_background": int(search.background is not None)})
+    scalars = search_scalars(kernel, (height, width), search, max_valid, capacity, conversion is not None)
+    return Launch(buffers, scalars | {"frames": len(frames)})
+
+
+def search_scalars(
+    kernel: KeypointKernel, shape: tuple[int, ...], search: Search, max_valid: int, capacity: int, raw: bool
+) -> dict[str, int]:
+    """All but `frames`."""
+    scalars = {"height": shape[0], "width": shape[1], "capacity": capacity, "max_valid": max_valid}
+    scalars |= {"threshold": search.threshold, "margin": search.margin, "summary_shift": search.summary_shift}
+    scalars |= {"use_background": int(search.background is not None), "raw": int(raw)}
+    return {name: value for name, value in scalars.items() if name in kernel.scalars}
 
 
 def median_launch(kernel: MedianKernel, frames: Sequence[NDArray[Any]]) -> Launch:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.fpga.interface import Kernel, KeypointKernel, MedianKernel
+from mpfast.backends.interface import Conversion, Patches, Plane, Summary, summary_shape
+from mpfast.fpga.interface import MAPS, PATCH, SCAN_LANES, Kernel, KeypointKernel, MedianKernel
 
 Bytes = NDArray[np.uint8]
 
@@ -26,6 +27,28 @@ def pack_frame(kernel: KeypointKernel, frame: NDArray[Any], stripes: Sequence[By
     size = stripe_bytes(kernel, frame.shape)
     for number, stripe in enumerate(stripes):
         stripe[index * size : (index + 1) * size].view(words.dtype)[:] = words[number :: kernel.stripes]
+
+
+def maps(conversion: Conversion) -> dict[str, Plane]:
+    """By argument. Each is packed as a frame is."""
+    return dict(zip(MAPS, [*conversion.pedestals, *conversion.factors], strict=True))
+
+
+def summary_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
+    """Its rows of cells are padded as the frame's are."""
+    cells = summary_shape((shape[0], shape[1] + -shape[1] % SCAN_LANES))
+    return np.dtype([("cells", "<u2", cells), ("step_logarithms", "<u8"), ("steps", "<u8")])
+
+
+def unpack_summaries(buffer: Bytes, shape: tuple[int, ...], frames: int) -> list[Summary]:
+    packed = np.frombuffer(buffer, summary_type(shape), frames)
+    cells = packed["cells"][..., : summary_shape(shape)[1]].copy()
+    return list(map(Summary, cells, packed["step_logarithms"].tolist(), packed["steps"].tolist()))
+
+
+def unpack_patches(buffer: Bytes, counts: Sequence[int]) -> list[Patches]:
+    """`counts` are of the records that each frame has written."""
+    return np.split(np.frombuffer(buffer, PATCH, sum(counts)).copy(), np.cumsum(counts)[:-1])
 
 
 def median_words(kernel: MedianKernel, pixels: int) -> int:

@@ -2,13 +2,25 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from string import digits
 from tempfile import TemporaryDirectory
 
 from mpfast.backends import arithmetic
-from mpfast.fpga.interface import FIRST_ARGUMENT, WRITTEN_PORTS, Flag, Kernel, KeypointKernel, Port, bus, kernel_named
+from mpfast.fpga.interface import (
+    FIRST_ARGUMENT,
+    WRITTEN_PORTS,
+    Flag,
+    Kernel,
+    KeypointKernel,
+    MedianKernel,
+    Port,
+    ScanKernel,
+    bus,
+    kernel_named,
+)
 from mpfast.fpga.simulator import CHECKOUT, HARNESS, as_lines, cached_library, integer_constants, run_tool
 
 RTL = CHECKOUT / "rtl"
@@ -60,15 +72,17 @@ def top(kernel: Kernel) -> str:
     control |= {name.lower(): f"s_axi_control_{name}" for side in CONTROL_SIGNALS for name in side}
 
     wrapper = dict(shared)
-    for plane, names in groupby(spans, _plane):
+    for plane, names in groupby(spans, partial(_plane, kernel)):
         wrapper[plane] = _joined([f"arguments[{32 * spans[name][0]}+:{32 * spans[name][1]}]" for name in names])
-    for plane, stripes in groupby((port.name for port in kernel.ports), _plane):
+    for plane, stripes in groupby((port.name for port in kernel.ports), partial(_plane, kernel)):
         prefixes = [bus(name) for name in stripes]
         for signal in _live_signals(plane):
             wrapper[f"{plane}_{signal.lower()}"] = _joined([f"{prefix}_{signal}" for prefix in prefixes])
 
     parameters: dict[str, object] = {"BITS": kernel.bits, "LANES": kernel.lanes}
-    if isinstance(kernel, KeypointKernel):
+    if isinstance(kernel, ScanKernel):
+        parameters = {"ADAPTIVE": int(kernel.rule == "adaptive")}
+    elif isinstance(kernel, KeypointKernel):
         parameters |= {"ADAPTIVE": int(kernel.rule == "adaptive"), "STRIPES": kernel.stripes}
         parameters |= {"PORT_BITS": kernel.ports[0].bits}
     else:
@@ -98,7 +112,8 @@ def sources(kernel: Kernel, folder: Path) -> list[Path]:
     first, last = folder.resolve() / "mpfast_pkg.sv", folder.resolve() / f"{kernel.name}.sv"
     first.write_text(package())
     last.write_text(top(kernel))
-    written = [path for part in ("common", _family(kernel)) for path in sorted((RTL / part).glob("*.sv"))]
+    parts = ["common", *(["keypoints"] if isinstance(kernel, ScanKernel) else []), _family(kernel)]
+    written = [path for part in parts for path in sorted((RTL / part).glob("*.sv"))]
     written.sort(key=lambda path: not path.stem.endswith("_pkg"))
     return [first, *written, *sorted((RTL / "kernels").glob(f"{_family(kernel)}_*.sv")), last]
 
@@ -124,11 +139,12 @@ def library(kernel: Kernel) -> Path:
 
 
 def _family(kernel: Kernel) -> str:
-    return "keypoints" if isinstance(kernel, KeypointKernel) else "median"
+    return {KeypointKernel: "keypoints", ScanKernel: "scan", MedianKernel: "median"}[type(kernel)]
 
 
-def _plane(name: str) -> str:
-    return name.rstrip(digits)
+def _plane(kernel: Kernel, name: str) -> str:
+    """The wrapper's name for a numbered port or argument and its like, which it takes as one vector."""
+    return "planes" if isinstance(kernel, ScanKernel) and name[-1] in digits else name.rstrip(digits)
 
 
 def _live_signals(plane: str) -> list[str]:
@@ -147,7 +163,7 @@ def _tie_offs(port: Port) -> Iterator[str]:
     """Bursts are of whole words, incrementing, and may be buffered and repacked on the way."""
     fixed = {"SIZE": (port.bits // 8).bit_length() - 1, "BURST": 0b01, "CACHE": 0b0011}
     for name, bits in _master_signals(port)[0].items():
-        if name not in _live_signals(_plane(port.name)):
+        if name not in _live_signals(port.name):
             yield f"  assign {bus(port.name)}_{name} = {bits}'d{fixed.get(name[2:], 0)};"
 
 

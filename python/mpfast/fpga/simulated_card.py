@@ -12,13 +12,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from mpfast.errors import DeviceError, InputError
-from mpfast.fpga.interface import STATUS, Kernel, KeypointKernel, MedianKernel
+from mpfast.fpga.interface import STATUS, Kernel, MedianKernel, ScanKernel
 from mpfast.fpga.launch import UNWRITTEN, Launch
 from mpfast.fpga.runtime import PAGE, Bank, Buffer, Runtime, Unit
 from mpfast.fpga.simulator import Simulator
 
 # The deep median has few lanes, so that it builds in seconds.
-DEFAULT_KERNELS = KeypointKernel("adaptive", 16, 64), KeypointKernel("paper", 16, 64), MedianKernel(32)
+DEFAULT_KERNELS = ScanKernel("adaptive"), ScanKernel("paper"), MedianKernel(32)
 DEEP_MEDIAN = MedianKernel(255, lanes=4)
 HBM_CHANNEL = 256 << 20
 FAULTS = ("hang", "error", "corrupt", "stale", "silent", "vanish")

@@ -29,6 +29,8 @@ def integer_constants(of_flag: Callable[[int], int], **more: int) -> dict[str, i
     """Those of the arithmetic and the interface, for generated sources. `of_flag` is given each flag's mask."""
     named = vars(arithmetic) | vars(interface) | more
     integers = {name: value for name, value in named.items() if name.isupper() and isinstance(value, int)}
+    for name in "STAGE_CODES", "FACTOR_FRACTION_BITS", "ERROR_CODES":
+        integers |= {f"{name}_{number}": value for number, value in enumerate(getattr(arithmetic, name))}
     flags = (bit for kind in (Flag, Control) for bit in kind)
     return integers | {f"{type(bit).__name__.upper()}_{bit.name}": of_flag(bit.value) for bit in flags}
 

@@ -1,0 +1,127 @@
+// The Vitis wrapper of the scan core: load, compute, store.
+#pragma once
+
+#include "keypoints/load.hpp"
+#include "keypoints/store.hpp"
+#include "scan/core.hpp"
+
+namespace mpfast {
+
+template <class K>
+struct ScanKernel {
+    using P = Plane<K, 1>;
+    using Word = typename P::Word;
+    using Port = Source<ap_uint<16 * SCAN_LANES>>;
+
+    // The pedestals and then the factors, which are read in step.
+    struct Maps {
+        struct Word {
+            ap_uint<16 * SCAN_LANES> map[2 * GAIN_STAGES];
+        };
+
+        static uint32_t words(const Arguments& arguments) { return P::words(arguments); }
+    };
+
+    static void run(Port pixels, Port background, Port map0, Port map1, Port map2, Port map3, Port map4, Port map5,
+                    Sink<PatchRow> patches, Sink<SummaryWord> summaries, Sink<ResultWord> records,
+                    Sink<ResultWord> status, Register width, Register height, Register frames, Register threshold,
+                    Register margin, Register max_valid, Register use_background, Register capacity, Register raw,
+                    Register summary_shift) {
+#pragma HLS inline
+        const Arguments arguments = {width, height, frames, threshold, margin, max_valid, use_background, capacity};
+        if (arguments.legal(K::BITS) && raw <= 1 && summary_shift <= MAX_SUMMARY_SHIFT) {
+            const ScanConfig config = {arguments.config(), use_background != 0, raw != 0, uint8_t(summary_shift)};
+            scan(pixels, background, map0, map1, map2, map3, map4, map5, patches, summaries, records, status, arguments,
+                 config, frames, use_background, raw);
+        } else {
+            status[0] = result_word(0, FLAG_WRITTEN | FLAG_ILLEGAL);
+        }
+    }
+
+    static void scan(Port pixels, Port background, Port map0, Port map1, Port map2, Port map3, Port map4, Port map5,
+                     Sink<PatchRow> patches, Sink<SummaryWord> summaries, Sink<ResultWord> records,
+                     Sink<ResultWord> status, Arguments arguments, ScanConfig config, Register frames,
+                     Register use_background, Register raw) {
+#pragma HLS dataflow
+        Stream<Word> pixel_words, background_words;
+        Stream<typename Maps::Word> map_words;
+        Stream<ScanConfig> configs;
+        Stream<ScanInput> beats;
+        Stream<Output> found, listed;
+        Stream<PatchRow> patch_rows;
+        MPFAST_DEPTH(patch_rows, 2 * PATCH_ROWS);
+        Stream<SummaryOutput> summary_words;
+        MPFAST_DEPTH(summary_words, 2 * WRITE_BURST);
+        Stream<ResultWord> batched;
+        MPFAST_DEPTH(batched, BATCHED_WORDS);
+        Stream<Burst> bursts;
+        MPFAST_DEPTH(bursts, 4);
+
+        MPFAST_PROCESS(load_pixels<P>(pixel_words, arguments, pixels));
+        MPFAST_PROCESS(load_repeated<P>(background_words, arguments, use_background, background));
+        MPFAST_PROCESS(load_repeated<Maps>(map_words, arguments, raw, map0, map1, map2, map3, map4, map5));
+        MPFAST_PROCESS(join(pixel_words, background_words, map_words, configs, beats, arguments, config));
+        MPFAST_PROCESS(scan_core<K>(configs, beats, found, patch_rows, summary_words, frames));
+        MPFAST_PROCESS(store_summaries(summary_words, summaries, arguments));
+        MPFAST_PROCESS(store_patches(found, patch_rows, listed, patches, frames));
+        MPFAST_PROCESS(batch(listed, batched, bursts, frames));
+        MPFAST_PROCESS(store(batched, bursts, records, status, arguments));
+    }
+
+    static Levels levels_of(const ap_uint<16 * SCAN_LANES>& word) {
+#pragma HLS inline
+        Levels levels;
+        for (int lane = 0; lane < SCAN_LANES; ++lane) levels.lane[lane] = pixel_of<16>(word, lane);
+        return levels;
+    }
+
+    static void join(Stream<Word>& pixels, Stream<Word>& background, Stream<typename Maps::Word>& maps,
+                     Stream<ScanConfig>& configs, Stream<ScanInput>& out, Arguments arguments, ScanConfig config) {
+        const uint32_t words = P::words(arguments);
+        for (Register frame = 0; frame < arguments.frames; ++frame) {
+            configs.write(config);
+            for (uint32_t index = 0; index < words; ++index) {
+#pragma HLS pipeline II=1
+                ScanInput beat = {};
+                beat.pixels = levels_of(pixels.read().stripe[0]);
+                if (config.use_background) beat.background = levels_of(background.read().stripe[0]);
+                if (config.raw) {
+                    const typename Maps::Word word = maps.read();
+                    for (int stage = 0; stage < GAIN_STAGES; ++stage) {
+                        beat.pedestals[stage] = levels_of(word.map[stage]);
+                        beat.factors[stage] = levels_of(word.map[GAIN_STAGES + stage]);
+                    }
+                }
+                out.write(beat);
+            }
+        }
+    }
+
+    static void store_summaries(Stream<SummaryOutput>& in, Sink<SummaryWord> summaries, Arguments arguments) {
+        const uint32_t frame_words = uint16_t(arguments.height) / CELL_SIDE * K::beats(uint16_t(arguments.width)) + 1;
+        const uint64_t words = uint64_t{frame_words} * uint16_t(arguments.frames);
+        for (uint64_t index = 0; index < words; ++index) {
+#pragma HLS pipeline II=1
+            summaries[index] = in.read().data;
+        }
+    }
+
+    // Each record that passes announces a burst.
+    static void store_patches(Stream<Output>& in, Stream<PatchRow>& rows, Stream<Output>& out, Sink<PatchRow> patches,
+                              Register frames) {
+        uint64_t next = 0;
+        for (Register frame = 0; frame < frames;) {
+            const Output record = in.read();
+            out.write(record);
+            frame += record.last;
+            if (record.last) continue;
+            for (int row = 0; row < PATCH_ROWS; ++row) {
+#pragma HLS pipeline II=1
+                patches[next + row] = rows.read();
+            }
+            next += PATCH_ROWS;
+        }
+    }
+};
+
+}  // namespace mpfast

@@ -1,0 +1,54 @@
+"""Fetches a finished run's results from the card, and refuses those that cannot be right."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.interface import KeyPoints, Patches, Summary
+from mpfast.errors import DeviceError
+from mpfast.fpga import layout
+from mpfast.fpga.interface import PATCH, RECORD, STATUS, Flag
+from mpfast.fpga.scheduler import Buffers
+
+
+def read_counts(slot: Buffers, statuses: int, capacity: int | None = None) -> NDArray[np.int64]:
+    size = statuses * STATUS.itemsize
+    status = slot.fetch("status", size)[:size].view(STATUS)
+    for count, flags in status.tolist():
+        if not flags & Flag.WRITTEN:
+            raise DeviceError(f"{slot.unit.name} finished without writing its status")
+        if flags != Flag.WRITTEN | (Flag.OVERFLOW if capacity is not None and count > capacity else 0):
+            raise DeviceError(f"{slot.unit.name} gave the count {count} with the flags {Flag(flags).name}")
+    return status["count"].astype(np.int64)
+
+
+def read_key_points(slot: Buffers, frames: int, shape: tuple[int, ...], capacity: int) -> list[KeyPoints]:
+    counts = read_counts(slot, frames, capacity)
+    if counts.max() > shape[0] * shape[1]:
+        raise DeviceError(f"{slot.unit.name} counted more key points than a frame has pixels")
+    kept = np.minimum(counts, capacity)
+    end = int((np.arange(frames) * capacity + kept).max(initial=0, where=kept > 0))
+    host = slot.fetch("records", end * RECORD.itemsize)
+    rooms = host[: frames * capacity * RECORD.itemsize].view(np.uint16).reshape(frames, capacity, 2)
+    lists = [KeyPoints(count, room[:count].copy()) for count, room in zip(counts.tolist(), rooms, strict=True)]
+    for _, records in lists:
+        if (records >= shape).any():
+            raise DeviceError(f"{slot.unit.name} gave a key point outside the frame")
+        position = records[:, 0].astype(np.int64) * shape[1] + records[:, 1]
+        if (position[1:] <= position[:-1]).any():
+            raise DeviceError(f"{slot.unit.name} gave key points out of raster order")
+    return lists
+
+
+def read_patches(slot: Buffers, lists: Sequence[KeyPoints]) -> list[Patches]:
+    counts = [len(records) for _, records in lists]
+    return layout.unpack_patches(slot.fetch("patches", sum(counts) * PATCH.itemsize), counts)
+
+
+def read_summaries(slot: Buffers, frames: int, shape: tuple[int, ...]) -> list[Summary]:
+    host = slot.fetch("summaries", frames * layout.summary_type(shape).itemsize)
+    summaries = layout.unpack_summaries(host, shape, frames)
+    if any(summary.steps > shape[0] * shape[1] for summary in summaries):
+        raise DeviceError(f"{slot.unit.name} counted more steps than a frame has pixels")
+    return summaries
