@@ -13,10 +13,12 @@ import h5py
 import numpy as np
 
 from mpfast.backends.choice import choose_backend
-from mpfast.live.arrivals import Arrival, SeriesSetup, Unpacker
-from mpfast.live.judge import LEARNING_FRAMES, LiveJudge
+from mpfast.live.arrivals import Arrival, SeriesSetup
+from mpfast.live.judge import LiveJudge
 from mpfast.live.replay import send, series_of, serving, shots_of
 from mpfast.live.session import run_live
+from mpfast.live.unpacker import Unpacker
+from mpfast.pipeline.causal import LEARNING_FRAMES
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, open_run
 from mpfast.results import frame_stack

@@ -78,20 +78,21 @@ class Frame:
         photons[levels == INVALID] = np.nan
         return photons
 
-    def as_raw(self, conversion: Conversion) -> "Frame":
-        """Rows that never arrived, which receivers fill with ones or zeros, are invalid and put the frame in doubt."""
-        pixels = self.raw_pixels
-        rows = np.flatnonzero(pixels[:, pixels.shape[1] // 3] + np.uint16(1) <= 1)
-        rows = rows[((pixels[rows] == INVALID) | (pixels[rows] == 0)).all(axis=1)] if rows.size else rows
+    def as_raw(self, conversion: Conversion, rows: NDArray[np.intp] | None = None) -> "Frame":
+        """The `rows` that never arrived, which receivers fill with ones or zeros, are invalid and put it in doubt."""
+        if rows is None:
+            pixels = self.raw_pixels
+            rows = np.flatnonzero(pixels[:, pixels.shape[1] // 3] + np.uint16(1) <= 1)
+            rows = rows[((pixels[rows] == INVALID) | (pixels[rows] == 0)).all(axis=1)] if rows.size else rows
         if not rows.size:
             return replace(self, conversion=conversion)
-        invalid = np.zeros(pixels.shape, bool) if self.invalid is None else self.invalid.copy()
+        invalid = np.zeros(self.stored.shape, bool) if self.invalid is None else self.invalid.copy()
         invalid[rows] = True
         wanted = conversion.factors[0, rows] != 0
         if self.detector.invalid is not None:
             wanted &= ~self.detector.invalid[rows]
         lost = np.count_nonzero(wanted.any(axis=1))
-        doubt = f"{lost} of its {len(pixels)} rows never arrived" if lost else ""
+        doubt = f"{lost} of its {len(invalid)} rows never arrived" if lost else ""
         return replace(self, invalid=invalid, conversion=conversion, doubt=doubt)
 
     def is_at_hand(self) -> bool:

@@ -30,14 +30,17 @@ from mpfast.backends import open_backend
 from mpfast.commands.main import main
 from mpfast.errors import InputError
 from mpfast.live import receiver, session
-from mpfast.live.arrivals import Rejected, Unpacker, arrivals_of
+from mpfast.live.arrivals import Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES
 from mpfast.live.finish import finish_live
-from mpfast.live.judge import LEARNING_FRAMES, LiveJudge
+from mpfast.live.judge import LiveJudge
 from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
 from mpfast.live.replay import compressed, serving
 from mpfast.live.session import run_live
+from mpfast.live.source import IterableSource
+from mpfast.live.unpacker import Unpacker
+from mpfast.pipeline.causal import LEARNING_FRAMES
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions
 from mpfast.results import frame_stack, sample
@@ -74,7 +77,7 @@ def test_an_iterator_gives_the_result_files(tmp_path):
 def test_a_decision_depends_on_no_later_frame_nor_on_batches_or_backend(rule):
     def decided(frames, batch, backend):
         judge = LiveJudge(Unpacker(InputOptions()), Settings(rule), open_backend(backend), None, lambda _: None)
-        arrivals = list(arrivals_of(frames))
+        arrivals = list(IterableSource(frames).arrivals(threading.Event()))
         results = [each for at in range(0, len(frames), batch) for each in judge.decide(arrivals[at : at + batch])]
         return [(result.decision, result.statistics.tolist(), result.peaks.tolist()) for result in results]
 
@@ -259,7 +262,8 @@ def test_refusals(tmp_path, monkeypatch, capsys):
     assert main(["live", "detector", "-o", str(tmp_path)]) == 2
     assert main(["live", "--finish", "-o", str(tmp_path)]) == 2
     monkeypatch.setattr(mpfast.live, "find_spec", lambda name: None)
-    assert main(["replay", "run.h5", "--bind", "tcp://127.0.0.1:*"]) == 2
+    np.save(tmp_path / "run.npy", FRAMES[:2])
+    assert main(["replay", str(tmp_path / "run.npy"), "--bind", "tcp://127.0.0.1:*"]) == 2
     first, second, third = capsys.readouterr().err.splitlines()
     assert "tcp://HOST:PORT" in first and "no live run" in second and "mpfast[live]" in third
 

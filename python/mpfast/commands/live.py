@@ -1,4 +1,4 @@
-"""Decide the frames of a DECTRIS stream as they arrive, and save the hits."""
+"""Decide a detector's frames as they arrive, and save the hits."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -11,16 +11,21 @@ from mpfast.commands.output_options import add_output_options, given_output_opti
 from mpfast.errors import InputError
 from mpfast.results.options import OutputOptions
 
+SOURCE_HELP = "tcp://HOST:PORT for a DECTRIS stream, or udp://HOST:PORT for a JUNGFRAU's packets"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("address", nargs="?", metavar="tcp://HOST:PORT", help="stream 2; a detector's port is 31001")
+    source.add_argument("address", nargs="?", metavar="SOURCE", help=SOURCE_HELP)
     source.add_argument("--finish", action="store_true", help="write the results of a run that was killed in DIR")
     add = parser.add_argument
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="a folder that holds no results yet")
-    add("--series", type=int, metavar="N", help="stop at the end of this many series (default: at Ctrl-C or SIGTERM)")
+    add("--series", type=int, metavar="N", help="stop at the end of this many series of a DECTRIS stream")
+    add("--idle", type=float, metavar="SECONDS", help="stop so long after the last frame (default: at Ctrl-C)")
+    add("--modules", type=int, metavar="N", help="of a JUNGFRAU, which send to ports from PORT on (default: 1)")
+    add("--interfaces", type=int, choices=(1, 2), help="of each JUNGFRAU module, each with its port (default: 1)")
     add("--queue", type=int, default=256, metavar="MIB", help="room for frames that wait (default: %(default)s)")
-    add("--threads", type=int, default=1, metavar="N", help="of the cpu backend (default: %(default)s)")
+    add("--threads", type=int, metavar="N", help="that decompress and search (default: the available cores)")
     add("--quiet", action="store_true", help="print only errors, and what was lost or not judged")
     add_input_options(parser)
     add_settings(parser).add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
@@ -29,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from mpfast.live.accounts import LOSSES, notes_on
     from mpfast.live.finish import finish_live
     from mpfast.live.journal import JOURNAL
     from mpfast.live.session import run_live
@@ -48,6 +54,9 @@ def run(args: Namespace) -> int:
                 model=args.model,
                 queue_bytes=args.queue << 20,
                 series=args.series,
+                idle=args.idle,
+                modules=args.modules,
+                interfaces=args.interfaces,
                 output_options=OutputOptions(**given_output_options(args)),
                 progress=not args.quiet,
             )
@@ -59,11 +68,9 @@ def run(args: Namespace) -> int:
         print("No frame arrived.", file=sys.stderr)
         args.quiet = True
     status = conclude(summary, args, f"{summary['seconds']:.1f} s on {summary['backend']}")
-    live = summary["live"]
-    missing, cut_off, rejected = live["missing_images"], live["images_cut_off"], live["rejected_messages"]
-    if missing or cut_off or rejected:
-        counts = f"Images missing: {missing:,}; announced and never sent: {cut_off:,}; messages rejected: {rejected:,}"
-        print(counts, file=sys.stderr)
+    lost = any(map(summary["live"].get, LOSSES))
+    if args.quiet and (lost or summary["live"]["images_cut_off"]):  # or else they were among the notes
+        print(*notes_on(summary["live"]), sep="\n", file=sys.stderr)
     if damaged := (args.output / JOURNAL).exists():
         print(f"The end of {JOURNAL} is torn or damaged, so the results may lack frames; it was kept", file=sys.stderr)
-    return 1 if missing or rejected or damaged else status
+    return 1 if lost or damaged else status

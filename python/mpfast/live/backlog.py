@@ -1,5 +1,6 @@
 """The frames that wait to be judged, bounded in bytes."""
 
+import math
 from collections import deque
 from threading import Condition
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Numbered(NamedTuple):
 class Backlog:
     def __init__(self, limit: int) -> None:
         self.limit, self.bytes, self.closed = limit, 0, False
+        self.most_frames = math.inf
         self._frames: deque[Numbered] = deque()
         self._changed = Condition()
 
@@ -28,11 +30,11 @@ class Backlog:
         """Returns the frames that must make room: the oldest, so that the hit rate shown stays fresh."""
         size = frame.arrival.size + OVERHEAD_BYTES
         with self._changed:
-            self._changed.wait_for(lambda: not wait or self.closed or not self or self.bytes + size <= self.limit)
+            self._changed.wait_for(lambda: not wait or self.closed or self._has_room(size))
             if self.closed:
                 return [frame]
             pushed_out = []
-            while self and self.bytes + size > self.limit:
+            while not self._has_room(size):
                 pushed_out.append(self._pop())
             self._frames.append(frame)
             self.bytes += size
@@ -45,7 +47,7 @@ class Backlog:
             batch, room = list[Numbered](), BATCH_BYTES
             while self and len(batch) < most and room > 0:
                 batch.append(self._pop())
-                room -= batch[-1].arrival.pixels.nbytes
+                room -= batch[-1].arrival.unpacked_size
             self._changed.notify_all()
             return batch
 
@@ -53,6 +55,9 @@ class Backlog:
         with self._changed:
             self.closed = True
             self._changed.notify_all()
+
+    def _has_room(self, size: int) -> bool:
+        return not self or (self.bytes + size <= self.limit and len(self) < self.most_frames)
 
     def _pop(self) -> Numbered:
         frame = self._frames.popleft()

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL.Image import Image
 
-from mpfast.frame import Frame
+from mpfast.errors import UnreadableFrame
 from mpfast.live.arrivals import Arrival
+from mpfast.live.unpacker import Unpacker
 from mpfast.pipeline.result import FrameResult
 from mpfast.report.charts import Axis, Chart
 from mpfast.report.images import RED, draw_frame
@@ -37,8 +38,8 @@ class Reading:
 
 
 class Display:
-    def __init__(self, folder: Path, source: str, progress: bool) -> None:
-        self._page, self._source, self._progress = folder / PAGE, source, progress
+    def __init__(self, folder: Path, source: str, progress: bool, unpacker: Unpacker) -> None:
+        self._page, self._source, self._progress, self._unpacker = folder / PAGE, source, progress, unpacker
         self._history = deque([Reading(0, 0, Counter(), 0, 0)], maxlen=HISTORY)
         self._next_page = self._next_line = 0.0
         self._drawn: FrameResult | None = None
@@ -51,7 +52,7 @@ class Display:
             self._said.add(topic)
             _print(f"mpfast: {text}", transient=False)
 
-    def update(self, now: Reading, hit: tuple[Arrival, Frame, FrameResult] | None, last: bool = False) -> None:
+    def update(self, now: Reading, hit: tuple[Arrival, FrameResult] | None, last: bool = False) -> None:
         before = self._history[max(len(self._history) - RECENT_SECONDS, 0)]
         self._history.append(now)
         recent = now.counts - before.counts
@@ -65,6 +66,8 @@ class Display:
             "unjudged": f"{now.counts['unjudged']:,}",
             "missing": f"{now.counts['missing_images']:,}",
         }
+        if now.counts["lost_packets"]:
+            figures["lost packets"] = f"{now.counts['lost_packets']:,}"
         state = "BEHIND: saving frames unjudged" if recent["behind"] else "" if now.received else "waiting for frames"
         if self._progress and (last or now.seconds >= self._next_line):
             self._next_line = now.seconds + (0 if sys.stderr.isatty() else LOG_SECONDS)
@@ -72,14 +75,15 @@ class Display:
             _print(" | ".join(filter(None, parts)), transient=not last)
         if last or now.seconds >= self._next_page:
             started = time.thread_time()
-            if hit and hit[2] is not self._drawn:
-                self._draw(*hit)
+            if hit and hit[1] is not self._drawn:
+                with suppress(UnreadableFrame):  # its file has gone
+                    self._draw(*hit)
             with suppress(OSError):
                 self._write_page(figures, state, last)
             self._next_page = now.seconds + max(PAGE_SECONDS, (time.thread_time() - started) / PAGE_SHARE)
 
-    def _draw(self, arrival: Arrival, frame: Frame, result: FrameResult) -> None:
-        picture = draw_frame(frame, SIDE)
+    def _draw(self, arrival: Arrival, result: FrameResult) -> None:
+        picture = draw_frame(self._unpacker.frame(arrival), SIDE)
         picture.circle(result.peaks, 6, RED)
         caption = f"{arrival.series.name}, image {arrival.image_id}: {len(result.peaks):,} peaks"
         self._drawn, self._picture = result, (picture.image, caption)

@@ -12,9 +12,11 @@ from tqdm import tqdm
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame, Origin, Values
-from mpfast.live.arrivals import Arrival, SeriesSetup, Unpacker
+from mpfast.live.accounts import counts_of, notes_on
+from mpfast.live.arrivals import Arrival, SeriesSetup
 from mpfast.live.journal import JOURNAL, JournalReader
 from mpfast.live.packed import Packed
+from mpfast.live.unpacker import Unpacker
 from mpfast.look_ahead import look_ahead
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult
@@ -34,15 +36,6 @@ REJECTED = "rejected"
 LOST = "it was waiting to be judged when the run was killed"
 NEVER_JUDGED = Arrival(SeriesSetup("unknown"), -1, {})
 PACKING_THREADS = 8
-TROUBLES = {
-    "missing_images": "images never arrived (gaps in image_id)",
-    "aborted_series": "series were aborted",
-    "images_cut_off": "images that a start message announced did not come before their series ended",
-    "images_without_start": "images came without a start message, and so without its mask and geometry",
-    "repeated_images": "images repeated an image_id",
-    "rejected_messages": "messages were rejected",
-}
-COUNTS = ("series", "connections", "learning", "behind", *TROUBLES)
 
 
 def finish_live(output: Path | str, progress: bool = False) -> dict[str, Any]:
@@ -83,7 +76,7 @@ class Recording:
     def read(self, index: int) -> Frame:
         if not (arrival := self._row(index)[0]).channels:
             raise UnreadableFrame("a miss outside the audit sample is not saved")
-        return self._unpack(arrival, arrival.pixels)
+        return self._unpack(arrival, None)
 
     def results(self, block: range) -> BlockResult:
         self._arrivals, self._saved, results = {}, {}, []
@@ -114,21 +107,22 @@ class Recording:
 
     def _channels(self, index: int, judged: BlockResult) -> list[Frame]:
         arrival, frames = self._row(index)[0], list[Frame]()
+        channels = {name: plane for name, plane in arrival.channels.items() if isinstance(plane, Packed)}
         try:
-            for name, plane in arrival.channels.items():
+            for name, plane in channels.items():
                 frame = self._unpack(arrival, plane)
                 geometry = frame.crystfel_geometry() + (f"; channel {name}\n" if frames else "")  # a file of its own
                 frames.append(replace(frame, crystfel_geometry=partial(str, geometry)))
         except UnreadableFrame as error:
             (self._output / REJECTED).mkdir(exist_ok=True)
-            for place, plane in enumerate(arrival.channels.values()):
+            for place, plane in enumerate(channels.values()):
                 (self._output / REJECTED / f"frame_{index}_{place}.{plane.codec or 'raw'}").write_bytes(plane.data)
             if not frames:
                 unreadable = FrameResult.unjudged(str(error), self._regions, readable=False)
                 judged.frames[index - judged.block.start] = unreadable
         return frames
 
-    def _unpack(self, arrival: Arrival, plane: Packed) -> Frame:
+    def _unpack(self, arrival: Arrival, plane: Packed | None) -> Frame:
         try:
             return self._unpacker.frame(arrival, plane)
         except InputError as error:
@@ -136,7 +130,7 @@ class Recording:
             return self._plain.frame(arrival, plane)
 
     def _do_without_options(self, error: InputError) -> None:
-        self.notes[f"frames were saved without the geometry and mask that were given: {error}"] = None
+        self.notes[f"frames were saved without the geometry, mask or calibration that were given: {error}"] = None
 
 
 def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
@@ -159,7 +153,7 @@ def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
             "seconds": round(state["seconds"], 3),
             "frames_per_second": round(len(recording) / max(state["seconds"], 1e-3), 2),
             "input_state": {"files": 0, "bytes": state["received_bytes"]},
-            "live": {name: state["counts"].get(name, 0) for name in COUNTS},
+            "live": counts_of(state),
         }
         summary = writer.publish(state["about"] | about)
     if not journal.unread_bytes:
@@ -171,5 +165,5 @@ def _notes(journal: JournalReader) -> Iterator[str]:
     state = journal.state
     if journal.unread_bytes:
         yield f"the last {journal.unread_bytes:,} bytes of {JOURNAL} are torn or damaged, so it was not removed"
-    yield from (f"{text}: {count:,}" for name, text in TROUBLES.items() if (count := state["counts"].get(name)))
+    yield from notes_on(counts_of(state))
     yield from (*state["notes"], *state["rejections"])

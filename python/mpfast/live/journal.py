@@ -11,6 +11,7 @@ from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from mpfast.backends.interface import Conversion
 from mpfast.errors import InputError
 from mpfast.live.arrivals import Arrival, SeriesSetup
 from mpfast.live.packed import Packed
@@ -20,10 +21,13 @@ from mpfast.results.records import Codec, whole_records
 from mpfast.results.sample import MISS_SAMPLE_RATE
 
 JOURNAL = "live.journal"
-MAGIC = b"mpfast journal 2\n"
-READABLE = (b"mpfast journal 1\n", MAGIC)
-SERIES, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number
-CODEC = Codec({"Scene": SeriesSetup} | {kind.__name__: kind for kind in (Setup, Packed, FrameResult, Learned)})
+MAGIC = b"mpfast journal 3\n"
+READABLE = (b"mpfast journal 1\n", b"mpfast journal 2\n", MAGIC)
+KEPT_SHARED = 40  # a few series, and each storage cell's conversion in both gains
+SHARED, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number
+CODEC = Codec(
+    {"Scene": SeriesSetup} | {kind.__name__: kind for kind in (Setup, Packed, Conversion, FrameResult, Learned)}
+)
 
 
 class JournalWriter:
@@ -33,16 +37,20 @@ class JournalWriter:
         self._file = path.open("xb", buffering=0)
         self._end = self._file.write(MAGIC)
         self._lock = RLock()
-        self._series: WeakKeyDictionary[SeriesSetup, int] = WeakKeyDictionary()
+        self._places = WeakKeyDictionary[SeriesSetup | Conversion, int]()
 
     def frame(self, number: int, arrival: Arrival, result: FrameResult, weight: float) -> None:
         """`weight` is how many frames it stands for, and 0 if its pixels are not saved."""
-        with self._lock:
-            if arrival.series not in self._series:
-                self._series[arrival.series] = self.add(SERIES, arrival.series)
-            series = self._series[arrival.series]
         pixels = (list(arrival.channels.items()), arrival.mask) if weight else ([], None)
-        self.add(number, [series, arrival.image_id, result, *pixels, arrival.values, weight])
+        series, conversion = self._shared(arrival.series), self._shared(arrival.conversion) if arrival.conversion else 0
+        self.add(number, [series, arrival.image_id, result, *pixels, arrival.values, weight, conversion])
+
+    def _shared(self, content: SeriesSetup | Conversion) -> int:
+        """What many frames have in common is written once."""
+        with self._lock:
+            if content not in self._places:
+                self._places[content] = self.add(SHARED, content)
+            return self._places[content]
 
     def add(self, kind: int, content: object) -> int:
         """Returns the record's place."""
@@ -69,7 +77,7 @@ class JournalReader:
         self._file = path.open("rb")
         self.places = array("q")  # of each frame's record; 0 for none
         self.learned = array("q")
-        self._series = lru_cache(4)(self.read)
+        self._shared = lru_cache(KEPT_SHARED)(self.read)
         state, end = 0, len(MAGIC)
         for kind, place, end in whole_records(self._file) if self._file.read(len(MAGIC)) in READABLE else ():  # noqa: B007
             if kind >= 0:
@@ -91,8 +99,10 @@ class JournalReader:
         if not self.places[number]:
             return None
         series, image_id, result, channels, mask, *later = self.read(self.places[number])
-        values, weight = later or ({}, 1.0 if result.kept else 1 / MISS_SAMPLE_RATE)  # in version 1
-        return Arrival(self._series(series), image_id, dict(channels), mask, values), result, weight
+        absent: list[Any] = [{}, 1.0 if result.kept else 1 / MISS_SAMPLE_RATE, 0]  # from versions 1 and 2
+        values, weight, conversion = later + absent[len(later) :]
+        conversion = self._shared(conversion) if conversion else None
+        return Arrival(self._shared(series), image_id, dict(channels), mask, values, None, conversion), result, weight
 
     def read(self, place: int) -> Any:
         return CODEC.read(self._file, place)

@@ -1,6 +1,5 @@
 """Takes messages from a ZeroMQ PUSH socket, through restarts of the sender."""
 
-import re
 from collections import Counter
 from collections.abc import Generator, Iterator
 from threading import Event
@@ -8,7 +7,6 @@ from threading import Event
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from mpfast.errors import InputError
 from mpfast.live.arrivals import Rejected
 
 MOST_MESSAGE_BYTES = 512 << 20  # a start message holds a mask and a flat field for each channel
@@ -16,11 +14,6 @@ WAITING_MESSAGES = 8  # inside ZeroMQ; further ones wait in the sender
 POLL_MILLISECONDS = 100
 SILENT_POLLS = 5
 LAST_MESSAGES = 64  # taken after a stop, if they are on their way
-
-
-def check_address(address: str) -> None:
-    if not (parts := re.fullmatch(r"tcp://(\w[\w.-]*):(\d{1,5})", address, re.ASCII)) or not 0 < int(parts[2]) < 65536:
-        raise InputError(f"{address!r} is not of the form tcp://HOST:PORT; DECTRIS's stream 2 is on port 31001")
 
 
 def receive(address: str, stop: Event, counts: Counter[str]) -> Generator[bytes | Rejected, None, None]:

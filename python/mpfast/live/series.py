@@ -1,24 +1,35 @@
 """Follows the series of a stream, and counts what is missing from them."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass
+from threading import Event
 
 from mpfast.live.arrivals import Arrival, Rejected, SeriesSetup
 from mpfast.live.messages import ImageMessage, SeriesId, Start, parse
+from mpfast.live.receiver import receive
+from mpfast.live.source import Arrivals, LiveSource, Numbering
 
 REMEMBERED_SERIES = 4
-REMEMBERED_GAPS = 1000
+
+
+class DectrisStream(LiveSource):
+    def __init__(self, address: str, series: int | None) -> None:
+        super().__init__(address)
+        self._series = series
+
+    def arrivals(self, stop: Event) -> Arrivals:
+        with closing(receive(self.name, stop, self.counts)) as messages:
+            yield from SeriesFollower(self.counts).arrivals(messages, self._series)
 
 
 @dataclass
 class _Series:
     setup: SeriesSetup
-    expected: int
-    next_id: int
+    numbering: Numbering
     started: bool  # its start message was seen
     open: bool = True
-    gaps: deque[range] = field(default_factory=lambda: deque(maxlen=REMEMBERED_GAPS))
 
 
 class SeriesFollower:
@@ -53,11 +64,11 @@ class SeriesFollower:
         for earlier in self._known.values():
             if earlier.open and earlier.started:
                 self._close(earlier, ended=False)
-        setup = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, flags_top_value=True)
-        self._remember(start.series, _Series(setup, start.images, 0, started=True))
+        setup = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, True, start.images)
+        self._remember(start.series, _Series(setup, Numbering(0, self._counts), started=True))
 
     def _close(self, series: _Series, ended: bool) -> None:
-        absent = max(series.expected - series.next_id, 0)
+        absent = max(series.setup.images - series.numbering.next, 0)
         self._counts["aborted_series"] += bool(absent) or not ended
         self._counts["images_cut_off"] += absent
         series.open = False
@@ -65,22 +76,13 @@ class SeriesFollower:
     def _image(self, image: ImageMessage) -> Arrival:
         number, counts = image.image_id, self._counts
         if not (series := self._known.get(image.series)):  # left over in the sender, or joined half-way
-            series = _Series(SeriesSetup(self._name(image.series), flags_top_value=True), 0, number, started=False)
+            setup = SeriesSetup(self._name(image.series), flags_top_value=True)
+            series = _Series(setup, Numbering(number, counts), started=False)
             self._remember(image.series, series)
         counts["images_without_start"] += not series.started
-        if number >= series.next_id:
-            if not series.open:
-                counts["images_cut_off"] -= max(min(number + 1, series.expected) - series.next_id, 0)
-            if gap := range(series.next_id, number):
-                counts["missing_images"] += len(gap)
-                series.gaps.append(gap)
-            series.next_id = number + 1
-        elif late := next((gap for gap in series.gaps if number in gap), None):
-            counts["missing_images"] -= 1
-            series.gaps.remove(late)
-            series.gaps.extend(filter(None, (range(late.start, number), range(number + 1, late.stop))))
-        else:
-            counts["repeated_images"] += 1
+        if not series.open:
+            counts["images_cut_off"] -= max(min(number + 1, series.setup.images) - series.numbering.next, 0)
+        series.numbering.add(number)
         return Arrival(series.setup, number, image.channels, None, image.values)
 
     def _name(self, series: SeriesId) -> str:

@@ -1,12 +1,13 @@
 """A live run: one thread takes frames in, the caller's judges them, and others show and save its state."""
 
+import math
 import signal
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,14 +15,18 @@ from typing import Any
 
 from mpfast.backends.choice import choose_backend
 from mpfast.backends.options import DeviceOptions
-from mpfast.errors import InputError
-from mpfast.live import require_extra
-from mpfast.live.arrivals import Arrival, Rejected, Unpacker, arrivals_of
+from mpfast.errors import InputError, UnreadableFrame
+from mpfast.live.accounts import counts_of
+from mpfast.live.addresses import SourceOptions, open_source
+from mpfast.live.arrivals import Arrival, Rejected
 from mpfast.live.backlog import Backlog, Numbered
 from mpfast.live.display import PAGE, Display, Reading
-from mpfast.live.finish import COUNTS, REJECTED, RESULTS, publish_journal
+from mpfast.live.finish import REJECTED, RESULTS, publish_journal
 from mpfast.live.journal import JOURNAL, LEARNED, STATE, JournalWriter
-from mpfast.live.judge import LEARNING, LiveJudge, kept_unjudged
+from mpfast.live.judge import LiveJudge
+from mpfast.live.source import IterableSource, LiveSource
+from mpfast.live.unpacker import Unpacker
+from mpfast.pipeline.causal import LEARNING, kept_unjudged
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
@@ -33,6 +38,7 @@ from mpfast.results.sample import StreamSample
 from mpfast.results.shot_value import ShotValue
 from mpfast.results.stored import options_to_store
 from mpfast.results.table import check_listable
+from mpfast.runs.pool import available_cores
 from mpfast.runs.writer import describe_backend, describe_decisions
 
 QUEUE_BYTES = 256 << 20
@@ -45,75 +51,69 @@ MOST_REASONS = 20
 
 
 def run_live(
-    source: str | Iterable[Any],
+    source: str | LiveSource | Iterable[Any],
     output: Path | str,
     options: InputOptions = InputOptions(),  # noqa: B008 (frozen)
     settings: Settings = Settings(),  # noqa: B008 (frozen)
     *,
     backend: str = "cpu",
-    threads: int = 1,
+    threads: int | None = None,
     device: DeviceOptions = DeviceOptions(),  # noqa: B008 (frozen)
     model: Model | Path | str | None = None,
     queue_bytes: int = QUEUE_BYTES,
     wait: bool = False,
     series: int | None = None,
+    idle: float | None = None,
+    modules: int | None = None,
+    interfaces: int | None = None,
     stop: threading.Event | None = None,
     progress: bool = False,
     finish: bool = True,
     output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
 ) -> dict[str, Any]:
-    """Judges the frames of a `tcp://HOST:PORT` or an iterable, writes the result files, and returns the summary.
+    """Judges the frames at an address, or of an iterable, writes the result files, and returns the summary.
 
-    It ends with the iterable, after that many `series`, when `stop` is set, or at Ctrl-C or SIGTERM.
+    It ends with the iterable, after that many `series`, `idle` seconds after the last frame, when `stop` is set,
+    or at Ctrl-C or SIGTERM. `threads` defaults to the available cores.
     With `wait`, a full queue holds the source up, and no frame is saved unjudged for want of time.
     Without `finish`, the files are left to `finish_live`, and the summary has only `live`.
     """
-    output, stop, counts = Path(output), stop or threading.Event(), Counter[str]()
-    if min(queue_bytes, threads, 1 if series is None else series) < 1:
-        raise InputError("the queue's size and the numbers of threads and series must be positive")
+    output, stop, threads = Path(output), stop or threading.Event(), available_cores() if threads is None else threads
+    if not all(number is None or number > 0 for number in (queue_bytes, threads, series, idle)):
+        raise InputError("the queue's size, the idle time and the numbers of threads and series must be positive")
     for name in filter(None, (output_options.group_by, *(output_options.positions or ()))):
         ShotValue(name)  # refused now if it is no name
-    arrivals = _from_stream(source, stop, counts, series) if isinstance(source, str) else arrivals_of(source)
-    name = source if isinstance(source, str) else "iterator"
     model, unpacker = model_for(settings, model), Unpacker(options)
     chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth)
     about = describe_decisions(settings, model, True, output_options) | describe_backend(chosen, why, device)
-    about |= {"workers": 1, "inputs": [name], "input_options": options_to_store(options)}
+    about |= {"workers": 1, "input_options": options_to_store(options)}
     check_listable(full_path(output / JOURNAL))
     if present := [name for name in RESULTS if (output / name).exists()]:
         raise InputError(f"{output} already holds {present[0]}; a live run needs a folder of its own")
-    with claim_folder(output, RESULTS, (), False) as folder:
+    if isinstance(source, str):
+        source = open_source(source, SourceOptions(series, modules, interfaces))
+    elif not isinstance(source, LiveSource):
+        source = IterableSource(source)
+    with ExitStack() as held:
+        held.enter_context(closing(source)).prepare(unpacker)
+        folder = held.enter_context(claim_folder(output, RESULTS, (), False))
         if (output / JOURNAL).exists():
             raise InputError(
                 f"{output} holds the frames of a live run that did not end. Choose another folder now, "
                 f"and write its results with `mpfast live --finish -o {output}`"
             )
         with closing(JournalWriter(output / JOURNAL)) as journal, _stopping_on_signals(stop):
-            judge = LiveJudge(unpacker, settings, chosen, model, lambda learned: journal.add(LEARNED, learned))
-            display = Display(output, name, progress)
-            session = _Session(output, journal, judge, Backlog(queue_bytes), display, counts, stop, about)
+            judge = LiveJudge(unpacker, settings, chosen, model, partial(journal.add, LEARNED), threads)
+            display, about["inputs"] = Display(output, source.name, progress, unpacker), [source.name]
+            session = _Session(output, source, journal, judge, Backlog(queue_bytes), display, stop, about, idle)
             if progress:
                 display.warn("start", f"watch {output / PAGE}; Ctrl-C ends the run")
-            session.run(arrivals, wait, stops_itself=isinstance(source, str))
-        summary = publish_journal(folder, progress) if finish else {"live": {name: counts[name] for name in COUNTS}}
+            state = session.run(wait or source.can_wait)
+        source.close()
+        summary = publish_journal(folder, progress) if finish else {"live": counts_of(state)}
     if session.failure:
         raise session.failure
     return summary
-
-
-def _from_stream(
-    address: str, stop: threading.Event, counts: Counter[str], series: int | None
-) -> Iterator[Arrival | Rejected]:
-    require_extra()
-    from mpfast.live.receiver import check_address, receive
-    from mpfast.live.series import SeriesFollower
-
-    def arrivals() -> Iterator[Arrival | Rejected]:
-        with closing(receive(address, stop, counts)) as messages:
-            yield from SeriesFollower(counts).arrivals(messages, series)
-
-    check_address(address)
-    return arrivals()
 
 
 @contextmanager
@@ -135,41 +135,55 @@ def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def _lost(result: FrameResult, cause: str, regions: int) -> FrameResult:
+    """Of a frame whose pixels could not be fetched. A miss stands, since they were there when it was searched."""
+    if not result.kept:
+        return result
+    return FrameResult.unjudged(
+        f"it was a hit, but {cause}" if result.decision == "hit" else cause, regions, readable=False
+    )
+
+
 @dataclass(eq=False)
 class _Session:
     output: Path
+    source: LiveSource
     journal: JournalWriter
     judge: LiveJudge
     backlog: Backlog
     display: Display
-    counts: Counter[str]
     stop: threading.Event
     about: dict[str, Any]
+    idle: float | None
     failure: BaseException | None = None  # of another thread
 
     def __post_init__(self) -> None:
         self._started, self._received, self._received_bytes, self._rejected_bytes = time.monotonic(), 0, 0, 0
+        self.counts, self._last_arrival = self.source.counts, math.inf
+        self.backlog.most_frames = self.source.most_waiting or math.inf
+        self._latest_hit: tuple[Arrival, FrameResult] | None = None
         self._reasons: dict[str, str] = {}
         self._sample = StreamSample(self.about)
         self._counting, self._taking, self._ended = threading.Lock(), threading.Lock(), threading.Event()
         self._backend_state: dict[str, Any] = {"counters": {}, "failure": "", "notes": []}
         self._saved_state: dict[str, Any] = {}
 
-    def run(self, arrivals: Iterator[Arrival | Rejected], wait: bool, stops_itself: bool) -> None:
+    def run(self, wait: bool) -> dict[str, Any]:
+        """Returns the last state."""
         self._save_state()
-        intake = self._thread(lambda: self._take_in(arrivals, wait, stops_itself))
+        intake = self._thread(partial(self._take_in, wait))
         tickers = [self._thread(partial(self._tick, action)) for action in (self._save_state, self._show)]
-        batch: list[Numbered] = []
+        taken: list[Numbered] = []
         try:
-            while not self.backlog.closed or self.backlog:
-                batch = self.backlog.take(self.judge.backend.batch_size, 0.2)
-                for result in self.judge.decide([frame.arrival for frame in batch]):
-                    self._record(batch[0], result)
-                    del batch[0]
+            while not self.backlog.closed or self.backlog or taken:
+                self._judge_some(taken)
                 self._look_at_backend()
-                if self.stop.is_set() and not self.backlog and not stops_itself:
-                    intake.join(PATIENCE_SECONDS)
-                    self.backlog.close()
+                if not (self.backlog or taken):
+                    if self.idle and time.monotonic() - self._last_arrival > self.idle:
+                        self.stop.set()
+                    if self.stop.is_set() and not self.source.heeds_stop:
+                        intake.join(PATIENCE_SECONDS)
+                        self.backlog.close()
         finally:
             self._ended.set()
             if intake.is_alive() and not self.backlog.closed:
@@ -177,13 +191,25 @@ class _Session:
                 intake.join(PATIENCE_SECONDS)
             self.backlog.close()
             with self._taking:
-                while batch or (batch := self.backlog.take(1, 0)):
-                    self._keep(batch.pop(), INTERRUPTED)
+                while taken or (taken := self.backlog.take(1, 0)):
+                    self._keep(taken.pop(), INTERRUPTED)
             for ticker in tickers:
                 ticker.join()
             self.judge.close()
             self._save_state()
         self._show(last=True)
+        return self._saved_state
+
+    def _judge_some(self, taken: list[Numbered]) -> None:
+        """Decides one batch, while the next is unpacked. `taken` holds the frames that are out of the backlog."""
+        most = self.judge.backend.batch_size
+        taken += [] if taken else self.backlog.take(most, 0.2)
+        batch = [frame.arrival for frame in taken]
+        taken += self.backlog.take(most, 0) if self.judge.threads > 1 else []
+        self.judge.prepare(frame.arrival for frame in taken)
+        for result in self.judge.decide(batch):
+            self._record(taken[0], result)
+            del taken[0]
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -197,7 +223,8 @@ class _Session:
         thread.start()
         return thread
 
-    def _take_in(self, arrivals: Iterator[Arrival | Rejected], wait: bool, stops_itself: bool) -> None:
+    def _take_in(self, wait: bool) -> None:
+        arrivals = self.source.arrivals(self.stop)
         try:
             for arrival in arrivals:
                 with self._taking:
@@ -206,30 +233,44 @@ class _Session:
                     if isinstance(arrival, Rejected):
                         self._reject(arrival)
                     else:
-                        self._received += 1
+                        self._received, self._last_arrival = self._received + 1, time.monotonic()
                         self._received_bytes += arrival.size
                         for frame in self.backlog.put(Numbered(self._received - 1, arrival), wait):
                             self._keep(frame, INTERRUPTED if self.backlog.closed else BEHIND)
-                if self.stop.is_set() and not stops_itself:
-                    return
         except BaseException as error:
             self.failure = error  # before the judge can see the end
         finally:
+            arrivals.close()
             self.backlog.close()
 
     def _keep(self, frame: Numbered, reason: str) -> None:
-        self._record(frame, kept_unjudged(frame.arrival, reason, self.judge.settings.regions))
+        self._record(frame, kept_unjudged(frame.arrival.pixels.shape, reason, self.judge.settings.regions))
 
     def _record(self, frame: Numbered, result: FrameResult) -> None:
         with self._counting:
             weight = self._sample.weight(frame.number, result)
-        self.journal.frame(*frame, result, weight)
+        arrival = frame.arrival
+        try:
+            arrival = self._for_saving(arrival) if weight else arrival
+        except UnreadableFrame as error:
+            weight, result = 0, _lost(result, str(error), self.judge.settings.regions)
+        self.journal.frame(frame.number, arrival, result, weight)
+        if result.decision == "hit":
+            self._latest_hit = arrival, result
         with self._counting:
             self.counts[result.decision] += 1
             self.counts["behind"] += result.reason == BEHIND
+            self.counts["overwritten"] += not result.readable
             self.counts["learning"] += result.reason == LEARNING
         if result.doubtful and result.reason not in ("", BEHIND, LEARNING):
             self._reasons.setdefault("frame", f"frames are saved unjudged: {result.reason}")
+
+    def _for_saving(self, arrival: Arrival) -> Arrival:
+        """With its pixels, and the conversion that judged them: the calibration's files may be replaced later."""
+        arrival = arrival.fetched()
+        with suppress(InputError):
+            return replace(arrival, conversion=self.judge.unpacker.conversion(arrival))
+        return arrival
 
     def _reject(self, message: Rejected) -> None:
         self.counts["rejected_messages"] += 1
@@ -257,6 +298,7 @@ class _Session:
             "received": self._received,
             "received_bytes": self._received_bytes,
             "counts": dict(self.counts),
+            "accounts": self.source.accounts(),
             "rejections": [text for topic, text in dict(self._reasons).items() if topic != "frame"],
         }
         if state != self._saved_state:
@@ -273,4 +315,4 @@ class _Session:
         if failure := self._backend_state["failure"]:
             self.display.warn("device", f"the CPU took over: {failure}")
         reading = Reading(time.monotonic() - self._started, self._received, counts, len(backlog), backlog.bytes)
-        self.display.update(reading, self.judge.latest_hit, last)
+        self.display.update(reading, self._latest_hit, last)

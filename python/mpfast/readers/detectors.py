@@ -88,7 +88,7 @@ class Detectors:
             self._read_mask(None)
         elif options.mask:
             read_mask_values(Path(options.mask), options.mask_dataset)  # refused now if it cannot be read
-        self._conversions_fit = False
+        self.conversions_fit = False
         self._first: dict[str, float] = {}
         self._recent: dict[Any, Any] = {}
         self._in_use: WeakValueDictionary[Any, Detector] = WeakValueDictionary()
@@ -145,9 +145,9 @@ class Detectors:
             detector = self._in_use[key] = Detector(shape, areas, invalid, valid_range, gain, modules=modules)
         self._keep(key, detector)
         conversion = partial(self._conversions.of, source, setup.wavelength) if self._conversions else None
-        if conversion and not self._conversions_fit:  # a wrong calibration is refused before work starts
+        if conversion and not self.conversions_fit:  # a wrong calibration is refused before work starts
             with suppress(UnreadableFrame, OSError):
-                self._conversions_fit = bool(conversion(0))
+                self.conversions_fit = bool(conversion(0))
         return FrameReader(source, geometry, detector, flags, varying, scattering, conversion)
 
     def slab_geometry(self, reader: FrameReader) -> str:

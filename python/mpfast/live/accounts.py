@@ -1,0 +1,31 @@
+"""The `live` part of a summary: what arrived, and what was lost on the way."""
+
+from collections.abc import Iterator
+from typing import Any
+
+TROUBLES = {
+    "missing_images": "images never arrived (gaps in their numbers)",
+    "aborted_series": "series were aborted",
+    "images_cut_off": "images that a start message announced did not come before their series ended",
+    "images_without_start": "images came without a start message, and so without its mask and geometry",
+    "repeated_images": "images repeated a number",
+    "rejected_messages": "messages were rejected",
+    "lost_packets": "packets are missing from frames",
+    "overwritten": "frames were overwritten in the ring of packets before they were decided and saved",
+}
+COUNTS = ("series", "connections", "learning", "behind", *list(TROUBLES)[:6])  # of every source
+LOSSES = ("missing_images", "rejected_messages", "lost_packets", "overwritten")  # which make the exit status 1
+
+
+def counts_of(state: dict[str, Any]) -> dict[str, Any]:
+    """From a journal's state."""
+    return {name: state["counts"].get(name, 0) for name in COUNTS} | dict(state.get("accounts", {}))
+
+
+def notes_on(live: dict[str, Any]) -> Iterator[str]:
+    yield from (f"{text}: {live[name]:,}" for name, text in TROUBLES.items() if live.get(name))
+    if packets := live.get("packets"):
+        fates = ", ".join(f"{count:,} {name}" for name, count in packets.items() if count and name != "received")
+        yield f"{packets['received']:,} packets were received: {fates or 'none'}"
+        if packets.get("socket_full"):
+            yield "the sockets' buffers overflowed: raise net.core.rmem_max, or lower the rate"

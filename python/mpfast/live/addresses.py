@@ -1,0 +1,53 @@
+"""Opens the source that an address names."""
+
+import re
+from dataclasses import dataclass
+
+from mpfast.errors import InputError
+from mpfast.live import require_extra
+from mpfast.live.source import LiveSource
+
+MOST_MODULES = 32
+FORMS = "tcp://HOST:PORT (DECTRIS's streams are on 9999 and 31001) or udp://HOST:PORT"
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    series: int | None = None  # of a DECTRIS stream, after which it ends
+    modules: int | None = None  # of a JUNGFRAU
+    interfaces: int | None = None  # of each module
+
+    def ports(self, first: int) -> range:
+        modules, interfaces = (1 if given is None else given for given in (self.modules, self.interfaces))
+        if not 0 < modules <= MOST_MODULES or interfaces not in (1, 2):
+            raise InputError(f"a JUNGFRAU has 1 to {MOST_MODULES} modules, each with 1 or 2 interfaces")
+        if (ports := range(first, first + modules * interfaces))[-1] >= 2**16:
+            raise InputError(f"{len(ports)} ports from {first} on go past the last there is")
+        return ports
+
+
+def split_address(address: str) -> tuple[str, str, int]:
+    """Its scheme, host and port."""
+    parts = re.fullmatch(r"([a-z+]+)://(\w[\w.-]*):(\d{1,5})", address, re.ASCII)
+    if not parts or not 0 < int(parts[3]) < 2**16:
+        raise InputError(f"{address!r} is not {FORMS}")
+    return parts[1], parts[2], int(parts[3])
+
+
+def open_source(address: str, options: SourceOptions) -> LiveSource:
+    scheme, host, port = split_address(address)
+    if options.series and scheme != "tcp":
+        raise InputError("only a DECTRIS stream marks the end of a series: give --idle in place of --series")
+    if (options.modules or options.interfaces) and scheme != "udp":
+        raise InputError("--modules and --interfaces describe a JUNGFRAU, at udp://HOST:PORT")
+    if scheme == "udp":
+        from mpfast.live.packets import PacketSource
+        from mpfast.live.udp import UdpReceiver
+
+        return PacketSource(address, UdpReceiver(host, options.ports(port), options.interfaces or 1))
+    if scheme == "tcp":
+        require_extra()
+        from mpfast.live.series import DectrisStream
+
+        return DectrisStream(address, options.series)
+    raise InputError(f"{address!r} is not {FORMS}")

@@ -1,0 +1,88 @@
+"""Makes a `Frame` of an arrival, with the user's geometry, mask and calibration."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from operator import or_
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mpfast.backends.interface import Conversion
+from mpfast.errors import UnreadableFrame
+from mpfast.frame import Chunk, Frame
+from mpfast.live.arrivals import Arrival, InRing, SeriesSetup
+from mpfast.live.packed import Packed
+from mpfast.readers import InputOptions
+from mpfast.readers.detectors import Detectors, FrameReader
+from mpfast.readers.source import FrameFormat, Shape, as_slab
+
+KEPT_SERIES = 4
+
+
+class _StreamFormat(FrameFormat):
+    def daq_info(self, event: int) -> int | None:
+        """A stream's frames have no numbers to look them up by, so an event is its frame's DAQ info, or -1."""
+        return None if event < 0 else event
+
+
+class Unpacker:
+    """For any number of threads. `InputError` says that the user's geometry, mask or calibration does not fit."""
+
+    def __init__(self, options: InputOptions) -> None:
+        self.detectors, self._lock = Detectors(options), Lock()
+        self.detectors.conversions_fit = True  # only a frame says which storage cell to try them with
+        self._readers = lru_cache(KEPT_SERIES)(self._new_reader)
+        self._geometry = lru_cache(KEPT_SERIES)(self._new_geometry)
+
+    def frame(self, arrival: Arrival, channel: Packed | None = None) -> Frame:
+        plane = channel or arrival.pixels
+        reader = self._reader(*(kind := (arrival.series, plane.shape, np.dtype(plane.dtype))))
+        conversion, values = self.conversion(arrival), partial(or_, arrival.values, reader.source.shot_values(0))
+        geometry, scattering = partial(self._geometry, *kind), reader.scattering(0) if reader.scattering else None
+        if isinstance(plane, InRing):
+            frame = Frame(plane.pixels, reader.detector, None, arrival.origin, values, geometry, scattering=scattering)
+            return frame.as_raw(conversion, plane.lost_rows) if conversion else frame
+        try:
+            pixels, invalid = as_slab(plane.unpack()), as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None
+        except ValueError as error:
+            raise UnreadableFrame(f"cannot be decompressed: {error}") from error
+        chunk, invalid = Chunk(plane.codec, plane.data) if plane.codec else None, reader.invalid(pixels, invalid, 0)
+        frame = Frame(
+            pixels, reader.detector, invalid, arrival.origin, values, geometry, None, "", scattering, lambda: chunk
+        )
+        return frame.as_raw(conversion) if conversion else frame
+
+    def conversion(self, arrival: Arrival) -> Conversion | None:
+        if arrival.conversion or not self.detectors.takes_raw:
+            return arrival.conversion
+        return self.conversion_for(arrival.series, arrival.pixels.shape, arrival.daq_info, arrival.pixels.dtype)
+
+    def conversion_for(
+        self, series: SeriesSetup, shape: Shape, daq_info: int | None, dtype: DTypeLike = np.uint16
+    ) -> Conversion | None:
+        convert = self._reader(series, shape, np.dtype(dtype)).conversion
+        with self._lock:
+            return convert(-1 if daq_info is None else daq_info) if convert else None
+
+    def _reader(self, series: SeriesSetup, shape: Shape, dtype: np.dtype[Any]) -> FrameReader:
+        with self._lock:
+            return self._readers(series, shape, dtype)
+
+    def _new_geometry(self, series: SeriesSetup, shape: Shape, dtype: np.dtype[Any]) -> str:
+        return self.detectors.slab_geometry(self._reader(series, shape, dtype))
+
+    def _new_reader(self, series: SeriesSetup, shape: Shape, dtype: np.dtype[Any]) -> FrameReader:
+        stream = _StreamFormat("a stream", shape, dtype, series.setup)
+        if series.flags_top_value and dtype.kind in "iu":
+            top = int(np.iinfo(dtype).max) - (2 if dtype == np.uint32 else 1)  # as in DECTRIS's files
+            stream.setup = replace(series.setup, valid_range=(-np.inf, top))
+        if series.mask:
+            try:
+                if series.mask.shape != shape:
+                    raise ValueError(f"it has shape {series.mask.shape}, the frames {shape}")
+                stream.static_mask = as_slab(series.mask.unpack()) != 0
+            except ValueError as error:
+                self.detectors.notes[f"the stream's pixel mask is not used: {error}"] = None
+        return self.detectors.join(stream)

@@ -1,0 +1,115 @@
+"""Decides frames from those that came before them. How they are batched makes no difference."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from mpfast.backends.interface import Backend
+from mpfast.frame import Frame, Origin
+from mpfast.pipeline.background import SEED_FRAMES
+from mpfast.pipeline.block_reader import BlockReader, is_informative, kind_of
+from mpfast.pipeline.blocks import BLOCK_FRAMES
+from mpfast.pipeline.judge import CALIBRATION_FRAMES, OPEN_DETECTORS, Judge
+from mpfast.pipeline.model import Model
+from mpfast.pipeline.result import FrameResult, Learned
+from mpfast.pipeline.settings import Settings
+
+LEARNING = "the detector was still being learned"
+LEARNING_FRAMES = SEED_FRAMES
+SAMPLE_STEP = BLOCK_FRAMES // SEED_FRAMES
+
+
+class Incoming(NamedTuple):
+    frame: Frame
+    again: Callable[[], Frame]  # so that a sample can wait as it came, compressed
+    exposure_time: float | None = None
+
+
+class _Samples(deque[Callable[[], Frame]]):
+    """Frames to learn from."""
+
+    def origin(self, index: int) -> Origin:
+        return self.read(index).origin
+
+    def read(self, index: int) -> Frame:
+        return self[index]()
+
+
+class _KindJudge:
+    """Holds back the first frames of one kind as samples, and then has the rest judged."""
+
+    def __init__(self, settings: Settings, backend: Backend, model: Model | None) -> None:
+        self._samples, self._seen, self._regions = _Samples(maxlen=LEARNING_FRAMES), 0, settings.regions
+        self.judge = Judge(self._reader, settings, backend, model, causal=True)
+
+    def _reader(self) -> BlockReader:
+        return BlockReader(self._samples, range(len(self._samples)), CALIBRATION_FRAMES)
+
+    def decide(self, frames: Sequence[Incoming]) -> list[FrameResult]:
+        results: dict[int, FrameResult] = {}
+        batch: dict[int, Frame] = {}
+        numbers = range(self._seen, self._seen + len(frames))
+        for number, (frame, again, _) in zip(numbers, frames, strict=True):
+            if len(self._samples) < LEARNING_FRAMES:
+                results[number] = kept_unjudged(frame.detector.shape, LEARNING, self._regions)
+            else:
+                batch[number] = frame
+                if (self.judge.fed + len(batch)) % SAMPLE_STEP:
+                    continue
+                self.judge.feed(batch)  # before this frame can be among the samples
+                batch = {}
+            if is_informative(frame):
+                self._samples.append(again)
+        self._seen = numbers.stop
+        self.judge.feed(batch)
+        results |= self.judge.decide()
+        return [results[number] for number in numbers]
+
+
+class CausalJudge:
+    """For frames of any kinds. `on_learned` is told of each calibration when it is past."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend,
+        model: Model | None,
+        on_learned: Callable[[Learned], object] = lambda _: None,
+    ) -> None:
+        self.settings, self.backend, self.model, self.on_learned = settings, backend, model, on_learned
+        self._by_kind: dict[Hashable, _KindJudge] = {}  # the least recently used first
+
+    def decide(self, frames: Sequence[Incoming]) -> list[FrameResult]:
+        results: list[FrameResult] = []
+        for kind, group in groupby(frames, lambda each: (kind_of(each.frame), each.exposure_time)):
+            own = list(group)
+            try:
+                of_kind = self._judge_for(kind)
+                decided = of_kind.decide(own)
+                while of_kind.judge.learned_earlier:
+                    self.on_learned(of_kind.judge.learned_earlier.pop(0))
+            except Exception as error:  # these frames exist nowhere else, and more are coming
+                self._by_kind.pop(kind, None)
+                reason = f"judging failed: {error!r}"
+                decided = [kept_unjudged(each.frame.detector.shape, reason, self.settings.regions) for each in own]
+            results += decided
+        return results
+
+    def close(self, keep: int = 0) -> None:
+        while len(self._by_kind) > keep:
+            if (judge := self._by_kind.pop(next(iter(self._by_kind))).judge).fed:
+                self.on_learned(judge.learned())
+
+    def _judge_for(self, kind: Hashable) -> _KindJudge:
+        of_kind = self._by_kind.pop(kind, None) or _KindJudge(self.settings, self.backend, self.model)
+        self._by_kind[kind] = of_kind
+        self.close(keep=OPEN_DETECTORS)
+        return of_kind
+
+
+def kept_unjudged(shape: tuple[int, ...], reason: str, regions: int) -> FrameResult:
+    result = FrameResult.unjudged(reason, regions, readable=True)
+    return replace(result, shape=(math.prod(shape[:-1]), shape[-1]), doubt=reason.encode("ascii", "replace").decode())
