@@ -8,11 +8,9 @@ import numpy as np
 
 from mpfast.backends import open_backend
 from mpfast.backends.interface import Conditioning, Exposure, Search
-from mpfast.backends.verify import compare_lists
+from mpfast.backends.verify import compare_scans
 from mpfast.commands.device_options import add_device_options, device_options
 from mpfast.errors import DeviceError, InputError
-
-CAPACITY = 4096
 
 
 def main() -> int:
@@ -35,19 +33,19 @@ def main() -> int:
         search = Search(args.rule, 50, 700, np.full(shape, 20, np.uint16), Conditioning(valid_range=(0, 65534)))
         results = []
         for backend in card, open_backend("cpu", args.threads):
-            backend.search(frames, search, CAPACITY)
+            backend.scan(frames, search)
             started = time.perf_counter()
             for _ in range(args.batches):
-                lists = backend.search(frames, search, CAPACITY)
+                scans = backend.scan(frames, search)
             rate = args.batches * len(frames) / (time.perf_counter() - started)
             print(f"{backend.name}: {rate:,.1f} frames/s, {rate * args.size**2 / 1e9:.3g} Gpixel/s")
-            results.append(lists)
+            results.append(scans)
     except (InputError, DeviceError) as error:
         parser.exit(2 if isinstance(error, InputError) else 1, f"{parser.prog}: error: {error}\n")
 
     if "cycles" in (counters := card.counters()):
         print(f"simulated: {counters['pixels'] / counters['cycles']:.1f} pixels a clock on each compute unit")
-    difference = next(filter(None, map(compare_lists, *results)), None)
+    difference = next(filter(None, map(compare_scans, *results, frames)), None)
     print(f"DIFFERENT from the CPU: {difference}" if difference else "The key points equal the CPU's.")
     return int(difference is not None)
 

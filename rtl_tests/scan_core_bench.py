@@ -72,7 +72,7 @@ class Bench:
         settings, capacity = frame.settings, frame.settings["capacity"]
         pixels, background, *maps = frame.planes[..., : settings["width"]]
         levels = reference.convert(pixels, Conversion(maps[:3], maps[3:])) if settings["raw"] else pixels
-        search = Search(self.rule, 1, 0, background if settings["use_background"] else None)
+        search = Search(self.rule, settings["threshold"], 0, background if settings["use_background"] else None)
         records = reference.kernel(levels, search, settings["max_valid"])
 
         listed = await self.records.recv(compact=False)
@@ -132,17 +132,21 @@ async def small_frames_and_overflow(dut):
 
 
 @bench_test
-async def the_widest_frame_while_the_patches_wait(dut):
-    """The patches' queue fills, and then the delay line."""
+@cocotb.parametrize(output=["patches", "summary"])
+async def the_widest_frame_while_an_output_waits(dut, output):
+    """Its queue fills, and then those before it."""
     bench = await Bench(dut).reset()
-    bench.patches.set_pause_generator(chain(repeat(True, 500), repeat(False)))
-    await bench.check(bench.frame(44, int(dut.MAX_WIDTH.value), raw=0))
+    getattr(bench, output).set_pause_generator(chain(repeat(True, 450), repeat(False)))
+    frame = bench.frame(44, int(dut.MAX_WIDTH.value), raw=0, use_background=0, threshold=9000, capacity=100)
+    frame.planes[0] >>= 8
+    frame.planes[0, 3:40:9, 3::61] = 50000
+    assert len((await bench.check(frame))[0]) == 25
 
 
 @bench_test
 async def reset_in_mid_frame(dut):
     bench = await Bench(dut).reset()
-    for clocks in 9, 45, 130:
+    for clocks in 9, 18, 45, 130:
         bench.send(bench.frame(10, 40))
         await ClockCycles(dut.clk, clocks)
         await bench.reset()

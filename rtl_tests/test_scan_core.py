@@ -7,7 +7,7 @@ from mpfast.fpga import rtl
 from mpfast.fpga.interface import ScanKernel
 
 STALLS, EDGES = "frames_of_mixed_settings_under_stalls", "patches_at_every_edge"
-WIDEST, RESET = "the_widest_frame_while_the_patches_wait", "reset_in_mid_frame"
+WIDEST, RESET = "output=patches", "reset_in_mid_frame"
 FAULTS = {  # the file, its text, the faulty text and the test that fails
     "no rounding": ("scan_convert.sv", "2 * ZERO_LEVEL + 1", "2 * ZERO_LEVEL", STALLS),
     "a dead pixel is valid": ("scan_convert.sv", " || chosen_factor == '0", "", STALLS),
@@ -18,6 +18,7 @@ FAULTS = {  # the file, its text, the faulty text and the test that fails
     "the window is a row short": ("scan_gather.sv", "4'(PATCH_RADIUS)", "4'(PATCH_RADIUS - 1)", EDGES),
     "patches overrun their queue": ("scan_gather.sv", ".SLACK(6)", ".SLACK(0)", WIDEST),
     "levels overrun their queue": ("scan_queue.sv", "SLACK = 12", "SLACK = 4", WIDEST),
+    "cells overrun their queue": ("scan_summary.sv", "SLACK(STEPS + 4)", "SLACK(-2)", "output=summary"),
     "the delay line is too short": ("scan_core.sv", "GATHER_DELAY_ROWS *", "8 *", WIDEST),
 }
 

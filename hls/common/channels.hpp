@@ -9,7 +9,8 @@
 #else
 // Each call in a dataflow region, and the depth of a FIFO that needs more than the default.
 #define MPFAST_PROCESS(...) __VA_ARGS__
-#define MPFAST_DEPTH(fifo, words) MPFAST_PRAGMA(HLS stream variable=fifo depth=words)
+#define MPFAST_DEPTH(fifo, words) \
+    MPFAST_PRAGMA(HLS stream variable=fifo depth=words) static_assert(words >= 2, "a FIFO of one word halves the rate")
 #define MPFAST_PRAGMA(text) _Pragma(#text)
 
 namespace mpfast {

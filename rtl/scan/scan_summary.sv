@@ -25,6 +25,7 @@ module scan_summary import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
   localparam int LANES = SCAN_LANES, LANE_BITS = $clog2(LANES), BEAT_BITS = $clog2(MAX_WIDTH / LANES);
   localparam int SIGNED = LEVEL_BITS + 2, HALF = LEVEL_BITS + 2, SUM = HALF + 1;
   localparam int STEPS_BITS = ROW_BITS + COLUMN_BITS - $clog2(TILE_ROWS) + 1;
+  localparam int QUEUED = BEAT_BITS < 5 ? 64 : 2 << BEAT_BITS;
   // The clocks after `in_beat` at which the levels, the pairs, the halves of cells and a beat's steps stand.
   localparam int LEVELS = 3, PAIRS = 4, HALVES = 6, STEPS = PAIRS + 1 + LOGARITHM_CLOCKS + LANE_BITS;
 
@@ -163,8 +164,8 @@ module scan_summary import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
     if (rst || done) {total, count} <= '0;
   end
 
-  // It takes a whole row of cells, so that a memory which keeps up on average never holds the pixels back.
-  scan_queue #(.BITS(SUMMARY_BITS + 1), .DEPTH(512), .SLACK(STEPS + 4)) i_queue (
+  // It takes at least two rows of cells, so a memory that keeps up on average never holds the pixels back.
+  scan_queue #(.BITS(SUMMARY_BITS + 1), .DEPTH(QUEUED), .SLACK(STEPS + 4)) i_queue (
       .clk, .rst, .s_valid(ends_cells[HALVES+3] || done), .s_data({done, done ? {64'(count), 64'(total)} : cells}),
       .room, .empty(unused_empty), .m_valid, .m_ready, .m_data({m_last, m_data})
   );
