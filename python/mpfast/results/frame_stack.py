@@ -7,6 +7,7 @@ import math
 import os
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import h5py
@@ -26,6 +27,7 @@ ORIGIN = "/entry_1/origin_1"
 STORAGE = "/entry_1/storage_1"  # what virtual datasets are made of
 DISPLACED = "/entry_1/input_1"  # above the path of a per-shot value that the file needs for itself
 BUFFER_ROWS = 1024
+STRIPE_ROWS = 64  # they stay in cache, and fill whole bytes of a mask
 NO_PIXELS = np.empty(0, np.int64)
 
 
@@ -55,11 +57,17 @@ def pack(frame: Frame, deflate: bool = False, weight: float = 1.0) -> PackedFram
     pixels, chunk, compression = frame.pixels, frame.chunk(), "deflate" if deflate else "bslz4"
     copied = bool(chunk and not frame.conversion and (chunk.compression in NEED_NO_PLUGIN or not deflate))
     compression, data = chunk if chunk and copied else (compression, compress(pixels, compression))
-    mask = zlib.compress(np.packbits(invalid_pixels(frame)).data, 1)
+    stripes = (slice(top, top + STRIPE_ROWS) for top in range(0, len(pixels), STRIPE_ROWS))
+    mask = _deflated(b"".join(np.packbits(invalid_pixels(frame, rows)).data for rows in stripes))
     values = {path: own if isinstance(own, bytes) else np.asarray(own) for path, own in frame.values().items()}
     raw = (compress(frame.raw_pixels, compression), digest_of(frame.conversion)) if frame.conversion else (b"", "")
     geometry = frame.crystfel_geometry()
     return PackedFrame(pixels.shape, pixels.dtype.str, geometry, compression, data, copied, mask, values, weight, *raw)
+
+
+@lru_cache(1)  # most frames have the mask of the one before
+def _deflated(bits: bytes) -> bytes:
+    return zlib.compress(bits, 1)
 
 
 class MaskStack:

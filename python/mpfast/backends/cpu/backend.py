@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numba.typed import List
 
 from mpfast.backends.arithmetic import PATCH_COLUMNS, PATCH_ROWS
 from mpfast.backends.cpu.adaptive import adaptive
 from mpfast.backends.cpu.condition import condition, typed_conditioning
 from mpfast.backends.cpu.convert import convert
 from mpfast.backends.cpu.gather import gather
-from mpfast.backends.cpu.median import median, median_network
+from mpfast.backends.cpu.median import listed, median, median_network
 from mpfast.backends.cpu.paper import paper
 from mpfast.backends.cpu.source import LANES, KernelInput
 from mpfast.backends.cpu.summary import summarise
@@ -94,7 +93,7 @@ class CpuBackend(Backend):
 
     def median(self, frames: Sequence[Plane]) -> Plane:
         out = np.empty(frames[0].shape, np.uint16)
-        flat, network = List([read_only(frame).reshape(-1) for frame in frames]), median_network(len(frames))
+        flat, network = listed([read_only(frame).reshape(-1) for frame in frames]), median_network(len(frames))
         shares = list(pairwise(out.size * thread // self.threads for thread in range(self.threads + 1)))
         map_now(lambda share: median(flat, network, share[0], share[1], out.reshape(-1)), shares, self.threads)
         return out

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numba.typed import List
 from numpy.typing import NDArray
 
 from mpfast.backends.cpu.source import LANES, load
@@ -55,3 +56,23 @@ def median(frames: Any, network: NDArray[np.int64], start: int, stop: int, out: 
 def copy(source: NDArray[np.uint16], start: int, target: NDArray[np.uint16], at: int, length: int) -> None:
     for x in range(length):  # unsigned indices vectorise; slices would count references
         target[np.uint64(at + x)] = source[np.uint64(start + x)]
+
+
+def listed(frames: list[Any]) -> Any:
+    """As a Numba list. Its own constructor would be compiled afresh in every process."""
+    typed = _start_list(frames[0])
+    for frame in frames[1:]:
+        _append(typed, frame)
+    return typed
+
+
+@compiled
+def _start_list(frame: Any) -> Any:
+    frames = List()
+    frames.append(frame)
+    return frames
+
+
+@compiled
+def _append(frames: Any, frame: Any) -> None:
+    frames.append(frame)
