@@ -94,11 +94,12 @@ def find_hits(
             if (began_under := journal.record().get("version")) != mpfast.__version__ and judged < len(run):
                 writer.tally.note(f"some frames were judged by mpfast {began_under}, before the run was resumed")
             writer.maps = LearnedMaps.of(own for block in blocks for own in journal.learned(block))
+            writer.threads = 1 if ranks else count_threads(cores, 1)
             write_unchanged(writer, run, state, map(journal.result, blocks), journal, ranks)
             seconds = time.perf_counter() - started
             speed = {"seconds": round(seconds, 3), "frames_per_second": round(judged / seconds, 2)}
             resumed = {"resumed_frames": len(run) - judged} if judged < len(run) else {}
-            summary = writer.publish(speed | ran_on | read_from | resumed, 1 if ranks else count_threads(cores, 1))
+            summary = writer.publish(speed | ran_on | read_from | resumed)
             journal.discard()
             return summary
 

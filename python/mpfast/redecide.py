@@ -78,13 +78,12 @@ def decide_again(
         journal.begin({})
         judge = partial(_decide_block, stored, None if unchanged else settings, model)
         commit_blocks([judge] * (workers if save_hits else 1), blocks, journal, progress, ranks=None)
+        writer.threads = count_threads(cores, 1)
         write_unchanged(writer, run, state, _with_reasons(map(journal.result, blocks), stored.table(run)), journal)
         journal.discard()
         seconds = round(time.perf_counter() - started, 3)
         origin = {"results": full_path(results), "search_min_peaks": searched_with, "seconds": seconds}
-        return writer.publish(
-            {key: old[key] for key in SEARCH_KEYS if key in old} | {"decided_again": origin}, count_threads(cores, 1)
-        )
+        return writer.publish({key: old[key] for key in SEARCH_KEYS if key in old} | {"decided_again": origin})
 
 
 def _decide_block(

@@ -104,19 +104,21 @@ def cut(frame: MaskedFrame, number: int, row: int, column: int, panel: NDArray[n
 @compiled
 def cut_patches(
     frame: MaskedFrame, records: Records, first: int, ignored: NDArray[np.int64], panels: NDArray[np.int64]
-) -> tuple[NDArray[np.float32], Records]:
-    """A patch a row, for some key points from the `first` on; and those key points.
+) -> tuple[NDArray[np.float32], Records, int]:
+    """A patch a row, for some key points from the `first` on; those key points; and where to go on.
 
     `ignored` are sorted flat indices of pixels. `panels` has rows of top, bottom, left and right.
     """
     numbers, count = np.empty(PATCHES_AT_ONCE, np.int64), 0
     place = np.searchsorted(ignored, records[first, 0] * frame.width)
-    for number in range(first, min(first + PATCHES_AT_ONCE, len(records))):
+    number = first
+    while number < len(records) and count < PATCHES_AT_ONCE:
         pixel = records[number, 0] * frame.width + records[number, 1]
         while place < len(ignored) and ignored[place] < pixel:
             place += 1
         numbers[count] = number
         count += place == len(ignored) or ignored[place] != pixel
+        number += 1
     patches, kept = np.empty((count, SIZE + SPARE), np.float32), np.empty((count, 2), np.uint16)
     for index in range(count):
         row, column = records[numbers[index], 0] + 0, records[numbers[index], 1] + 0  # signed
@@ -126,4 +128,4 @@ def cut_patches(
                 prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1])
         kept[index, 0], kept[index, 1] = row, column
         cut(frame, numbers[index], row, column, panels[panel_at(panels, row, column)], patches[index])
-    return patches, kept
+    return patches, kept, number

@@ -10,7 +10,7 @@ from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
 from mpfast.pipeline.calibration import Calibration
 from mpfast.pipeline.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
-from mpfast.pipeline.patches import LANES, PATCHES_AT_ONCE, RADIUS, SIZE, MaskedFrame, Patch, cut_patches
+from mpfast.pipeline.patches import LANES, RADIUS, SIZE, MaskedFrame, Patch, cut_patches
 from mpfast.pipeline.surroundings import (
     ACROSS,
     CENTRE,
@@ -112,9 +112,9 @@ def measure_peaks(
     sift: bool,
 ) -> Peaks:
     """`ignored` and `panels` are as for `cut_patches`. Without `sift`, every key point is a certain peak."""
-    peaks, count = np.empty(len(records), PEAK), 0
-    for start in range(0, len(records), PATCHES_AT_ONCE):
-        patches, some = cut_patches(frame, records, start, ignored, panels)
+    peaks, count, start = np.empty(len(records), PEAK), 0, 0
+    while start < len(records):
+        patches, some, start = cut_patches(frame, records, start, ignored, panels)
         count = measure_patches(patches, some, frame.width, limits, sift, peaks, count)
     return peaks[:count]
 

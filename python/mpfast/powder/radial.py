@@ -10,18 +10,21 @@ from numpy.typing import NDArray
 from mpfast.compiled import compiled
 from mpfast.detector import Detector
 from mpfast.powder import BINS
+from mpfast.vector import filler, loader, maximum, minimum, store, view, where
 
 SAMPLES = (16, 64)  # in each bin, by the size of the detector
 TURNS = 16  # frames take turns among so many sets of pixels, so that a run's mean rests on more of them
 CANDIDATES = 1 << 17
 SPIKE = 10  # times the range of a bin's other pixels
 KEPT_BITS = 0xFFFF8000  # of a float32: 0.2% is less than a bin's noise, and the rest would not compress
+LANES = 16
+load, fill = loader(LANES), filler(LANES)
 
 
 class RadialBins(NamedTuple):
     width: float  # in pixels
-    pixels: NDArray[np.intp]  # (turn, bin, sample): flat indices
-    counts: NDArray[np.intp]  # of the samples in use, for each bin
+    pixels: NDArray[np.intp]  # (turn, sample, bin): flat indices
+    counts: NDArray[np.float32]  # of the samples in use, for each bin
     area: NDArray[np.float64]  # the share of the unmasked pixels that lies within each edge
 
 
@@ -39,31 +42,41 @@ def radial_bins(detector: Detector) -> RadialBins:
     usable = slice(None) if detector.invalid is None else ~detector.invalid.take(flat)
     bins = (radius[usable] / width).astype(np.uint8)
     ordered, counts = np.append(flat[usable][np.argsort(bins, kind="stable")], 0), np.bincount(bins, minlength=BINS)
-    ends, samples = np.cumsum([0, *counts]), int(np.clip(size >> 15, *SAMPLES))
+    ends, samples = np.cumsum([0, *counts]), int(np.clip(size >> 16, *SAMPLES))
     used = np.minimum(counts, samples)
     shares = (np.arange(samples) + np.arange(TURNS)[:, None, None] / TURNS) / np.maximum(used, 1)[:, None] % 1
     pixels = ordered[ends[:-1, None] + (shares * counts[:, None]).astype(np.intp)]
-    return RadialBins(width, pixels, used, ends / max(ends[-1], 1))
+    return RadialBins(width, pixels.swapaxes(1, 2).copy(), used.astype(np.float32), ends / max(ends[-1], 1))
 
 
 @compiled
 def profile_of(
-    values: NDArray[np.float32], counts: NDArray[np.intp], low: float, high: float, photon: float
+    values: NDArray[np.float32], counts: NDArray[np.float32], low: float, high: float, photon: float
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Each bin's mean and its variance, or NaN, from a row of samples. A spot or a hot pixel among them is left out."""
-    means, variances = np.full(BINS, np.nan, np.float32), np.full(BINS, np.nan, np.float32)
-    for number in range(BINS):
-        count, total, squares, least, second, top = 0, 0.0, 0.0, np.inf, -np.inf, -np.inf
-        for sample in range(counts[number]):
-            value = np.float64(values[number, sample])
-            if low <= value <= high:
-                count, total, squares = count + 1, total + value, squares + value * value
-                least, second, top = min(least, value), max(second, min(top, value)), max(top, value)
-        if count > 2:
-            if top - second > SPIKE * (second - least + photon):
-                count, total, squares = count - 1, total - top, squares - top * top
-            means[number] = total / count
-            variances[number] = (max(squares - total * total / count, 0) + photon * photon) / (count * (count - 1))
-    bits = means.view(np.uint32)
-    bits[:] = (bits + np.uint32(0x4000)) & np.uint32(KEPT_BITS)
+    """Each bin's mean and its variance, or NaN, from a column of samples, less a spot or a hot pixel."""
+    means, variances, used = np.empty(BINS, np.float32), np.empty(BINS, np.float32), np.empty(BINS, np.float32)
+    for start in range(0, BINS, LANES):
+        count = total = squares = fill(np.float32(0))
+        least, second, top = count + np.inf, count - np.inf, count - np.inf
+        for sample in range(len(values)):
+            value = load(values, sample * BINS + start)
+            valid = (value >= low) & (value <= high) & (load(counts, start) > sample)
+            lower = where(valid & (count > 0), minimum(value, top), 0)  # the top stays out, or it would swamp the sums
+            least, second = (
+                where(valid, minimum(value, least), least),
+                where(valid, maximum(minimum(value, top), second), second),
+            )
+            count, top = where(valid, count + 1, count), where(valid, maximum(value, top), top)
+            total, squares = total + lower, squares + lower * lower
+        spike = top - second > (second - least + photon) * SPIKE
+        top = where(spike, 0, top)
+        store(used, start, where(count > 2, where(spike, count - 1, count), np.nan))
+        store(means, start, total + top)
+        store(variances, start, squares + top * top)
+    for number, samples in enumerate(used):
+        means[number] /= samples
+        spread = max(variances[number] - means[number] ** 2 * samples, 0) + photon**2
+        variances[number] = spread / (samples * (samples - 1))
+    for start in range(0, BINS, LANES):
+        store(means, start, view((view(load(means, start), np.uint32) + 0x4000) & KEPT_BITS, np.float32))
     return means, variances

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.pipeline.result import FrameResult
+from mpfast.results.chunks import compress
 from mpfast.results.columns import COUNTS, Columns
 from mpfast.results.cxi import append_rows, create_growing
+from mpfast.threads import map_now
 
 PEAK_GROUP = "/entry_1/result_1"
 UNFILTERED_GROUP = "/entry_1/unfiltered_1"  # all the peaks, where the user chose among them
@@ -21,15 +23,14 @@ STORED_FIELDS = [each for each in fields(FrameResult) if each.metadata]
 
 # Chunks that hold no peak are never written, so one crowded frame does not widen every row on disk.
 CHUNK_FRAMES, CHUNK_PEAKS = 128, 32
-TILE_PEAKS = 8192  # columns padded in memory at a time
 BUFFER_FRAMES, BUFFER_PEAKS = 4096, 1 << 20
 
 
 class PeakList:
-    """A row per frame, as wide as the most crowded one. Call `flush` at the end."""
+    """A row per frame, as wide as the most crowded one. Call `flush` once, at the end."""
 
-    def __init__(self, file: h5py.File, regions: int, group: str = PEAK_GROUP) -> None:
-        self._file, self._group = file, group
+    def __init__(self, file: h5py.File, regions: int, group: str = PEAK_GROUP, threads: int = 1) -> None:
+        self._file, self._group, self._threads = file, group, threads
         example = _datasets([FrameResult.unjudged("", regions, readable=False)], group)
         append_rows(file, {path: values[:0] for path, values in example.items()})
         self._fields = [
@@ -43,7 +44,8 @@ class PeakList:
     def add(self, result: FrameResult) -> None:
         self._waiting.append(result)
         self._waiting_peaks += len(result.peaks)
-        if len(self._waiting) >= BUFFER_FRAMES or self._waiting_peaks >= BUFFER_PEAKS:
+        full = len(self._waiting) >= BUFFER_FRAMES or self._waiting_peaks >= BUFFER_PEAKS
+        if full and len(self._waiting) % CHUNK_FRAMES == 0:
             self.flush()
 
     def extend(self, results: Sequence[FrameResult]) -> None:
@@ -58,20 +60,23 @@ class PeakList:
         self._width = max(self._width, *(len(result.peaks) for result in results))
         for dataset in self._fields:
             dataset.resize((first + len(results), self._width))
-        for start in range(0, len(results), CHUNK_FRAMES):
-            self._write_band(first + start, results[start : start + CHUNK_FRAMES])
+        bands = [results[start : start + CHUNK_FRAMES] for start in range(0, len(results), CHUNK_FRAMES)]
+        for number, chunks in enumerate(map_now(self._chunks, bands, self._threads)):
+            for dataset, column, chunk in chunks:
+                dataset.id.write_direct_chunk((first + number * CHUNK_FRAMES, column), chunk)
 
-    def _write_band(self, first: int, results: list[FrameResult]) -> None:
-        width = max(len(result.peaks) for result in results)
-        for left in range(0, width, TILE_PEAKS):
-            columns = slice(left, min(left + TILE_PEAKS, width))
-            tiles = np.zeros((len(PEAK_FIELDS), len(results), columns.stop - left), np.float32)
-            for row, result in enumerate(results):
-                if len(peaks := result.peaks[columns]):
-                    measures = (getattr(result, name)[columns] for name in MEASURES)
-                    tiles[:, row, : len(peaks)] = *peaks.T, *measures
-            for dataset, tile in zip(self._fields, tiles, strict=True):
-                dataset[first : first + len(results), columns] = tile
+    def _chunks(self, results: list[FrameResult]) -> list[tuple[h5py.Dataset, int, bytes]]:
+        """Of one band of frames, each with its first column."""
+        counts = np.array([len(result.peaks) for result in results])
+        rows, columns = np.repeat(np.arange(len(results)), counts), np.arange(counts.sum())
+        columns -= np.repeat(counts.cumsum() - counts, counts)
+        measures = (np.concatenate([getattr(result, name) for result in results]) for name in MEASURES)
+        chunks, positions = [], np.concatenate([result.peaks for result in results]).T
+        for dataset, values in zip(self._fields, (*positions, *measures), strict=True):
+            tiles = np.zeros((-(-counts.max() // CHUNK_PEAKS), CHUNK_FRAMES, CHUNK_PEAKS), np.float32)
+            tiles[columns // CHUNK_PEAKS, rows, columns % CHUNK_PEAKS] = values
+            chunks += [(dataset, number * CHUNK_PEAKS, compress(tile, "deflate")) for number, tile in enumerate(tiles)]
+        return chunks
 
 
 def _datasets(results: Sequence[FrameResult], group: str) -> dict[str, NDArray[Any]]:

@@ -84,8 +84,9 @@ def _digest_of(model: Model) -> str:
 
 
 class ResultWriter:
-    """Set `maps`, then call `write` and `publish`. `decided_by` is `describe_decisions`.
+    """Set `maps`, and `threads` if the source can serve several; then call `write` and `publish`.
 
+    `decided_by` is `describe_decisions`.
     With `lists_saved`, the event list names the saved frames, since a stream's exist nowhere else.
     """
 
@@ -101,7 +102,7 @@ class ResultWriter:
         self._source, self.folder, self._decided_by, self._shots = source, folder, decided_by, shots
         self._with_ids, self._lists_saved, self._listed = with_ids, lists_saved, 0
         self._digest = Digest(len(source), decided_by["decision_threshold"], by_model=bool(decided_by["model"]))
-        self.tally, self.maps = Tally(), LearnedMaps()
+        self.tally, self.maps, self.threads = Tally(), LearnedMaps(), 1
         self._lists_twice = decided_by["settings"]["save_hits"] and not lists_saved
         self._groups = Groups(folder, list(LISTS)[: 1 + self._lists_twice]) if shots.options.group_by else None
         self._saved: dict[str, Any] = {}
@@ -117,7 +118,10 @@ class ResultWriter:
                 rows, tuple(FIRST_COLUMNS), self._with_ids, (*LATER_COLUMNS, *["group"] * bool(self._groups))
             )
             peak_file = files.enter_context(create_cxi(folder.stage(PEAKS)))
-            peaks, archive = PeakList(peak_file, regions), Archive(folder, regions, self.maps, files, holes)
+            peaks, archive = (
+                PeakList(peak_file, regions, threads=self.threads),
+                Archive(folder, regions, self.maps, files, holes),
+            )
             unfiltered = PeakList(peak_file, regions, UNFILTERED_GROUP) if options.limits_peaks else None
             columns = (FIRST_COLUMNS | LATER_COLUMNS).values()
             for judged in blocks:
@@ -160,9 +164,9 @@ class ResultWriter:
         for note in judged.notes:
             self.tally.note(note)
 
-    def publish(self, about: dict[str, Any], threads: int = 1) -> dict[str, Any]:
+    def publish(self, about: dict[str, Any]) -> dict[str, Any]:
         """Adds the mask, the powder pattern, the report and the summary, with `about`; and moves all the files in."""
-        folder, frames = self.folder, ExampleFrames(self._source, self._digest, threads)
+        folder, frames = self.folder, ExampleFrames(self._source, self._digest, self.threads)
         masks = self._write_maps(frames)
         counts = self.tally.summary()
         summary = {"format_version": FORMAT_VERSION, "version": mpfast.__version__, **counts, "listed": self._listed}
