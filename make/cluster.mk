@@ -2,16 +2,23 @@
 MPI := $(VENV)/mpi.stamp
 FILES_RUN ?= $(BUILD)/files/counter.h5 ## the run that `make bench-files` times
 
-.PHONY: bench-files
+.PHONY: bench-files bench-stills
 
 test: $(MPI)
 
-bench-files: $(PACKAGE) $(FILES_RUN) ## time find from file to results, beside h5py, on one worker and two
-	$(BIN)/python benchmarks/files.py $(FILES_RUN) $(ARGS)
+bench-files: $(PACKAGE) $(FILES_RUN) ## time find from file to results, beside h5py, on one core and two
+	$(BIN)/python benchmarks/files.py $(FILES_RUN) --times 60 $(ARGS)
+
+bench-stills: $(PACKAGE) $(BUILD)/files/stills.h5 ## the same on 450 real Pilatus 6M stills; needs MPFAST_TEST_DATA
+	$(BIN)/python benchmarks/files.py $(BUILD)/files/stills.h5 $(ARGS)
+
+$(BUILD)/files/stills.h5: | $(PACKAGE)
+	@mkdir -p $(@D)
+	$(BIN)/python benchmarks/real_stills.py $(MPFAST_TEST_DATA) $@
 
 $(BUILD)/files/counter.h5: | $(PACKAGE)
 	@mkdir -p $(@D)
-	$(BIN)/mpfast simulate --size 1024 --frames 500 --output $@ --overwrite
+	$(BIN)/mpfast simulate --size 1024 --frames 500 --hit-rate 0.1 --output $@ --overwrite
 
 $(MPI): $(DEVELOPMENT)
 	$(PIP_INSTALL) --editable '.[mpi]' mpich

@@ -1,8 +1,12 @@
 import json
+import os
+import subprocess
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
@@ -107,3 +111,9 @@ def test_per_shot_values_of_any_kind_keep_their_paths_unless_the_file_needs_thos
         assert file["laser"][:].tolist() == [False, True, False]
         assert file["entry_1/result_1/nPeaks"][:].tolist() == [0, 0, 0]
         assert file["entry_1/input_1/entry_1/result_1/nPeaks"][:].tolist() == [70, 71, 72]
+
+
+def test_frames_are_compressed_where_hdf5_has_a_plugin_path():
+    script = "import numpy; from mpfast.results.chunks import compress; compress(numpy.ones((8, 8)), 'bslz4')"
+    environment = os.environ | {"HDF5_PLUGIN_PATH": hdf5plugin.PLUGIN_PATH}
+    assert subprocess.run([sys.executable, "-c", script], env=environment, check=False).returncode == 0

@@ -144,7 +144,7 @@ class Search:
         return [] if plane is None else [replace(self, background=plane[rows]) for rows in module_rows(len(plane))]
 
 
-class RemotePixels(ABC):
+class RemotePixels:  # no ABC, whose `isinstance` is slow
     """Pixels that lie on a device, which can scan them there. They come to the host only if they are asked for."""
 
     shape: tuple[int, int]

@@ -22,6 +22,9 @@ FILTERS: dict[str, Any] = {
 }
 NEED_NO_PLUGIN = ("deflate", "gzip")
 
+# If HDF5_PLUGIN_PATH is set, HDF5 takes its filters from there, and those may be unable to make a dataset here.
+hdf5plugin.register(("bshuf", "lz4"), force=True)
+
 
 @dataclass(frozen=True)
 class Waiting:

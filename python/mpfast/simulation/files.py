@@ -4,12 +4,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import h5py
-import hdf5plugin
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from mpfast.errors import InputError
+from mpfast.results.chunks import create_stack
 from mpfast.simulation.experiment import Experiment
 from mpfast.simulation.presets import NOMINAL_SIZE
 
@@ -49,9 +49,7 @@ def _write_shots(experiment: Experiment, frames_file: Path, truth_file: Path) ->
     sensor, shape = experiment.preset.sensor, (experiment.size, experiment.size)
     labels = np.empty(experiment.frames, np.int8)
     with h5py.File(frames_file, "w") as run, h5py.File(truth_file, "w") as truth:
-        data = run.create_dataset(
-            DATASET, (experiment.frames, *shape), sensor.dtype, chunks=(1, *shape), **hdf5plugin.Bitshuffle(cname="lz4")
-        )
+        data = create_stack(run, DATASET, shape, sensor.dtype, "bslz4", experiment.frames)
         spots = truth.create_dataset("spots", (0, 5), np.float32, maxshape=(None, 5), chunks=(4096, 5))
         progress = tqdm(experiment, "simulating", experiment.frames, leave=False, unit="frame", disable=None)
         for number, shot in enumerate(progress):
