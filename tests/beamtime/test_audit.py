@@ -85,7 +85,7 @@ def test_the_command_gives_the_loss_and_the_threshold_that_ends_it(folder, tmp_p
     assert found["kept_indexed"] == 50
     assert 0.2 < found["lost_share_interval"][0] < 0.5 < found["lost_share_interval"][1] < 0.8
     assert found["lost_share"] == pytest.approx(0.5, abs=0.15)
-    assert 13 <= found["threshold"] <= 15
+    assert found["threshold"] == 6
     assert found["thresholds"][-1] == {
         "threshold": found["threshold"],
         "more_kept": pytest.approx(50, abs=3),

@@ -10,6 +10,7 @@ from scipy.special import gammaincinv
 
 from mpfast.errors import InputError
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
+from mpfast.pipeline.verdict import MARGIN_SCORE
 from mpfast.results.stored import StoredRun
 
 CONFIDENCE = 0.95
@@ -45,7 +46,17 @@ def audit(results: Path | str, *streams: Path | str) -> dict[str, Any]:
     low, high = total_interval(lost, scale / summary["miss_sample"]["rate"])
     most = misses - int(np.sum(sampled & tried & ~indexed))
     low, estimate, high = (min(max(count, len(lost)), most) for count in (low, float(lost.sum()), high))
-    steps = _thresholds(scores[sampled & indexed], lost, scores[~kept], found, bool(summary["model"]))
+    levels = _levels(scores[sampled & indexed], scores[sampled & tried & ~indexed], bool(summary["model"]))
+    steps = [
+        {
+            "threshold": level,
+            "more_kept": int(np.sum(scores[~kept] >= level)),
+            "lost_share": _share(
+                still := float(lost[scores[sampled & indexed] < level].sum()), found + lost.sum() - still
+            ),
+        }
+        for level in levels
+    ]
     return {
         "kept": int(kept.sum()),
         "kept_indexed": round(found),
@@ -78,20 +89,15 @@ def total_interval(weights: NDArray[np.float64], greatest: float) -> tuple[float
 
 
 def _share(lost: float, found: float) -> float:
-    return lost / (lost + found) if lost else 0.0
+    return float(lost / (lost + found)) if lost else 0.0
 
 
-def _thresholds(
-    scores: NDArray[np.float64], weights: NDArray[np.float64], misses: NDArray[np.float64], found: float, by_model: bool
-) -> list[dict[str, Any]]:
-    """What lower thresholds would do, down to the one that keeps every indexed miss of the sample."""
-    levels = np.unique(np.floor(scores * 1000) / 1000 if by_model else np.floor(scores).astype(int))
-    shown = np.unique(levels[np.linspace(0, len(levels) - 1, min(len(levels), THRESHOLDS_SHOWN)).astype(int)])
-    return [
-        {
-            "threshold": level,
-            "more_kept": int(np.sum(misses >= level)),
-            "lost_share": _share(float(weights[scores < level].sum()), found + float(weights[scores >= level].sum())),
-        }
-        for level in shown[::-1].tolist()
-    ]
+def _levels(indexed: NDArray[np.float64], unindexed: NDArray[np.float64], by_model: bool) -> list[float]:
+    """Lower thresholds, from the sampled misses' scores. The last goes on to where the sample shows no loss."""
+    if not len(indexed):
+        return []
+    levels = np.unique(np.floor(indexed * 1000) / 1000 if by_model else np.floor(indexed).astype(int))
+    shown = levels[np.linspace(0, len(levels) - 1, THRESHOLDS_SHOWN).astype(int)].tolist()
+    if not by_model:
+        shown.append(min(shown[0], max(int(unindexed[unindexed < shown[0]].max(initial=0)) + 1, MARGIN_SCORE)))
+    return sorted(set(shown), reverse=True)

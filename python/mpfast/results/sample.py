@@ -13,7 +13,7 @@ from mpfast.pipeline.settings import HIT_SCORE
 MISS_SAMPLE_RATE = 0.01  # the least chance
 MISS_SAMPLE_SEED = 0
 EXTRA_RATE = 0.04  # the most that the misses near the threshold add to it, on average
-EXTRA_CHANCE = 0.4  # times `nearness`
+EXTRA_CHANCE = 4  # times `nearness`
 
 
 def draws(block: range) -> NDArray[np.float64]:
@@ -22,11 +22,11 @@ def draws(block: range) -> NDArray[np.float64]:
 
 
 def nearness(scores: ArrayLike, decided_by: dict[str, Any]) -> NDArray[np.float64]:
-    """It is tiny for a blank, steep up to the few peaks that an indexer needs, and then rises with the score."""
+    """It is tiny for a blank, steep up to the few peaks that an indexer needs, and near 1 for any crystal."""
     peaks = np.asarray(scores, np.float64) * (
         HIT_SCORE / decided_by["decision_threshold"] if decided_by["model"] else 1
     )
-    return np.asarray(peaks**3 / (peaks**2 + HIT_SCORE**2))
+    return np.asarray(peaks**3 / (peaks**3 + HIT_SCORE**3))
 
 
 def chances(near: NDArray[np.float64], usual: float) -> NDArray[np.float64]:
