@@ -9,3 +9,13 @@ bench-live: $(LIVE) ## find the highest live rate with nothing unjudged, and acc
 $(LIVE): $(PACKAGE)
 	$(PIP_INSTALL) --editable '.[live]'
 	@touch $@
+
+.PHONY: test-senders
+test-senders: $(LIVE) $(BUILD)/tickit/installed.stamp ## take both DECTRIS streams from Diamond's simulated EIGER
+	TICKIT_PYTHON=$(BUILD)/tickit/bin/python $(BIN)/pytest tests/live -m slow $(ARGS)
+
+# It has an environment of its own, since it needs an older cbor2.
+$(BUILD)/tickit/installed.stamp: | $(PACKAGE)
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check tickit-devices==0.4.1 'cbor2<6'
+	@touch $@

@@ -2,9 +2,10 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame, Origin
 from mpfast.pipeline.blocks import BLOCK_FRAMES, cut_blocks
+from mpfast.pipeline.causal import CausalJudge, Incoming
 from mpfast.pipeline.judge import judge_block
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import FrameResult
@@ -91,9 +93,28 @@ class HitFinder:
         )
         with closing(run):
             results = [result for block in judged for result in block.frames]
-        if self.backend.failure != failed_before:
-            warnings.warn(f"the CPU took over from {self.backend.name}: {self.backend.failure}", stacklevel=2)
+        self._warn_of_failure(failed_before)
         return results
+
+    def stream(self, frames: Iterable[Any]) -> Iterator[FrameResult]:
+        """Yields each frame's result before it asks for the next, as `mpfast live` would decide it.
+
+        That rests on earlier frames alone, so the first 32 that are not blank teach the detector, and are `unjudged`.
+        """
+        if isinstance(frames, Path | str):
+            raise InputError(f"{frames}: HitFinder takes arrays; mpfast.live.session.run_live follows files")
+        judge = CausalJudge(self.settings, self.backend, self.model)
+        with closing(_Arrays([], self)) as run:
+            for number, given in enumerate(frames):
+                run.frames, failed_before = {number: _own_copy(given)}, self.backend.failure
+                frame = run.read(number)
+                (result,) = judge.decide([Incoming(frame, partial(replace, frame))])
+                self._warn_of_failure(failed_before)
+                yield result
+
+    def _warn_of_failure(self, before: str) -> None:
+        if self.backend.failure != before:
+            warnings.warn(f"the CPU took over from {self.backend.name}: {self.backend.failure}", stacklevel=3)
 
     def _detector(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Detector, Conversion | None]:
         slab = (int(np.prod(shape[:-1])), shape[-1])
@@ -113,12 +134,15 @@ class HitFinder:
         ), conversion
 
 
+def _own_copy(frame: Any) -> Any:
+    """A source may fill the same array again."""
+    return frame.copy() if is_resident(frame) else np.array(frame, subok=True)
+
+
 def _buffered_blocks(frames: Iterator[ArrayLike], buffer: list[ArrayLike]) -> Iterator[range]:
     """Brings each block of a run of unknown length to the front of `buffer`, which holds two at most."""
     while True:
-        # Copies, since a source may fill the same array again.
-        fresh: Iterator[Any] = islice(frames, 2 * BLOCK_FRAMES - len(buffer))
-        buffer += (frame.copy() if is_resident(frame) else np.array(frame, subok=True) for frame in fresh)
+        buffer += map(_own_copy, islice(frames, 2 * BLOCK_FRAMES - len(buffer)))
         if not buffer:
             return
         block = cut_blocks(len(buffer))[0]

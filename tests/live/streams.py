@@ -41,9 +41,10 @@ def whole_series(series, frames, **more):
 @contextmanager
 def sender(messages):
     """Serves the messages on a free loopback port."""
+    multipart = (message if isinstance(message, list) else [message] for message in messages)
     with serving("tcp://127.0.0.1:*") as (push, address):
         push.sndtimeo = 120_000
-        thread = threading.Thread(target=lambda: [push.send(message) for message in messages])
+        thread = threading.Thread(target=lambda: [push.send_multipart(parts) for parts in multipart])
         thread.start()
         try:
             yield address
@@ -60,10 +61,10 @@ def hit_numbers(folder):
     return [number for number, row in enumerate(rows(folder)) if row["decision"] == "hit"]
 
 
-def saved(folder, name="hits.cxi"):
+def saved(folder, name="hits.cxi", dataset="data"):
     """The pixels by row of frames.csv."""
     with h5py.File(folder / name) as file:
-        return dict(zip(file["entry_1/origin_1/frame"][:].tolist(), file["entry_1/data_1/data"][:], strict=True))
+        return dict(zip(file["entry_1/origin_1/frame"][:].tolist(), file["entry_1/data_1"][dataset][:], strict=True))
 
 
 def assert_kept_frames_saved(folder, frames):

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-from collections import Counter
 
 import h5py
 import numpy as np
@@ -29,9 +28,10 @@ from mpfast import HitFinder
 from mpfast.backends import open_backend
 from mpfast.commands.main import main
 from mpfast.errors import InputError
-from mpfast.live import receiver, session
+from mpfast.live import session
 from mpfast.live.arrivals import Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES
+from mpfast.live.dectris import DectrisStream
 from mpfast.live.finish import finish_live
 from mpfast.live.judge import LiveJudge
 from mpfast.live.messages import encode
@@ -145,8 +145,7 @@ def test_a_stream_with_every_fault(tmp_path, capsys):
 
 
 def test_it_goes_on_after_an_oversized_message_and_a_restarted_sender(monkeypatch):
-    monkeypatch.setattr(receiver, "MOST_MESSAGE_BYTES", 1000)
-    counts = Counter()
+    monkeypatch.setattr(DectrisStream, "most_part_bytes", 1000)
 
     def passes(push, messages, data):
         thread = threading.Thread(target=push.send, args=[data])
@@ -156,12 +155,12 @@ def test_it_goes_on_after_an_oversized_message_and_a_restarted_sender(monkeypatc
         return received
 
     with serving("tcp://127.0.0.1:*") as (push, address):
-        messages = receiver.receive(address, threading.Event(), counts)
-        assert passes(push, messages, b"first") == b"first"
+        messages = DectrisStream(address).messages(threading.Event())
+        assert passes(push, messages, b"first") == [b"first"]
         assert isinstance(passes(push, messages, bytes(2000)), Rejected)
-        assert passes(push, messages, b"second") == b"second"
+        assert passes(push, messages, b"second") == [b"second"]
     with serving(address) as (push, _):
-        assert passes(push, messages, b"third") == b"third"
+        assert passes(push, messages, b"third") == [b"third"]
     messages.close()
 
 
@@ -207,7 +206,7 @@ def test_kill_9_loses_no_frame_that_was_decided(tmp_path):
         run_live([], out)
     shutil.copytree(out, torn)
     os.truncate(torn / "live.journal", (torn / "live.journal").stat().st_size - 5)
-    main(["live", "--finish", "-o", str(out)])
+    assert main(["live", "--finish", "-o", str(out)]) == 1
     assert main(["live", "--finish", "-o", str(torn)]) == 1
     assert len(rows(out)) == 60
     for folder in out, torn:
@@ -218,6 +217,42 @@ def test_kill_9_loses_no_frame_that_was_decided(tmp_path):
     assert [(folder / "live.journal").exists() for folder in (out, torn)] == [False, True]
     with pytest.raises(InputError, match="folder of its own"):
         run_live([], out)
+
+
+KILLED_EARLY = """
+import os, sys
+from mpfast.live import session
+session.TICK_SECONDS = 1e6
+record = session._Session._record
+def record_and_die(self, frame, result):
+    record(self, frame, result)
+    if frame.number == 9:
+        os.kill(os.getpid(), 9)
+session._Session._record = record_and_die
+session.run_live(sys.argv[1], sys.argv[2], backend="reference")
+"""
+
+
+def test_after_a_kill_finish_says_what_may_be_missing(tmp_path, capsys):
+    with sender([start(7, 60), *(image(7, number, FRAMES[number]) for number in range(10))]) as address:
+        assert subprocess.run([sys.executable, "-c", KILLED_EARLY, address, tmp_path]).returncode == -9
+    assert main(["live", "--finish", "-o", str(tmp_path), "--quiet"]) == 1
+    summary, said = json.loads((tmp_path / "summary.json").read_text()), capsys.readouterr().err
+    assert (summary["frames"], summary["unreadable"]) == (10, 0)
+    assert summary["live"]["killed"] == {"last_series": "series_1_id_7", "last_image": 9, "announced_after": 50}
+    assert "after image 9 of series_1_id_7" in said and "50 more" in said
+
+
+def test_the_hit_finder_yields_each_result_as_live_decides_it(tmp_path):
+    given, buffer, results = [], np.empty(SHAPE, np.uint16), []
+    for result in HitFinder().stream(given.append(frame) or np.add(frame, 0, out=buffer) for frame in FRAMES):
+        results.append(result)
+        assert len(given) == len(results)
+    run_live(FRAMES, tmp_path, wait=True)
+    assert hit_numbers(tmp_path) == HITS
+    assert [(result.decision, len(result.peaks), result.reason) for result in results] == [
+        (row["decision"], int(row["n_peaks"]), row["reason"]) for row in rows(tmp_path)
+    ]
 
 
 def test_a_failing_source_a_bad_item_or_a_mask_that_does_not_fit_loses_nothing(tmp_path):

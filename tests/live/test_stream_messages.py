@@ -12,10 +12,10 @@ from cbor2 import CBORTag
 from streams import end, image, make_frames, start
 
 from mpfast.live.arrivals import Arrival
+from mpfast.live.dectris import DectrisStream
 from mpfast.live.messages import End, ImageMessage, parse
 from mpfast.live.packed import Packed
 from mpfast.live.replay import compressed
-from mpfast.live.series import SeriesFollower
 
 PIXELS = make_frames(1)[0, :21, :37].copy()
 
@@ -61,7 +61,6 @@ def test_a_start_message_gives_the_setup():
     ("data", "cause"),
     [
         (b"", "not CBOR"),
-        (b'{"htype": "dheader-1.0"}', "legacy"),
         (b"\x81" * 5000, "not CBOR"),
         (b"\x9b" + b"\x7f" * 8, "not CBOR"),
         (b"\x5b" + b"\x7f" * 8, "not CBOR"),
@@ -71,7 +70,7 @@ def test_a_start_message_gives_the_setup():
         (by_hand(CBORTag(56500, ["lz4", 0, struct.pack(">QI", 60000 * 16000, 8192)]), (60000, 8000)), "limit"),
         (by_hand(CBORTag(56500, ["zstd", 0, bytes(20)])), "unknown compression"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_bad_message_is_refused_with_its_cause(data, cause):
     with pytest.raises(ValueError, match=cause):
@@ -111,12 +110,12 @@ def test_what_is_missing_from_series_is_counted():
     messages += [start(5, 10), *images(5, 1, 5, 3), *images(4, 93), *images(5, 5), end(5)]  # lacks 0, 2, 4 and 6 to 9
     messages += [start(6, 3), *images(6, 0)]  # the sender dies
     messages += [start(5, 2), *images(5, 0, 1), end(5), *images(5, 2)]
-    counts = Counter()
-    arrivals = list(SeriesFollower(counts).arrivals(messages, series=2))
+    stream = DectrisStream("", series=2)
+    arrivals = list(stream.decode([message] for message in messages))
     assert all(isinstance(arrival, Arrival) for arrival in arrivals)
     assert [arrival.image_id for arrival in arrivals] == [90, 92, 1, 5, 3, 93, 5, 0, 0, 1]
     assert arrivals[2].series.name != arrivals[-1].series.name
-    assert counts == {
+    assert stream.counts == {
         "series": 4,
         "missing_images": 4,
         "images_without_start": 3,

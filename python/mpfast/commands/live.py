@@ -11,7 +11,10 @@ from mpfast.commands.output_options import add_output_options, given_output_opti
 from mpfast.errors import InputError
 from mpfast.results.options import OutputOptions
 
-SOURCE_HELP = "tcp://HOST:PORT for a DECTRIS stream, or udp://HOST:PORT for a JUNGFRAU's packets"
+SOURCE_HELP = (
+    "tcp://HOST:PORT of a DECTRIS stream (9999 or 31001), udp://HOST:PORT for a JUNGFRAU's packets, "
+    "karabo://HOST:PORT of a Karabo bridge, or a folder, file or quoted pattern that grows"
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

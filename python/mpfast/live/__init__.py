@@ -5,6 +5,6 @@ from importlib.util import find_spec
 from mpfast.errors import InputError
 
 
-def require_extra() -> None:
-    if not all(map(find_spec, ("zmq", "cbor2", "lz4"))):
-        raise InputError("a DECTRIS stream needs pyzmq, cbor2 and lz4: pip install 'mpfast[live]'")
+def require_extra(*modules: str) -> None:
+    if absent := [name for name in ("zmq", *(modules or ("cbor2", "lz4"))) if not find_spec(name)]:
+        raise InputError(f"this stream needs {' and '.join(absent)}: pip install 'mpfast[live]'")

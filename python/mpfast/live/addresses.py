@@ -1,14 +1,20 @@
 """Opens the source that an address names."""
 
+import glob
+import os
 import re
 from dataclasses import dataclass
 
 from mpfast.errors import InputError
 from mpfast.live import require_extra
+from mpfast.live.growing import FRAME_FILE, GrowingFiles
 from mpfast.live.source import LiveSource
 
 MOST_MODULES = 32
-FORMS = "tcp://HOST:PORT (DECTRIS's streams are on 9999 and 31001) or udp://HOST:PORT"
+FORMS = (
+    "tcp://HOST:PORT for a DECTRIS stream, udp://HOST:PORT for a JUNGFRAU's packets, "
+    "karabo://HOST:PORT for a Karabo bridge, or a folder, file or quoted pattern to follow"
+)
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,8 @@ class SourceOptions:
     series: int | None = None  # of a DECTRIS stream, after which it ends
     modules: int | None = None  # of a JUNGFRAU
     interfaces: int | None = None  # of each module
+    detector: str | None = None  # among a Karabo bridge's sources
+    threads: int = 1  # that read files
 
     def ports(self, first: int) -> range:
         modules, interfaces = (1 if given is None else given for given in (self.modules, self.interfaces))
@@ -35,7 +43,7 @@ def split_address(address: str) -> tuple[str, str, int]:
 
 
 def open_source(address: str, options: SourceOptions) -> LiveSource:
-    scheme, host, port = split_address(address)
+    scheme, host, port = split_address(address) if "://" in address else ("", "", 0)
     if options.series and scheme != "tcp":
         raise InputError("only a DECTRIS stream marks the end of a series: give --idle in place of --series")
     if (options.modules or options.interfaces) and scheme != "udp":
@@ -47,7 +55,15 @@ def open_source(address: str, options: SourceOptions) -> LiveSource:
         return PacketSource(address, UdpReceiver(host, options.ports(port), options.interfaces or 1))
     if scheme == "tcp":
         require_extra()
-        from mpfast.live.series import DectrisStream
+        from mpfast.live.dectris import DectrisStream
 
         return DectrisStream(address, options.series)
+    if scheme in ("karabo", "karabo+sub", "karabo+pull"):
+        require_extra("karabo_bridge")
+        from mpfast.live.karabo import KaraboBridge
+
+        return KaraboBridge(scheme, f"{host}:{port}", options.detector)
+    is_awaited = glob.has_magic(address) or address.endswith("/") or FRAME_FILE.search(address)
+    if not scheme and (os.path.exists(address) or is_awaited):  # noqa: PTH110 (a long name is no error)
+        return GrowingFiles(address, options.threads)
     raise InputError(f"{address!r} is not {FORMS}")

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import Conversion, RemotePixels
+from mpfast.errors import UnreadableFrame
 from mpfast.frame import Origin, Values
 from mpfast.live.packed import Packed
-from mpfast.readers.source import Setup
+from mpfast.readers.source import ID_PATHS, Setup
 
 MOST_VALUES = 256  # of one shot
 LONGEST_VALUE = 1 << 14
+DEEPEST_VALUE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class SeriesSetup:
     count_time: float | None = None
     flags_top_value: bool = False  # the largest value of the pixel type marks a pixel without data
     images: int = 0  # announced
+    has_ids: bool = False  # train, pulse and cell are among each frame's values
+    is_file: bool = False  # the one of that name
 
 
 class InRing(NamedTuple):
@@ -43,32 +47,44 @@ class InRing(NamedTuple):
         return Packed.of(self.pixels.fetch().reshape(self.shape))
 
 
+@dataclass(frozen=True)
+class InFile:
+    """A frame that is read from its file when it is needed."""
+
+    shape: tuple[int, ...] = (0, 0)
+    nbytes: int = 0
+    problem: str = ""  # why it could not be read
+
+
 @dataclass(frozen=True, eq=False)
 class Arrival:
     series: SeriesSetup
     image_id: int
-    channels: Mapping[str, Packed | InRing]  # the first is judged; all are saved
+    channels: Mapping[str, Packed | InRing | InFile]  # the first is judged; all are saved
     mask: Packed | None = None  # for this frame alone
     values: Values = field(default_factory=dict)
     daq_info: int | None = None  # a JUNGFRAU's
     conversion: Conversion | None = None  # of a raw frame in a journal
 
     @property
-    def pixels(self) -> Packed | InRing:
+    def pixels(self) -> Packed | InRing | InFile:
         return next(iter(self.channels.values()))
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.series.name, self.image_id)
+        ids: Any = tuple(int(self.values[path]) for path in ID_PATHS) if self.series.has_ids else None
+        return Origin(self.series.name, self.image_id, None, ids)
 
     @property
     def size(self) -> int:
         """As it waits on the host, in bytes."""
+        if isinstance(self.pixels, InFile):
+            return self.pixels.nbytes
         return sum(len(plane.data) for plane in (*self.channels.values(), self.mask) if isinstance(plane, Packed))
 
     @property
     def unpacked_size(self) -> int:
-        return self.pixels.nbytes if isinstance(self.pixels, Packed) else 0
+        return 0 if isinstance(self.pixels, InRing) else self.pixels.nbytes
 
     @property
     def is_compressed(self) -> bool:
@@ -76,6 +92,8 @@ class Arrival:
 
     def fetched(self) -> "Arrival":
         """With its pixels on the host. Raises `UnreadableFrame` if they are gone."""
+        if isinstance(self.pixels, InFile) and self.pixels.problem:
+            raise UnreadableFrame(self.pixels.problem)
         return replace(self, channels={"": self.pixels.fetched()}) if isinstance(self.pixels, InRing) else self
 
 
@@ -91,7 +109,7 @@ def shot_values(fields: Mapping[Any, Any], root: str = "") -> Values:
         if not isinstance(key, str) or not key.isprintable() or {"", "."} & set(key.removeprefix("/").split("/")):
             continue
         path = key if key.startswith("/") else f"{root}/{key}"
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and path.count("/") < DEEPEST_VALUE:
             values |= shot_values(value, path)
         elif isinstance(value, str):
             values[path] = value.encode(errors="replace").partition(b"\0")[0][:LONGEST_VALUE]

@@ -70,8 +70,17 @@ class Recording:
     def origin(self, index: int) -> Origin:
         return (self._arrivals.get(index) or self._row(index)[0]).origin
 
-    def shot_values(self, index: int, _wanted: Wanted) -> Values:
-        return (self._arrivals.get(index) or self._row(index)[0]).values
+    def shot_values(self, index: int, wanted: Wanted) -> Values:
+        arrival = self._arrivals.get(index) or self._row(index)[0]
+        return self._unpacker.files.shot_values(arrival.origin, wanted) if arrival.series.is_file else arrival.values
+
+    def last_known(self) -> Arrival | None:
+        """The frame that arrived last, of those whose own rows are in the journal."""
+        places = self._journal.places
+        return next((self._row(index)[0] for index in reversed(range(len(self))) if places[index]), None)
+
+    def close(self) -> None:
+        self._unpacker.files.close()
 
     def read(self, index: int) -> Frame:
         if not (arrival := self._row(index)[0]).channels:
@@ -109,13 +118,13 @@ class Recording:
         arrival, frames = self._row(index)[0], list[Frame]()
         channels = {name: plane for name, plane in arrival.channels.items() if isinstance(plane, Packed)}
         try:
-            for name, plane in channels.items():
+            for name, plane in channels.items() or [("", None)]:
                 frame = self._unpack(arrival, plane)
                 geometry = frame.crystfel_geometry() + (f"; channel {name}\n" if frames else "")  # a file of its own
                 frames.append(replace(frame, crystfel_geometry=partial(str, geometry)))
         except UnreadableFrame as error:
-            (self._output / REJECTED).mkdir(exist_ok=True)
             for place, plane in enumerate(channels.values()):
+                (self._output / REJECTED).mkdir(exist_ok=True)
                 (self._output / REJECTED / f"frame_{index}_{place}.{plane.codec or 'raw'}").write_bytes(plane.data)
             if not frames:
                 unreadable = FrameResult.unjudged(str(error), self._regions, readable=False)
@@ -136,24 +145,27 @@ class Recording:
 def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
     """The journal goes only once the results are safe, and only if all of it was read."""
     path = folder.path / JOURNAL
-    with closing(JournalReader(path)) as journal:
-        state, recording = journal.state, Recording(journal, folder.path)
+    with closing(JournalReader(path)) as journal, closing(Recording(journal, folder.path)) as recording:
+        state, last = journal.state, recording.last_known()
+        live = counts_of(state) | ({"killed": _where_killed(last)} if state.get("running") else {})
         state["about"]["output_options"] = options_to_store(recording.options)
         shots = ShotColumns(recording.options, len(recording), recording.shot_values)
         shots.bind(recording)
-        writer = ResultWriter(recording, folder, state["about"], shots, lists_saved=True)
+        writer = ResultWriter(
+            recording, folder, state["about"], shots, bool(last and last.series.has_ids), lists_saved=True
+        )
         writer.maps = LearnedMaps.of(map(journal.read, journal.learned))
         for place in journal.learned:
             writer.learn_from(BlockResult(range(0), [], [journal.read(place)]))
         with tqdm(cut_blocks(len(recording)), "Writing", unit=" blocks", disable=None if progress else True) as blocks:
             writer.write(map(recording.results, blocks), recording.saved_frames)
-        notes = [*recording.notes, *_notes(journal)]
+        notes = [*recording.notes, *_notes(journal, live)]
         writer.learn_from(BlockResult(range(0), [], [], notes, state["counters"], state["failure"]))
         about = {
             "seconds": round(state["seconds"], 3),
             "frames_per_second": round(len(recording) / max(state["seconds"], 1e-3), 2),
             "input_state": {"files": 0, "bytes": state["received_bytes"]},
-            "live": counts_of(state),
+            "live": live,
         }
         summary = writer.publish(state["about"] | about)
     if not journal.unread_bytes:
@@ -161,9 +173,16 @@ def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
     return summary
 
 
-def _notes(journal: JournalReader) -> Iterator[str]:
+def _where_killed(last: Arrival | None) -> dict[str, Any]:
+    if last is None:
+        return {"last_series": None, "last_image": None, "announced_after": 0}
+    later = max(last.series.images - last.image_id - 1, 0)
+    return {"last_series": last.series.name, "last_image": last.image_id, "announced_after": later}
+
+
+def _notes(journal: JournalReader, live: dict[str, Any]) -> Iterator[str]:
     state = journal.state
     if journal.unread_bytes:
         yield f"the last {journal.unread_bytes:,} bytes of {JOURNAL} are torn or damaged, so it was not removed"
-    yield from notes_on(counts_of(state))
+    yield from notes_on(live)
     yield from (*state["notes"], *state["rejections"])

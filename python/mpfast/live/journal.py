@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from mpfast.backends.interface import Conversion
 from mpfast.errors import InputError
-from mpfast.live.arrivals import Arrival, SeriesSetup
+from mpfast.live.arrivals import Arrival, InFile, SeriesSetup
 from mpfast.live.packed import Packed
 from mpfast.pipeline.result import FrameResult, Learned
 from mpfast.readers.source import Setup
@@ -26,7 +26,7 @@ READABLE = (b"mpfast journal 1\n", b"mpfast journal 2\n", MAGIC)
 KEPT_SHARED = 40  # a few series, and each storage cell's conversion in both gains
 SHARED, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number
 CODEC = Codec(
-    {"Scene": SeriesSetup} | {kind.__name__: kind for kind in (Setup, Packed, Conversion, FrameResult, Learned)}
+    {"Scene": SeriesSetup} | {kind.__name__: kind for kind in (Setup, Packed, InFile, Conversion, FrameResult, Learned)}
 )
 
 

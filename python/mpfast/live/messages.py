@@ -1,7 +1,6 @@
 """The messages of DECTRIS's stream 2: one CBOR map each."""
 
 import io
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -70,8 +69,6 @@ class _Rationed(io.BytesIO):
 
 def parse(data: bytes) -> Start | ImageMessage | End:
     """Raises `ValueError`, and nothing else, for a bad message. Decompresses nothing."""
-    if data.startswith(b'{"'):
-        raise ValueError("JSON, as in the legacy stream: set the detector's stream format to cbor")
     try:
         fields = cbor2.load(_Rationed(data), semantic_decoders=_PlainTags(), max_depth=MOST_DEPTH, read_size=1)
     except (cbor2.CBORError, TypeError) as error:
@@ -81,16 +78,19 @@ def parse(data: bytes) -> Start | ImageMessage | End:
     if not isinstance(fields, dict) or fields.get("type") not in ("start", "image", "end"):
         raise ValueError("not a start, image or end message")
     unique = fields.get("series_unique_id")
-    series = _whole(fields.get("series_id"), "series_id"), unique[:200] if isinstance(unique, str) else ""
+    series = whole(fields.get("series_id"), "series_id"), unique[:200] if isinstance(unique, str) else ""
     if fields["type"] == "image":
         values = shot_values({key: value for key, value in fields.items() if key not in NOT_VALUES})
-        return ImageMessage(series, _whole(fields.get("image_id"), "image_id"), _channels(fields.get("data")), values)
-    return _start(series, fields) if fields["type"] == "start" else End(series)
+        return ImageMessage(series, whole(fields.get("image_id"), "image_id"), _channels(fields.get("data")), values)
+    if fields["type"] == "end":
+        return End(series)
+    masks = fields.get("pixel_mask")
+    return start_of(series, fields, lambda: next(iter(_channels(masks).values())) if masks else None)
 
 
-def _start(series: SeriesId, fields: dict[Any, Any]) -> Start:
+def start_of(series: SeriesId, fields: dict[Any, Any], read_mask: Callable[[], Packed | None]) -> Start:
     def number(value: object) -> float | None:
-        return float(value) if isinstance(value, int | float) and math.isfinite(value) and abs(value) < 1e9 else None
+        return float(value) if isinstance(value, int | float) and abs(value) < 1e9 else None
 
     row, column = number(fields.get("beam_center_y")), number(fields.get("beam_center_x"))
     angstrom, translation = positive(number(fields.get("incident_wavelength"))), fields.get("detector_translation")
@@ -101,14 +101,14 @@ def _start(series: SeriesId, fields: dict[Any, Any]) -> Start:
         wavelength=angstrom * 1e-10 if angstrom else None,
     )
     try:
-        mask, fault = next(iter(_channels(fields["pixel_mask"]).values())) if fields.get("pixel_mask") else None, ""
+        mask, fault = read_mask(), ""
     except ValueError as error:  # the series still needs its start
         mask, fault = None, f"its pixel_mask is not used: {error}"
-    images = _whole(fields.get("number_of_images", 0), "number_of_images")
+    images = whole(fields.get("number_of_images", 0), "number_of_images")
     return Start(series, images, setup, mask, number(fields.get("count_time")), fault)
 
 
-def _whole(value: object, name: str) -> int:
+def whole(value: object, name: str) -> int:
     if type(value) is not int or not 0 <= value < 2**63:
         raise ValueError(f"{name} is not a whole number of 63 bits")
     return value
@@ -127,7 +127,7 @@ def _array(value: object) -> Packed:
         case CBORTag(tag=tag, value=[[rows, columns], CBORTag(tag=kind, value=content)]) if tag == ARRAY:
             if kind not in TYPES:
                 raise ValueError(f"unknown pixel type, tag {kind}")
-            shape, dtype = (_whole(rows, "the height"), _whole(columns, "the width")), TYPES[kind]
+            shape, dtype = (whole(rows, "the height"), whole(columns, "the width")), TYPES[kind]
             match content:
                 case bytes():
                     return Packed(shape, dtype, "", content)

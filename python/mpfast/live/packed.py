@@ -45,6 +45,14 @@ class Packed:
         native = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
         return cls(native.shape, native.dtype.str, "", native.tobytes())
 
+    @classmethod
+    def of_lz4_block(cls, shape: tuple[int, ...], dtype: str, data: bytes) -> "Packed":
+        """Stream 1 sends it bare. With the framing of HDF5's filter, it can be saved as it is."""
+        size = min(math.prod(shape) * np.dtype(dtype).itemsize, MOST_FRAME_BYTES)
+        packed = cls(shape, dtype, "lz4", FRAMING.pack(size, size) + len(data).to_bytes(4, "big") + data)
+        # To the filter, a block of this length is one that was left uncompressed.
+        return cls(shape, dtype, "", _lz4_block(data, size)) if len(data) == size else packed
+
     @property
     def nbytes(self) -> int:
         """Once unpacked."""
@@ -57,17 +65,21 @@ class Packed:
         return np.frombuffer(data, self.dtype).reshape(self.shape)
 
 
-def _from_lz4(data: bytes) -> bytearray:
+def _lz4_block(data: bytes, size: int) -> bytes:
     import lz4.block
 
+    try:
+        return bytes(lz4.block.decompress(data, uncompressed_size=size))
+    except lz4.block.LZ4BlockError as error:
+        raise ValueError("the LZ4 data are damaged") from error
+
+
+def _from_lz4(data: bytes) -> bytearray:
     (total, block), place, whole = FRAMING.unpack_from(data), FRAMING.size, bytearray()
     for start in range(0, total, block):
         size, stored = min(block, total - start), int.from_bytes(data[place : place + 4], "big")
         piece = data[place + 4 : place + 4 + stored]
-        try:
-            whole += piece if stored == size else lz4.block.decompress(piece, uncompressed_size=size)
-        except lz4.block.LZ4BlockError as error:
-            raise ValueError("the LZ4 data are damaged") from error
+        whole += piece if stored == size else _lz4_block(piece, size)
         if len(whole) != start + size:
             raise ValueError("the LZ4 data are cut short")
         place += 4 + stored

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.live.accounts import counts_of
 from mpfast.live.addresses import SourceOptions, open_source
-from mpfast.live.arrivals import Arrival, Rejected
+from mpfast.live.arrivals import Arrival, InRing, Rejected
 from mpfast.live.backlog import Backlog, Numbered
 from mpfast.live.display import PAGE, Display, Reading
 from mpfast.live.finish import REJECTED, RESULTS, publish_journal
@@ -51,7 +50,7 @@ MOST_REASONS = 20
 
 
 def run_live(
-    source: str | LiveSource | Iterable[Any],
+    source: str | Path | LiveSource | Iterable[Any],
     output: Path | str,
     options: InputOptions = InputOptions(),  # noqa: B008 (frozen)
     settings: Settings = Settings(),  # noqa: B008 (frozen)
@@ -71,7 +70,7 @@ def run_live(
     finish: bool = True,
     output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
 ) -> dict[str, Any]:
-    """Judges the frames at an address, or of an iterable, writes the result files, and returns the summary.
+    """Judges the frames of an address, growing files or an iterable; writes the results, and returns the summary.
 
     It ends with the iterable, after that many `series`, `idle` seconds after the last frame, when `stop` is set,
     or at Ctrl-C or SIGTERM. `threads` defaults to the available cores.
@@ -90,8 +89,8 @@ def run_live(
     check_listable(full_path(output / JOURNAL))
     if present := [name for name in RESULTS if (output / name).exists()]:
         raise InputError(f"{output} already holds {present[0]}; a live run needs a folder of its own")
-    if isinstance(source, str):
-        source = open_source(source, SourceOptions(series, modules, interfaces))
+    if isinstance(source, str | Path):
+        source = open_source(str(source), SourceOptions(series, modules, interfaces, options.dataset, threads))
     elif not isinstance(source, LiveSource):
         source = IterableSource(source)
     with ExitStack() as held:
@@ -196,7 +195,7 @@ class _Session:
             for ticker in tickers:
                 ticker.join()
             self.judge.close()
-            self._save_state()
+            self._save_state(running=False)
         self._show(last=True)
         return self._saved_state
 
@@ -260,7 +259,7 @@ class _Session:
         with self._counting:
             self.counts[result.decision] += 1
             self.counts["behind"] += result.reason == BEHIND
-            self.counts["overwritten"] += not result.readable
+            self.counts["overwritten"] += isinstance(arrival.pixels, InRing) and not result.readable
             self.counts["learning"] += result.reason == LEARNING
         if result.doubtful and result.reason not in ("", BEHIND, LEARNING):
             self._reasons.setdefault("frame", f"frames are saved unjudged: {result.reason}")
@@ -280,11 +279,12 @@ class _Session:
             self._reasons[f"message {number}"] = f"message {number} was rejected: {message.reason}"
         if message.data and number <= MOST_REJECTED_FILES and self._rejected_bytes <= MOST_REJECTED_BYTES:
             (self.output / REJECTED).mkdir(exist_ok=True)
-            (self.output / REJECTED / f"message_{number}.cbor").write_bytes(message.data)
+            ending = "bin" if message.data.startswith(b"{") else "cbor"
+            (self.output / REJECTED / f"message_{number}.{ending}").write_bytes(message.data)
 
     def _look_at_backend(self) -> None:
         """Only the judge's thread may."""
-        backend, notes = self.judge.backend, list(islice(self.judge.unpacker.detectors.notes, MOST_REASONS))
+        backend, notes = self.judge.backend, self.judge.unpacker.notes[:MOST_REASONS]
         self._backend_state = {"counters": dict(backend.counters()), "failure": backend.failure, "notes": notes}
 
     def _tick(self, action: Callable[[], None]) -> None:
@@ -292,9 +292,10 @@ class _Session:
         while not self._ended.wait(TICK_SECONDS):
             action()
 
-    def _save_state(self) -> None:
+    def _save_state(self, running: bool = True) -> None:
         state = self._backend_state | {
             "about": self.about,
+            "running": running,
             "received": self._received,
             "received_bytes": self._received_bytes,
             "counts": dict(self.counts),

@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from mpfast.backends.interface import Conversion
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk, Frame
-from mpfast.live.arrivals import Arrival, InRing, SeriesSetup
+from mpfast.live.arrivals import Arrival, InFile, InRing, SeriesSetup
+from mpfast.live.files import FileReader
 from mpfast.live.packed import Packed
 from mpfast.readers import InputOptions
 from mpfast.readers.detectors import Detectors, FrameReader
@@ -31,13 +32,18 @@ class Unpacker:
     """For any number of threads. `InputError` says that the user's geometry, mask or calibration does not fit."""
 
     def __init__(self, options: InputOptions) -> None:
-        self.detectors, self._lock = Detectors(options), Lock()
+        self.detectors, self.files, self._lock = Detectors(options), FileReader(options), Lock()
         self.detectors.conversions_fit = True  # only a frame says which storage cell to try them with
         self._readers = lru_cache(KEPT_SERIES)(self._new_reader)
         self._geometry = lru_cache(KEPT_SERIES)(self._new_geometry)
 
+    @property
+    def notes(self) -> list[str]:
+        return list(self.detectors.notes | dict.fromkeys(self.files.run.notes))
+
     def frame(self, arrival: Arrival, channel: Packed | None = None) -> Frame:
-        plane = channel or arrival.pixels
+        if isinstance(plane := channel or arrival.pixels, InFile):
+            return self.files.read(arrival.fetched().origin)
         reader = self._reader(*(kind := (arrival.series, plane.shape, np.dtype(plane.dtype))))
         conversion, values = self.conversion(arrival), partial(or_, arrival.values, reader.source.shot_values(0))
         geometry, scattering = partial(self._geometry, *kind), reader.scattering(0) if reader.scattering else None
@@ -55,7 +61,7 @@ class Unpacker:
         return frame.as_raw(conversion) if conversion else frame
 
     def conversion(self, arrival: Arrival) -> Conversion | None:
-        if arrival.conversion or not self.detectors.takes_raw:
+        if arrival.conversion or isinstance(arrival.pixels, InFile) or not self.detectors.takes_raw:
             return arrival.conversion
         return self.conversion_for(arrival.series, arrival.pixels.shape, arrival.daq_info, arrival.pixels.dtype)
 

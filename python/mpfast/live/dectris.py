@@ -1,27 +1,17 @@
-"""Follows the series of a stream, and counts what is missing from them."""
+"""Follows the series of a DECTRIS stream of either kind, and counts what is missing from them."""
 
-from collections import Counter
+from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from threading import Event
+from itertools import chain
 
+from mpfast.live import stream1
 from mpfast.live.arrivals import Arrival, Rejected, SeriesSetup
-from mpfast.live.messages import ImageMessage, SeriesId, Start, parse
-from mpfast.live.receiver import receive
-from mpfast.live.source import Arrivals, LiveSource, Numbering
+from mpfast.live.messages import End, ImageMessage, SeriesId, Start, parse
+from mpfast.live.receiver import Parts, ZeroMqSource
+from mpfast.live.source import Numbering
 
 REMEMBERED_SERIES = 4
-
-
-class DectrisStream(LiveSource):
-    def __init__(self, address: str, series: int | None) -> None:
-        super().__init__(address)
-        self._series = series
-
-    def arrivals(self, stop: Event) -> Arrivals:
-        with closing(receive(self.name, stop, self.counts)) as messages:
-            yield from SeriesFollower(self.counts).arrivals(messages, self._series)
 
 
 @dataclass
@@ -32,32 +22,39 @@ class _Series:
     open: bool = True
 
 
-class SeriesFollower:
-    def __init__(self, counts: Counter[str]) -> None:
-        self._counts = counts
-        self._known: dict[SeriesId, _Series] = {}
+def messages_in(parts: Parts) -> Iterator[Start | ImageMessage | End | Rejected]:
+    """A detector sends one at a time, but simulators several."""
+    left = deque(parts)
+    try:
+        while left:
+            message = stream1.take_message(left) if stream1.is_json(left[0]) else parse(bytes(left.popleft()))
+            yield message
+            if isinstance(message, Start) and message.fault:
+                yield Rejected(message.fault, b"".join(parts))
+    except ValueError as error:
+        yield Rejected(str(error), b"".join(parts))
 
-    def arrivals(self, messages: Iterable[bytes | Rejected], series: int | None = None) -> Iterator[Arrival | Rejected]:
-        """Ends with the messages, or at the end of that many series whose start was seen."""
+
+class DectrisStream(ZeroMqSource):
+    """It ends with that many `series` whose start was seen."""
+
+    def __init__(self, address: str, series: int | None = None) -> None:
+        super().__init__(address, address)
+        self._last_series, self._known = series, dict[SeriesId, _Series]()
+
+    def decode(self, messages: Iterable[Parts | Rejected]) -> Iterator[Arrival | Rejected]:
         ended = 0
-        for data in messages:
-            if isinstance(data, Rejected):
-                yield data
-                continue
-            try:
-                message = parse(data)
-            except ValueError as error:
-                yield Rejected(str(error), data)
-                continue
-            if isinstance(message, ImageMessage):
+        each = ([parts] if isinstance(parts, Rejected) else messages_in(parts) for parts in messages)
+        for message in chain.from_iterable(each):
+            if isinstance(message, Rejected):
+                yield message
+            elif isinstance(message, ImageMessage):
                 yield self._image(message)
             elif isinstance(message, Start):
                 self._start(message)
-                if message.fault:
-                    yield Rejected(message.fault, data)
             elif (own := self._known.get(message.series)) and own.open and own.started:
                 self._close(own, ended=True)
-                if (ended := ended + 1) == series:
+                if (ended := ended + 1) == self._last_series:
                     return
 
     def _start(self, start: Start) -> None:
@@ -65,16 +62,16 @@ class SeriesFollower:
             if earlier.open and earlier.started:
                 self._close(earlier, ended=False)
         setup = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, True, start.images)
-        self._remember(start.series, _Series(setup, Numbering(0, self._counts), started=True))
+        self._remember(start.series, _Series(setup, Numbering(0, self.counts), started=True))
 
     def _close(self, series: _Series, ended: bool) -> None:
         absent = max(series.setup.images - series.numbering.next, 0)
-        self._counts["aborted_series"] += bool(absent) or not ended
-        self._counts["images_cut_off"] += absent
+        self.counts["aborted_series"] += bool(absent) or not ended
+        self.counts["images_cut_off"] += absent
         series.open = False
 
     def _image(self, image: ImageMessage) -> Arrival:
-        number, counts = image.image_id, self._counts
+        number, counts = image.image_id, self.counts
         if not (series := self._known.get(image.series)):  # left over in the sender, or joined half-way
             setup = SeriesSetup(self._name(image.series), flags_top_value=True)
             series = _Series(setup, Numbering(number, counts), started=False)
@@ -87,8 +84,8 @@ class SeriesFollower:
 
     def _name(self, series: SeriesId) -> str:
         """A restarted sender uses its numbers again."""
-        self._counts["series"] += 1
-        return f"series_{self._counts['series']}_id_{series[0]}"
+        self.counts["series"] += 1
+        return f"series_{self.counts['series']}_id_{series[0]}"
 
     def _remember(self, key: SeriesId, series: _Series) -> None:
         self._known.pop(key, None)

@@ -1,0 +1,72 @@
+"""Reads frames from files that nobody listed beforehand, and that may still grow."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from threading import Lock
+
+from mpfast.errors import InputError, UnreadableFrame, cause
+from mpfast.frame import Frame, Origin, Values
+from mpfast.readers import InputOptions, Run
+from mpfast.readers.raw import raw_by_content, refuse_raw
+from mpfast.readers.reading_lock import reading
+from mpfast.readers.run import Entry
+from mpfast.readers.source import Events, Stored, Wanted
+
+ANY_LENGTH = Events.stack(1 << 32)
+
+
+@dataclass(frozen=True)
+class FileContents:
+    frames: int = 1
+    may_grow: bool = False
+    datasets: frozenset[Stored] = frozenset()  # that hold its frames; none if some are missing
+    covered: frozenset[Stored] = frozenset()  # those, and their sources
+
+
+class FileReader:
+    """For any number of threads."""
+
+    def __init__(self, options: InputOptions) -> None:
+        self.run, self._starts, self._lock = Run(options), dict[str, int](), Lock()
+        self.held: dict[Origin, Frame] = {}  # that were read to see whether they are there, until they are judged
+
+    def read(self, origin: Origin) -> Frame:
+        return self.held.pop(origin, None) or self.run.read(self._index(origin))
+
+    def shot_values(self, origin: Origin, wanted: Wanted) -> Values:
+        return self.run.shot_values(self._index(origin), wanted)
+
+    def contents(self, file: str) -> FileContents:
+        try:
+            with reading():
+                source = self.run.open_file(file)
+                covered, datasets = source.covered(), set[Stored]()
+                with suppress(UnreadableFrame):
+                    datasets = source.datasets()
+                return FileContents(
+                    len(source.events), source.events != Events(), frozenset(datasets), frozenset(covered)
+                )
+        except Exception as error:  # a file that is half written can make a decoder raise anything
+            raise UnreadableFrame(f"{file}: {cause(error)}") from error
+
+    def refuse_raw(self, file: str) -> None:
+        """Of a file that can be read."""
+        if not self.run.takes_raw:
+            with reading():
+                detector = raw_by_content(self.run.open_file(file).part(0)[0])
+            try:
+                refuse_raw(detector)
+            except InputError as error:
+                raise InputError(f"{file}: {error}") from error
+
+    def close(self) -> None:
+        """The next to read a file opens it anew, and sees what has been added."""
+        with reading():
+            self.run.close()
+
+    def _index(self, origin: Origin) -> int:
+        with self._lock:
+            if origin.file not in self._starts:
+                self._starts[origin.file] = len(self.run)
+                self.run.extend(Entry(origin.file, ANY_LENGTH), 0, len(ANY_LENGTH))
+            return self._starts[origin.file] + origin.event
