@@ -17,7 +17,8 @@ struct Arguments {
 
     Config config() const {
 #pragma HLS inline
-        return {uint16_t(width), uint16_t(height), uint16_t(threshold), uint16_t(margin), uint16_t(max_valid), capacity};
+        return {uint16_t(width),  uint16_t(height),    uint16_t(threshold),
+                uint16_t(margin), uint16_t(max_valid), capacity};
     }
 };
 
