@@ -126,7 +126,7 @@ def test_fresh_workers_read_compressed_frames_and_change_nothing(long_run, tmp_p
         assert (one / name).read_bytes() == (many / name).read_bytes()
     for name in "peaks.h5", "hits.cxi":
         np.testing.assert_equal(datasets(one / name), datasets(many / name))
-    varying = dict.fromkeys(["seconds", "frames_per_second", "workers"])
+    varying = dict.fromkeys(["seconds", "frames_per_second", "workers", "threads"])
     assert summary(one) | varying == summary(many) | varying
     assert summary(many)["workers"] == 3
 

@@ -241,10 +241,10 @@ def test_files_written_by_dragonfly(real_data, name):
 def test_a_single_whose_values_cannot_be_read_is_unjudged(run, classify, tmp_path, monkeypatch):
     lost = np.flatnonzero(run.chosen)[-1]
 
-    def pack(frame, usual=saving.pack):
+    def pack(frame, usual=saving.pack, **how):
         if frame.origin.event == lost:
             raise UnreadableFrame("the file is gone")
-        return usual(frame)
+        return usual(frame, **how)
 
     monkeypatch.setattr(saving, "pack", pack)
     assert classify(run.data) == 1
