@@ -1,124 +1,146 @@
-"""The highest live rate with nothing unjudged, and every frame accounted for at twice that rate."""
+"""Whether `live` keeps up with the rate of one `find` worker, how fast it can go, and what finishing costs."""
 
 import argparse
 import csv
-import math
 import multiprocessing
+import resource
 import tempfile
+import threading
 import time
-from itertools import chain, cycle, islice
+from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 
 import h5py
-import numpy as np
 
-from mpfast.backends.choice import choose_backend
-from mpfast.live.arrivals import Arrival, SeriesSetup
-from mpfast.live.judge import LiveJudge
+from mpfast.job import find_hits
+from mpfast.live.finish import finish_live
 from mpfast.live.replay import send, series_of, serving, shots_of
 from mpfast.live.session import run_live
-from mpfast.live.unpacker import Unpacker
 from mpfast.pipeline.causal import LEARNING_FRAMES
-from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.conditioning import invalid_pixels
 from mpfast.readers import InputOptions, open_run
 from mpfast.results import frame_stack
+from mpfast.results.chunks import create_stack
 from mpfast.simulation.experiment import Experiment
 from mpfast.simulation.files import write_run
 
-DISTINCT_FRAMES = 64
-TRIAL_SECONDS = 4
-BISECTIONS = 4
-QUEUE_SECONDS = 0.25  # so that the queue cannot hide a rate that would not last
-LEAD_SECONDS = 0.5  # between the series that teaches the detector and the one that is measured
+DISTINCT_FRAMES, SIMULATED_FRAMES = 100, 2000
+LEAD_FRAMES, LEAD_SECONDS = LEARNING_FRAMES + 1, 2  # a series that teaches the detector, and the pause after it
+CHECKED_FRAMES = 20
 
 
-def serve(shots, frames, rate, pipe):
+def simulate(folder):
+    """A long run that repeats a short one."""
+    write_run(Experiment("counter", DISTINCT_FRAMES, 1024, 0.1, 1), folder / "short.h5")
+    with open_run([folder / "short.h5"], InputOptions()) as run, h5py.File(folder / "long.h5", "w") as file:
+        chunks = [shot.pixels for shot in shots_of(run)]
+        stack = create_stack(file, "data", chunks[0].shape, chunks[0].dtype, "bslz4", SIMULATED_FRAMES)
+        for row, chunk in zip(range(SIMULATED_FRAMES), cycle(chunks)):
+            stack.id.write_direct_chunk((row, 0, 0), chunk.data)
+    return folder / "long.h5"
+
+
+def find_rate(path, folder):
+    """The better of two runs in one process, so without start-up. Also its CPU seconds for a frame."""
+    rounds = []
+    for _ in range(2):
+        cpu, summary = time.process_time(), find_hits([path], folder / "found", workers=1, overwrite=True)
+        rounds.append((summary["frames_per_second"], (time.process_time() - cpu) / summary["frames"]))
+    return max(rounds)
+
+
+def serve(path, pipe):
+    """For each number of frames and rate that it is asked for."""
+    with open_run([path], InputOptions()) as run:
+        shots = list(islice(shots_of(run), DISTINCT_FRAMES))
+
     def series(number, count):
         numbered = (shot._replace(number=place) for place, shot in enumerate(islice(cycle(shots), count)))
         return series_of(numbered, number, count)
 
-    with serving("tcp://127.0.0.1:*") as (socket, address):
-        pipe.send(address)
-        send(socket, series(1, LEARNING_FRAMES + 1), rate / 4)
-        time.sleep(LEAD_SECONDS)
-        sent, seconds = send(socket, series(2, frames), rate)
-    pipe.send((sent - 1) / seconds)
+    while True:
+        frames, rate = pipe.recv()
+        with serving("tcp://127.0.0.1:*") as (socket, address):
+            pipe.send(address)
+            send(socket, series(1, LEAD_FRAMES), 0)
+            time.sleep(LEAD_SECONDS)
+            pipe.send("begun")
+            sent, seconds = send(socket, series(2, frames), rate)
+        pipe.send((sent - 1) / seconds)
 
 
-def trial(shots, rate, seconds, folder, backend, finish):
-    """The summary, the frames of the measured series, and the rate at which they really went."""
-    frames, (ours, theirs) = max(round(rate * seconds), 2), multiprocessing.Pipe()
-    sender = multiprocessing.get_context("fork").Process(target=serve, args=(shots, frames, rate, theirs), daemon=True)
-    sender.start()
-    room = round(QUEUE_SECONDS * rate * np.mean([len(shot.pixels.data) for shot in shots]))
-    summary = run_live(ours.recv(), folder, backend=backend, queue_bytes=room, series=2, finish=finish)
-    reached = ours.recv()
-    sender.join()
-    return summary, frames, reached
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
 
 
-def judging_rate(shots, backend):
-    """With no stream. It only tells the search where to start."""
-    judge = LiveJudge(Unpacker(InputOptions()), Settings(), choose_backend(backend)[0], None, lambda _: None)
-    scene = SeriesSetup("trial", flags_top_value=True)
-    for _ in range(2):  # the first pass learns and compiles
-        started = time.perf_counter()
-        for shot in shots:
-            judge.decide([Arrival(scene, shot.number, {"": shot.pixels})])
-    return len(shots) / (time.perf_counter() - started)
+def trial(pipe, frames, rate, folder, **options):
+    """Without a `rate`, the sender goes as fast as the receiver lets it."""
+    pipe.send((frames, rate))
+    address, ended, begun, memory = pipe.recv(), threading.Event(), [], []
+
+    def watch():
+        pipe.recv()
+        begun.extend((time.perf_counter(), time.process_time()))
+        while not ended.wait(0.05):
+            memory.append(resident_megabytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    live = run_live(address, folder, series=2, finish=False, wait=not rate, **options)["live"]
+    seconds, cpu = time.perf_counter() - begun[0], time.process_time() - begun[1]
+    ended.set()
+    return {"sent": pipe.recv(), "seconds": seconds, "cpu": cpu / frames, "behind": live["behind"], "memory": memory}
 
 
-def check_accounts(folder, shots, frames):
+def check_results(folder, path, frames):
+    """Each frame has its row, and each kept frame is saved; some are compared pixel for pixel."""
     with (folder / "frames.csv").open() as file:
         rows = list(csv.DictReader(file))
-    events = list(chain(range(LEARNING_FRAMES + 1), range(frames)))
+    events = [*range(LEAD_FRAMES), *range(frames)]
     if [int(row["event"]) for row in rows] != events:
         raise SystemExit("frames.csv does not have a row for each frame sent")
-    with h5py.File(folder / "hits.cxi") as file:
+    with h5py.File(folder / "hits.cxi") as file, open_run([path], InputOptions()) as run:
         numbers = file[f"{frame_stack.ORIGIN}/frame"][:].tolist()
         if {number for number, row in enumerate(rows) if row["decision"] != "miss"} - set(numbers):
             raise SystemExit("a kept frame was not saved")
-        for number, pixels in zip(numbers, file[frame_stack.DATA], strict=True):
-            if not np.array_equal(pixels, shots[events[number] % len(shots)].pixels.unpack()):
-                raise SystemExit(f"frame {number} was saved with other pixels")
-    return [row["decision"] for row in rows[-frames:]]
+        for place in range(0, len(numbers), len(numbers) // CHECKED_FRAMES):
+            sent = run.read(events[numbers[place]] % min(DISTINCT_FRAMES, len(run)))
+            if ((file[frame_stack.DATA][place] != sent.pixels) & ~invalid_pixels(sent)).any():
+                raise SystemExit(f"frame {numbers[place]} was saved with other pixels")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", nargs="?", type=Path, help="default: a simulated run of 1024 x 1024 with 10%% crystals")
     parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--threads", type=int, help="default: the available cores")
+    parser.add_argument("--seconds", type=float, default=10, help="of frames at find's rate (default: %(default)s)")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        path = args.run or Path(scratch, "run.h5")
-        if not args.run:
-            write_run(Experiment("counter", DISTINCT_FRAMES, 1024, 0.1, 1), path)
-        with open_run([path], InputOptions()) as run:
-            shots = list(islice(shots_of(run), DISTINCT_FRAMES))
-        first = shots[0].pixels
-        print(f"{first.shape} {np.dtype(first.dtype)}, {len(first.data) / 1e3:.0f} kB as bitshuffle-LZ4")
-        alone = judging_rate(shots, args.backend)
-        print(f"Decompressing and judging alone: {alone:.0f} frames/s")
+    spawn, options = multiprocessing.get_context("spawn"), {"backend": args.backend, "threads": args.threads}
+    with tempfile.TemporaryDirectory() as name:
+        scratch, (pipe, theirs) = Path(name), spawn.Pipe()
+        with ProcessPoolExecutor(1, spawn) as apart:  # so that this process's memory is live's own
+            path = args.run or apart.submit(simulate, scratch).result()
+            rate, cpu = apart.submit(find_rate, path, scratch).result()
+        print(f"One find worker: {rate:,.0f} frames/s, {1e3 * cpu:.2f} ms of CPU a frame", flush=True)
+        spawn.Process(target=serve, args=(path, theirs), daemon=True).start()
+        frames = round(rate * args.seconds)
+        trial(pipe, 2, 0, scratch / "warm", **options)
 
-        best, low, high = 0.0, 0.35 * alone, 1.3 * alone
-        for turn in range(3 * BISECTIONS):
-            if turn >= BISECTIONS and best:
-                break
-            rate = math.sqrt(low * high) if turn < BISECTIONS else high / 1.5
-            with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                summary, frames, reached = trial(shots, rate, TRIAL_SECONDS, folder, args.backend, finish=False)
-            behind = summary["live"]["behind"]
-            print(f"  {frames:5} frames at {reached:4.0f} frames/s: {behind} unjudged", flush=True)
-            best, low, high = (best, low, rate) if behind else (max(best, reached), rate, high)
-        if not best:
-            raise SystemExit("It kept up with no rate.")
-        print(f"Highest rate with nothing unjudged: {best:.0f} frames/s")
+        paced = trial(pipe, frames, rate, scratch / "paced", **options)
+        lag, memory = paced["seconds"] - frames / paced["sent"], paced["memory"]
+        print(f"live, sent {frames:,} frames at {paced['sent']:,.0f} a second: {paced['behind']} left unjudged,")
+        print(f"  done {lag:.2f} s after the last; {1e3 * paced['cpu']:.2f} ms of CPU a frame")
+        print(f"  at most {max(memory[: len(memory) // 10]):,.0f} MB in the first tenth, and {max(memory):,.0f} in all")
+        fastest = trial(pipe, frames, 0, scratch / "fastest", **options)
+        reached = frames / fastest["seconds"]
+        print(f"live, as fast as it goes: {reached:,.0f} frames/s, {reached / rate:.2f} times find's", flush=True)
 
-        folder = Path(scratch, "twice")
-        _, frames, reached = trial(shots, 2 * best, TRIAL_SECONDS / 4, folder, args.backend, finish=True)
-        decisions = check_accounts(folder, shots, frames)
-        counts = " + ".join(f"{decisions.count(name)} {name}" for name in ("hit", "miss", "unjudged"))
-        print(f"At {reached:.0f} frames/s: {frames} sent = {counts}; every kept frame is saved, pixel for pixel")
+        size, started = (scratch / "fastest/live.journal").stat().st_size, time.perf_counter()
+        saved = finish_live(scratch / "fastest")["saved"][0]
+        count, seconds = saved["kept"] + saved["sampled_misses"], time.perf_counter() - started
+        print(f"Finishing: {seconds:.1f} s for {count:,} saved frames, {size / 1e6:,.0f} MB")
+        check_results(scratch / "fastest", path, frames)
 
 
 if __name__ == "__main__":

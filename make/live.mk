@@ -3,7 +3,7 @@ LIVE := $(VENV)/live.stamp
 
 .PHONY: bench-live
 
-bench-live: $(LIVE) ## find the highest live rate with nothing unjudged, and account for every frame at twice that
+bench-live: $(LIVE) ## see whether live keeps up with one find worker, and time its finishing; ARGS=FILE
 	$(BIN)/python benchmarks/live.py $(ARGS)
 
 $(LIVE): $(PACKAGE)

@@ -31,6 +31,7 @@ from mpfast.errors import InputError
 from mpfast.live import session
 from mpfast.live.arrivals import Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES
+from mpfast.live.buffers import FrameBuffers
 from mpfast.live.dectris import DectrisStream
 from mpfast.live.finish import finish_live
 from mpfast.live.judge import LiveJudge
@@ -85,6 +86,35 @@ def test_a_decision_depends_on_no_later_frame_nor_on_batches_or_backend(rule):
     whole = decided(FRAMES + pattern, 60, "cpu")
     assert [number for number, row in enumerate(whole) if row[0] == "hit"] == HITS
     assert decided(FRAMES[:52] + pattern, 1, "reference") == whole[:52]
+
+
+def test_threads_and_batches_change_nothing_across_a_new_calibration(tmp_path):
+    hits = list(range(33, 580, 13))
+    pattern = np.random.default_rng(1).integers(0, 200, SHAPE, np.uint16)  # so that earlier frames are held
+    frames = make_frames(580, hits) * np.linspace(10, 14, 580).astype(np.uint16)[:, None, None] + 10 * pattern
+    messages = whole_series(1, frames)
+    for threads in 1, 3:
+        with sender(messages) as address:
+            run_live(address, tmp_path / str(threads), threads=threads, series=1, wait=True)
+        assert_kept_frames_saved(tmp_path / str(threads), frames)
+    assert hit_numbers(tmp_path / "3") == hits
+    assert rows(tmp_path / "1") == rows(tmp_path / "3")
+    with h5py.File(tmp_path / "3/peaks.h5") as file:
+        snr = file["entry_1/result_1/peakSNR"][:]
+    for result, stored in zip(HitFinder().stream(frames), snr, strict=True):
+        np.testing.assert_array_equal(result.snr, stored[: len(result.snr)])
+
+
+def test_a_frames_memory_is_used_again_only_when_no_view_of_it_is_left():
+    buffers = FrameBuffers()
+    first = buffers.empty(SHAPE, "u2")
+    place, view = first.ctypes.data, first.view("u1")[3:]
+    del first
+    second = buffers.empty(SHAPE, "u2")
+    assert not np.shares_memory(view, second)
+    del view
+    assert buffers.empty(SHAPE, "i2").ctypes.data == place
+    assert buffers.empty((3, 5), "u4").shape == (3, 5)
 
 
 def test_behind_it_saves_frames_unjudged(tmp_path, monkeypatch, capsys):

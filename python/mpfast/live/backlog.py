@@ -41,11 +41,12 @@ class Backlog:
             self._changed.notify_all()
             return pushed_out
 
-    def take(self, most: int, seconds: float) -> list[Numbered]:
+    def take(self, most: int, seconds: float, least: int = 1) -> list[Numbered]:
+        """Of large frames it takes fewer, but the `least` if they are there."""
         with self._changed:
             self._changed.wait_for(lambda: self.closed or len(self), seconds)
             batch, room = list[Numbered](), BATCH_BYTES
-            while self and len(batch) < most and room > 0:
+            while self and len(batch) < most and (room > 0 or len(batch) < least):
                 batch.append(self._pop())
                 room -= batch[-1].arrival.unpacked_size
             self._changed.notify_all()

@@ -27,7 +27,7 @@ def messages_in(parts: Parts) -> Iterator[Start | ImageMessage | End | Rejected]
     left = deque(parts)
     try:
         while left:
-            message = stream1.take_message(left) if stream1.is_json(left[0]) else parse(bytes(left.popleft()))
+            message = stream1.take_message(left) if stream1.is_json(left[0]) else parse(left.popleft())
             yield message
             if isinstance(message, Start) and message.fault:
                 yield Rejected(message.fault, b"".join(parts))

@@ -1,7 +1,6 @@
 """From a live run's journal to the result files of `mpfast find`."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -17,7 +16,6 @@ from mpfast.live.arrivals import Arrival, SeriesSetup
 from mpfast.live.journal import JOURNAL, JournalReader
 from mpfast.live.packed import Packed
 from mpfast.live.unpacker import Unpacker
-from mpfast.look_ahead import look_ahead
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.readers import InputOptions
@@ -27,15 +25,15 @@ from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.options import OutputOptions
 from mpfast.results.stored import options_to_store, stored_options
-from mpfast.runs.pool import available_cores
+from mpfast.runs.pool import available_cores, count_threads
 from mpfast.runs.shot_columns import ShotColumns
 from mpfast.runs.writer import ResultWriter, result_names
+from mpfast.threads import map_ahead
 
 RESULTS = result_names(save_hits=True)
 REJECTED = "rejected"
 LOST = "it was waiting to be judged when the run was killed"
 NEVER_JUDGED = Arrival(SeriesSetup("unknown"), -1, {})
-PACKING_THREADS = 8
 
 
 def finish_live(output: Path | str, progress: bool = False) -> dict[str, Any]:
@@ -45,14 +43,14 @@ def finish_live(output: Path | str, progress: bool = False) -> dict[str, Any]:
         raise InputError(f"{output} holds no {JOURNAL}, so there is no live run to finish")
     own_results = "live" in read_record(output / SUMMARY)  # killed between publishing and removing the journal
     with claim_folder(output, RESULTS, (), own_results) as folder:
-        return publish_journal(folder, progress)
+        return publish_journal(folder, progress, count_threads(available_cores(), 1))
 
 
 class Recording:
     """The frames and results in a journal."""
 
-    def __init__(self, journal: JournalReader, output: Path) -> None:
-        self._journal, self._output = journal, output
+    def __init__(self, journal: JournalReader, output: Path, threads: int) -> None:
+        self._journal, self._output, self._threads = journal, output, threads
         self._regions = journal.state["about"]["settings"]["regions"]
         self._unpacker = self._plain = Unpacker(InputOptions())
         self._arrivals: dict[int, Arrival] = {}  # of the last block, which would take long to read again; no pixels
@@ -80,7 +78,7 @@ class Recording:
         return next((self._row(index)[0] for index in reversed(range(len(self))) if places[index]), None)
 
     def close(self) -> None:
-        self._unpacker.files.close()
+        self._unpacker.close()
 
     def read(self, index: int) -> Frame:
         if not (arrival := self._row(index)[0]).channels:
@@ -97,15 +95,10 @@ class Recording:
         return BlockResult(block, results)
 
     def saved_frames(self, judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
-        """Each channel of the last block's saved frames. They are compressed a few ahead, on several cores."""
-        threads = min(available_cores(), PACKING_THREADS)
-        frames = ((index, frame) for index in self._saved for frame in self._channels(index, judged))
-        with ThreadPoolExecutor(threads) as pool:
-            packed = (
-                (index, pool.submit(pack, frame, self.options.deflate, self._saved[index])) for index, frame in frames
-            )
-            for index, packing in look_ahead(packed, threads):
-                yield index - judged.block.start, packing.result()
+        """Each channel of the last block's saved frames. They are decompressed only to see which pixels are invalid."""
+        packed = partial(self._channels, judged)
+        for index, frames in zip(self._saved, map_ahead(packed, self._saved, self._threads), strict=True):
+            yield from ((index - judged.block.start, frame) for frame in frames)
 
     def _row(self, index: int) -> tuple[Arrival, FrameResult, float]:
         return self._journal.frame(index) or (
@@ -114,14 +107,14 @@ class Recording:
             0,
         )
 
-    def _channels(self, index: int, judged: BlockResult) -> list[Frame]:
-        arrival, frames = self._row(index)[0], list[Frame]()
+    def _channels(self, judged: BlockResult, index: int) -> list[PackedFrame]:
+        arrival, frames = self._row(index)[0], list[PackedFrame]()
         channels = {name: plane for name, plane in arrival.channels.items() if isinstance(plane, Packed)}
         try:
             for name, plane in channels.items() or [("", None)]:
                 frame = self._unpack(arrival, plane)
                 geometry = frame.crystfel_geometry() + (f"; channel {name}\n" if frames else "")  # a file of its own
-                frames.append(replace(frame, crystfel_geometry=partial(str, geometry)))
+                frames.append(replace(pack(frame, self.options.deflate, self._saved[index]), geometry=geometry))
         except UnreadableFrame as error:
             for place, plane in enumerate(channels.values()):
                 (self._output / REJECTED).mkdir(exist_ok=True)
@@ -142,10 +135,10 @@ class Recording:
         self.notes[f"frames were saved without the geometry, mask or calibration that were given: {error}"] = None
 
 
-def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
+def publish_journal(folder: ResultFolder, progress: bool, threads: int) -> dict[str, Any]:
     """The journal goes only once the results are safe, and only if all of it was read."""
     path = folder.path / JOURNAL
-    with closing(JournalReader(path)) as journal, closing(Recording(journal, folder.path)) as recording:
+    with closing(JournalReader(path)) as journal, closing(Recording(journal, folder.path, threads)) as recording:
         state, last = journal.state, recording.last_known()
         live = counts_of(state) | ({"killed": _where_killed(last)} if state.get("running") else {})
         state["about"]["output_options"] = options_to_store(recording.options)
@@ -154,7 +147,7 @@ def publish_journal(folder: ResultFolder, progress: bool) -> dict[str, Any]:
         writer = ResultWriter(
             recording, folder, state["about"], shots, bool(last and last.series.has_ids), lists_saved=True
         )
-        writer.maps = LearnedMaps.of(map(journal.read, journal.learned))
+        writer.maps, writer.threads = LearnedMaps.of(map(journal.read, journal.learned)), threads
         for place in journal.learned:
             writer.learn_from(BlockResult(range(0), [], [journal.read(place)]))
         with tqdm(cut_blocks(len(recording)), "Writing", unit=" blocks", disable=None if progress else True) as blocks:

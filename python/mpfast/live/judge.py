@@ -50,4 +50,4 @@ class LiveJudge:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         self._judge.close()
-        self.unpacker.files.close()
+        self.unpacker.close()

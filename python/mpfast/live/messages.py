@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import cbor2
 import numpy as np
@@ -52,25 +52,29 @@ class _PlainTags(dict[int, Callable[..., Any]]):
         return lambda value, _immutable: CBORTag(tag, value)
 
 
-class _Rationed(io.BytesIO):
+class _Rationed(io.RawIOBase):
     """Unseekable, so that the decoder asks for each field apart."""
 
-    reads = 0
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._data, self._place, self._reads = data, 0, 0
 
-    def seekable(self) -> bool:
-        return False
+    def readable(self) -> bool:
+        return True
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        self.reads += 1
-        if self.reads > MOST_FIELDS:
+    def read(self, size: int = -1, /) -> bytes:
+        self._reads += 1
+        if self._reads > MOST_FIELDS:
             raise ValueError(f"more than {MOST_FIELDS:,} fields")
-        return super().read(size)
+        self._place += size
+        return bytes(self._data[self._place - size : self._place])
 
 
-def parse(data: bytes) -> Start | ImageMessage | End:
+def parse(data: bytes | memoryview) -> Start | ImageMessage | End:
     """Raises `ValueError`, and nothing else, for a bad message. Decompresses nothing."""
     try:
-        fields = cbor2.load(_Rationed(data), semantic_decoders=_PlainTags(), max_depth=MOST_DEPTH, read_size=1)
+        fields = cbor2.load(
+            cast(IO[bytes], _Rationed(data)), semantic_decoders=_PlainTags(), max_depth=MOST_DEPTH, read_size=1
+        )
     except (cbor2.CBORError, TypeError) as error:
         raise ValueError(f"not CBOR: {str(error.__cause__ or error)[:200]}") from error
     if isinstance(fields, CBORTag) and fields.tag == SELF_DESCRIBED:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,11 +59,11 @@ class Packed:
         """Once unpacked."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def unpack(self) -> NDArray[Any]:
+    def unpack(self, empty: Callable[..., NDArray[Any]] = np.empty) -> NDArray[Any]:
+        """The array may be read-only."""
         if self.codec == "bslz4":
-            return bitshuffle.decompress(self.data, self.shape, np.dtype(self.dtype))
-        data = _from_lz4(self.data) if self.codec else bytearray(self.data)
-        return np.frombuffer(data, self.dtype).reshape(self.shape)
+            return bitshuffle.decompress(self.data, self.shape, np.dtype(self.dtype), empty)
+        return np.frombuffer(_from_lz4(self.data) if self.codec else self.data, self.dtype).reshape(self.shape)
 
 
 def _lz4_block(data: bytes, size: int) -> bytes:
@@ -74,13 +75,13 @@ def _lz4_block(data: bytes, size: int) -> bytes:
         raise ValueError("the LZ4 data are damaged") from error
 
 
-def _from_lz4(data: bytes) -> bytearray:
-    (total, block), place, whole = FRAMING.unpack_from(data), FRAMING.size, bytearray()
+def _from_lz4(data: bytes) -> bytes:
+    (total, block), place, pieces = FRAMING.unpack_from(data), FRAMING.size, []
     for start in range(0, total, block):
         size, stored = min(block, total - start), int.from_bytes(data[place : place + 4], "big")
         piece = data[place + 4 : place + 4 + stored]
-        whole += piece if stored == size else _lz4_block(piece, size)
-        if len(whole) != start + size:
+        pieces.append(piece if stored == size else _lz4_block(piece, size))
+        if len(pieces[-1]) != size:
             raise ValueError("the LZ4 data are cut short")
         place += 4 + stored
-    return whole
+    return b"".join(pieces)

@@ -1,11 +1,12 @@
-"""A live run: one thread takes frames in, the caller's judges them, and others show and save its state."""
+"""A live run: one thread takes frames in, the caller's judges them, and others record them and show its state."""
 
 import math
 import signal
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,7 +38,7 @@ from mpfast.results.sample import StreamSample
 from mpfast.results.shot_value import ShotValue
 from mpfast.results.stored import options_to_store
 from mpfast.results.table import check_listable
-from mpfast.runs.pool import available_cores
+from mpfast.runs.pool import available_cores, count_threads
 from mpfast.runs.writer import describe_backend, describe_decisions
 
 QUEUE_BYTES = 256 << 20
@@ -47,6 +48,7 @@ TICK_SECONDS = 1.0
 PATIENCE_SECONDS = 2.0  # with a source that stays silent after a stop
 MOST_REJECTED_BYTES, MOST_REJECTED_FILES = 1 << 30, 10_000
 MOST_REASONS = 20
+LEAST_BATCH = 16  # if so many wait: deciding a batch costs as much as searching a small frame
 
 
 def run_live(
@@ -77,7 +79,11 @@ def run_live(
     With `wait`, a full queue holds the source up, and no frame is saved unjudged for want of time.
     Without `finish`, the files are left to `finish_live`, and the summary has only `live`.
     """
-    output, stop, threads = Path(output), stop or threading.Event(), available_cores() if threads is None else threads
+    output, stop, threads = (
+        Path(output),
+        stop or threading.Event(),
+        count_threads(available_cores(), 1) if threads is None else threads,
+    )
     if not all(number is None or number > 0 for number in (queue_bytes, threads, series, idle)):
         raise InputError("the queue's size, the idle time and the numbers of threads and series must be positive")
     for name in filter(None, (output_options.group_by, *(output_options.positions or ()))):
@@ -109,7 +115,7 @@ def run_live(
                 display.warn("start", f"watch {output / PAGE}; Ctrl-C ends the run")
             state = session.run(wait or source.can_wait)
         source.close()
-        summary = publish_journal(folder, progress) if finish else {"live": counts_of(state)}
+        summary = publish_journal(folder, progress, threads) if finish else {"live": counts_of(state)}
     if session.failure:
         raise session.failure
     return summary
@@ -161,6 +167,8 @@ class _Session:
         self.counts, self._last_arrival = self.source.counts, math.inf
         self.backlog.most_frames = self.source.most_waiting or math.inf
         self._latest_hit: tuple[Arrival, FrameResult] | None = None
+        self._decided, self._recorder = deque[tuple[Numbered, FrameResult]](), ThreadPoolExecutor(1)
+        self._recording = self._recorder.submit(self._record_decided)
         self._reasons: dict[str, str] = {}
         self._sample = StreamSample(self.about)
         self._counting, self._taking, self._ended = threading.Lock(), threading.Lock(), threading.Event()
@@ -183,13 +191,16 @@ class _Session:
                     if self.stop.is_set() and not self.source.heeds_stop:
                         intake.join(PATIENCE_SECONDS)
                         self.backlog.close()
+            self._recording.result()
         finally:
             self._ended.set()
             if intake.is_alive() and not self.backlog.closed:
                 self.stop.set()
                 intake.join(PATIENCE_SECONDS)
             self.backlog.close()
+            self._recorder.shutdown()
             with self._taking:
+                self._record_decided()
                 while taken or (taken := self.backlog.take(1, 0)):
                     self._keep(taken.pop(), INTERRUPTED)
             for ticker in tickers:
@@ -200,15 +211,22 @@ class _Session:
         return self._saved_state
 
     def _judge_some(self, taken: list[Numbered]) -> None:
-        """Decides one batch, while the next is unpacked. `taken` holds the frames that are out of the backlog."""
-        most = self.judge.backend.batch_size
-        taken += [] if taken else self.backlog.take(most, 0.2)
-        batch = [frame.arrival for frame in taken]
-        taken += self.backlog.take(most, 0) if self.judge.threads > 1 else []
+        """Decides one batch, while the next is unpacked and the last recorded. `taken` have left the backlog."""
+        threads, most = self.judge.threads, max(self.judge.backend.batch_size, LEAST_BATCH)
+        taken += [] if taken else self.backlog.take(most, 0.2, threads)
+        batch = taken.copy()
+        taken += self.backlog.take(most, 0, threads) if threads > 1 else []
         self.judge.prepare(frame.arrival for frame in taken)
-        for result in self.judge.decide(batch):
-            self._record(taken[0], result)
-            del taken[0]
+        results = self.judge.decide([frame.arrival for frame in batch])
+        self._recording.result()
+        self._decided += zip(batch, results, strict=True)
+        del taken[: len(batch)]
+        self._recording = self._recorder.submit(self._record_decided)
+
+    def _record_decided(self) -> None:
+        while self._decided:
+            self._record(*self._decided[0])
+            self._decided.popleft()
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:

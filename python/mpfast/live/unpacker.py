@@ -13,6 +13,7 @@ from mpfast.backends.interface import Conversion
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk, Frame
 from mpfast.live.arrivals import Arrival, InFile, InRing, SeriesSetup
+from mpfast.live.buffers import FrameBuffers
 from mpfast.live.files import FileReader
 from mpfast.live.packed import Packed
 from mpfast.readers import InputOptions
@@ -34,6 +35,7 @@ class Unpacker:
     def __init__(self, options: InputOptions) -> None:
         self.detectors, self.files, self._lock = Detectors(options), FileReader(options), Lock()
         self.detectors.conversions_fit = True  # only a frame says which storage cell to try them with
+        self._buffers = FrameBuffers()
         self._readers = lru_cache(KEPT_SERIES)(self._new_reader)
         self._geometry = lru_cache(KEPT_SERIES)(self._new_geometry)
 
@@ -51,7 +53,10 @@ class Unpacker:
             frame = Frame(plane.pixels, reader.detector, None, arrival.origin, values, geometry, scattering=scattering)
             return frame.as_raw(conversion, plane.lost_rows) if conversion else frame
         try:
-            pixels, invalid = as_slab(plane.unpack()), as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None
+            pixels, invalid = (
+                as_slab(plane.unpack(self._buffers.empty)),
+                as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None,
+            )
         except ValueError as error:
             raise UnreadableFrame(f"cannot be decompressed: {error}") from error
         chunk, invalid = Chunk(plane.codec, plane.data) if plane.codec else None, reader.invalid(pixels, invalid, 0)
@@ -71,6 +76,11 @@ class Unpacker:
         convert = self._reader(series, shape, np.dtype(dtype)).conversion
         with self._lock:
             return convert(-1 if daq_info is None else daq_info) if convert else None
+
+    def close(self) -> None:
+        """Lets go of files and memory. It can still be used."""
+        self.files.close()
+        self._buffers = FrameBuffers()
 
     def _reader(self, series: SeriesSetup, shape: Shape, dtype: np.dtype[Any]) -> FrameReader:
         with self._lock:

@@ -42,31 +42,33 @@ class _KindJudge:
     """Holds back the first frames of one kind as samples, and then has the rest judged."""
 
     def __init__(self, settings: Settings, backend: Backend, model: Model | None) -> None:
-        self._samples, self._seen, self._regions = _Samples(maxlen=LEARNING_FRAMES), 0, settings.regions
+        self._samples, self._regions = _Samples(maxlen=LEARNING_FRAMES), settings.regions
+        self._seen = self._judged = 0
         self.judge = Judge(self._reader, settings, backend, model, causal=True)
 
     def _reader(self) -> BlockReader:
-        return BlockReader(self._samples, range(len(self._samples)), CALIBRATION_FRAMES)
+        return BlockReader(self._samples, range(len(self._samples)), CALIBRATION_FRAMES, self.judge.backend.threads)
 
     def decide(self, frames: Sequence[Incoming]) -> list[FrameResult]:
-        results: dict[int, FrameResult] = {}
-        batch: dict[int, Frame] = {}
-        numbers = range(self._seen, self._seen + len(frames))
-        for number, (frame, again, _) in zip(numbers, frames, strict=True):
-            if len(self._samples) < LEARNING_FRAMES:
-                results[number] = kept_unjudged(frame.detector.shape, LEARNING, self._regions)
-            else:
-                batch[number] = frame
-                if (self.judge.fed + len(batch)) % SAMPLE_STEP:
-                    continue
-                self.judge.feed(batch)  # before this frame can be among the samples
-                batch = {}
-            if is_informative(frame):
-                self._samples.append(again)
-        self._seen = numbers.stop
-        self.judge.feed(batch)
-        results |= self.judge.decide()
-        return [results[number] for number in numbers]
+        results, place = list[FrameResult](), 0
+        while place < len(frames) and len(self._samples) < LEARNING_FRAMES:
+            results.append(kept_unjudged(frames[place].frame.detector.shape, LEARNING, self._regions))
+            self._sample(frames[place])
+            place, self._seen = place + 1, self._seen + 1
+        while place < len(frames):
+            # A block begins with a calibration, whose samples must be just those from before it.
+            batch = dict(enumerate(frames[place : place + BLOCK_FRAMES - self.judge.fed % BLOCK_FRAMES], self._seen))
+            self.judge.feed({number: each.frame for number, each in batch.items()})
+            for each in batch.values():
+                self._judged += 1
+                if not self._judged % SAMPLE_STEP:
+                    self._sample(each)
+            place, self._seen = place + len(batch), self._seen + len(batch)
+        return [*results, *(result for _, result in sorted(self.judge.decide().items()))]
+
+    def _sample(self, incoming: Incoming) -> None:
+        if is_informative(incoming.frame):
+            self._samples.append(incoming.again)
 
 
 class CausalJudge:

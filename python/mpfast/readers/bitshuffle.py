@@ -9,6 +9,7 @@ LZ4 data. A block holds a row of bits for each bit of the pixel type. Up to 7 la
 
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ LEAST_MATCH = 4
 _load, _fill = loader(LANES), filler(LANES)
 
 
-def decompress(chunk: bytes | memoryview, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def decompress(
+    chunk: bytes | memoryview, shape: tuple[int, ...], dtype: DTypeLike, empty: Callable[..., NDArray[Any]] = np.empty
+) -> NDArray[Any]:
     """Raises `ValueError` unless `chunk` holds an array of just this size."""
     dtype = np.dtype(dtype)
     if (item := dtype.itemsize) not in UNSIGNED or dtype.kind not in "biuf":
@@ -46,7 +49,7 @@ def decompress(chunk: bytes | memoryview, shape: tuple[int, ...], dtype: DTypeLi
     size, block = HEADER.unpack_from(chunk)
     if size != math.prod(shape) * item:
         raise ValueError(f"the bitshuffle-LZ4 data hold {size:,} bytes, not {math.prod(shape) * item:,}")
-    values = np.empty(shape, dtype)
+    values = empty(shape, dtype)
     if not block or block % (8 * item) or not _decode(packed, values.reshape(-1).view(UNSIGNED[item]), block // item):
         raise ValueError("the bitshuffle-LZ4 data are damaged")
     return values
