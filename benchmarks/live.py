@@ -4,11 +4,12 @@ import argparse
 import csv
 import multiprocessing
 import resource
+import struct
 import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import h5py
@@ -50,23 +51,33 @@ def find_rate(path, folder):
     return max(rounds)
 
 
+def renumbered(shots, series, count):
+    """The shots over and over, encoded only once: a detector would take nothing from the receiver's cores."""
+    ring = (shot._replace(number=2**32 - 1) for shot in islice(cycle(shots), DISTINCT_FRAMES))
+    start, *images, end = ((bytearray(data), is_image) for data, is_image in series_of(ring, series, count))
+
+    def numbered(number):
+        data, _ = image = images[number % DISTINCT_FRAMES]  # its last turn left the sender's short queue long ago
+        struct.pack_into(">I", data, data.index(b"image_id") + len(b"image_id") + 1, number)
+        return image
+
+    return chain([start], map(numbered, range(count)), [end])
+
+
 def serve(path, pipe):
     """For each number of frames and rate that it is asked for."""
     with open_run([path], InputOptions()) as run:
         shots = list(islice(shots_of(run), DISTINCT_FRAMES))
 
-    def series(number, count):
-        numbered = (shot._replace(number=place) for place, shot in enumerate(islice(cycle(shots), count)))
-        return series_of(numbered, number, count)
-
-    while True:
-        frames, rate = pipe.recv()
+    while request := pipe.recv():
+        frames, rate = request
+        series = renumbered(shots, 2, frames)
         with serving("tcp://127.0.0.1:*") as (socket, address):
             pipe.send(address)
-            send(socket, series(1, LEAD_FRAMES), 0)
+            send(socket, renumbered(shots, 1, LEAD_FRAMES), 0)
             time.sleep(LEAD_SECONDS)
             pipe.send("begun")
-            sent, seconds = send(socket, series(2, frames), rate)
+            sent, seconds = send(socket, series, rate)
         pipe.send((sent - 1) / seconds)
 
 
@@ -104,7 +115,7 @@ def check_results(folder, path, frames):
         if {number for number, row in enumerate(rows) if row["decision"] != "miss"} - set(numbers):
             raise SystemExit("a kept frame was not saved")
         for place in range(0, len(numbers), len(numbers) // CHECKED_FRAMES):
-            sent = run.read(events[numbers[place]] % min(DISTINCT_FRAMES, len(run)))
+            sent = run.read(events[numbers[place]] % DISTINCT_FRAMES % len(run))
             if ((file[frame_stack.DATA][place] != sent.pixels) & ~invalid_pixels(sent)).any():
                 raise SystemExit(f"frame {numbers[place]} was saved with other pixels")
 
@@ -133,6 +144,7 @@ def main():
         print(f"  done {lag:.2f} s after the last; {1e3 * paced['cpu']:.2f} ms of CPU a frame")
         print(f"  at most {max(memory[: len(memory) // 10]):,.0f} MB in the first tenth, and {max(memory):,.0f} in all")
         fastest = trial(pipe, frames, 0, scratch / "fastest", **options)
+        pipe.send(None)
         reached = frames / fastest["seconds"]
         print(f"live, as fast as it goes: {reached:,.0f} frames/s, {reached / rate:.2f} times find's", flush=True)
 

@@ -1,10 +1,13 @@
 # docs/performance.md describes this.
 LIVE := $(VENV)/live.stamp
 
-.PHONY: bench-live
+.PHONY: bench-live bench-live-stills
 
 bench-live: $(LIVE) ## see whether live keeps up with one find worker, and time its finishing; ARGS=FILE
 	$(BIN)/python benchmarks/live.py $(ARGS)
+
+bench-live-stills: $(LIVE) $(BUILD)/files/stills.h5 ## the same on real Pilatus 6M stills; needs MPFAST_TEST_DATA
+	$(BIN)/python benchmarks/live.py $(BUILD)/files/stills.h5 $(ARGS)
 
 $(LIVE): $(PACKAGE)
 	$(PIP_INSTALL) --editable '.[live]'

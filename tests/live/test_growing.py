@@ -177,3 +177,14 @@ def test_the_command_ends_when_idle_and_refuses_a_mask_that_does_not_fit(tmp_pat
     np.save(tmp_path / "mask.npy", np.eye(20, dtype=bool))
     assert main([*live, str(tmp_path / "refused")]) == 2
     assert "has shape (20, 20)" in capsys.readouterr().err
+
+
+def test_slow_reading_and_the_wait_for_a_master_are_not_idleness(tmp_path, monkeypatch):
+    read = GrowingFiles._read
+    monkeypatch.setattr(growing, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(GrowingFiles, "_read", lambda *given: time.sleep(0.3 * (given[-1] == 2)) or read(*given))
+    for name in "a.h5", "b_data_000001.h5":
+        with h5py.File(tmp_path / name, "w") as file:
+            file["data"] = FRAMES[:4]
+    summary = run_live(tmp_path, tmp_path / "out", idle=0.01, threads=1)
+    assert (summary["frames"], summary["live"]["unread_files"]) == (8, 0)

@@ -14,7 +14,7 @@ from streams import SHAPE, assert_kept_frames_saved, hit_numbers, make_frames, r
 from mpfast.commands.main import main
 from mpfast.errors import InputError
 from mpfast.live.addresses import SourceOptions, open_source
-from mpfast.live.karabo import KaraboBridge, by_pulse
+from mpfast.live.karabo import KaraboBridge, by_pulse, each_pulse
 
 LOOPBACK, DETECTOR = "tcp://127.0.0.1:*", "SPB_DET_AGIPD1M-1/CAL/APPEND_CORRECTED"
 
@@ -100,3 +100,13 @@ def test_either_order_of_axes_is_told_for_any_number_of_pulses(pulses):
         assert by_pulse(np.broadcast_to(0, shape), pulses).shape == (pulses, 16, 512, 128)
     with pytest.raises(ValueError, match="unclear"):
         by_pulse(np.broadcast_to(0, (256, 256, 256)), 256)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(37, 2, 6, 45), (37, 6, 45)])
+def test_frames_are_gathered_whole_from_the_online_order(shape, threads):
+    frames = np.random.default_rng(0).integers(0, 3, shape, np.uint32) << 20
+    online = by_pulse(np.moveaxis(frames.swapaxes(-1, -2), 0, -1).copy(), len(frames))
+    for given in online, frames:
+        for dtype in np.uint32, bool:
+            np.testing.assert_array_equal(list(each_pulse(given, dtype, threads)), frames.astype(dtype), strict=True)

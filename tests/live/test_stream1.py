@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import h5py
 import lz4.block
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from mpfast.live.arrivals import Rejected
 from mpfast.live.dectris import DectrisStream, messages_in
 from mpfast.live.messages import ImageMessage
 from mpfast.live.replay import compressed, serving
+from mpfast.results import frame_stack
 
 FRAMES = make_frames(40, [34, 37])
 SETTINGS = {"nimages": 10, "ntrigger": 4, "beam_center_x": 60, "beam_center_y": 40.5, "detector_distance": 0.1}
@@ -63,6 +65,18 @@ def test_a_series_with_its_mask_geometry_and_appendix(tmp_path, encoding):
     assert not summary["live"]["aborted_series"] and float(rows(tmp_path)[34]["resolution"]) > 20
     assert_kept_frames_saved(tmp_path, frames)
     assert saved(tmp_path, dataset="mask")[34].sum() == SHAPE[0] + 1
+
+
+@pytest.mark.parametrize("encoding", ["bs16-lz4<", "lz4<"])
+def test_frames_are_saved_as_they_came(tmp_path, monkeypatch, encoding):
+    images, compress, types = [image(*each, encoding) for each in enumerate(FRAMES)], frame_stack.compress, set()
+    monkeypatch.setattr(frame_stack, "compress", lambda array, how: types.add(array.dtype.name) or compress(array, how))
+    with sender([start(), *images, END]) as address:
+        assert main(["live", address, "-o", str(tmp_path), "--series=1", "--backend=cpu"]) == 0
+    assert types == {"uint8"}  # the mask alone
+    with h5py.File(tmp_path / "hits.cxi") as file:
+        for row, number in enumerate(saved(tmp_path)):
+            assert file[frame_stack.DATA].id.read_direct_chunk((row, 0, 0))[1].endswith(images[number][2])
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4"])

@@ -23,7 +23,7 @@ class SourceOptions:
     modules: int | None = None  # of a JUNGFRAU
     interfaces: int | None = None  # of each module
     detector: str | None = None  # among a Karabo bridge's sources
-    threads: int = 1  # that read files
+    threads: int = 1  # that read files, or sort a train's pixels
 
     def ports(self, first: int) -> range:
         modules, interfaces = (1 if given is None else given for given in (self.modules, self.interfaces))
@@ -62,7 +62,7 @@ def open_source(address: str, options: SourceOptions) -> LiveSource:
         require_extra("karabo_bridge")
         from mpfast.live.karabo import KaraboBridge
 
-        return KaraboBridge(scheme, f"{host}:{port}", options.detector)
+        return KaraboBridge(scheme, f"{host}:{port}", options.detector, options.threads)
     is_awaited = glob.has_magic(address) or address.endswith("/") or FRAME_FILE.search(address)
     if not scheme and (os.path.exists(address) or is_awaited):  # noqa: PTH110 (a long name is no error)
         return GrowingFiles(address, options.threads)

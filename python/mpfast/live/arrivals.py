@@ -87,8 +87,8 @@ class Arrival:
         return 0 if isinstance(self.pixels, InRing) else self.pixels.nbytes
 
     @property
-    def is_compressed(self) -> bool:
-        return isinstance(self.pixels, Packed) and bool(self.pixels.codec)
+    def needs_unpacking(self) -> bool:
+        return isinstance(self.pixels, Packed) and bool(self.pixels.codec or self.mask)
 
     def fetched(self) -> "Arrival":
         """With its pixels on the host. Raises `UnreadableFrame` if they are gone."""

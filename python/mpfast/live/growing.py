@@ -62,12 +62,16 @@ class GrowingFiles(LiveSource):
         self._followed: dict[str, _Followed] = {}
         self._done: set[str] = set()
         self._covered: dict[Stored, str] = {}  # the file through which each dataset is read
-        self._changed = 0.0
+        self._changed = self._looked_in_vain = 0.0
 
     def prepare(self, unpacker: Unpacker) -> None:
         options = unpacker.detectors.options
         given = options.mask, *files_of(options.pedestal), *files_of(options.gain_map)
         self._reader, self._given = unpacker.files, {full_path(path) for path in given if path}
+
+    def idle_seconds(self, last_arrival: float) -> float:
+        """Neither a slow disk nor a file that is still being filled makes a pause."""
+        return self._looked_in_vain - max(last_arrival, self._changed)
 
     def accounts(self) -> dict[str, Any]:
         return {"unread_files": self.counts["unread_files"]}
@@ -79,6 +83,8 @@ class GrowingFiles(LiveSource):
                 for arrival in self._sweep(stop):
                     came = True
                     yield arrival
+            if not came and not any(self._awaits_master(name, started) for name in self._followed):
+                self._looked_in_vain = started
             stop.wait(0 if came else max(POLL_SECONDS, (time.monotonic() - started) / LOOKING_SHARE))
         self._look()
         for name, file in self._followed.items():
@@ -129,7 +135,7 @@ class GrowingFiles(LiveSource):
         file = self._followed[name]
         if file.changed >= looked and not re.search(f"{HDF5}$", name):  # it may be of full size, and not yet filled
             return False
-        if (self._has_master(name) or self._awaits_master(name)) and looked - file.changed < PATIENCE_SECONDS:
+        if self._awaits_master(name, looked) or (self._has_master(name) and looked - file.changed < PATIENCE_SECONDS):
             return False
         if file.problem and file.contents.may_grow:  # as a master that waits for its next data file
             return self._is_one or file.looked < max(self._changed + RECENT_SECONDS, looked - PATIENCE_SECONDS)
@@ -139,8 +145,9 @@ class GrowingFiles(LiveSource):
         data = DATA_FILE.fullmatch(name)
         return bool(data and any(data[1] + end in self._followed for end in ("_master.h5", ".nxs")))
 
-    def _awaits_master(self, name: str) -> bool:
-        return self._is_folder and bool(DATA_FILE.fullmatch(name)) and "_data_" in Path(name).name
+    def _awaits_master(self, name: str, now: float) -> bool:
+        is_new_data = now - self._followed[name].changed < PATIENCE_SECONDS and "_data_" in Path(name).name
+        return self._is_folder and is_new_data and bool(DATA_FILE.fullmatch(name)) and not self._has_master(name)
 
     def _open(self, file: _Followed) -> Frame | UnreadableFrame | None:
         """Counts its frames, and reads the first of the new ones."""

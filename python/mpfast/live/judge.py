@@ -30,9 +30,9 @@ class LiveJudge:
         self._unpacking: dict[Arrival, Future[Frame]] = {}
 
     def prepare(self, arrivals: Iterable[Arrival]) -> None:
-        """Begins to decompress those that will be decided next."""
+        """Begins to unpack those that will be decided next."""
         for arrival in arrivals if self.threads > 1 else ():
-            if arrival.is_compressed and arrival not in self._unpacking:
+            if arrival.needs_unpacking and arrival not in self._unpacking:
                 self._unpacking[arrival] = self._pool.submit(self.unpacker.frame, arrival)
 
     def decide(self, arrivals: Sequence[Arrival]) -> list[FrameResult]:

@@ -1,36 +1,38 @@
 """European XFEL's Karabo bridge: a message is a train, with a frame for each pulse."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 import numpy as np
 import zmq
 from karabo_bridge import deserialize
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from mpfast.errors import cause
 from mpfast.live.arrivals import Arrival, Rejected, SeriesSetup, shot_values
 from mpfast.live.packed import Packed
 from mpfast.live.receiver import Parts, ZeroMqSource
 from mpfast.readers.source import ID_PATHS
+from mpfast.threads import map_now
 
 Fields = dict[str, Any]  # of one source, by key
 
 SOCKETS = {"karabo": zmq.REQ, "karabo+sub": zmq.SUB, "karabo+pull": zmq.PULL}
 KEYS = {"image.data": ("image.pulseId", "image.cellId", "image.mask"), "data.adc": ("", "data.memoryCell", "data.mask")}
 MODULE_SHAPES = (512, 128), (256, 256), (128, 512), (512, 1024)  # AGIPD, LPD, DSSC and JUNGFRAU
+PULSES_AT_ONCE, COLUMNS_AT_ONCE = 16, 8  # a cache line's worth, and few enough lines to stay in the cache
 
 
 class KaraboBridge(ZeroMqSource):
     can_wait = True  # a train may be larger than the queue, and the bridge skips those that are not taken
     most_part_bytes, waiting_messages, last_messages = 4 << 30, 1, 1
 
-    def __init__(self, scheme: str, place: str, detector: str | None) -> None:
+    def __init__(self, scheme: str, place: str, detector: str | None, threads: int = 1) -> None:
         super().__init__(f"{scheme}://{place}", f"tcp://{place}")
         self.socket_type, self._detector, self._last_train = SOCKETS[scheme], detector, -1
         self._series: SeriesSetup | None = None
-        self._numbers = count()
+        self._numbers, self._threads = count(), threads
 
     def ask(self, socket: zmq.Socket[bytes]) -> None:
         if self.socket_type == zmq.REQ:
@@ -70,10 +72,11 @@ class KaraboBridge(ZeroMqSource):
         of_train = shot_values({f"/{source}": own for source, own in sources.items()})
         of_train = {path: own for path, own in of_train.items() if not np.ndim(own)}  # arrays may vary in length
         series = self._count(name, train)
-        for place, pixels in enumerate(frames):
+        flags = None if masks is None else each_pulse(masks, bool, self._threads)
+        for place, pixels in enumerate(each_pulse(frames, frames.dtype, self._threads)):
             mask = np.broadcast_to(absent, pixels.shape) if absent.any() else None
-            if masks is not None:
-                mask = masks[place] != 0 if mask is None else (masks[place] != 0) | mask
+            if flags:
+                mask = next(flags) if mask is None else next(flags) | mask
             ids = dict(zip(ID_PATHS, map(np.array, (train, pulses[place], cells[place])), strict=True))
             invalid = None if mask is None else Packed.of(mask.view(np.uint8))
             yield Arrival(series, next(self._numbers), {"": Packed.of(pixels)}, invalid, of_train | ids)
@@ -105,3 +108,23 @@ def by_pulse(train: NDArray[Any], pulses: int) -> NDArray[Any]:
     if len(orders) != 1:
         raise ValueError(f"it is unclear which axis of {train.shape} has the train's {pulses} pulses")
     return orders[0]
+
+
+def each_pulse(train: NDArray[Any], dtype: DTypeLike, threads: int) -> Iterator[NDArray[Any]]:
+    """In the online order, a frame has one pixel in each cache line, so several frames are gathered at once."""
+    for first in range(0, len(train), PULSES_AT_ONCE):
+        frames = train[first : first + PULSES_AT_ONCE]
+        yield from frames.astype(dtype, copy=False) if frames.flags.c_contiguous else _gathered(frames, dtype, threads)
+
+
+def _gathered(frames: NDArray[Any], dtype: DTypeLike, threads: int) -> NDArray[Any]:
+    gathered = np.empty(frames.shape, dtype)
+
+    def copy(share: int) -> None:
+        lefts = range(share * COLUMNS_AT_ONCE, frames.shape[-1], threads * COLUMNS_AT_ONCE)
+        for module, left in product(np.ndindex(frames.shape[1:-2]), lefts):
+            stripe = (slice(None), *module, slice(None), slice(left, left + COLUMNS_AT_ONCE))
+            gathered[stripe] = frames[stripe]
+
+    map_now(copy, range(threads), threads)
+    return gathered

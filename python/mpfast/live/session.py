@@ -79,11 +79,8 @@ def run_live(
     With `wait`, a full queue holds the source up, and no frame is saved unjudged for want of time.
     Without `finish`, the files are left to `finish_live`, and the summary has only `live`.
     """
-    output, stop, threads = (
-        Path(output),
-        stop or threading.Event(),
-        count_threads(available_cores(), 1) if threads is None else threads,
-    )
+    output, stop = Path(output), stop or threading.Event()
+    threads = count_threads(available_cores(), 1) if threads is None else threads
     if not all(number is None or number > 0 for number in (queue_bytes, threads, series, idle)):
         raise InputError("the queue's size, the idle time and the numbers of threads and series must be positive")
     for name in filter(None, (output_options.group_by, *(output_options.positions or ()))):
@@ -186,7 +183,7 @@ class _Session:
                 self._judge_some(taken)
                 self._look_at_backend()
                 if not (self.backlog or taken):
-                    if self.idle and time.monotonic() - self._last_arrival > self.idle:
+                    if self.idle and self.source.idle_seconds(self._last_arrival) > self.idle:
                         self.stop.set()
                     if self.stop.is_set() and not self.source.heeds_stop:
                         intake.join(PATIENCE_SECONDS)
@@ -250,10 +247,11 @@ class _Session:
                     if isinstance(arrival, Rejected):
                         self._reject(arrival)
                     else:
-                        self._received, self._last_arrival = self._received + 1, time.monotonic()
+                        self._received, self._last_arrival = self._received + 1, math.inf  # while it is held up
                         self._received_bytes += arrival.size
                         for frame in self.backlog.put(Numbered(self._received - 1, arrival), wait):
                             self._keep(frame, INTERRUPTED if self.backlog.closed else BEHIND)
+                        self._last_arrival = time.monotonic()
         except BaseException as error:
             self.failure = error  # before the judge can see the end
         finally:

@@ -1,5 +1,6 @@
 """What a live run takes its frames from."""
 
+import time
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Mapping
@@ -31,6 +32,10 @@ class LiveSource(ABC):
     @abstractmethod
     def arrivals(self, stop: Event) -> Arrivals:
         """`InputError` lets go of a stream that is of no use."""
+
+    def idle_seconds(self, last_arrival: float) -> float:
+        """For how long it is known to have had nothing to give. Any thread may ask."""
+        return time.monotonic() - last_arrival
 
     def accounts(self) -> dict[str, Any]:
         """What it adds to the summary's `live`, beside the counts that all sources have. Any thread may ask."""

@@ -53,10 +53,8 @@ class Unpacker:
             frame = Frame(plane.pixels, reader.detector, None, arrival.origin, values, geometry, scattering=scattering)
             return frame.as_raw(conversion, plane.lost_rows) if conversion else frame
         try:
-            pixels, invalid = (
-                as_slab(plane.unpack(self._buffers.empty)),
-                as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None,
-            )
+            pixels = as_slab(plane.unpack(self._buffers.empty))
+            invalid = as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None
         except ValueError as error:
             raise UnreadableFrame(f"cannot be decompressed: {error}") from error
         chunk, invalid = Chunk(plane.codec, plane.data) if plane.codec else None, reader.invalid(pixels, invalid, 0)
