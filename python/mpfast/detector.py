@@ -1,6 +1,6 @@
 """A detector: where its pixels lie, and which of them and of their values count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -71,6 +71,7 @@ class Detector:
     gain: float | None = None  # stated detector units per photon
     scattering: Scattering | None = None  # for frames that bring none of their own
     modules: tuple[int, ...] = ()  # the axes that the input has before a frame's rows
+    unsearched: NDArray[np.bool_] | None = None  # good pixels that are `invalid` only as the search keeps to a range
 
     @classmethod
     def plain(cls, shape: tuple[int, int], **known: Any) -> "Detector":
@@ -81,6 +82,12 @@ class Detector:
     def side(self) -> float:
         """Of a square with as many pixels."""
         return float(np.sqrt(self.shape[0] * self.shape[1]))
+
+    @cached_property
+    def whole(self) -> "Detector":
+        """With only its bad pixels invalid, since integration goes beyond the range of the search."""
+        bad = self.invalid if self.invalid is None or self.unsearched is None else self.invalid & ~self.unsearched
+        return replace(self, invalid=bad, unsearched=None)
 
     @cached_property
     def bounds(self) -> NDArray[np.int64]:

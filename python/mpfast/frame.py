@@ -95,6 +95,10 @@ class Frame:
         doubt = f"{lost} of its {len(invalid)} rows never arrived" if lost else ""
         return replace(self, invalid=invalid, conversion=conversion, doubt=doubt)
 
+    def whole(self) -> "Frame":
+        """On `Detector.whole`, for the masks that are handed on."""
+        return self if self.detector.unsearched is None else replace(self, detector=self.detector.whole)
+
     def is_at_hand(self) -> bool:
         """Fetches its pixels, if they can still be had."""
         try:

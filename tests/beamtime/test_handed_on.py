@@ -58,6 +58,19 @@ def test_the_mask_has_the_given_flagged_and_learned_pixels(tmp_path, modules):
         assert (again.read(0).detector.invalid == mask).all()
 
 
+@pytest.mark.parametrize("search", [("--radius", 20, 100), ("--resolution", 30, 4)])
+def test_the_range_of_the_search_hides_nothing_from_integration(tmp_path, search):
+    frames, given = mixed_frames(8), np.zeros((SIDE, SIDE), np.uint8)
+    given[:3], frames[:, 250, 5] = 1, 65535
+    np.save(tmp_path / "given.npy", given)
+    run, out = write_run(tmp_path / "run.h5", frames), tmp_path / "out"
+    options = "--geom", geometry(tmp_path / "run.geom"), "--mask", tmp_path / "given.npy", "--save-hits"
+    assert command("find", run, "-o", out, *options, *search) == 0
+    assert 0 < read(out / "peaks.h5", f"{PEAKS}/nPeaks")[0] < 30
+    for file, name in ("mask.h5", MASK), ("hits.cxi", MASK), ("hits.nxs", "entry/instrument/detector/pixel_mask"):
+        assert (read(out / file, name) == given | (frames[0] == 65535)).all()
+
+
 def test_hot_pixels_under_a_learned_background_are_in_the_mask(tmp_path):
     frames = mixed_frames() + np.random.default_rng(1).integers(0, 30, (SIDE, SIDE), np.uint16)
     frames[:, 40, 50] += 900

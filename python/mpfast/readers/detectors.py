@@ -3,7 +3,7 @@
 import hashlib
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -140,9 +140,12 @@ class Detectors:
         scattering = ShotScattering(geometry, source) if placed and not geometry.modules_unplaced else None
         if (detector := self._in_use.get(key)) is None:
             areas = at_depths(shifted(geometry, shift, setup.pixel_size), setup.pixel_size)
-            invalid = self._invalid(geometry, areas, shape, setup, static)
+            bad, outside = self._bad(geometry, shape, static), self._outside_range(geometry, areas, shape, setup)
+            unsearched = outside if outside is None or bad is None else outside & ~bad
             modules = next(iter(source.shapes.values()))[:-2] if len(source.shapes) == 1 else ()
-            detector = self._in_use[key] = Detector(shape, areas, invalid, valid_range, gain, modules=modules)
+            detector = self._in_use[key] = Detector(
+                shape, areas, union(bad, outside), valid_range, gain, modules=modules, unsearched=unsearched
+            )
         self._keep(key, detector)
         conversion = partial(self._conversions.of, source, setup.wavelength) if self._conversions else None
         if conversion and not self.conversions_fit:  # a wrong calibration is refused before work starts
@@ -177,26 +180,22 @@ class Detectors:
         first = tuple(self._first.setdefault(axis, length) for axis, length in zip("xy", shift, strict=True))
         return first if math.dist(shift, first) < _SHIFT_JITTER else shift
 
-    def _invalid(
-        self,
-        geometry: GeometryFile,
-        areas: tuple[Panel, ...],
-        shape: tuple[int, int],
-        setup: Setup,
-        static: Mask | None,
-    ) -> Mask | None:
+    def _bad(self, geometry: GeometryFile, shape: tuple[int, int], static: Mask | None) -> Mask | None:
         invalid = np.ones(shape, bool)
         for panel in geometry.panels:
             invalid[panel.area] = False
         if outside := invalid.mean():
             self.notes[f"{outside:.1%} of the frame lies outside the panels of {geometry.path} and is ignored"] = None
-        for panel, area in zip(geometry.panels, areas, strict=True):
+        boxes = [region.limits for region in geometry.bad_regions if "min_x" in region.limits]
+        for panel in geometry.panels:
             own = invalid[panel.area]
             own |= bool(panel.numbers.get("no_index"))
             if edge := int(panel.numbers.get("mask_edge_pixels", 0)):
                 own[:edge] = own[-edge:] = own[:, :edge] = own[:, -edge:] = True
-            for excluded in self._excluded_by_position(geometry, panel, area, setup):
-                own |= excluded
+            if boxes:  # CrystFEL tests a pixel's outer corner, before any shift
+                x, y, _ = panel.as_panel().pixel_positions(0, np.float32)
+                for box in boxes:
+                    own |= (x > box["min_x"]) & (x < box["max_x"]) & (y > box["min_y"]) & (y < box["max_y"])
         for region in geometry.bad_regions:
             for _, rows, columns in region_areas(geometry, region) if "min_fs" in region.limits else ():
                 invalid[rows, columns] = True
@@ -211,33 +210,33 @@ class Detectors:
             invalid |= static
         return invalid if invalid.any() else None
 
-    def _excluded_by_position(
-        self, geometry: GeometryFile, panel: PanelSpec, area: Panel, setup: Setup
-    ) -> Iterator[Mask]:
-        if boxes := [region.limits for region in geometry.bad_regions if "min_x" in region.limits]:
-            x, y, _ = panel.as_panel().pixel_positions(
-                0, np.float32
-            )  # CrystFEL tests the outer corner, before any shift
-            for box in boxes:
-                yield (x > box["min_x"]) & (x < box["max_x"]) & (y > box["min_y"]) & (y < box["max_y"])
+    def _outside_range(
+        self, geometry: GeometryFile, areas: tuple[Panel, ...], shape: tuple[int, int], setup: Setup
+    ) -> Mask | None:
         radius_limits, resolution = self.options.radius, self.options.resolution
         if not (radius_limits or resolution):
-            return
+            return None
         if geometry.modules_unplaced and not self.options.beam_centre:
             raise InputError("--radius and --resolution need the positions of the modules: give --geom")
-        x, y, z = area.pixel_positions(dtype=np.float32)
-        radius = np.hypot(x, y)
-        if radius_limits:
-            yield (radius < radius_limits[0]) | (radius > radius_limits[1])
-        if resolution:
-            res = pixels_per_metre(panel, setup.pixel_size)
-            if setup.distance is None or setup.wavelength is None or res is None:
-                needed = {"distance": setup.distance, "wavelength": setup.wavelength, "pixel size": res}
-                unknown = " and ".join(name for name, value in needed.items() if value is None)
-                raise InputError(f"--resolution needs the {unknown}: state them in --geom, or use --radius")
-            distance = (setup.distance + panel.numbers.get("coffset", 0)) * res - area.depth
-            per_angstrom = Scattering(setup.wavelength * 1e10, distance).per_angstrom(radius, z)
-            yield (per_angstrom < 1 / max(resolution)) | (per_angstrom * min(resolution) > 1)
+        outside = np.zeros(shape, bool)
+        for panel, area in zip(geometry.panels, areas, strict=True):
+            x, y, z = area.pixel_positions(dtype=np.float32)
+            radius = np.hypot(x, y)
+            if radius_limits:
+                outside[panel.area] |= (radius < radius_limits[0]) | (radius > radius_limits[1])
+            if resolution:
+                per_angstrom = _scattering_at(panel, area, setup).per_angstrom(radius, z)
+                outside[panel.area] |= (per_angstrom < 1 / max(resolution)) | (per_angstrom * min(resolution) > 1)
+        return outside if outside.any() else None
+
+
+def _scattering_at(panel: PanelSpec, area: Panel, setup: Setup) -> Scattering:
+    res = pixels_per_metre(panel, setup.pixel_size)
+    if setup.distance is None or setup.wavelength is None or res is None:
+        needed = {"distance": setup.distance, "wavelength": setup.wavelength, "pixel size": res}
+        unknown = " and ".join(name for name, value in needed.items() if value is None)
+        raise InputError(f"--resolution needs the {unknown}: state them in --geom, or use --radius")
+    return Scattering(setup.wavelength * 1e10, (setup.distance + panel.numbers.get("coffset", 0)) * res - area.depth)
 
 
 def _masks(geometry: GeometryFile) -> dict[tuple[MaskSpec, Dims], list[PanelSpec]]:

@@ -54,6 +54,7 @@ class PackedFrame:
 
 def pack(frame: Frame, deflate: bool = False, weight: float = 1.0) -> PackedFrame:
     """Raises `UnreadableFrame` if its per-shot values cannot be read."""
+    frame = frame.whole()
     pixels, chunk, compression = frame.pixels, frame.chunk(), "deflate" if deflate else "bslz4"
     copied = bool(chunk and not frame.conversion and (chunk.compression in NEED_NO_PLUGIN or not deflate))
     compression, data = chunk if chunk and copied else (compression, compress(pixels, compression))

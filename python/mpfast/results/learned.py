@@ -48,6 +48,7 @@ class LearnedMaps:
 
     def write_mask(self, path: Path, examples: list[Frame]) -> None:
         """With the gaps and dead pixels that two frames flag; in the input's own shape, as CrystFEL addresses it."""
+        examples = [frame.whole() for frame in examples]
         detector = examples[0].detector
         mask = np.zeros(detector.shape, np.uint8) if detector.invalid is None else detector.invalid.astype(np.uint8)
         if len(examples) > 1:
