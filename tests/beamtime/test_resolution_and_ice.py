@@ -53,6 +53,21 @@ def test_each_shot_has_its_own_wavelength_and_a_missing_one_is_the_usual(tmp_pat
     np.testing.assert_allclose([float(row["resolution"]) for row in rows_of(tmp_path / "out")], expected, rtol=0.01)
 
 
+@pytest.mark.parametrize("first", [10_000, 0, np.nan])
+@pytest.mark.parametrize("with_geometry", [False, True])
+def test_one_odd_shot_has_its_own_wavelength_and_the_first_may_lack_one(tmp_path, first, with_geometry):
+    rng, energies = np.random.default_rng(1), np.array([first, *[10_000] * 6, 12_000, 10_000, 10_000])
+    detector = "entry_1/instrument_1/detector_1"
+    values = {"LCLS/photon_energy_eV": energies, f"{detector}/distance": 0.03, f"{detector}/x_pixel_size": 1e-4}
+    run = write_run(tmp_path / "run.cxi", [expose(rng, on_rings(rng, [6] * 24)) for _ in energies], values)
+    geom = geometry(tmp_path / "run.geom", wavelength="photon_energy = /LCLS/photon_energy_eV")
+    placed = ("--geom", geom) if with_geometry else ("--beam-centre", *BEAM)
+    assert command("find", run, *placed, "-o", tmp_path / "out", "--resolution", 40, 2, "--save-hits") == 0
+    expected = 6 / WAVELENGTH * 12398.42 / np.array([10_000, *energies[1:]])
+    np.testing.assert_allclose([float(row["resolution"]) for row in rows_of(tmp_path / "out")], expected, rtol=0.01)
+    assert "photon_energy = /LCLS/photon_energy_eV" in (tmp_path / "out/hits.geom").read_text()
+
+
 def test_a_file_that_states_its_set_up_needs_no_geometry(tmp_path):
     rng, detector = np.random.default_rng(2), "entry/instrument/detector"
     with h5py.File(tmp_path / "run.nxs", "w") as file:

@@ -155,7 +155,7 @@ class Detectors:
 
     def slab_geometry(self, reader: FrameReader) -> str:
         geometry = with_gain(reader.geometry, self.options.gain) if self.options.gain else reader.geometry
-        return geometry_text(geometry, reader.source.setup, reader.source.beam_values(0))
+        return geometry_text(geometry, reader.source.setup, reader.source.first_beam_values())
 
     def _keep(self, key: Any, value: Any) -> None:
         self._recent.pop(key, None)
@@ -168,7 +168,7 @@ class Detectors:
         values: dict[str, Any] = {"distance": source.setup.distance, "wavelength": source.setup.wavelength}
         for name, key in (("distance", "clen"), ("wavelength", "beam")):
             if self.geometry and (quantity := self.geometry.quantities.get(key)):
-                stated = quantity.resolve(source.beam_values(0))
+                stated = quantity.resolve(source.first_beam_values())
                 values[name] = values[name] if stated is None else stated
             if (value := values[name]) and math.isclose(value, self._first.setdefault(name, value), rel_tol=_JITTER):
                 values[name] = self._first[name]
@@ -176,7 +176,7 @@ class Detectors:
 
     def _settled_shift(self, geometry: GeometryFile, source: FrameFormat) -> tuple[float, ...]:
         stated = any(key.startswith("detector_shift") for key in geometry.quantities)
-        shift = detector_shift(geometry, source.beam_values(0) if stated else {})
+        shift = detector_shift(geometry, source.first_beam_values() if stated else {})
         first = tuple(self._first.setdefault(axis, length) for axis, length in zip("xy", shift, strict=True))
         return first if math.dist(shift, first) < _SHIFT_JITTER else shift
 

@@ -17,7 +17,7 @@ from mpfast.readers.geometry import Dims, GeometryFile, value_key
 from mpfast.readers.hdf5_files import ONLY_FILL, Array, Block, Files, broken_link, find_dataset
 from mpfast.readers.hdf5_layout import FrameStacks, Stack, fill_in
 from mpfast.readers.hdf5_setup import read_setup
-from mpfast.readers.hdf5_tree import numeric, parent
+from mpfast.readers.hdf5_tree import numeric, parent, read_positive
 from mpfast.readers.hdf5_virtual import Box
 from mpfast.readers.masks import check_mask_size, fit_mask, infer_polarity
 from mpfast.readers.shot_values import ShotTable
@@ -30,10 +30,14 @@ from mpfast.readers.source import (
     Wanted,
     as_slab,
     check_frame_size,
+    positive,
     slab_shape,
     unflagged,
     union,
 )
+
+_NEVER_ZERO = ("energy", "wavelength", "distance")
+_MOST_COMPARED = 1 << 18  # values, which are read at once to spare reading one for each frame
 
 
 @dataclass
@@ -245,6 +249,22 @@ class Hdf5Entry(FrameFile):
     def beam_values(self, event: int) -> dict[str, float]:
         values = {key: self._beam_value(location, event) for key, location in self._beam_locations.items()}
         return {key: value.item() for key, value in values.items() if value is not None}
+
+    def first_beam_values(self) -> dict[str, float]:
+        values, stated = self.beam_values(0), self._geometry.quantities.get("beam") if self._geometry else None
+        named = {self._key(name) for name, (quantity, _) in self._places.items() if quantity in _NEVER_ZERO}
+        for key in values.keys() & (named | {value_key(str(stated.value))} if stated else named):
+            if not positive(values[key]):
+                values[key] = read_positive(self._file, self._beam_locations[key]) or values[key]
+        return values
+
+    def beam_value_varies(self, path: str) -> bool:
+        if len(self.events) < 2 or (location := self._beam_locations.get(path)) is None:
+            return False
+        with suppress(OSError):
+            if (dataset := numeric(self._file, location)) is not None and dataset.size <= _MOST_COMPARED:
+                return len(np.unique(dataset[()])) > 1
+        return True
 
     def shot_values(self, event: int, wanted: Wanted = None) -> Values:
         values = Values()

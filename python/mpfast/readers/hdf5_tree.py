@@ -8,10 +8,11 @@ from typing import Any
 import h5py
 
 from mpfast.readers.hdf5_files import broken_link, find_dataset, find_item
-from mpfast.readers.source import Shape
+from mpfast.readers.source import Shape, positive
 
 SMALLEST_IMAGE = 8  # pixels along each side
 _MOST_ALIASES = 4  # paths followed to one group
+_SHOTS_TRIED = 1024
 
 
 def parent(path: str) -> str:
@@ -59,6 +60,14 @@ def read_number(file: Any, name: str) -> float | None:
     """A dataset's only or first value."""
     dataset = numeric(file, name)
     return None if dataset is None else float(dataset[(0,) * dataset.ndim])
+
+
+def read_positive(file: Any, name: str) -> float | None:
+    """The first shot's length or energy, or the next one's: a shot that lacks it has zero or NaN."""
+    if (dataset := numeric(file, name)) is None:
+        return None
+    values = dataset[(slice(_SHOTS_TRIED), *[0] * (dataset.ndim - 1))].tolist() if dataset.ndim else [dataset[()]]
+    return next(filter(None, map(positive, map(float, values))), None)
 
 
 def has_frames(file: Any, path: str) -> bool:

@@ -35,14 +35,14 @@ class ShotScattering:
         self.usual: Scattering | None = None
         if not self._res:
             return
-        samples = [source.beam_values(event) for event in sorted({0, last // 3, last // 2, last})]
+        samples = [source.first_beam_values(), *map(source.beam_values, sorted({last // 3, last // 2, last} - {0}))]
         known = beam_quantities(geometry, source.setup, samples[0])
         self._quantities = [known[key] for key in ("beam", "clen") if key in known]
         if len(self._quantities) == 2:
             self.usual = next(filter(None, map(self._resolved, samples)), None)
             paths = {value_key(own.value) for own in self._quantities if isinstance(own.value, str)}
             self._fixed = {path: samples[0].get(path, 0.0) for path in paths}
-            self._paths = {path for path in paths if len({values.get(path) for values in samples}) > 1}
+            self._paths = set(filter(source.beam_value_varies, paths))
 
     def __call__(self, event: int) -> Scattering | None:
         if not self._paths:

@@ -115,6 +115,13 @@ class FrameFormat:
         values = {WAVELENGTH: self.setup.wavelength, DISTANCE: self.setup.distance}
         return {name: value for name, value in values.items() if value}
 
+    def first_beam_values(self) -> dict[str, float]:
+        """Those that stand for the file: the first shot's, with a later one's energy or distance if it lacks them."""
+        return self.beam_values(0)
+
+    def beam_value_varies(self, path: str) -> bool:
+        return False
+
     def shot_values(self, event: int, wanted: Wanted = None) -> Values:
         """Those, and every other value that the input holds for this frame. Those not `wanted` may be left out."""
         return dict(self.beam_values(event))
