@@ -22,6 +22,9 @@ VALUES = {
     "LCLS/pulse_id": (2**40 + SHOT)[:, None],
     "LCLS/state": [b"=on/<b>", b"off"] * 20,
     "LCLS/laser": SHOT % 2 == 0,
+    "LCLS/sum": np.where(SHOT % 2, 0.1 + 0.2, 0.3),
+    "LCLS/padded": [b"on  ", b"", b"on", b"off "] * 10,
+    "LCLS/record": np.zeros(40, [("on", "i4"), ("delay", "f8")]),
 }
 
 
@@ -42,6 +45,8 @@ def run(tmp_path_factory):
         ("LCLS/codes[1]", {"0": (30, 0), "1": (10, 10)}),
         ("delay@0.5", {"-1.0": (19, 5), "0.5": (20, 5), "unknown": (1, 0)}),
         ("pulse_id%4", {"0": (10, 10), "1": (10, 0), "2": (10, 0), "3": (10, 0)}),
+        ("sum", {"0.3": (40, 10)}),
+        ("padded", {"on": (20, 10), "off": (10, 0), "unknown": (10, 0)}),
         ("frame%2", {"0": (20, 10), "1": (20, 0)}),
         ("state", {"=on/<b>": (20, 10), "off": (20, 0)}),
     ],
@@ -64,7 +69,13 @@ def test_each_group_has_its_counts_and_its_lists(run, tmp_path, name, expected):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("evr42", "which has .*/LCLS/evr41"), ("codes", r"codes\[0\]"), ("state%2", "is text"), ("delay@0", "PATH@WIDTH")],
+    [
+        ("evr42", "which has .*/LCLS/evr41"),
+        ("codes", r"codes\[0\]"),
+        ("state%2", "is text"),
+        ("delay@0", "PATH@WIDTH"),
+        ("record", "neither"),
+    ],
 )
 def test_a_value_that_cannot_group_is_refused_at_once(run, tmp_path, capsys, name, message):
     assert command("find", run, "-o", tmp_path / "out", "--group-by", name) == 2
@@ -76,6 +87,30 @@ def test_a_value_that_differs_in_every_shot_needs_bins(tmp_path, capsys):
     run = write_run(tmp_path / "run.cxi", np.ones((600, 32, 32), "u2"), {"LCLS/delay": np.arange(600) / 7})
     assert command("find", run, "-o", tmp_path / "out", "--group-by", "delay") == 2
     assert "delay@WIDTH" in capsys.readouterr().err
+
+
+def test_a_short_run_with_such_a_value_gets_a_warning(run, tmp_path):
+    assert command("find", run, "-o", tmp_path, "--group-by", "delay") == 0
+    assert summary_of(tmp_path)["warnings"][0].startswith("39 groups have one frame each")
+
+
+def test_files_share_their_groups_whatever_the_type_and_may_have_one_value_each(tmp_path, capsys):
+    values = [
+        {"laser": SHOT[:8] % 2, "sample/delay": np.float32(0.1), "sample/name": "dark"},
+        {"laser": SHOT[:8] % 2 * 1.0, "sample/delay": [0.1], "sample/name": np.array([b"lit"])},
+        {"sample/delay": 5},
+    ]
+    runs = [write_run(tmp_path / f"{number}.h5", FRAMES[:8], own) for number, own in enumerate(values)]
+    assert command("find", *runs, "-o", tmp_path / "out") == 0
+    for name, expected in {
+        "laser": {"0": (8, 4), "1": (8, 0), "unknown": (8, 2)},
+        "/sample/delay": {"0.1": (16, 4), "5": (8, 2)},
+        "/sample/name": {"dark": (8, 2), "lit": (8, 2), "unknown": (8, 2)},
+    }.items():
+        assert command("decide", tmp_path / "out", "-o", tmp_path / "again", "--overwrite", "--group-by", name) == 0
+        assert counts(summary_of(tmp_path / "again")) == expected
+    assert command("find", *runs, "-o", tmp_path / "typo", "--group-by", "lazer") == 2
+    assert "which has /laser" in capsys.readouterr().err
 
 
 def test_decide_keeps_the_groups_or_makes_new_ones_and_old_lists_go(run, tmp_path):
@@ -125,10 +160,24 @@ def test_the_map_shows_the_hits_at_their_places(tmp_path, how):
     options = {"grid": ["--grid", 5, 8], "snake": ["--grid", 5, 8, "--snake"], "named": ["--positions", *names]}
     run = write_run(tmp_path / "run.cxi", mixed_frames(hits=hits), values)
     assert command("find", run, "-o", tmp_path / "out", *options.get(how, [])) == 0
+    assert not summary_of(tmp_path / "out")["warnings"]
     if how == "flying":
         assert [place[0] for place in dark_cells(tmp_path / "out", (5, 400))[:1]] == [0]
     else:
         assert dark_cells(tmp_path / "out", (5, 8)) == [[row[hit], column[hit]] for hit in hits]
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        (("--grid", 5, 7), "35 places for 40 frames"),
+        (("--grid", 5, 9), "the last places are empty"),
+        (("--positions", "delay", "state"), "no frame has numbers for both delay and state"),
+    ],
+)
+def test_a_scan_that_does_not_fit_the_run_gets_a_warning(run, tmp_path, options, warning):
+    assert command("find", run, "-o", tmp_path, *options) == 0
+    assert warning in summary_of(tmp_path)["warnings"][0]
 
 
 def test_motors_are_told_from_other_values():

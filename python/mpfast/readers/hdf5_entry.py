@@ -65,6 +65,7 @@ class Hdf5Entry(FrameFile):
         self._arrays: dict[str, tuple[str, Array]] = {}
         self._frame_masks: list[tuple[str, Dims, Polarity]] = []
         self._places: Places = {}
+        self._file_values: Values = {}
         self._good_frames = self._beside("is_good_frame")
         self.raw_detector = self._stacks[0].raw_detector
         self.shapes = {}
@@ -276,7 +277,20 @@ class Hdf5Entry(FrameFile):
             needed = key not in values and (wanted is None or key in wanted)
             if needed and (value := self._beam_value(location, event)) is not None:
                 values[key] = value
+        for path in set(wanted or ()) - values.keys():
+            if (value := self._file_value(path)) is not None:
+                values[path] = value
         return values
+
+    def _file_value(self, path: str) -> Any:
+        """One that holds for all frames, such as the delay at which the file was taken."""
+        if path not in self._file_values:
+            self._file_values[path] = None
+            with suppress(Exception):  # a damaged value must not cost the frame
+                if (dataset := find_dataset(self._file, path)) is not None and dataset.size == 1:
+                    value = np.ravel(dataset[()])[0]
+                    self._file_values[path] = bytes(value) if isinstance(value, bytes) else value
+        return self._file_values[path]
 
     def _tables(self, event: int) -> Iterator[tuple[ShotTable, Shape]]:
         """Each table of per-shot values with the frame's row in it, from the shot's own group outwards."""

@@ -53,6 +53,7 @@ class ScanMap:
 
     def __init__(self, options: OutputOptions, frames: int) -> None:
         self._options, self._stride, self.names = options, math.ceil(frames / MOST_POINTS), list[str]()
+        self._frames = frames
         self._points: list[NDArray[np.float64]] = []  # rows of frame, score and coordinates
 
     def add(self, block: range, results: list[FrameResult], axes: list[Any], by_model: bool) -> None:
@@ -68,6 +69,16 @@ class ScanMap:
         points = np.array([block, scores, *axes], np.float64).T
         order = np.lexsort((-points[:, 1], np.arange(len(points)) // self._stride))
         self._points.append(points[order[:: self._stride]])
+
+    def warning(self) -> str:
+        """Why the map that the user asked for is missing or may mislead."""
+        if grid := self._options.grid:
+            fits = self._frames == math.prod(grid)
+            rest = "the last places are empty" if self._frames < math.prod(grid) else "the others start it again"
+            return "" if fits else f"--grid has {math.prod(grid):,} places for {self._frames:,} frames: {rest}"
+        if self._options.positions and not any(np.isfinite(own[:, 2:]).all(axis=1).any() for own in self._points):
+            return f"there is no map of the scan, as no frame has numbers for both {' and '.join(self.names)}"
+        return ""
 
     def draw(self, threshold: float, by_model: bool) -> DrawnScan | None:
         if not self._points:

@@ -16,12 +16,17 @@ MOST_GROUPS = 512
 UNKNOWN, OTHER = "unknown", "other"  # a frame without the value; and with one past the limit
 LISTS = {"list": "hits", "saved_list": "saved"}  # the summary's keys, and how the files' names start
 Z_95 = 1.96
+MOST_LONE_GROUPS = 16  # more groups of a single frame suggest a value that jitters
+NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def label_of(value: Any) -> str:
+    """Without a text's padding, and without the digits that arithmetic leaves, as in 0.1 + 0.2."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
-    return UNKNOWN if value is None else str(value + 0 if isinstance(value, float | np.floating) else value)
+    if isinstance(value, float | np.floating):
+        return str(float(str(value) if float(value).is_integer() else f"{float(str(value)):.12g}") + 0.0)
+    return UNKNOWN if value is None else str(value).strip() or UNKNOWN
 
 
 def wilson_interval(hits: int, frames: int) -> list[float]:
@@ -35,13 +40,17 @@ class Groups:
         """`lists` are keys of `LISTS`."""
         self._folder, self._lists = folder, lists
         self._counts: dict[str, Counter[str]] = {}
+        self._labels: dict[str, str] = {}  # as each value was first written
         self._names: dict[str, dict[str, str]] = {}
         self._paths: dict[tuple[str, str], Path] = {}
         self._lines: dict[Path, list[str]] = defaultdict(list)
 
     def group_of(self, value: Any) -> str:
-        if (label := label_of(value)) not in self._counts and len(self._counts) >= MOST_GROUPS:
-            label = OTHER
+        label = label_of(value)
+        number = label.removesuffix(".0") if NUMBER.fullmatch(label) else label  # one file has 1, and the next 1.0
+        label = self._labels.get(number) or (label if len(self._counts) < MOST_GROUPS else OTHER)
+        if label != OTHER:
+            self._labels[number] = label
         if label not in self._counts:
             self._counts[label], self._names[label] = Counter(), {}
             for key in self._lists:
@@ -64,9 +73,11 @@ class Groups:
         self._lines.clear()
 
     def warning(self) -> str:
-        if len(self._counts) <= MOST_GROUPS:
-            return ""
-        return f"the values after the first {MOST_GROUPS} are grouped as `{OTHER}`; add @WIDTH or %N to --group-by"
+        if len(self._counts) > MOST_GROUPS:
+            return f"the values after the first {MOST_GROUPS} are grouped as `{OTHER}`; add @WIDTH or %N to --group-by"
+        lone = sum(counts.total() == 1 for label, counts in self._counts.items() if NUMBER.fullmatch(label))
+        advice = "if the value jitters, add @WIDTH to --group-by, which `mpfast decide` takes too"
+        return f"{lone} groups have one frame each; {advice}" if lone > MOST_LONE_GROUPS else ""
 
     def summary(self) -> dict[str, dict[str, Any]]:
         return {label: _rates(self._counts[label]) | self._names[label] for label in sorted(self._counts, key=_order)}
@@ -85,4 +96,4 @@ def _rates(counts: Counter[str]) -> dict[str, Any]:
 
 
 def _order(label: str) -> tuple[float, str]:
-    return float(label) if re.fullmatch(r"-?\d+(\.\d+)?(e[+-]\d+)?", label) else math.inf, label
+    return float(label) if NUMBER.fullmatch(label) else math.inf, label

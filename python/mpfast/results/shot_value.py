@@ -24,11 +24,10 @@ class ShotValue:
         self.text, self._name, self.path = text, match[1], ""
         self._index, self._modulus = (int(number) if number else None for number in (match[2], match[3]))
         self._width = float(match[4] or 0)
-        self._of_origin = False
+        self._of_origin, self.as_path = False, "/" + self._name.strip("/")
 
     def bind(self, values: Values, origin: Origin) -> None:
-        ending = "/" + self._name.strip("/")
-        found = [ending] if ending in values else [path for path in values if path.endswith(ending)]
+        found = [self.as_path] if self.as_path in values else [path for path in values if path.endswith(self.as_path)]
         if self._name in OF_ORIGIN[: None if origin.ids else 3] and (not found or self._name == "frame"):
             self._of_origin = True
             return
@@ -41,6 +40,8 @@ class ShotValue:
             raise InputError(f"{found[0]} has {size} values for each shot; choose one, from {found[0]}[0] on")
         if isinstance(value, bytes) and (self._modulus or self._width):
             raise InputError(f"{found[0]} is text, so it has no remainder and no bins")
+        if not isinstance(value, bytes | str) and np.asarray(value).dtype.kind not in "biufS":
+            raise InputError(f"{found[0]} holds neither plain numbers nor text")
         self.path = found[0]
 
     @property

@@ -24,15 +24,17 @@ class ShotColumns:
 
     def bind(self, source: FrameSource) -> None:
         """Finds the values' paths in frames from all over the run. `problem` says why it could not."""
-        looking = not (self._axes or self.options.grid)
+        looking, seen = not (self._axes or self.options.grid), Values()
         for index in range(0, len(source), max(len(source) // TRIES, 1)):
             with suppress(UnreadableFrame):
                 values, origin, self.problem = self._values(index, None), source.origin(index), ""
                 if looking:
                     self._axes, looking = list(map(ShotValue, motor_names(values))), False
-                for own in [own for own in self._named() if not own.is_bound]:
+                unbound = [own for own in self._named() if not own.is_bound]
+                seen |= self._values(index, {own.as_path for own in unbound}) | values
+                for own in unbound:
                     try:
-                        own.bind(values, origin)
+                        own.bind(seen, origin)
                     except InputError as error:
                         self.problem = str(error)
                 if not self.problem:

@@ -172,7 +172,9 @@ class ResultWriter:
         summary = {"format_version": FORMAT_VERSION, "version": mpfast.__version__, **counts, "listed": self._listed}
         summary |= {"masks": masks} | ({"groups": self._groups.summary()} if self._groups else {})
         summary |= self._saved | self._decided_by | about | {"device": counts["device"] | about["device"]}
-        summary["warnings"] += filter(None, [self._shots.problem, self._groups and self._groups.warning()])
+        summary["warnings"] += filter(
+            None, [self._shots.problem or self._shots.scan.warning(), self._groups and self._groups.warning()]
+        )
         if len(self._source):
             saved_bytes = sum(folder.staged(file["file"]).stat().st_size for file in self._saved.get("saved", ()))
             write_report(folder.stage(REPORT), summary, self._digest, self.maps, frames, self._shots.scan, saved_bytes)
