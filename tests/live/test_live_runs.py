@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import chain
 
 import h5py
 import numpy as np
@@ -37,6 +38,7 @@ from mpfast.live.finish import finish_live
 from mpfast.live.judge import LiveJudge
 from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
+from mpfast.live.rehearsal import rehearse
 from mpfast.live.replay import compressed, serving
 from mpfast.live.session import run_live
 from mpfast.live.source import IterableSource
@@ -105,6 +107,22 @@ def test_threads_and_batches_change_nothing_across_a_new_calibration(tmp_path):
         np.testing.assert_array_equal(result.snr, stored[: len(result.snr)])
 
 
+@pytest.mark.parametrize("rule", ["adaptive", "paper"])
+def test_it_rehearses_while_it_waits_and_that_leaves_no_trace(tmp_path, monkeypatch, rule):
+    rehearsed, decide, decisions = threading.Event(), LiveJudge.decide, []
+    monkeypatch.setattr(LiveJudge, "decide", lambda *given: decisions.append(decide(*given)) or decisions[-1])
+    monkeypatch.setattr(session, "rehearse", lambda settings: chain(rehearse(settings), iter(rehearsed.set, None)))
+
+    def late():
+        rehearsed.wait()
+        yield from FRAMES
+
+    run_live(late(), tmp_path / "late", settings=Settings(rule), wait=True)
+    assert [batch[-1].decision != "unjudged" for batch in decisions if batch][:2] == [True, True]
+    run_live(FRAMES, tmp_path / "prompt", settings=Settings(rule), wait=True)
+    assert rows(tmp_path / "late") == rows(tmp_path / "prompt")
+
+
 def test_a_frames_memory_is_used_again_only_when_no_view_of_it_is_left():
     buffers = FrameBuffers()
     first = buffers.empty(SHAPE, "u2")
@@ -134,7 +152,7 @@ def test_behind_it_saves_frames_unjudged(tmp_path, monkeypatch, capsys):
     summary = run_live(source(), tmp_path, queue_bytes=room)
     assert max(held) == room
     assert summary["frames"] == len(saved(tmp_path)) == 60
-    assert summary["live"]["behind"] >= 50
+    assert summary["live"]["behind"] >= 45  # two batches and the queue hold at most 5 each
     assert [int(row["event"]) for row in rows(tmp_path)] == list(range(60))
     assert_kept_frames_saved(tmp_path, FRAMES)
     assert "behind the stream" in capsys.readouterr().err

@@ -108,17 +108,17 @@ def test_fuzzed_messages_give_a_frame_or_a_rejection():
 
 
 @pytest.mark.parametrize(
-    ("first", "later", "cause"),
+    ("messages", "rejected", "cause"),
     [
-        ([text(htype="other")], [b"\0"], "not a start"),
-        (start(), image(0, FRAMES[0], "zstd<"), "unknown encoding"),
-        ([text(htype="other")], None, "no start, image or end"),
+        ([[text(htype="other")], *[[b"\0"]] * 3], 4, "not a start"),
+        ([start(), *[image(0, FRAMES[0], "zstd<")] * 4], 4, "unknown encoding"),
+        ([[text(htype="other")]], 1, "no start, image or end"),
     ],
 )
-def test_it_lets_go_of_a_stream_that_it_cannot_use(first, later, cause):
+def test_it_lets_go_of_a_stream_that_it_cannot_use(messages, rejected, cause):
     with serving("tcp://127.0.0.1:*") as (push, address):
         arrivals, push.sndtimeo = DectrisStream(address).arrivals(threading.Event()), 60_000
-        messages, taken = [first, *[later] * 4] if later else [first], []
+        taken = []
         (thread := threading.Thread(target=lambda: list(map(push.send_multipart, messages)))).start()
         with push.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
             with pytest.raises(InputError, match=f"let go .*{cause}"):
@@ -126,7 +126,14 @@ def test_it_lets_go_of_a_stream_that_it_cannot_use(first, later, cause):
             assert monitor.poll(60_000)
             push.disable_monitor()
         thread.join()
-    assert len(taken) == (4 if later else 1)
+    assert len(taken) == rejected
+
+
+def test_it_lets_go_of_another_kind_of_socket():
+    with zmq.Context() as context, context.socket(zmq.PUB) as publisher:
+        port = publisher.bind_to_random_port("tcp://127.0.0.1")
+        with pytest.raises(InputError, match="cannot be used: a socket that does not serve a PULL client"):
+            list(DectrisStream(f"tcp://127.0.0.1:{port}").arrivals(threading.Event()))
 
 
 @pytest.mark.slow

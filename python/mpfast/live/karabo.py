@@ -1,6 +1,7 @@
 """European XFEL's Karabo bridge: a message is a train, with a frame for each pulse."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import count, product
 from typing import Any
 
@@ -52,9 +53,7 @@ class KaraboBridge(ZeroMqSource):
                 yield Rejected(cause(error)[:300])
 
     def _train(self, parts: Parts) -> Iterator[Arrival]:
-        if len(parts) < 2:  # which would be unpickled, if it held an array of objects
-            raise ValueError("it is not a train of the Karabo bridge's protocol 2.2")
-        sources, about = deserialize(parts)
+        sources, about = _deserialized(parts)
         if (name := self._detector_among(sources)) is None:
             return
         fields, train = sources.pop(name), int(about[name]["timestamp.tid"])
@@ -96,6 +95,14 @@ class KaraboBridge(ZeroMqSource):
         self.counts["trains"] += 1
         self._series = self._series or SeriesSetup("".join(filter(str.isprintable, name))[:200], has_ids=True)
         return self._series
+
+
+def _deserialized(parts: Parts) -> tuple[dict[str, Fields], dict[str, Fields]]:
+    with suppress(ValueError, KeyError, TypeError):
+        if len(parts) > 1:  # or it would be unpickled, if it held an array of objects
+            sources, about = deserialize(parts)
+            return sources, about
+    raise ValueError("it is not a train of the Karabo bridge's protocol 2.2")
 
 
 def by_pulse(train: NDArray[Any], pulses: int) -> NDArray[Any]:

@@ -78,7 +78,12 @@ class ZeroMqSource(LiveSource):
                 if not stop.is_set():
                     self.ask(socket)
             elif cut_off and (silent := silent + 1) >= SILENT_POLLS:
-                yield Rejected(f"a message of over {self.most_part_bytes >> 20:,} MiB, or another kind of socket")
+                too_long = f"a message of over {self.most_part_bytes >> 20:,} MiB, or " * bool(
+                    self.counts["connections"]
+                )
+                yield Rejected(
+                    f"{too_long}a socket that does not serve a {zmq.SocketType(self.socket_type).name} client"
+                )
                 return
             elif time.monotonic() - self._rejected_at > FOREIGN_SECONDS and not self.counts["series"]:
                 raise self._refusal()

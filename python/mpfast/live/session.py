@@ -24,6 +24,7 @@ from mpfast.live.display import PAGE, Display, Reading
 from mpfast.live.finish import REJECTED, RESULTS, publish_journal
 from mpfast.live.journal import JOURNAL, LEARNED, STATE, JournalWriter
 from mpfast.live.judge import LiveJudge
+from mpfast.live.rehearsal import rehearse
 from mpfast.live.source import IterableSource, LiveSource
 from mpfast.live.unpacker import Unpacker
 from mpfast.pipeline.causal import LEARNING, kept_unjudged
@@ -177,11 +178,13 @@ class _Session:
         self._save_state()
         intake = self._thread(partial(self._take_in, wait))
         tickers = [self._thread(partial(self._tick, action)) for action in (self._save_state, self._show)]
-        taken: list[Numbered] = []
+        taken, rehearsal = list[Numbered](), rehearse(self.judge.settings)
         try:
             while not self.backlog.closed or self.backlog or taken:
                 self._judge_some(taken)
                 self._look_at_backend()
+                if not (self._received or self.backlog.closed or self.stop.is_set()):
+                    next(rehearsal, None)
                 if not (self.backlog or taken):
                     if self.idle and self.source.idle_seconds(self._last_arrival) > self.idle:
                         self.stop.set()
