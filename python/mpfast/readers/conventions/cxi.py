@@ -59,4 +59,5 @@ class Cxi(Convention):
             f"{source}/energy": ("energy", "j"),
             f"{detector}/distance": ("distance", "m"),
             f"{detector}/x_pixel_size": ("pixel_size", "m"),
+            detector: ("cxi_detector", "m"),
         } | dict.fromkeys((f"{source}/pulse_energy", *(f"/LCLS/{name}" for name in _LCLS_IDS)), ("", ""))
