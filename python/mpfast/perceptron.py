@@ -23,7 +23,14 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def log_odds(
     layers: Sequence[tuple[Array, Array]], activation: str, features: Array, product: Callable[..., Array] = np.matmul
 ) -> Array:
-    """Each layer has its weights and biases; the last has one output."""
+    """Of a perceptron with one output."""
+    return outputs(layers, activation, features, product).squeeze(axis=-1)
+
+
+def outputs(
+    layers: Sequence[tuple[Array, Array]], activation: str, features: Array, product: Callable[..., Array] = np.matmul
+) -> Array:
+    """Each layer has its weights and biases."""
     for number, (weights, biases) in enumerate(layers):
         features = product(ACTIVATIONS[activation](features) if number else features, weights) + biases
-    return features.squeeze(axis=-1)
+    return features

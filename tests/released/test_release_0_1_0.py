@@ -138,3 +138,5 @@ def test_a_single_particle_model_decides_as_it_did(expected, method):
     decisions, scores = zip(*cells("out", "decision", "score"), strict=True)
     assert list(decisions) == [decision for decision, _ in expected[method]]
     assert list(map(float, scores)) == pytest.approx([score for _, score in expected[method]], abs=1e-3)
+    assert mpfast("spi select out -o none --threshold 2") == 0
+    assert cells("none", "decision", "score") == [["other", score] for score in scores]

@@ -1,9 +1,12 @@
 """Pattern files made without mpfast: singles are 70 nm spheres, and others are pairs or smaller drops."""
 
 import csv
+import json
 
 import h5py
 import numpy as np
+
+from mpfast.commands.main import main
 
 SIDE, PIXEL, DISTANCE, WAVELENGTH = 48, 1.6e-3, 0.586, 7.75e-10
 GEOMETRY = ["--wavelength", "7.75", "--distance", "586", "--pixel-size", "1600"]
@@ -81,6 +84,14 @@ def write_text_detector(path):
 def write_labels(path, single):
     path.write_text("event,label\n" + "".join(f"{event},{int(label)}\n" for event, label in enumerate(single)))
     return path
+
+
+def spi(*words):
+    return main(["spi", *map(str, words)])
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
 
 
 def rows_of(folder):

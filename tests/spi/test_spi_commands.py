@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -11,8 +10,8 @@ import h5py
 import numpy as np
 import pattern_files as files
 import pytest
+from pattern_files import spi
 
-from mpfast.commands.main import main
 from mpfast.errors import UnreadableFrame
 from mpfast.spi import saving, training
 from mpfast.spi.dragonfly import EmcFile
@@ -20,10 +19,6 @@ from mpfast.spi.model import load_model
 from mpfast.spi.stream import Stream
 
 DATA = "entry_1/data_1/data"
-
-
-def spi(*words):
-    return main(["spi", *map(str, words)])
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +46,7 @@ def classify(run, tmp_path):
 
 
 def test_results_agree_with_each_other_and_the_truth(run):
-    summary, right = json.loads((run.out / "summary.json").read_text()), (run.chosen & run.single).sum()
+    summary, right = files.summary_of(run.out), (run.chosen & run.single).sum()
     assert min(summary["truth"]["auc"], summary["truth"]["precision"]) >= 0.9
     assert (summary["frames"], summary["singles"], summary["others"]) == (60, run.chosen.sum(), (~run.chosen).sum())
     assert summary["truth"]["precision"] == right / run.chosen.sum()
@@ -65,7 +60,7 @@ def test_results_agree_with_each_other_and_the_truth(run):
 
 def test_the_report_has_its_charts_and_escapes_names(run):
     page = (run.out / "report.html").read_text()
-    assert (page.count("<svg"), page.count("<img")) == (4, 16)
+    assert (page.count("<svg"), page.count("<img")) == (5, 16)
     assert "&lt;b&gt;&amp;.cxi" in page
     assert "<b>&.cxi" not in page
 
@@ -96,6 +91,8 @@ def test_saved_singles_can_be_read_again(run, classify, tmp_path):
     assert classify(run.out / "singles.cxi", "--geom", run.out / "singles.geom", out="geom") == 0
     for name in "emc", "cxi", "geom":
         assert files.verdicts(tmp_path / name) == kept
+    assert spi("select", tmp_path / "emc", "-o", tmp_path / "again") == 0
+    assert (tmp_path / "again/singles.emc").read_bytes() == (out / "singles.emc").read_bytes()
     assert classify(run.data, "--save", "none", "--overwrite") == 0
     assert not list(out.glob("singles*"))
 
@@ -190,13 +187,16 @@ def test_the_particle_reaches_the_method_and_sets_the_annulus(run, tmp_path, mon
     density.update_ccp4_header()
     monkeypatch.chdir(tmp_path)
     density.write_ccp4_map("ball.mrc")
+    stop = np.linalg.norm(files.directions()[:, :2], axis=1).reshape(files.SIDE, files.SIDE) < 0.005
+    data = files.write_cxi(tmp_path / "few.cxi", run.frames[:3], np.uint8(stop))  # too few to refine the size
     method = Mock(return_value=load_model(run.model).selector)
     monkeypatch.setattr(training, "trainer", {"fit": method}.get)
-    assert spi("train", "--like", run.data, "-o", "model", *words) == 0
-    pixels, particle, sample, labelled, _ = method.call_args.args
+    assert spi("train", "--like", data, "-o", "model", *words) == 0
+    pixels, particle, sample, labelled, *_ = method.call_args.args
     assert particle.diameter == pytest.approx(diameter, rel=0.05)
-    assert np.linalg.norm(pixels.q, axis=1).min() == pytest.approx(2.1 / diameter, rel=0.06)
-    assert (sample.shape, labelled) == ((60, len(pixels)), None)
+    assert np.linalg.norm(pixels.q, axis=1).min() == pytest.approx(0.6 / diameter, abs=0.002)
+    assert np.linalg.norm(pixels.q, axis=1).max() == pytest.approx(5.6 / diameter, abs=0.002)
+    assert (sample.shape, labelled) == ((3, len(pixels)), None)
 
 
 def test_training_never_replaces_its_input(run, capsys):
@@ -212,11 +212,12 @@ def test_help_needs_no_numpy():
 def test_default_options_on_patterns_from_condor(real_data, tmp_path):
     folder, model = real_data.parent / "spi", tmp_path / "model"
     assert spi("train", "--like", folder / "dim.cxi", "--diameter", 70, "-o", model) == 0
-    for name, least in ("bright", 0.95), ("dim", 0.90):
+    for name, least in ("bright", 0.97), ("dim", 0.93):
         data, out = folder / f"{name}.cxi", tmp_path / name
         assert spi("classify", data, "--model", model, "-o", out, "--truth", folder / "truth.csv") == 0
-        truth = json.loads((out / "summary.json").read_text())["truth"]
-        assert (truth["labelled"], truth["singles"]) == (1000, 559)
+        summary = files.summary_of(out)
+        truth = summary["truth"]
+        assert (truth["labelled"], truth["singles"], summary["blanks"], summary["warnings"]) == (1000, 559, 0, [])
         assert min(truth["precision"], truth["recall"]) >= least
 
     with h5py.File(folder / "dim.cxi") as file:
@@ -227,6 +228,17 @@ def test_default_options_on_patterns_from_condor(real_data, tmp_path):
         detector = folder / "dim50_detector.h5"
         assert spi("classify", folder / name, "--detector", detector, "--model", model, "-o", tmp_path / name) == 0
         assert files.verdicts(tmp_path / name) == files.verdicts(tmp_path / "first")
+
+
+def test_default_options_on_measured_patterns(real_data, tmp_path):
+    frames, mask = (np.load(real_data.parent / "spi/measured" / name) for name in ("patterns.npy", "mask.npy"))
+    data, model = files.write_cxi(tmp_path / "a.cxi", frames, mask, distance=0.581, pixel=3e-4), tmp_path / "model"
+    assert spi("train", "--like", data, "--diameter", 70, "-o", model) == 0
+    assert spi("classify", data, "--model", model, "-o", tmp_path / "out") == 0
+    chosen = {int(row["event"]) for row in files.rows_of(tmp_path / "out") if row["decision"] == "single"}
+    singles = {1, 2, 6, 8, 9}  # model-labelled
+    assert len(chosen & singles) >= 4
+    assert len(chosen - singles) <= 1
 
 
 @pytest.mark.parametrize("name", ["dim50.emc", "dim50_emc.h5"])
@@ -259,3 +271,30 @@ def test_an_input_that_changes_meanwhile_gives_no_results(run, tmp_path, monkeyp
     assert spi("classify", data, "--model", run.model, "-o", tmp_path / "out") == 3
     assert "a.cxi changed while it was being read" in capsys.readouterr().err
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_saved_singles_keep_the_beam_of_their_input(run, classify, tmp_path):
+    """The detector is moved, and the patterns with it."""
+    data = files.write_cxi(tmp_path / "a.cxi", np.pad(run.frames, ((0, 0), (6, 0), (0, 2))), np.zeros((54, 50), "u1"))
+    with h5py.File(data, "a") as file:
+        file["entry_1/instrument_1/detector_1/corner_position"] = 24 * files.PIXEL, 30 * files.PIXEL, files.DISTANCE
+    labels, model = files.write_labels(tmp_path / "labels.csv", run.single), tmp_path / "model"
+    assert spi("train", "--like", data, "--labels", labels, "--diameter", 70, "--method", "gml", "-o", model) == 0
+    assert load_model(model).annulus.beam_pixel(np.zeros(2)) == pytest.approx((29.5, 23.5), abs=0.01)
+    assert classify(data, model=model) == 0
+    assert classify(tmp_path / "out/singles.cxi", model=model, out="again") == 0
+
+
+@pytest.mark.parametrize(
+    ("level", "written", "empty"), [(0, 400, "blank"), (1e-3, 400, "blank"), (0.1, 200, "unjudged")]
+)
+def test_frames_of_zeros_are_blank_only_where_blanks_are_that_faint(run, classify, tmp_path, level, written, empty):
+    frames = np.random.default_rng(0).poisson(level, (400, 48, 48)).astype(np.uint16)
+    frames[::20], frames[written:] = run.frames[:20], 0
+    with h5py.File(files.write_cxi(tmp_path / "a.cxi", frames), "a") as file:
+        del file[DATA]
+        file[DATA] = frames  # in one piece, so that HDF5 cannot say which frames were written
+    assert classify(tmp_path / "a.cxi") == (empty == "unjudged")
+    decisions = np.array([decision for decision, _ in files.verdicts(tmp_path / "out")])
+    assert set(decisions[~frames.any((1, 2))]) == {empty}
+    assert set(decisions[:written:20]) == {"single", "other"}

@@ -9,8 +9,9 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers import InputOptions
 from mpfast.spi import dragonfly
 from mpfast.spi.annulus import MOST_BINS, Annulus
-from mpfast.spi.photons import measure_gain
+from mpfast.spi.photons import bin_photons, measure_gain
 from mpfast.spi.sources import PatternOptions, open_patterns, read_truth
+from mpfast.spi.stream import Stream
 
 
 @pytest.fixture
@@ -91,9 +92,10 @@ def test_an_oversampled_detector_is_binned_without_losing_photons(tmp_path, reso
     assert MOST_BINS / 2 < len(annulus) <= MOST_BINS
     q = np.linalg.norm(annulus.pixels.q, axis=1)
     assert 0.0299 < q.min() < 0.031 < 0.079 < q.max() < 0.0801
-    invalid = np.zeros(len(annulus.members), bool)
-    invalid[:10] = invalid[36:60] = True
-    binned = annulus.binned(np.ones(len(invalid), np.float32), invalid)
+    invalid, binned = np.zeros(384**2, bool), np.empty(len(annulus), np.float32)
+    invalid[annulus.members[:10]] = invalid[annulus.members[36:60]] = True
+    values = np.where(invalid, np.nan, np.float32(7.5))
+    assert bin_photons(values, invalid, np.float32(7), annulus.members, annulus.starts, binned) == (384**2 - 34, 34)
     np.testing.assert_array_equal(binned, [36, np.nan, *[36] * (len(annulus) - 2)])
 
 
@@ -146,3 +148,13 @@ def test_a_listed_file_that_is_likely_in_other_units_is_not_read(tmp_path, resou
     source.read(2)
     with pytest.raises(UnreadableFrame, match="unlike the first file"):
         source.read(3)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "u2"])
+def test_the_gain_of_a_raw_run_comes_from_its_few_hits(tmp_path, resources, dtype):
+    rng = np.random.default_rng(0)
+    frames = rng.poisson(0.002, (600, 48, 48))
+    frames[100:500:40] = files.scenes(10, seed=0)[0] // 8
+    values = (frames * 30 + rng.normal(0, 5, frames.shape)).clip(0, 60_000).astype(dtype)
+    source = open_patterns(files.write_cxi(tmp_path / "a.cxi", values), PatternOptions(), resources)
+    assert Stream(source, Annulus.choose(source.pixel_map, (0.01, 0.08))).gain == pytest.approx(30, rel=0.03)

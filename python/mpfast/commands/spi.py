@@ -1,11 +1,11 @@
-"""Select the patterns of single particles: train a model, then classify."""
+"""Select the patterns of single particles: train a model, classify, and select again."""
 
 import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mpfast.commands.find import print_unjudged
 from mpfast.commands.input_options import add_input_options, input_options
@@ -14,15 +14,19 @@ from mpfast.commands.train import check_output
 from mpfast.spi.methods import DEFAULT, METHODS, SHAPES
 
 if TYPE_CHECKING:
+    from mpfast.spi.publishing import Destination
     from mpfast.spi.sources import PatternOptions
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     steps = parser.add_subparsers(title="steps", metavar="STEP", required=True)
-    for name, step, add_own in ("train", _train, _train_arguments), ("classify", _classify, _classify_arguments):
+    for name, step, add_own in (
+        ("train", _train, _train_arguments),
+        ("classify", _classify, _classify_arguments),
+        ("select", _select, _select_arguments),
+    ):
         subparser = steps.add_parser(name, help=step.__doc__, description=step.__doc__)
         add_own(subparser)
-        _pattern_arguments(subparser)
         subparser.set_defaults(step=step)
 
 
@@ -42,17 +46,35 @@ def _train_arguments(parser: ArgumentParser) -> None:
     add("--q-range", type=_positive, nargs=2, metavar=("LOW", "HIGH"), help="the annulus, per nm (default: by size)")
     add("--seed", type=int, default=0, metavar="N", help="of the simulation (default: 0)")
     add("--overwrite", action="store_true", help="replace MODEL")
+    _pattern_arguments(parser)
 
 
 def _classify_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="FILE", help="CXI, HDF5, Dragonfly .emc, or a list of image files")
     add("--model", required=True, type=Path, metavar="MODEL", help="from `mpfast spi train`")
+    _destination_arguments(parser)
+    _pattern_arguments(parser)
+
+
+def _select_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="a folder that `mpfast spi classify` wrote")
+    _destination_arguments(parser)
+    add = parser.add_argument_group("what makes a single (default: as before)").add_argument
+    limits: dict[str, Any] = {"type": _finite, "nargs": 2, "metavar": ("LOW", "HIGH")}
+    add("--threshold", type=_finite, metavar="SCORE", help="the least score")
+    add("--size", dest="size_nm", **limits, help="in nm")
+    add("--photons", **limits, help="on the whole detector")
+    add("--ellipticity", **limits, help="0 is round")
+
+
+def _destination_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="folder for the results")
     add("--save", choices=("cxi", "emc", "none"), help="the format of the selected patterns (default: the input's)")
     add("--truth", type=Path, metavar="CSV", help="labels, for ROC and purity; they change no decision")
     add("--overwrite", action="store_true", help="replace the results that DIR holds")
-    add("--quiet", action="store_true", help="print only errors and patterns that could not be judged")
+    add("--quiet", action="store_true", help="print only errors, warnings and patterns that could not be judged")
 
 
 def _pattern_arguments(parser: ArgumentParser) -> None:
@@ -69,6 +91,13 @@ def _positive(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _finite(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(float(text)):
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a finite number")
 
 
 def _pattern_options(args: Namespace) -> "PatternOptions":
@@ -91,9 +120,10 @@ def _train(args: Namespace) -> int:
     wanted = SelectorOptions(args.method, args.diameter, args.shape, args.particle, args.labels, q_range, args.seed)
     inputs = args.like, args.labels, args.particle, args.detector, args.geom, args.mask
     check_output(args.output, filter(None, inputs), "is an input", args.overwrite)
-    model, notes = train(args.like, wanted, _pattern_options(args))
+    model, findings = train(args.like, wanted, _pattern_options(args))
     model.save(args.output)
-    print_notes(notes)
+    print_notes(findings.notes)
+    _print_warnings(findings.warnings)
     (low, high), factor = model.annulus.q_range, model.annulus.factor
     bins = f"{len(model.annulus):,} bins of {factor} x {factor} pixels"
     print(f"{args.output}: {wanted.method}, q = {low:.3g} to {high:.3g} per nm in {bins}")
@@ -101,29 +131,44 @@ def _train(args: Namespace) -> int:
 
 
 def _classify(args: Namespace) -> int:
-    """Decide which patterns show one particle, and write those."""
-    from mpfast.results.metrics import percent
+    """Decide which frames show one particle, and write those."""
     from mpfast.spi.model import load_model
     from mpfast.spi.selection import classify
 
-    summary = classify(
-        args.input,
-        load_model(args.model),
-        args.output,
-        _pattern_options(args),
-        save=args.save,
-        truth=args.truth,
-        overwrite=args.overwrite,
-        progress=not args.quiet,
-    )
+    return _conclude(classify(args.input, load_model(args.model), _pattern_options(args), _destination(args)), args)
+
+
+def _select(args: Namespace) -> int:
+    """Select again by score, size, photons or ellipticity, without classifying again."""
+    from mpfast.spi.reselection import select_again
+
+    given = {name: getattr(args, name) for name in ("threshold", "size_nm", "photons", "ellipticity")}
+    changes = {name: value for name, value in given.items() if value is not None}
+    return _conclude(select_again(args.results, changes, _destination(args)), args)
+
+
+def _destination(args: Namespace) -> "Destination":
+    from mpfast.spi.publishing import Destination
+
+    return Destination(args.output, args.save, args.truth, args.overwrite, progress=not args.quiet)
+
+
+def _conclude(summary: dict[str, Any], args: Namespace) -> int:
+    from mpfast.results.metrics import percent
+
     if not args.quiet:
         print_notes(summary["notes"])
         print(f"Report: {args.output / 'report.html'}", file=sys.stderr)
-        print(
-            "{frames:,} patterns: {singles:,} single, {others:,} other, {unjudged:,} unjudged; "
-            "{seconds:.1f} s, {frames_per_second:,.0f} patterns/s".format_map(summary)
-        )
+        blanks = "{blanks:,} blank (hit rate {hit_rate:.1%}), " if summary["blanks"] else ""
+        counts = "{frames:,} patterns: {singles:,} single, {others:,} other, " + blanks + "{unjudged:,} unjudged; "
+        print((counts + "{seconds:.1f} s, {frames_per_second:,.0f} patterns/s").format_map(summary))
         if truth := summary["truth"]:
             figures = (f"{name} {percent(truth[name])}" for name in ("precision", "recall") if truth[name] is not None)
             print("Against the truth:", ", ".join(figures))
+    _print_warnings(summary["warnings"])
     return print_unjudged(summary)
+
+
+def _print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,9 +31,10 @@ class Annulus:
     detector_pixels: int
     shape: tuple[int, int] | None
     setup: Setup
+    beam: tuple[float, float] = (0.0, 0.0)  # in q, where the data place it; `directions` are as stated
 
     @classmethod
-    def choose(cls, pixel_map: PixelMap, q_range: tuple[float, float]) -> "Annulus":
+    def choose(cls, pixel_map: PixelMap, q_range: tuple[float, float], most_bins: int = MOST_BINS) -> "Annulus":
         if not (wavelength := pixel_map.setup.wavelength):
             raise InputError("a Dragonfly detector file does not state the wavelength: give --wavelength")
         low, high = q_range
@@ -45,7 +46,7 @@ class Annulus:
                 f"only {inside} good pixels lie between q = {low:.3g} and {high:.3g} per nm; the detector spans "
                 f"{seen.min():.3g} to {seen.max():.3g}. Check --diameter (nm), the mask and the geometry"
             )
-        factor, pitch = math.ceil(math.sqrt(inside / MOST_BINS)), pixel_map.pitch
+        factor, pitch = math.ceil(math.sqrt(inside / most_bins)), pixel_map.pitch
         margin = factor * pitch / (wavelength * 1e9)
         near = np.flatnonzero(~pixel_map.bad & (q >= low - margin) & (q <= high + margin))
         bins = np.arange(len(near))
@@ -69,22 +70,35 @@ class Annulus:
         return np.diff(self.starts, append=len(self.members)).astype(np.int64)
 
     @cached_property
-    def _bins(self) -> NDArray[np.intp]:
-        return np.repeat(np.arange(len(self)), self.sizes)
-
-    @cached_property
     def pixels(self) -> Pixels:
-        assert self.setup.wavelength
-        q = np.add.reduceat(scattering_vectors(self.directions, self.setup.wavelength), self.starts)
+        q = np.add.reduceat(self._scattering_vectors(), self.starts)
         return Pixels(q / self.sizes[:, None], self.correction)
 
-    def binned(self, photons: NDArray[np.float32], invalid: Mask) -> NDArray[np.float32]:
-        """Takes the members' values. A bin that lacks some is scaled up, or is NaN if it lacks most."""
-        if not invalid.any():
-            return np.bincount(self._bins, photons).astype(np.float32)
-        present = np.bincount(self._bins, ~invalid)
-        sums = np.bincount(self._bins, np.where(invalid, 0, photons)) * self.sizes / np.maximum(present, 1)
-        return np.where(2 * present >= self.sizes, sums, np.nan).astype(np.float32)
+    def _scattering_vectors(self) -> NDArray[np.float64]:
+        assert self.setup.wavelength
+        return scattering_vectors(self.directions, self.setup.wavelength) - (*self.beam, 0)
+
+    def aligned(self, beam: NDArray[np.float64], masked: Mask) -> "Annulus":
+        """With the beam moved by this much in q, and without the masked bins."""
+        kept, sizes, (x, y) = np.repeat(~masked, self.sizes), self.sizes[~masked], (beam + self.beam).tolist()
+        return replace(
+            self,
+            members=self.members[kept],
+            starts=(np.cumsum(sizes) - sizes).astype(np.int32),
+            directions=self.directions[kept],
+            correction=self.correction[~masked],
+            beam=(x, y),
+        )
+
+    def beam_pixel(self, beam: NDArray[np.float64]) -> tuple[float, float] | None:
+        """The row and column of this place in q, if the pixels around it lie on one panel."""
+        if not self.shape:
+            return None
+        q = self._scattering_vectors()[:, :2] - beam
+        near = np.argsort(np.hypot(*q.T))[: len(q) // 10 + 10]
+        terms, places = np.column_stack([q[near], np.ones(len(near))]), np.divmod(self.members[near], self.shape[1])
+        plane = np.linalg.lstsq(terms, np.transpose(places), rcond=None)[0]
+        return tuple(plane[2].tolist()) if np.abs(terms @ plane - np.transpose(places)).max() < 0.5 else None
 
     def misfit(self, pixel_map: PixelMap) -> str:
         """How the data's geometry differs from this one; empty if it fits."""

@@ -1,69 +1,84 @@
 """What the summary and the report need of a run, in memory that grows only with the truth given."""
 
 import heapq
+import math
 import random
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpfast.results.tally import Reasons
-from mpfast.spi.curves import Curves, curves
+from mpfast.spi.outcome import Outcome
+
+if TYPE_CHECKING:
+    from mpfast.spi.curves import Curves
 
 SAMPLE = 20_000
 EXAMPLES = 4
-GALLERIES = ("Clearest singles", "Weakest singles", "Nearest others", "Clearest others")
-
-
-class Judged(NamedTuple):
-    row: int
-    single: bool
-    score: float
-    x: float  # in the embedding
-    y: float
+GALLERIES = {  # by decision: those with the greatest values of a column, and the least
+    "single": ("score", "Clearest singles", "Weakest singles"),
+    "other": ("score", "Nearest others", "Clearest others"),
+    "blank": ("photons", "Brightest blanks"),
+}
 
 
 class SelectionDigest:
     def __init__(self, truth: dict[int, bool]) -> None:
-        self.sample: list[Judged] = []  # an even chance for every judged pattern
+        self.sample: list[Outcome] = []  # an even chance for every hit
         self._truth, self._random = truth, random.Random(0)
         self._labelled: list[tuple[float, bool, bool]] = []  # score, decision and truth
         self._counts: Counter[str] = Counter()
         self._reasons = Reasons()
-        self._extremes: dict[str, list[tuple[float, Judged]]] = {name: [] for name in GALLERIES}
+        self._extremes: dict[str, list[tuple[float, Outcome]]] = {
+            name: [] for _, *names in GALLERIES.values() for name in names
+        }
 
-    def add(self, judged: Judged) -> None:
-        self._counts["singles" if judged.single else "others"] += 1
-        if len(self.sample) < SAMPLE:
-            self.sample.append(judged)
-        elif (place := self._random.randrange(self._counts["singles"] + self._counts["others"])) < SAMPLE:
-            self.sample[place] = judged
-        for name, sign in zip(GALLERIES[:2] if judged.single else GALLERIES[2:], (1, -1), strict=True):
-            heap = self._extremes[name]
-            (heapq.heappush if len(heap) < EXAMPLES else heapq.heappushpop)(heap, (sign * judged.score, judged))
-        if judged.row in self._truth:
-            self._labelled.append((judged.score, judged.single, self._truth[judged.row]))
+    def add(self, outcome: Outcome) -> None:
+        self._counts[outcome.decision] += 1
+        if outcome.decision == "unjudged":
+            self._counts["unreadable"] += outcome.is_unreadable
+            self._reasons.add(outcome.reason)
+            return
+        if outcome.is_hit and len(self.sample) < SAMPLE:
+            self.sample.append(outcome)
+        elif outcome.is_hit and (place := self._random.randrange(self._hits())) < SAMPLE:
+            self.sample[place] = outcome
+        column, *names = GALLERIES[outcome.decision]
+        for name, sign in zip(names, (1, -1), strict=False):
+            heap, entry = self._extremes[name], (sign * getattr(outcome, column), outcome)
+            (heapq.heappush if len(heap) < EXAMPLES else heapq.heappushpop)(heap, entry)
+        if outcome.row in self._truth:
+            self._labelled.append((outcome.score, outcome.decision == "single", self._truth[outcome.row]))
 
-    def add_unjudged(self, reason: str, readable: bool) -> None:
-        self._counts.update(unjudged=1, unreadable=not readable)
-        self._reasons.add(reason)
+    def _hits(self) -> int:
+        return self._counts["single"] + self._counts["other"]
 
-    def galleries(self) -> dict[str, list[Judged]]:
-        return {name: [judged for _, judged in sorted(heap, reverse=True)] for name, heap in self._extremes.items()}
+    def galleries(self) -> dict[str, list[Outcome]]:
+        return {name: [outcome for _, outcome in sorted(heap, reverse=True)] for name, heap in self._extremes.items()}
 
-    def curves(self) -> Curves | None:
+    def curves(self) -> "Curves | None":
         if len({truth for _, _, truth in self._labelled}) < 2:
             return None
+        from mpfast.spi.curves import curves  # scikit-learn is slow to import
+
         score, _, truth = np.array(self._labelled).T
         return curves(score, truth.astype(bool))
 
     def summary(self) -> dict[str, Any]:
-        counts = {name: int(self._counts[name]) for name in ("singles", "others", "unjudged")}
+        hits, blanks, unjudged = self._hits(), self._counts["blank"], self._counts["unjudged"]
+        sizes = [own.size_nm for own in self.sample if own.decision == "single" and math.isfinite(own.size_nm)]
         return {
-            "frames": sum(counts.values()),
-            **counts,
-            "unreadable": int(self._counts["unreadable"]),
+            "frames": hits + blanks + unjudged,
+            "singles": self._counts["single"],
+            "others": self._counts["other"],
+            "blanks": blanks,
+            "unjudged": unjudged,
+            "unreadable": self._counts["unreadable"],
             "unjudged_reasons": self._reasons.summary(),
+            "hits": hits,
+            "hit_rate": hits / (hits + blanks) if hits + blanks else None,
+            "median_size_nm": float(np.median(sizes)) if sizes else None,
             "truth": self._against_truth() if self._truth else None,
         }
 

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from typing_extensions import Self
 
 Patterns = NDArray[np.float32]  # (patterns, pixels), in photons; NaN where a pixel is invalid in that pattern alone
@@ -23,6 +25,11 @@ class Pixels:
     def __len__(self) -> int:
         return len(self.q)
 
+    @cached_property
+    def spacing(self) -> float:
+        """The usual distance in q from one to the next."""
+        return float(np.median(KDTree(self.q).query(self.q, 2)[0][:, 1]))
+
 
 class Selection(NamedTuple):
     single: NDArray[np.bool_]
@@ -35,9 +42,10 @@ class Selector(ABC):
 
     method: str
     threshold: float  # the least score of a single
+    background: NDArray[np.float32] | None = None  # in the cells of a `PolarGrid`, if the method estimates it
 
-    def adapt(self, sample: Patterns) -> dict[str, float]:
-        """Learns the background and the like from unlabelled patterns of a run, and says what it learned."""
+    def adapt(self, sample: Patterns, blank: Patterns | None = None) -> dict[str, float]:
+        """Learns the background and the like from a run's hits and its mean blank, and says what it learned."""
         return {}
 
     @abstractmethod

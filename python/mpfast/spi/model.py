@@ -11,6 +11,7 @@ from mpfast.readers.source import Setup
 from mpfast.spi.annulus import Annulus
 from mpfast.spi.interface import Selector
 from mpfast.spi.methods import selector_type
+from mpfast.spi.sizing import Profile
 
 FORMAT = ModelFormat("mpfast_spi_model", version=1, command="mpfast spi train")
 ANNULUS_ARRAYS = {"members": np.int32, "starts": np.int32, "directions": np.float32, "correction": np.float64}
@@ -22,6 +23,7 @@ SELECTOR = "selector."
 class SelectorModel:
     annulus: Annulus
     selector: Selector
+    profile: Profile | None  # a model of release 0.1.0 has none, and finds neither blanks nor sizes
     training: dict[str, Any] = field(default_factory=dict)  # for people to read
     file: str | None = None
 
@@ -35,19 +37,21 @@ class SelectorModel:
             "detector_pixels": annulus.detector_pixels,
             "shape": annulus.shape,
             **{name: getattr(annulus.setup, name) for name in LENGTHS},
+            "beam": annulus.beam,
+            "sizes": self.profile is not None,
             "training": self.training,
         }
 
     def save(self, path: Path) -> None:
         arrays = {name: getattr(self.annulus, name) for name in ANNULUS_ARRAYS}
         arrays |= {SELECTOR + name: array for name, array in self.selector.to_arrays().items()}
-        FORMAT.write(path, self.describe(), arrays)
+        FORMAT.write(path, self.describe(), {**arrays, **(self.profile.to_arrays() if self.profile else {})})
 
 
 def load_model(path: Path) -> SelectorModel:
     with FORMAT.reading(path) as (header, arrays):
         low, high = map(float, header["q_range"])
-        shape = header["shape"]
+        shape, (x, y) = header["shape"], map(float, header.get("beam", (0, 0)))
         lengths: dict[str, Any] = {name: header[name] and float(header[name]) for name in LENGTHS}
         annulus = Annulus(
             **{name: arrays[name].astype(dtype, casting="equiv") for name, dtype in ANNULUS_ARRAYS.items()},
@@ -56,12 +60,15 @@ def load_model(path: Path) -> SelectorModel:
             detector_pixels=int(header["detector_pixels"]),
             shape=(int(shape[0]), int(shape[1])) if shape else None,
             setup=Setup(**lengths),
+            beam=(x, y),
         )
         _check_annulus(annulus)
         own = {name.removeprefix(SELECTOR): array for name, array in arrays.items() if name.startswith(SELECTOR)}
         selector = selector_type(header["method"]).from_arrays(own)
         selector.classify(np.ones((1, len(annulus)), np.float32))
-        return SelectorModel(annulus, selector, dict(header["training"]), str(path.absolute()))
+        return SelectorModel(
+            annulus, selector, Profile.from_arrays(arrays), dict(header["training"]), str(path.absolute())
+        )
 
 
 def _check_annulus(annulus: Annulus) -> None:
@@ -69,7 +76,7 @@ def _check_annulus(annulus: Annulus) -> None:
     if not (
         annulus.setup.wavelength
         and annulus.directions.shape == (members.size, 3)
-        and np.isfinite(annulus.directions).all()
+        and np.isfinite(annulus.directions + sum(annulus.beam)).all()
         and annulus.correction.shape == annulus.starts.shape == (len(annulus),)
         and annulus.starts[0] == 0
         and annulus.sizes.min() > 0

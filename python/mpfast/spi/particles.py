@@ -29,6 +29,12 @@ class Particle:
     def scaled(self, size: float) -> "Particle":
         return Particle(self.density, tuple(axis * size for axis in self.axes), self.diameter * size, self.width * size)
 
+    def tip(self) -> NDArray[np.float64]:
+        """The point of the body that is farthest from its centre, such as a vertex."""
+        body = np.nonzero(self.density > SOLVENT_LEVEL * self.density.max())
+        points = np.stack([axis[index] for axis, index in zip(self.axes, body, strict=True)], 1)
+        return np.asarray(points[np.linalg.norm(points, axis=1).argmax()])
+
     def amplitudes(self, q: NDArray[np.float64]) -> NDArray[np.complex64]:
         """The Fourier transform on the cube with `q` along each axis; it is 1 at the origin."""
         volume = (self.density / self.density.sum()).astype(np.complex64)

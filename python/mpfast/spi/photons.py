@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.compiled import compiled
 from mpfast.errors import InputError
 
 LEAST_PEAK, LEAST_PAIRS = 100, 5  # values at one photon, and at two
+MOST_PHOTONS = 1 << 30  # in a pixel
 LEAST_SPREAD = 0.05  # the share of the pixels that must see single photons; hot pixels make a peak too
 
 
@@ -16,6 +18,36 @@ def in_photons(values: NDArray[Any], gain: float) -> NDArray[np.float32]:
     if gain == 1 and values.dtype.kind == "u":
         return values.astype(np.float32)
     return np.asarray(np.maximum(np.rint(values.astype(np.float32) / np.float32(gain)), 0))
+
+
+@compiled
+def bin_photons(
+    values: NDArray[Any],
+    invalid: NDArray[np.bool_],
+    gain: np.float32,
+    members: NDArray[np.int32],
+    starts: NDArray[np.int32],
+    bins: NDArray[np.float32],
+) -> tuple[int, int]:
+    """Fills an annulus's bins, and returns the photons on the whole detector and the number of invalid members.
+
+    A bin that lacks some members is scaled up, or is NaN if it lacks most.
+    """
+    photons, total, lacking = np.empty(len(values), np.int32), 0, 0
+    for pixel in range(len(values)):
+        count = np.int32(min(max(np.rint(np.float32(values[pixel]) / gain), np.float32(0)), np.float32(MOST_PHOTONS)))
+        photons[pixel] = -1 if invalid[pixel] else count
+        total += 0 if invalid[pixel] else int(count)
+    for number in range(len(starts)):
+        own = members[starts[number] : starts[number + 1] if number + 1 < len(starts) else len(members)]
+        seen = absent = 0
+        for member in range(len(own)):
+            count = photons[np.uint32(own[member])]
+            seen += int(count)
+            absent += int(count < 0)
+        lacking += absent
+        bins[number] = np.nan if 2 * absent > len(own) else (seen + absent) * len(own) / (len(own) - absent)
+    return int(total), lacking
 
 
 def measure_gain(sample: NDArray[np.float32]) -> float:
@@ -29,6 +61,12 @@ def measure_gain(sample: NDArray[np.float32]) -> float:
     if gain is None:
         raise InputError("the patterns are not photon counts and show no single-photon peak: give --gain")
     return 1.0 if abs(gain - 1) < 0.02 else gain
+
+
+def plainly_counts(sample: NDArray[np.float32]) -> bool:
+    """Whether most pixels are empty and most others hold 1, which neither noise nor a gain would give."""
+    lit = np.count_nonzero(sample > 0)
+    return bool(lit < sample.size / 5 and np.count_nonzero(sample == 1) > lit / 2)
 
 
 def _near(values: NDArray[np.float32], place: float, gain: float) -> int:

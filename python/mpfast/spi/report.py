@@ -1,7 +1,9 @@
 """`report.html` of single-particle selection."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +14,13 @@ from mpfast.report.charts import Axis, Chart
 from mpfast.report.images import Picture
 from mpfast.report.page import write_page
 from mpfast.spi.annulus import Annulus
-from mpfast.spi.curves import Curves
-from mpfast.spi.digest import Judged, SelectionDigest
+from mpfast.spi.digest import SelectionDigest
 from mpfast.spi.interface import Patterns
 from mpfast.spi.pixel_map import on_screen
 from mpfast.spi.stream import Stream
+
+if TYPE_CHECKING:
+    from mpfast.spi.curves import Curves
 
 BARS = 60
 MOST_DOTS = 3000
@@ -26,24 +30,31 @@ CLASSES = ((False, "muted", "other"), (True, "main", "single"))
 
 
 def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, stream: Stream) -> None:
-    sample = np.array(digest.sample, np.float64).reshape(-1, len(Judged._fields))
-    sample = sample[np.isfinite(sample).all(axis=1)]
-    single, ranking = sample[:, 1] == 1, digest.curves()
+    single, ranking = np.array([hit.decision == "single" for hit in digest.sample], bool), digest.curves()
+
+    def chart(draw: Callable[..., Chart], *columns: str) -> Chart | None:
+        """Of the hits that have these columns."""
+        values = np.array([[getattr(hit, name) for hit in digest.sample] for name in columns], np.float64)
+        known = np.isfinite(values).all(axis=0)
+        return draw(*values[:, known], single[known]) if known.any() else None
+
     galleries = {}
     for name, examples in digest.galleries().items():
-        by_row, origin = {judged.row: judged for judged in examples}, stream.source.frames.origin
+        by_row, origin = {outcome.row: outcome for outcome in examples}, stream.source.frames.origin
+        patterns, rows, *_ = stream.gather(by_row)
         galleries[name] = [
-            (_picture(pattern, stream.annulus), by_row[row], origin(row).event, int(np.nansum(pattern)))
-            for pattern, row in zip(*stream.gather(by_row), strict=True)
+            (_picture(pattern, stream.annulus), by_row[row], origin(row).event)
+            for pattern, row in zip(patterns, rows, strict=True)
         ]
     write_page(
         path,
         "singles.html",
         title=Path(summary["input"]).name,
         run=summary,
-        sampled=len(sample),
-        histogram=_histogram(sample[:, 2], single, summary["threshold"]) if len(sample) else None,
-        embedding=_embedding(sample[:, 3:], single) if len(sample) else None,
+        sampled=len(single),
+        histogram=chart(partial(_histogram, threshold=summary["threshold"]), "score"),
+        sizes=chart(_sizes, "size_nm", "photons"),
+        embedding=chart(_embedding, "x", "y"),
         truth_charts=_truth_charts(ranking, summary["threshold"]) if ranking else None,
         galleries=galleries,
         settings=_settings(summary),
@@ -61,19 +72,28 @@ def _histogram(scores: NDArray[np.float64], single: NDArray[np.bool_], threshold
     return chart
 
 
-def _embedding(places: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
-    shown = slice(None, None, -(-len(places) // MOST_DOTS))
-    low, high = np.quantile(places, (0.002, 0.998), axis=0)
-    places, single = places[shown].clip(low, high), single[shown]
+def _sizes(sizes: NDArray[np.float64], photons: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
+    decades = np.log10(np.maximum([photons.min(), photons.max()], 1))
+    counts = Axis("Photons", 10 ** np.ceil(decades[1] + 0.01), 10 ** np.floor(decades[0]), log=True)
+    return _scatter(Axis("Size (nm)", 1.05 * sizes.max(), 0.9 * sizes.min()), counts, sizes, photons, single)
+
+
+def _embedding(xs: NDArray[np.float64], ys: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
+    low, high = np.quantile([xs, ys], (0.002, 0.998), axis=1)
     margin = 0.03 * (high - low)
     x, y = map(Axis, ("First coordinate", "Second coordinate"), high + margin, low - margin)
-    chart = Chart(x, y)
+    return _scatter(x, y, xs, ys, single)
+
+
+def _scatter(x: Axis, y: Axis, xs: NDArray[np.float64], ys: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
+    chart, shown = Chart(x, y), np.arange(len(xs)) % -(-len(xs) // MOST_DOTS) == 0
     for own, style, name in CLASSES:
-        chart.dots(places[single == own, 0], places[single == own, 1], style, name)
+        chosen = shown & (single == own)
+        chart.dots(xs[chosen].clip(x.low, x.high), ys[chosen].clip(y.low, y.high), style, name)
     return chart
 
 
-def _truth_charts(ranking: Curves, threshold: float) -> tuple[Chart, Chart]:
+def _truth_charts(ranking: "Curves", threshold: float) -> tuple[Chart, Chart]:
     points = np.unique(np.linspace(0, len(ranking.recall) - 1, MOST_POINTS).astype(int))
     used = int(np.flatnonzero(ranking.threshold >= threshold).max(initial=0))
     roc = Chart(Axis("False positive rate", 1), Axis("Recall", 1))
@@ -109,6 +129,7 @@ def _settings(summary: dict[str, Any]) -> dict[str, str]:
         "Method": model["method"],
         "Training": _listed(model["training"]),
         "Annulus": f"q = {low:.3g} to {high:.3g} per nm, in {model['bins']:,} bins of {factor} x {factor} pixels",
+        "Limits": _listed({name: "{:g} to {:g}".format(*own) for name, own in summary["limits"].items()}) or "none",
         "Detector units per photon": f"{summary['gain']:.4g}",
         "Learned from this run": _listed(summary["learned"]) or "nothing",
         "Speed": f"{summary['frames_per_second']:,.0f} patterns a second",

@@ -19,7 +19,8 @@ from mpfast.spi.photons import in_photons
 from mpfast.spi.sources import Pattern, PatternReader
 
 NAMES = {"cxi": ("singles.cxi", "singles.geom"), "emc": ("singles.emc", "singles_detector.h5"), "none": ()}
-PIXEL_SIZES = [f"/entry_1/instrument_1/detector_1/{axis}_pixel_size" for axis in "xy"]
+DETECTOR = "/entry_1/instrument_1/detector_1"
+PIXEL_SIZES = [f"{DETECTOR}/{axis}_pixel_size" for axis in "xy"]
 
 Save = Callable[[int, Pattern], None]  # takes its index too; raises `UnreadableFrame`
 
@@ -43,6 +44,9 @@ def saving_cxi(folder: ResultFolder, source: PatternReader, gain: float) -> Iter
     setup = source.pixel_map.setup
     lengths = dict.fromkeys(PIXEL_SIZES, setup.pixel_size) | {WAVELENGTH: setup.wavelength, DISTANCE: setup.distance}
     with create_cxi(folder.stage(NAMES["cxi"][0])) as file:
+        if source.geometry and source.geometry.path is None and setup.pixel_size:
+            x, y = source.geometry.panels[0].corner  # CXI's axes run against the columns and rows
+            file[f"{DETECTOR}/corner_position"] = -x * setup.pixel_size, -y * setup.pixel_size, setup.distance
         file.update({name: value for name, value in lengths.items() if value})
         stack = FrameStack(file, packed(source.first))
         yield lambda index, pattern: stack.add(index, pattern.frame.origin, packed(pattern))

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,17 @@ from threadpoolctl import threadpool_limits
 
 from mpfast.errors import InputError
 from mpfast.spi import particles
+from mpfast.spi.alignment import align
 from mpfast.spi.annulus import Annulus
+from mpfast.spi.findings import SIZE_TOLERANCE, RunFindings
 from mpfast.spi.interface import Patterns
-from mpfast.spi.methods import ANNULUS, DEFAULT, SHAPES, trainer
+from mpfast.spi.methods import DEFAULT, METHODS, SHAPES, trainer
 from mpfast.spi.model import SelectorModel
-from mpfast.spi.sources import PatternOptions, open_patterns, read_truth
+from mpfast.spi.polar import PolarGrid
+from mpfast.spi.sizing import SEARCHED, Profile, common_size
+from mpfast.spi.sources import PatternOptions, PatternReader, open_patterns, read_truth
 from mpfast.spi.stream import Stream
+from mpfast.spi.survey import HitSurvey
 
 FEWEST_LABELLED, MOST_LABELLED = 10, 100_000  # of each class, and in all
 
@@ -42,49 +47,94 @@ class SelectorOptions:
             raise InputError("--seed cannot be negative")
 
 
-def train(like: Path, wanted: SelectorOptions, options: PatternOptions) -> tuple[SelectorModel, list[str]]:
-    """Returns the model, and choices that the user should see."""
-    with ExitStack() as resources:
+class _Seen(NamedTuple):
+    """What a method learns from, in the bins of the annulus."""
+
+    annulus: Annulus
+    hits: Patterns
+    blank: Patterns | None
+    labelled: tuple[Patterns, NDArray[np.bool_]] | None
+
+
+def train(like: Path, wanted: SelectorOptions, options: PatternOptions) -> tuple[SelectorModel, RunFindings]:
+    fit = trainer(wanted.method)  # loads the libraries whose threads are limited
+    shape = wanted.shape or (None if wanted.particle or wanted.labels else SHAPES[0])
+    # On a busy machine, BLAS threads that wait for each other take four times as long.
+    with ExitStack() as resources, threadpool_limits(1):
         source = open_patterns(like, options, resources)
-        shape = wanted.shape or (None if wanted.particle or wanted.labels else SHAPES[0])
-        particle = _particle(wanted, shape)
-        diameter = wanted.diameter or (particle.diameter if particle else 0)
-        annulus = Annulus.choose(source.pixel_map, wanted.q_range or (ANNULUS[0] / diameter, ANNULUS[1] / diameter))
-        stream = Stream(source, annulus)
-        labelled = _labelled(wanted.labels, stream) if wanted.labels else None
-        sample = stream.sample()
-    try:
-        fit = trainer(wanted.method)  # loads the libraries whose threads are limited
-        with threadpool_limits(1):  # on a busy machine, BLAS threads that wait for each other take four times as long
-            selector = fit(annulus.pixels, particle, sample, labelled, wanted.seed)
-    except ValueError as error:
-        raise InputError(f"cannot train on {like}: {error}") from error
+        particle = _particle(wanted)
+        profile = Profile.of(particle)
+        seen, size, findings = _surveyed(source, wanted, profile, profile.diameter)
+        if abs(np.log(size)) > SIZE_TOLERANCE and not wanted.q_range:  # the annulus follows the true size
+            seen, size, findings = _surveyed(source, wanted, profile, size * profile.diameter)
+        profile, simulated = profile.scaled(size), particle.scaled(size) if shape or wanted.particle else None
+        try:
+            selector = fit(seen.annulus.pixels, simulated, seen.hits, seen.labelled, wanted.seed, seen.blank)
+        except ValueError as error:
+            raise InputError(f"cannot train on {like}: {error}") from error
     facts: dict[str, Any] = {
         "like": str(like),
         "particle": str(wanted.particle) if wanted.particle else shape,
-        "diameter": diameter or None,
-        "labelled_patterns": len(labelled[1]) if labelled else 0,
+        "diameter": profile.diameter,
+        "stated_diameter": wanted.diameter,
+        "hits": len(seen.hits),
+        "changes": "; ".join(findings.changes) or None,
+        "labelled_patterns": len(seen.labelled[1]) if seen.labelled else 0,
         "seed": wanted.seed,
     }
-    return SelectorModel(annulus, selector, facts), stream.notes
+    return SelectorModel(seen.annulus, selector, profile, facts), findings
 
 
-def _particle(wanted: SelectorOptions, shape: str | None) -> particles.Particle | None:
+def _surveyed(
+    source: PatternReader, wanted: SelectorOptions, profile: Profile, diameter: float
+) -> tuple[_Seen, float, RunFindings]:
+    """The run in the annulus that suits `diameter`, and its particle's size relative to `profile`."""
+    method = METHODS[wanted.method]
+    low, high = wanted.q_range or (edge / diameter for edge in method.annulus)
+    stream = Stream(source, Annulus.choose(source.pixel_map, (low, high), method.most_bins))
+    labelled = _labelled(wanted.labels, stream) if wanted.labels else None
+    survey, findings = HitSurvey(stream, profile), RunFindings(stream.notes)
+    findings.on_hits(len(survey.hits), survey.blank is not None)
+    seen = _Seen(stream.annulus, survey.hits, survey.blank, labelled)
+    if method.refines:
+        seen = _aligned(seen, diameter, findings)
+    return seen, _size(seen, profile, method.refines, findings), findings
+
+
+def _aligned(seen: _Seen, diameter: float, findings: RunFindings) -> _Seen:
+    annulus, hits, blank, labelled = seen
+    alignment = align(annulus.pixels, hits, blank, diameter)
+    findings.on_alignment(alignment, annulus, diameter)
+    kept = ~alignment.masked
+    labelled = labelled and (labelled[0][:, kept], labelled[1])
+    return _Seen(annulus.aligned(*alignment), hits[:, kept], None if blank is None else blank[:, kept], labelled)
+
+
+def _size(seen: _Seen, profile: Profile, refines: bool, findings: RunFindings) -> float:
+    """The size to train on, relative to the stated one."""
+    grid, patterns = PolarGrid(seen.annulus.pixels), seen.labelled[0][seen.labelled[1]] if seen.labelled else seen.hits
+    size = common_size(grid, profile, grid.counts(patterns))
+    adopted = size if size and refines and SEARCHED[0] <= size <= SEARCHED[1] else None
+    findings.on_size(size, profile.diameter, len(patterns), bool(adopted))
+    return adopted or 1
+
+
+def _particle(wanted: SelectorOptions) -> particles.Particle:
+    """With labels alone it is not simulated, and serves to find hits and sizes."""
     try:
         if wanted.particle:
             return particles.from_file(wanted.particle)
-        if shape and wanted.diameter:
-            return {"icosahedron": particles.icosahedron, "sphere": particles.sphere}[shape](wanted.diameter)
+        diameter = wanted.diameter or METHODS[wanted.method].annulus[1] / max(wanted.q_range or ())
+        return (particles.sphere if wanted.shape == "sphere" else particles.icosahedron)(diameter)
     except (OSError, ValueError) as error:
         raise InputError(str(error)) from error
-    return None
 
 
 def _labelled(path: Path, stream: Stream) -> tuple[Patterns, NDArray[np.bool_]]:
     truth, notes = read_truth(path, stream.source)
     if len(truth) > MOST_LABELLED:
         raise InputError(f"{path} labels {len(truth):,} patterns; the limit for training is {MOST_LABELLED:,}")
-    patterns, indices = stream.gather(truth)
+    patterns, indices, *_ = stream.gather(truth)
     if lost := len(truth) - len(indices):
         notes.append(f"{lost:,} labelled patterns cannot be judged, and are left out")
     stream.notes += notes

@@ -5,21 +5,20 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.spi.fit.features import MODEL_ERROR
-from mpfast.spi.fit.polar import CELLS, TINY, Floats, PolarGrid, by_ring, ring_sums, spread_rings
 from mpfast.spi.fit.templates import Templates
+from mpfast.spi.polar import TINY, Floats, PolarGrid, by_ring, ring_sums, spread_rings
+from mpfast.spi.sizing import MODEL_ERROR
 
 ROUNDS = 5
 POWERS = (0, -2, -4)  # of q, in the round part
 SIGNIFICANT = 2.5  # standard errors, for structure around a ring
 MODEL_ERROR_PENALTY = 0.02
-LEAST_PATTERNS = 50
+LEAST_PATTERNS = 50  # for more than the round part
 
 
 def radial_shapes(grid: PolarGrid) -> Floats:
     """Flat, gas-like and slit-like backgrounds, of one photon each."""
-    shapes = np.stack([grid.exposure * spread_rings(grid.ring_radius**power) for power in POWERS])
-    return np.asarray(shapes / shapes.sum(1, keepdims=True))
+    return np.stack([grid.power_law(power) for power in POWERS])
 
 
 def better_fits(counts: Floats, signal: Floats, background: Floats, weight: Floats) -> NDArray[np.bool_]:
@@ -31,7 +30,7 @@ def better_fits(counts: Floats, signal: Floats, background: Floats, weight: Floa
 def estimate_background(grid: PolarGrid, templates: Templates, counts: Floats) -> Floats:
     """Photons per cell and pattern: a smooth round part, plus whatever structure all patterns share."""
     shapes = radial_shapes(grid)
-    background = np.zeros(CELLS, np.float32)
+    background = np.zeros(grid.cells, np.float32)
     for _ in range(ROUNDS):
         signal = templates.fit(counts, background).signal
         weight = 1 / (signal + background + (MODEL_ERROR * signal) ** 2 + 0.1)
@@ -39,9 +38,12 @@ def estimate_background(grid: PolarGrid, templates: Templates, counts: Floats) -
 
         good = better_fits(counts, signal, background, weight)  # multiples fill the minima as a background would
         smooth = _round_part(shapes, counts[good], signal[good], weight[good])
+        if len(counts) < LEAST_PATTERNS:
+            background = smooth
+            continue
 
         left, error = _intercepts(rest - smooth, signal.sum(1, keepdims=True), weight)
-        left -= grid.exposure * spread_rings(ring_sums(left) / (ring_sums(grid.exposure) + TINY))
+        left -= grid.ring_means(left)
         rate = _neighbourhood(left) / (_neighbourhood(grid.exposure) + TINY)
         significant = np.abs(_neighbourhood(left)) > SIGNIFICANT * np.sqrt(_neighbourhood(error**2))
         broad = significant * rate * grid.exposure

@@ -1,4 +1,4 @@
-"""Builds the templates from a particle model, at the size that the data show."""
+"""Builds the templates from a particle model."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,48 +6,28 @@ from scipy.spatial.transform import Rotation
 from sklearn.utils.extmath import randomized_svd
 
 from mpfast.spi.fit.background import better_fits
-from mpfast.spi.fit.features import MODEL_ERROR
-from mpfast.spi.fit.polar import CELLS, SECTORS, TINY, Floats, PolarGrid, by_ring, ring_sums, spread_rings
 from mpfast.spi.fit.templates import Templates
 from mpfast.spi.particles import Particle
+from mpfast.spi.polar import SECTORS, TINY, Floats, PolarGrid, by_ring, ring_sums, spread_rings
 from mpfast.spi.simulation import Scatterer
+from mpfast.spi.sizing import MODEL_ERROR
 
 VIEWS = 24
 CANDIDATE_VIEWS = 600
 SIZES = np.linspace(0.88, 1.12, 9)
 COMPONENTS = 128
 FLOOR = 0.03  # of a ring's mean: no real pattern has perfect zeros
-SIZE_SEARCH = np.geomspace(0.72, 1.4, 100)
+FIRST_RING = 1.8  # q times width
 GAIN_LIMITS = (0.5, 2.0)
 GAIN_DOUBT = 50  # photons in a ring that say the model is right
-LEAST_SIZE_MATCH = 0.25  # correlation
-
-
-def at_measured_size(particle: Particle, grid: PolarGrid, counts: Floats, rng: np.random.Generator) -> Particle:
-    """Rescales the model so that its rings fall on those of the patterns, if they show any."""
-    scatterer = Scatterer(particle, grid.q)
-    rotations = Rotation.random(24, rng).as_matrix()
-    models = np.stack([grid.fold(scatterer.singles(rotations * size)).mean(0) for size in SIZE_SEARCH])
-    exposure = ring_sums(grid.exposure)
-    radius = grid.ring_radius / grid.ring_radius[0]
-    smooth = np.linalg.qr((radius[:, None] ** np.array([0, 2, 4]))[exposure > 0])[0]
-
-    def ripples(cells: Floats) -> Floats:
-        profile = (ring_sums(cells) * radius**4 / (exposure + TINY))[:, exposure > 0]
-        profile = profile - profile @ smooth @ smooth.T
-        return np.asarray(profile / (np.linalg.norm(profile, axis=1, keepdims=True) + TINY))
-
-    match = (ripples(counts) @ ripples(models).T).mean(0)
-    if match.max() < LEAST_SIZE_MATCH:
-        return particle
-    return particle.scaled(float(SIZE_SEARCH[match.argmax()]))
 
 
 def build_templates(scatterer: Scatterer, grid: PolarGrid, particle: Particle, rng: np.random.Generator) -> Templates:
     turns = Rotation.from_rotvec(np.outer(np.arange(SECTORS) * np.pi / SECTORS, [0, 0, 1])).as_matrix()
     rotations = (_distinct_views(scatterer, grid, rng)[:, None] @ turns).reshape(-1, 3, 3)
     bank = np.concatenate([grid.fold(scatterer.singles(rotations * size)) for size in SIZES])
-    bank /= bank.sum(1, keepdims=True)
+    weight = spread_rings(np.minimum(grid.ring_radius * particle.width / FIRST_RING, 1) ** 4)
+    bank /= (bank @ weight)[:, None]
     bank += FLOOR * bank.mean(0)
     logs = np.log(bank + TINY)
     mean = logs.mean(0)
@@ -55,7 +35,7 @@ def build_templates(scatterer: Scatterer, grid: PolarGrid, particle: Particle, r
     basis = randomized_svd(logs[::3], COMPONENTS, n_iter=2, random_state=0)[2]
     sizes = np.repeat(SIZES, len(rotations)).astype(np.float32)
     diameter, width = np.array(particle.diameter, np.float32), np.array(particle.width, np.float32)
-    return Templates(np.exp(mean) * (grid.exposure > 0), basis, logs @ basis.T, sizes, diameter, width)
+    return Templates(np.exp(mean) * (grid.exposure > 0), basis, logs @ basis.T, sizes, diameter, width, weight)
 
 
 def ring_gain(templates: Templates, counts: Floats, background: Floats) -> Floats:
@@ -63,7 +43,7 @@ def ring_gain(templates: Templates, counts: Floats, background: Floats) -> Float
     signal = templates.fit(counts, background).signal
     variance = signal + background + (MODEL_ERROR * signal) ** 2 + 0.1
     good = better_fits(counts, signal, background, 1 / variance)
-    weight = 1 / (signal[good].sum(1) + background.sum() + CELLS / MODEL_ERROR**2)
+    weight = 1 / (signal[good].sum(1) + background.sum() + counts.shape[1] / MODEL_ERROR**2)
     seen, expected = ring_sums(weight @ (counts[good] - background)), ring_sums(weight @ signal[good])
     doubt = GAIN_DOUBT * weight.mean()
     return spread_rings(np.clip((seen + doubt) / (expected + doubt), *GAIN_LIMITS).astype(np.float32))

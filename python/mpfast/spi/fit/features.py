@@ -2,24 +2,23 @@
 
 import numpy as np
 
-from mpfast.spi.fit.polar import RINGS, SECTORS, TINY, Floats, PolarGrid, by_ring, ring_sums, spread_rings
-from mpfast.spi.fit.templates import Templates
+from mpfast.spi.fit.templates import Fit, Templates
+from mpfast.spi.polar import SECTORS, TINY, Floats, PolarGrid, by_ring, ring_sums, spread_rings
+from mpfast.spi.sizing import MODEL_ERROR, Sizer
 
 BANDS = 5  # groups of rings
 HARMONIC_GROUPS = (1, 2, 3, 4, 6, 9, 13, 18)  # where each starts, in periods per half turn
 SEPARATIONS = np.arange(2, 32) / 10  # in particle widths
 SEPARATION_GROUPS = (0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 19, 24)
-MODEL_ERROR = 0.25  # relative; it keeps the brightest cells from deciding alone
 LEAST_VARIANCE = 0.02
-BATCH = 256
+BATCH = 64  # whose cells stay in the cache
 
 
 class Features:
-    def __init__(self, grid: PolarGrid, templates: Templates) -> None:
-        self._templates = templates
-        self._exposure = grid.exposure
-        self._envelope = grid.exposure * spread_rings((grid.ring_radius / grid.ring_radius[0]) ** -4)
-        self._envelope /= self._envelope.sum()
+    def __init__(self, grid: PolarGrid, templates: Templates, sizer: Sizer | None) -> None:
+        """Without a sizer, they are the fewer features of version 1."""
+        self._grid, self._templates, self._sizer = grid, templates, sizer
+        self._exposure, self._envelope = grid.exposure, grid.power_law(-4)
         angle = np.arange(SECTORS) * np.pi / SECTORS
         offsets = SEPARATIONS[:, None, None] * np.stack([np.cos(angle), np.sin(angle)], 1) * templates.width
         self._fringes = np.cos(2 * np.pi * grid.cell_q @ offsets.reshape(-1, 2).T).astype(np.float32)
@@ -31,10 +30,10 @@ class Features:
         return np.concatenate([self._of_batch(counts[i : i + BATCH], background[i : i + BATCH]) for i in starts])
 
     def _of_batch(self, counts: Floats, background: Floats) -> Floats:
-        signal, scores, size = self._templates.fit(counts, background)
+        signal, scores, size = fit = self._templates.fit(counts, background)
         photons = signal.sum(1, keepdims=True)
         smooth = photons * self._envelope
-        round_signal = self._ring_means(signal)
+        round_signal = self._grid.ring_means(signal)
         residual = counts - background - signal
         weight = (self._exposure > 0) / (signal + background + (MODEL_ERROR * signal) ** 2 + LEAST_VARIANCE)
         ring_weight = 1 / (round_signal + background + (MODEL_ERROR * round_signal) ** 2 + LEAST_VARIANCE)
@@ -69,10 +68,26 @@ class Features:
             *self._fringe_strengths(residual * weight, signal, weight),
             *self._fringe_strengths(angular * ring_weight, round_signal, ring_weight),
         ]
+        if self._sizer:
+            spheroids = self._sizer(counts, background)
+            columns += [10 * np.log(spheroids.size), 20 * spheroids.ellipticity]
+            columns += self._rivals(counts, background, fit, round_signal)
+            columns.append(ring_sums(ring_weight * (angular + signal - round_signal) ** 2) / SECTORS)
         return np.asarray(np.arcsinh(np.column_stack(columns)), np.float32)
 
-    def _ring_means(self, cells: Floats) -> Floats:
-        return np.asarray(self._exposure * spread_rings(ring_sums(cells) / (ring_sums(self._exposure) + TINY)))
+    def _rivals(self, counts: Floats, background: Floats, fit: Fit, round_signal: Floats) -> list[Floats]:
+        """The log-likelihoods of a pair of particles, and of a crowd, over that of a single; by band and in all."""
+        pair = self._templates.fit_pair(counts, background, fit)
+        pair *= spread_rings(ring_sums(fit.signal) / (ring_sums(pair) + TINY))
+        gain = spread_rings(np.maximum(ring_sums(counts - background), 1) / (ring_sums(fit.signal) + TINY))
+        damping = 1 / (1 + MODEL_ERROR**2 * gain * round_signal)
+
+        def likelihood(signal: Floats) -> Floats:
+            return _band_sums(damping * counts * np.log(gain * signal + background + TINY))
+
+        single = likelihood(fit.signal)
+        rivals = [likelihood(rival) - single for rival in (pair, (fit.signal + round_signal) / 2, round_signal)]
+        return [*(rival / 2 for rival in rivals), *(rival.sum(1) / 4 for rival in rivals)]
 
     def _fringe_strengths(self, weighted: Floats, carrier: Floats, weight: Floats) -> list[Floats]:
         """A second body at an offset multiplies the pattern by fringes; this matches them at each offset."""
@@ -83,11 +98,11 @@ class Features:
 
 
 def _band_sums(cells: Floats) -> Floats:
-    return np.asarray(cells.reshape(-1, BANDS, RINGS // BANDS * SECTORS).sum(2))
+    return np.asarray(cells.reshape(len(cells), BANDS, cells.shape[1] // BANDS).sum(2))
 
 
 def _harmonics(cells: Floats) -> Floats:
     power = np.abs(np.fft.rfft(by_ring(cells))) ** 2 / SECTORS
-    bands = power.reshape(-1, BANDS, RINGS // BANDS, power.shape[-1]).mean(2)
+    bands = power.reshape(len(cells), BANDS, power.shape[1] // BANDS, power.shape[2]).mean(2)
     groups = np.add.reduceat(bands, HARMONIC_GROUPS, axis=2) / np.diff([*HARMONIC_GROUPS, power.shape[-1]])
     return np.asarray(np.log(groups + 0.05).reshape(-1, BANDS * len(HARMONIC_GROUPS)), np.float32)

@@ -1,13 +1,15 @@
-"""A bank of single-particle patterns, and the search for the one that explains a pattern best."""
+"""A bank of single-particle patterns, and the search for the one, or the two, that explain a pattern best."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mpfast.spi.fit.polar import Floats
+from mpfast.spi.polar import Floats
 
 LEAST_SIGNAL = 1.0  # photons
+PAIR_ROUNDS = 3
 
 
 class Fit(NamedTuple):
@@ -26,15 +28,30 @@ class Templates:
     sizes: Floats
     diameter: Floats  # scalars, as in Particle
     width: Floats
+    weight: Floats  # of each cell's photons; the central speckle has most of them, and says least of the orientation
 
     def scores(self, counts: Floats) -> Floats:
         return (counts @ self.basis.T) @ self.coefficients.T
 
     def fit(self, counts: Floats, background: Floats) -> Fit:
         excess = counts - background
-        scores = self.scores(excess)
+        scores = self.scores(excess * self.weight)
         best = scores.argmax(1)
         scores -= scores[np.arange(len(best)), best, None]
-        signal = self.mean * np.exp(self.coefficients[best] @ self.basis)
-        signal *= (np.maximum(excess.sum(1), LEAST_SIGNAL) / signal.sum(1))[:, None]
-        return Fit(signal, scores, self.sizes[best])
+        return Fit(self._scaled(best, np.maximum(excess @ self.weight, LEAST_SIGNAL)), scores, self.sizes[best])
+
+    def fit_pair(self, counts: Floats, background: Floats, single: Fit) -> Floats:
+        """The mean of two templates of the single's size. Each in turn is fitted to what the other leaves."""
+        excess, photons = counts - background, single.signal @ self.weight
+        first = second = single.signal
+        for _ in range(PAIR_ROUNDS):
+            rest, best = ((excess - second / 2) * self.weight) @ self.basis.T, np.empty(len(excess), np.intp)
+            for size in np.unique(single.size):
+                rows, (start, last) = single.size == size, np.flatnonzero(self.sizes == size)[[0, -1]]
+                best[rows] = start + (rest[rows] @ self.coefficients[start : last + 1].T).argmax(1)
+            first, second = second, self._scaled(best, photons)
+        return (first + second) / 2
+
+    def _scaled(self, chosen: NDArray[np.intp], photons: Floats) -> Floats:
+        signal = self.mean * np.exp(self.coefficients[chosen] @ self.basis)
+        return np.asarray(signal * (photons / (signal @ self.weight))[:, None])

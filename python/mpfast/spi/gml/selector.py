@@ -42,7 +42,7 @@ class GmlSelector(Selector):
         coordinates = fitted.embedding_[:, shown] / fitted.eigenvalues_[shown]
         return cls(projection, fitted.manifold_, np.column_stack([fitted.weights_, coordinates]).astype(np.float32))
 
-    def adapt(self, sample: Patterns) -> dict[str, float]:
+    def adapt(self, sample: Patterns, blank: Patterns | None = None) -> dict[str, float]:
         # Measured on the singles, so that a run of mostly blanks does not make outliers of its hits.
         self.photon_limit = np.inf
         self.photon_limit = brightness_limit(photons(sample)[self.classify(sample).single])

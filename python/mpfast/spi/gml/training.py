@@ -30,11 +30,12 @@ def train_gml(
     sample: Patterns | None = None,
     labelled: tuple[Patterns, NDArray[Any]] | None = None,
     seed: int = 0,
+    blank: Patterns | None = None,
     count: int = SIMULATED_PATTERNS,
 ) -> GmlSelector:
     """Trains on `count` noise-free patterns of the particle, on labelled patterns (1 for a single), or on both.
 
-    GML learns nothing from the unlabelled `sample`.
+    GML learns nothing from the unlabelled `sample` and its `blank`.
     """
     sets = []
     if particle is not None:

@@ -1,0 +1,111 @@
+"""Fourier transforms of the bodies from which scenes are made. Lengths are in particle widths."""
+
+from copy import copy
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mpfast.errors import InputError
+from mpfast.spi.particles import Particle
+from mpfast.spi.polar import Floats
+
+Amplitudes = NDArray[np.complex64]
+Transforms = NDArray[np.float64]  # (bodies, 3, 3): from q in the laboratory to q in the body's own frame
+
+OVERSAMPLING = 8  # samples of the transform per 1/width
+LARGEST_SCALE = 1.45  # of a particle, relative to its model
+LARGEST_REACH = 16  # q times width; the transform's memory grows with its cube
+
+
+def column(values: ArrayLike) -> Floats:
+    """A number for each body, to multiply its row."""
+    return np.asarray(values, np.float32).reshape(-1, 1)
+
+
+def directions(count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    vectors = rng.standard_normal((count, 3))
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+class Bodies:
+    """Each method gives a row for each body, at the points `q`. The particle's amplitude is 1 at the origin."""
+
+    def __init__(self, particle: Particle, q: NDArray[np.float64], least_reach: float) -> None:
+        self._place(q * particle.width)
+        reach = max(float(self._radius.max()), least_reach * particle.width)
+        if reach > LARGEST_REACH:
+            raise InputError(
+                f"a particle of {particle.diameter:.3g} nm can be simulated to q = "
+                f"{LARGEST_REACH / particle.width:.3g} per nm, but the pixels reach {reach / particle.width:.3g}"
+            )
+        half = int(reach * LARGEST_SCALE * OVERSAMPLING) + 2
+        self._axis = np.arange(-half, half + 1) / OVERSAMPLING
+        self._volume = particle.amplitudes(self._axis / particle.width)
+        self.tip = particle.tip() / particle.width
+
+    def _place(self, q: NDArray[np.floating]) -> None:
+        self._q = q.astype(np.float32)
+        self._radius = np.linalg.norm(self._q, axis=1)
+        self._products = np.einsum("pi,pj->ijp", self._q, self._q).reshape(9, -1)
+
+    def __len__(self) -> int:
+        return len(self._q)
+
+    def off_centre(self, offset: NDArray[np.float64]) -> "Bodies":
+        moved = copy(self)
+        moved._place(self._q + np.array([*offset, 0]))
+        return moved
+
+    def mean_intensity(self, inner: float, outer: float) -> float:
+        """Of the particle, in a shell."""
+        squares = self._axis[:, None, None] ** 2 + self._axis[:, None] ** 2 + self._axis**2
+        return float(np.mean(np.abs(self._volume[(squares > inner**2) & (squares < outer**2)]) ** 2))
+
+    def model(self, transforms: Transforms) -> Amplitudes:
+        amplitudes = np.empty((len(transforms), len(self)), np.complex64)
+        _slice_volume(self._volume, (transforms * OVERSAMPLING).astype(np.float32), self._q, amplitudes)
+        return amplitudes
+
+    def radius(self, transforms: Transforms) -> Floats:
+        """The length of q in each body's frame."""
+        metric = (transforms.transpose(0, 2, 1) @ transforms).reshape(-1, 9).astype(np.float32)
+        return np.asarray(np.sqrt(np.abs(metric @ self._products)))
+
+    def along(self, vectors: NDArray[np.float64]) -> Floats:
+        return vectors.astype(np.float32) @ self._q.T
+
+    def ball(self, size: ArrayLike, radius: Floats | None = None) -> Floats:
+        """A strained `radius` makes it an ellipsoid."""
+        x = np.maximum(np.pi * column(size) * (self._radius if radius is None else radius), np.float32(0.02))
+        return np.asarray(3 * column(size) ** 3 * (np.sin(x) - x * np.cos(x)) / (x * x * x), np.float32)
+
+    def shift(self, place: NDArray[np.float64]) -> Amplitudes:
+        """The factor that moves a body from the origin."""
+        phase = self.along(-2 * np.pi * place)
+        factor = np.empty(phase.shape, np.complex64)
+        factor.real, factor.imag = np.cos(phase), np.sin(phase)
+        return factor
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+def _slice_volume(volume: Amplitudes, transforms: Floats, q: Floats, out: Amplitudes) -> None:
+    """Trilinear interpolation; SciPy's would take most of the training time."""
+    centre = np.float32(volume.shape[0] // 2)
+    last = np.float32(volume.shape[0] - 1.001)
+    zero = np.float32(0)
+    for row in range(len(transforms)):
+        m = transforms[row]
+        for point in range(len(q)):
+            a, b, c = q[point, 0], q[point, 1], q[point, 2]
+            x = min(max(centre + m[0, 0] * a + m[0, 1] * b + m[0, 2] * c, zero), last)
+            y = min(max(centre + m[1, 0] * a + m[1, 1] * b + m[1, 2] * c, zero), last)
+            z = min(max(centre + m[2, 0] * a + m[2, 1] * b + m[2, 2] * c, zero), last)
+            i, j, k = int(x), int(y), int(z)
+            u, v, w = x - np.float32(i), y - np.float32(j), z - np.float32(k)
+            v00 = volume[i, j, k] + w * (volume[i, j, k + 1] - volume[i, j, k])
+            v01 = volume[i, j + 1, k] + w * (volume[i, j + 1, k + 1] - volume[i, j + 1, k])
+            v10 = volume[i + 1, j, k] + w * (volume[i + 1, j, k + 1] - volume[i + 1, j, k])
+            v11 = volume[i + 1, j + 1, k] + w * (volume[i + 1, j + 1, k + 1] - volume[i + 1, j + 1, k])
+            near, far = v00 + v * (v01 - v00), v10 + v * (v11 - v10)
+            out[row, point] = near + u * (far - near)
