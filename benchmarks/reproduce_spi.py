@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from spi_setting import DIAMETER, annulus
+from spi_setting import DIAMETER, TUBE_RADIUS, annulus, with_tube
 
 from mpfast.results.metrics import table
 from mpfast.spi.curves import curves
 from mpfast.spi.fit.training import EXAMPLES, train_default
 from mpfast.spi.gml import train_gml
 from mpfast.spi.interface import Patterns, Pixels, Selection, Selector
-from mpfast.spi.particles import Particle, from_density, icosahedron
+from mpfast.spi.particles import Particle, icosahedron
 from mpfast.spi.simulation import PAPER, PAPER_FLUENCE, Conditions, Kind, simulate
 
 PHOTONS = (1, 0.1, 0.01, 0.001)
@@ -33,7 +33,6 @@ PAPER_FIGURE_5 = {
     (0.001, 100): "54 / 46",
 }
 MEASURED = Conditions(photons=0.78, fluence=PAPER_FLUENCE)  # as bright as the paper's PR772 run
-TUBE_RADIUS = 7.0  # nm
 TUBE_LENGTHS = (0, 10, 20, 30, 40, 50)  # nm beyond the vertex
 ADAPTING_PATTERNS = 500
 PREFACE = """\
@@ -96,21 +95,6 @@ def figure_5(trial: Trial, particle: Particle, multiples_brighter: bool) -> str:
     columns = [f"{name}, {point}" for name in trial.methods for point in ("best", "selected")]
     title = "Figure 5, multiples " + ("as bright as their particles' sum" if multiples_brighter else "no brighter")
     return table(title, ["Photons per Shannon pixel", "Background", "Paper", *columns, "Count, best"], rows)
-
-
-def with_tube(particle: Particle, length: float) -> Particle:
-    """The icosahedron with a solid tube grown from a vertex."""
-    voxel = particle.axes[0][1] - particle.axes[0][0]
-    margin = int(length / voxel) + 1
-    density = np.pad(particle.density, margin)
-    points = (np.moveaxis(np.indices(density.shape, np.float32), 0, -1) - (len(density) - 1) / 2) * voxel
-    inside = points[density >= 0.5]
-    vertex = inside[np.argmax(np.linalg.norm(inside, axis=1))]
-    reach = np.linalg.norm(vertex)
-    along = points @ (vertex / reach)
-    across = np.linalg.norm(np.cross(points, vertex / reach), axis=-1)
-    tube = (along > 0) & (along < reach + length) & (across < TUBE_RADIUS) & (length > 0)
-    return from_density(np.maximum(density, tube), voxel, particle.diameter)
 
 
 def figure_9(trial: Trial, particle: Particle, path: Path) -> str:

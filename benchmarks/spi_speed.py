@@ -6,24 +6,22 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import h5py
 import numpy as np
-from spi_setting import DIAMETER, WAVELENGTH, annulus, detector
+from spi_runs import MIXED_SCENES, RAW, Plan, make_run, mask
+from spi_setting import CHUNK, DATA, DIAMETER, annulus, write_cxi
 
 from mpfast.results.metrics import table
 from mpfast.spi.curves import curves
 from mpfast.spi.gml import train_gml
 from mpfast.spi.particles import icosahedron
-from mpfast.spi.simulation import PAPER, PAPER_FLUENCE, REALISTIC, Kind, simulate
+from mpfast.spi.simulation import PAPER, Kind, simulate
 
 PAPER_TRAIN, PAPER_TEST, TEST_BATCH = 80_000, 100_000, 20_000
-SIDE, PIXEL_SIZE, DISTANCE = 128, 600e-6, 0.586  # a binned pnCCD, in metres
-DISTINCT_PATTERNS, CHUNK = 1000, 8
-RUN_LENGTHS = (10_000, 40_000)
+RUNS = {"raw": (RAW, (5000, 100_000)), "hits": (Plan(MIXED_SCENES, flawed=True), (1000, 20_000))}  # with lengths
 PARTS = ("gml", "default")
 
 
@@ -64,24 +62,16 @@ def gml_at_paper_scale() -> None:
 
 
 def write_runs(folder: Path) -> None:
-    """CXI files that repeat the same gzipped patterns."""
-    pixels = detector(SIDE, PIXEL_SIZE / DISTANCE / WAVELENGTH)
-    conditions = replace(REALISTIC, photons=1.0, background=0.5, fluence=PAPER_FLUENCE)
-    patterns, _ = simulate(icosahedron(DIAMETER), pixels, DISTINCT_PATTERNS, conditions, seed=1)
-    frames = patterns.clip(max=65_000).astype(np.uint16).reshape(-1, SIDE, SIDE)
-    for length in RUN_LENGTHS:
-        with h5py.File(folder / f"{length}.cxi", "w") as file:
-            instrument = file.create_group("entry_1/instrument_1")
-            instrument["source_1/wavelength"] = WAVELENGTH * 1e-9
-            instrument["detector_1/distance"] = DISTANCE
-            instrument["detector_1/x_pixel_size"] = instrument["detector_1/y_pixel_size"] = PIXEL_SIZE
-            data = file.create_dataset(
-                "entry_1/data_1/data", (length, SIDE, SIDE), np.uint16, chunks=(CHUNK, SIDE, SIDE), compression="gzip"
-            )
-            data[: len(frames)] = frames
-            file.flush()
-            for start in range(len(frames), length, CHUNK):
-                data.id.write_direct_chunk((start, 0, 0), data.id.read_direct_chunk((start % len(frames), 0, 0))[1])
+    """CXI files that repeat the same gzipped frames."""
+    for name, (plan, lengths) in RUNS.items():
+        frames = make_run(plan, seed=1)[0]
+        for length in lengths:
+            with h5py.File(write_cxi(folder / f"{name}-{length}.cxi", frames, mask()), "a") as file:
+                file[DATA].resize(length, axis=0)
+                file.flush()
+                chunks = file[DATA].id
+                for start in range(len(frames), length, CHUNK):
+                    chunks.write_direct_chunk((start, 0, 0), chunks.read_direct_chunk((start % len(frames), 0, 0))[1])
 
 
 def rows(parts: list[str]) -> Iterator[list[str]]:
@@ -89,16 +79,19 @@ def rows(parts: list[str]) -> Iterator[list[str]]:
         cost = cost_of(__file__, "--gml-process")
         yield [f"GML: simulate, search, train on {PAPER_TRAIN:,}, test {PAPER_TEST:,}", *cost.cells(), ""]
     if "default" in parts:
-        with tempfile.TemporaryDirectory() as name:
-            folder, spi = Path(name), ("-m", "mpfast", "spi")
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, spi = Path(scratch), ("-m", "mpfast", "spi")
             # A child's peak memory starts from its parent's, so the parent stays small.
             cost_of(__file__, "--write-runs", folder)
-            model, like = folder / "model", folder / f"{RUN_LENGTHS[0]}.cxi"
+            model, like = folder / "model", folder / f"raw-{RUNS['raw'][1][-1]}.cxi"
             cost = cost_of(*spi, "train", "--like", like, "--diameter", DIAMETER, "-o", model)
             yield ["mpfast spi train", *cost.cells(), ""]
-            for length in RUN_LENGTHS:
-                cost = cost_of(*spi, "classify", folder / f"{length}.cxi", "--model", model, "-o", folder / str(length))
-                yield [f"mpfast spi classify, {length:,} patterns", *cost.cells(), f"{length / cost.wall:,.0f}"]
+            for name, (plan, lengths) in RUNS.items():
+                for length in lengths:
+                    stem = folder / f"{name}-{length}"
+                    cost = cost_of(*spi, "classify", stem.with_suffix(".cxi"), "--model", model, "-o", stem)
+                    job = f"mpfast spi classify, {length:,} frames, {plan.hit_rate:.0%} hits"
+                    yield [job, *cost.cells(), f"{length / cost.wall:,.0f}"]
 
 
 def main() -> None:
@@ -116,7 +109,7 @@ def main() -> None:
         os.sched_setaffinity(0, cores)
         found = list(rows([args.only] if args.only else list(PARTS)))
         title = f"Single particles on {len(cores)} cores, load average {os.getloadavg()[0]:.1f}"
-        print(table(title, ["Job", "Wall s", "CPU s", "Peak MB", "Patterns a second"], found))
+        print(table(title, ["Job", "Wall s", "CPU s", "Peak MB", "Frames a second"], found))
 
 
 if __name__ == "__main__":
