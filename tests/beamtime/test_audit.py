@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 
 import h5py
@@ -7,7 +8,7 @@ import pytest
 from beamtime_runs import command, expose, protein, rows_of, write_run
 
 from mpfast.commands.main import main
-from mpfast.learning.audit import total_interval
+from mpfast.learning.audit import audit, total_interval
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import FrameResult
 from mpfast.results import sample
@@ -103,10 +104,34 @@ def test_the_frames_of_a_partial_stream_stand_for_the_rest(folder, tmp_path, cap
     assert "not in the stream" in printed.err
 
 
+def test_the_interval_widens_when_few_kept_frames_were_tried(folder, tmp_path):
+    whole = audit(folder, write_stream(folder, tmp_path / "all.stream"))
+    few = write_stream(folder, tmp_path / "few.stream", lambda row: row["decision"] == "miss" or row["event"] == "0")
+    part = audit(folder, few)
+    assert part["lost_share"] == whole["lost_share"]
+    assert part["lost_share_interval"][1] > whole["lost_share_interval"][1] + 0.1
+    assert not whole["notes"]
+
+
+def test_an_empty_stream_is_called_so(folder, tmp_path, capsys):
+    (tmp_path / "run.stream").touch()
+    assert main(["audit", str(folder), str(tmp_path / "run.stream")]) == 2
+    assert "run.stream is empty" in capsys.readouterr().err
+
+
+def test_a_stream_that_is_stale_or_has_no_crystal_gets_a_note(folder, tmp_path):
+    write_stream(folder, stream := tmp_path / "run.stream")
+    stream.write_text(stream.read_text().replace("xgandalf", "none"))
+    os.utime(stream, (0, 0))
+    nothing, stale = audit(folder, stream)["notes"]
+    assert "no frame was indexed" in nothing and "older than the saved frames" in stale
+
+
 @pytest.mark.parametrize(
     ("how", "message"),
     [
         ({"wanted": lambda row: row["decision"] == "hit"}, "none of the sampled misses"),
+        ({"wanted": lambda row: row["decision"] == "miss"}, "none of the kept frames"),
         ({"file": "run.h5"}, "hits.cxi"),
     ],
 )

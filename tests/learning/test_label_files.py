@@ -35,7 +35,8 @@ def test_forms_of_one_table(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no header row"),
+        ("", "is empty"),
+        ("1,1\n", "no header row"),
         ("0,1\n1,0\n", "no header row"),
         ("event,label,Label\n0,1,0\n", "two columns are named `label`"),
         ("event,label\n0,1\n1,-1\n", "line 3: the label is '-1'"),

@@ -40,7 +40,8 @@ def _in_words(found: dict[str, Any]) -> str:
     elif found["by_model"]:
         lines.append(f"A model with a threshold of {found['threshold']:g} would keep every one that the sample shows.")
     else:
-        lines.append(f"`mpfast decide --min-peaks {found['threshold']}` would keep every one that the sample shows.")
+        option = f"`--min-peaks {found['threshold']}`, for `mpfast decide` or the next run,"
+        lines.append(f"{option} would keep every one that the sample shows.")
     rows = (
         [f"{own['threshold']:g}", f"{own['more_kept']:,}", f"{own['lost_share']:.1%}"] for own in found["thresholds"]
     )

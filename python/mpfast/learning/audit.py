@@ -11,6 +11,7 @@ from scipy.special import gammaincinv
 from mpfast.errors import InputError
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
 from mpfast.pipeline.verdict import MARGIN_SCORE
+from mpfast.results.groups import wilson_interval
 from mpfast.results.stored import StoredRun
 
 CONFIDENCE = 0.95
@@ -38,14 +39,26 @@ def audit(results: Path | str, *streams: Path | str) -> dict[str, Any]:
     tried, indexed, sampled = run.labels != UNLABELLED, run.labels == 1, ~kept & (weights > 0)
     if sampled.any() and not (sampled & tried).any():
         raise InputError("the stream has none of the sampled misses: index all of hits.cxi, with no --min-peaks")
+    saved_kept = kept & (weights > 0)
+    if saved_kept.any() and not (saved_kept & tried).any():
+        raise InputError("the stream has none of the kept frames, so their share is unknown: index all of hits.cxi")
+    if not indexed.any():
+        notes.append("no frame was indexed, so the stream cannot show a loss; check its geometry and cell")
+    written = min(Path(file).stat().st_mtime for file in saved)
+    notes += (
+        f"{stream} is older than the saved frames; if it is from an earlier hits.cxi, these figures are wrong"
+        for stream in streams
+        if Path(stream).stat().st_mtime < written
+    )
     if absent := int(np.sum((weights > 0) & ~tried)):
         notes.append(f"{absent:,} saved frames are not in the stream, and are taken to be like those that are")
-    scale_kept, scale = (np.sum(own) / max(np.sum(own & tried), 1) for own in (kept & (weights > 0), sampled))
+    scale_kept, scale = (np.sum(own) / max(np.sum(own & tried), 1) for own in (saved_kept, sampled))
     found, weights = float(np.sum(kept & indexed) * scale_kept), weights * scale
     lost, misses = weights[sampled & indexed], int(np.sum(~kept))
     low, high = total_interval(lost, scale / summary["miss_sample"]["rate"])
     most = misses - int(np.sum(sampled & tried & ~indexed))
     low, estimate, high = (min(max(count, len(lost)), most) for count in (low, float(lost.sum()), high))
+    fewest_found, most_found = _indexable(indexed[saved_kept & tried], int(np.sum(saved_kept & ~tried)))
     levels = _levels(scores[sampled & indexed], scores[sampled & tried & ~indexed], bool(summary["model"]))
     steps = [
         {
@@ -66,7 +79,7 @@ def audit(results: Path | str, *streams: Path | str) -> dict[str, Any]:
         "lost_frames": round(estimate),
         "lost_frames_interval": [math.floor(low), math.ceil(high)],
         "lost_share": _share(estimate, found),
-        "lost_share_interval": [_share(low, found), _share(high, found)],
+        "lost_share_interval": [_share(low, most_found), _share(high, fewest_found)],
         "confidence": CONFIDENCE,
         "threshold": steps[-1]["threshold"] if steps else None,
         "thresholds": steps,
@@ -86,6 +99,12 @@ def total_interval(weights: NDArray[np.float64], greatest: float) -> tuple[float
         return float(gammaincinv(total**2 / variance, share) * variance / total if variance > 0 else total)
 
     return quantile((1 - CONFIDENCE) / 2, weights), quantile((1 + CONFIDENCE) / 2, np.append(weights, greatest))
+
+
+def _indexable(indexed: NDArray[np.bool_], untried: int) -> list[float]:
+    """The interval of the indexable among the kept frames, where the stream lacks some of them."""
+    count = int(indexed.sum())
+    return [count + untried * share for share in wilson_interval(count, max(len(indexed), 1))]
 
 
 def _share(lost: float, found: float) -> float:

@@ -42,6 +42,8 @@ def read_labels(path: Path, stream_label: str = "hit", wanted: str | None = None
             return _truth(path)
         lines = text_lines(path)
         head = list(islice(lines, HEADER_WITHIN))
+        if not head:
+            raise InputError(f"{path} is empty")
         is_stream = any(line.lstrip().startswith(STREAM_START) for line in head)
         found = _stream(path, chain(head, lines), stream_label) if is_stream else _table(path, head, lines, wanted)
         labels = list(islice(found, MAX_LABELS + 1))
