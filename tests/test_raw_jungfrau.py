@@ -127,6 +127,7 @@ def test_refusals_of_the_pedestal_command(tmp_path, capsys):
         "no darks in G0": (forced, "-o", tmp_path / "p.h5"),
         "darks are uint16": (converted, "-o", tmp_path / "p.h5"),
         "pass --overwrite": (forced, "-o", converted),
+        "is a folder": (forced, "-o", tmp_path, "--overwrite"),
         "is one of the darks": (forced, "-o", forced, "--overwrite"),
     }
     for cause, words in refusals.items():

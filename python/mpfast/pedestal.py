@@ -65,6 +65,8 @@ def make_pedestal(
 ) -> Darks:
     """Each dark counts for the gain stage of most of its pixels, so those forced to G1 and G2 need no label."""
     output, sums, unreadable = Path(output), dict[ReadoutMode | None, dict[int, _StageSums]](), []
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; give -o the name of a file, such as {output / 'pedestal.h5'}")
     if output.exists() and not overwrite:
         raise InputError(f"{output} exists; choose another name with -o, or pass --overwrite")
     if not output.parent.is_dir():

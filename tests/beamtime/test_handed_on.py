@@ -56,6 +56,8 @@ def test_the_mask_has_the_given_flagged_and_learned_pixels(tmp_path, modules):
     assert (read(out / "hits.nxs", "entry/instrument/detector/pixel_mask") == mask).all()
     with open_run([run], InputOptions(mask=out / "mask.h5")) as again:
         assert (again.read(0).detector.invalid == mask).all()
+    with open_run([out / "hits.cxi"], InputOptions()) as saved:
+        assert not [note for note in saved.notes if "not read" in note]
 
 
 @pytest.mark.parametrize("search", [("--radius", 20, 100), ("--resolution", 30, 4)])
@@ -235,3 +237,11 @@ def test_saved_raw_frames_keep_their_pixels_and_calibration_beside_their_photons
     assert np.nanmean(read(tmp_path / "out/powder.h5", "entry_1/radial_1/blanks")) == pytest.approx(
         photon_run(2, (512, 1024), ()).mean(), abs=0.1
     )
+
+
+def test_a_shot_without_a_shift_does_not_move_the_nexus_detector(tmp_path):
+    run = write_run(tmp_path / "run.h5", mixed_frames(12), {"shift": [1.0] * 4 + [np.nan] + [1.0] * 7})
+    geom = geometry(tmp_path / "run.geom", wavelength=f"wavelength = {WAVELENGTH} A\ndetector_shift_x = /shift mm")
+    assert command("find", run, "--geom", geom, "-o", tmp_path / "out", "--save-hits") == 0
+    centre = read(tmp_path / "out/hits.nxs", "entry/instrument/detector/beam_center_x")
+    assert centre == pytest.approx(BEAM[1] + 0.5 - 1e-3 / PIXEL)

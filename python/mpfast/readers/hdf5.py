@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
+import h5py
+
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers.conventions import recognise
 from mpfast.readers.conventions.base import Convention
@@ -82,6 +84,8 @@ class Hdf5File(FrameFile):
             if like_image and not any(is_shot_value(path, item, lengths, shape) for lengths in shots):
                 found.setdefault(stored(item), path)
         unused = found.keys() - set(map(stored, opened.masks))
+        for mask in opened.masks if unused else ():
+            unused -= Array(h5py.Dataset(mask), opened.files).covered()
         unused = unused and unused - self.covered()
         return [path for dataset, path in found.items() if dataset in unused]
 

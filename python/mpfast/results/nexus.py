@@ -32,7 +32,8 @@ def write_nxmx(
     material, thickness = sensor.groups() if sensor else USUAL_SENSOR
     wavelengths, distances = (_for_each_shot(geometry.quantities[key], cxi) for key in ("beam", "clen"))
     named = (value_key(own.value) for own in geometry.quantities.values() if isinstance(own.value, str))
-    usual = {name: float(np.median(cxi[name])) for name in named if name in cxi}
+    stated = {name: np.ma.masked_invalid(cxi[name][()]).compressed() for name in named if name in cxi}
+    usual = {name: float(np.median(values)) for name, values in stated.items() if values.size}
     geometry = shifted(geometry, detector_shift(geometry, usual), None)
     with create_small(path) as file:
         entry = _group(file, "entry", "NXentry", definition="NXmx")
