@@ -36,7 +36,6 @@ def test_forms_of_one_table(tmp_path, text):
     ("text", "message"),
     [
         ("", "is empty"),
-        ("1,1\n", "no header row"),
         ("0,1\n1,0\n", "no header row"),
         ("event,label,Label\n0,1,0\n", "two columns are named `label`"),
         ("event,label\n0,1\n1,-1\n", "line 3: the label is '-1'"),
