@@ -245,3 +245,10 @@ def test_a_shot_without_a_shift_does_not_move_the_nexus_detector(tmp_path):
     assert command("find", run, "--geom", geom, "-o", tmp_path / "out", "--save-hits") == 0
     centre = read(tmp_path / "out/hits.nxs", "entry/instrument/detector/beam_center_x")
     assert centre == pytest.approx(BEAM[1] + 0.5 - 1e-3 / PIXEL)
+
+
+def test_the_user_is_told_when_the_hits_fill_several_files(tmp_path, capsys):
+    frames, packed = mixed_frames(4), {"chunks": (1, SIDE, SIDE), "compression": "gzip"}
+    runs = write_run(tmp_path / "a.h5", frames), write_run(tmp_path / "b.h5", frames, **packed)
+    assert main(["find", *map(str, runs), "-o", str(tmp_path / "out"), "--save-hits"]) == 0
+    assert "index each of hits.cxi, hits_2.cxi" in capsys.readouterr().err

@@ -117,7 +117,10 @@ def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
         print_notes(summary["notes"])
         for check in summary.get("checks", ()):
             print(f"Check: {check}", file=sys.stderr)
-        for saved in summary.get("saved", ()):
+        if len(files := summary.get("saved", ())) > 1:
+            names = f"{files[0]['file']}, {files[1]['file']}{' and so on' * (len(files) > 2)}"
+            print_notes([f"the saved frames are of {len(files)} kinds: index each of {names}, with its own geometry"])
+        for saved in files:
             if not saved["geometry_complete"]:
                 name = Path(saved["file"]).with_suffix(".geom")
                 print(f"Note: the input gave no full geometry; fill in the marked values of {name}", file=sys.stderr)
