@@ -10,13 +10,14 @@ from pathlib import Path
 from netlist import estimate
 
 from mpfast.fpga import rtl
-from mpfast.fpga.interface import Kernel, KeypointKernel, MedianKernel, ScanKernel, kernel_named
+from mpfast.fpga.interface import Kernel, KeypointKernel, MedianKernel, NetworkKernel, ScanKernel, kernel_named
 
 LUT_TARGETS: dict[Kernel, int] = {
     KeypointKernel("paper", 8, 1): 7_708,
     KeypointKernel("paper", 8, 64): 26_000,
     KeypointKernel("adaptive", 16, 64): 78_000,
     ScanKernel("adaptive"): 104_000,  # 8% of a U280
+    NetworkKernel("adaptive"): 156_000,  # 12%
     MedianKernel(32): 39_000,
 }
 MAX_LEVELS = 6

@@ -1,6 +1,7 @@
 # Packages an RTL kernel as a Vitis object, in the current folder:
 #   vivado -mode batch -source package_rtl.tcl -tclargs KERNEL.tcl
-# KERNEL.tcl, which mpfast.fpga.xclbin writes, sets `kernel`, `sources`, `masters`, `parameters` and `registers`.
+# KERNEL.tcl, which mpfast.fpga.xclbin writes, sets `kernel`, `sources`, `masters`, `streams`, `parameters` and
+# `registers`.
 source [lindex $argv 0]
 
 create_project -force $kernel project
@@ -11,7 +12,7 @@ update_compile_order -fileset sources_1
 # The packager infers the clock, the reset and the buses from the ports' names.
 ipx::package_project -root_dir ip -vendor mpfast -library kernel -taxonomy /KernelIP -import_files -set_current true
 set core [ipx::current_core]
-foreach bus [concat s_axi_control $masters] {
+foreach bus [concat s_axi_control $masters $streams] {
     ipx::associate_bus_interfaces -busif $bus -clock ap_clk $core
 }
 

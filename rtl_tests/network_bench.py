@@ -12,11 +12,13 @@ from cocotbext.axi import AxiStreamBus, AxiStreamFrame, AxiStreamSink, AxiStream
 from icarus import pauses
 from packet_cases import CASES, FRAME_BITS, SMALL, TICK, TIME_OUT, Outcome, Traffic, ascending, chaotic, check_survivors
 
-from mpfast.fpga.network import BUFFERED_PACKETS, RING_STRIPES
+from mpfast.fpga.network import BUFFERED_PACKETS, RING_STRIPES, UNLOGGED_MODULES
+from mpfast.jungfrau_packets import Fate
 
 WORD = 32  # bytes of a stripe
 SLOT = SMALL.shape[0] * SMALL.shape[1] * 2 // RING_STRIPES
 ADDRESSES = [(n + 1 << 32) - 4096 for n in range(RING_STRIPES)]  # each ring crosses a 4 GB boundary
+FRAMES_IN_A_JAM = 2 * UNLOGGED_MODULES
 bench_test = cocotb.test(timeout_time=40, timeout_unit="us")
 
 
@@ -31,6 +33,8 @@ class Stripe:
         self.driven = dict.fromkeys(("awready", "wready", "bvalid", "bresp", "arready", "rvalid", "rdata", "rresp"), 0)
 
     def clock(self, dut, frozen, failing):
+        """The channels in `frozen` do nothing."""
+
         def value(name, bits=1):
             text = str(getattr(dut, f"ring_{name}").value)
             return int(text[len(text) - bits * (self.number + 1) :][:bits], 2)
@@ -44,7 +48,7 @@ class Stripe:
             return words
 
         def runs(channel):
-            return not next(self.paused[channel]) and not frozen
+            return not next(self.paused[channel]) and channel not in frozen
 
         driven = self.driven
         if driven["awready"] and value("awvalid"):
@@ -72,7 +76,8 @@ class Stripe:
 
 class Bench:
     def __init__(self, dut, traffic, stalls=0.0):
-        self.dut, self.traffic, self.frozen, self.failing = dut, traffic, False, None
+        self.dut, self.traffic, self.frozen, self.failing = dut, traffic, (), None
+        self.sent, self.closed = 0, []
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)
         dut.rst.value, dut.tick.value, dut.frame_bits.value = 1, 0, FRAME_BITS
         dut.modules.value, dut.two_interfaces.value = traffic.modules, traffic.interfaces - 1
@@ -80,9 +85,10 @@ class Bench:
         Clock(dut.clk, 4, "ns").start(start_high=False)
         self.source = AxiStreamSource(AxiStreamBus.from_prefix(dut, "s_axis"), dut.clk, dut.rst)
         self.descriptors = AxiStreamSink(AxiStreamBus.from_prefix(dut, "m_module"), dut.clk, dut.rst)
+        self.orders = AxiStreamSource(AxiStreamBus.from_prefix(dut, "s_module"), dut.clk, dut.rst)
         self.pixels = AxiStreamSink(AxiStreamBus.from_prefix(dut, "m_axis"), dut.clk, dut.rst)
         if stalls:
-            for end in self.source, self.descriptors, self.pixels:
+            for end in self.source, self.descriptors, self.orders, self.pixels:
                 end.set_pause_generator(pauses(stalls))
         self.stripes = [Stripe(n, SLOT * traffic.modules << FRAME_BITS, stalls) for n in range(RING_STRIPES)]
 
@@ -90,6 +96,12 @@ class Bench:
         await ClockCycles(self.dut.clk, 3)
         self.dut.rst.value = 0
         cocotb.start_soon(self.serve_memory())
+        cocotb.start_soon(self.order_each_module())
+
+    async def order_each_module(self):
+        while True:
+            self.closed.append(bytes((await self.descriptors.recv()).tdata))
+            self.orders.send_nowait(self.closed[-1])
 
     async def serve_memory(self):
         before = {}
@@ -112,7 +124,7 @@ class Bench:
         """Until each packet has its fate."""
         await self.source.wait()
         await ClockCycles(self.dut.clk, 4)
-        while sum(self.numbers("counts", "<u8")) < int(self.dut.received.value):
+        while sum(self.numbers("counts", "<u8")) < self.sent:
             await ClockCycles(self.dut.clk, 4)
 
     async def send(self, events, run=BUFFERED_PACKETS // 2):
@@ -126,19 +138,20 @@ class Bench:
                 await ClockCycles(self.dut.clk, 30)
             else:
                 self.source.send_nowait(AxiStreamFrame(event.payload, tdest=event.socket))
+                self.sent += 1
                 if run and number % run == 0:
                     await self.settle()
 
     async def outcome(self):
         """Every frame that has opened must close."""
         await self.settle()
-        opened, modules = self.numbers("opened", "<u4"), []
-        for _ in range(sum(opened)):
-            modules.append((bytes((await self.descriptors.recv()).tdata), bytes((await self.pixels.recv()).tdata)))
-        await ClockCycles(self.dut.clk, 30)
-        assert self.descriptors.empty()
-        assert int(self.dut.received.value) == self.traffic.sent
-        return Outcome(modules, self.numbers("counts", "<u8"), opened[: self.traffic.modules])
+        calm = 0
+        while calm < 16:
+            await RisingEdge(self.dut.clk)
+            calm = calm + 1 if self.dut.quiet.value else 0
+        modules = [(descriptor, bytes((await self.pixels.recv()).tdata)) for descriptor in self.closed]
+        assert self.pixels.empty()
+        return Outcome(modules, self.numbers("counts", "<u8"))
 
     async def check(self):
         await self.start()
@@ -164,25 +177,38 @@ async def stopped_memory_drops_whole_packets(dut):
     traffic = Traffic(SMALL, modules=2)
     traffic.send(*(traffic.frame(frame, module) for frame in range(5) for module in range(2)), TIME_OUT)
     bench = Bench(dut, traffic)
-    bench.frozen = True
+    bench.frozen = "aw", "w", "b", "ar", "r"
     await bench.start()
     sending = cocotb.start_soon(bench.send(traffic.events, run=None))
     await ClockCycles(dut.clk, 300 + random.randrange(9))
-    bench.frozen = False
+    bench.frozen = ()
     await sending
     check_survivors(traffic, await bench.outcome())
 
 
 @bench_test
-async def stopped_output_overwrites_nothing(dut):
+async def late_answers_hold_a_module_back(dut):
+    bench = Bench(dut, ascending(SMALL))
+    bench.frozen = ("b",)
+    checking = cocotb.start_soon(bench.check())
+    await ClockCycles(dut.clk, 400)
+    assert not bench.closed
+    bench.frozen = ()
+    await checking
+
+
+@bench_test
+async def stopped_output_holds_the_ring_back(dut):
     traffic = Traffic(SMALL)
-    traffic.send(*(traffic.frame(frame)[:1] for frame in range(2 << FRAME_BITS)), TIME_OUT)
+    traffic.send(*(traffic.frame(frame)[:1] for frame in range(FRAMES_IN_A_JAM)), TIME_OUT)
     bench = Bench(dut, traffic)
     bench.descriptors.pause = True
     await bench.start()
     for packet in traffic.events[: -len(TIME_OUT)]:
         await bench.send([packet], run=None)
         await ClockCycles(dut.clk, 16)
+    # The host counts on this, to know which slots may have been taken again.
+    assert bench.numbers("counts", "<u8")[Fate.USED] < UNLOGGED_MODULES
     bench.descriptors.pause = False
     await bench.settle()
     await ClockCycles(dut.clk, 200)

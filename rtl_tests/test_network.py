@@ -1,25 +1,27 @@
-"""The network front end's lint and cocotb bench, and faults planted to see that the bench catches them."""
+"""The network kernel's lint, its front end's cocotb bench, and faults planted to see that the bench catches them."""
 
 import subprocess
 
 import pytest
 from cocotb_tools.check_results import get_results
 from icarus import planted, simulate
-from packet_cases import SMALL
+from packet_cases import SMALL, front_end_sources
 
-from mpfast.fpga import network
+from mpfast.fpga import rtl
+from mpfast.fpga.interface import NetworkKernel
 
 TOP = "network_front_end"
 
 
 def test_lint(tmp_path):
-    command = ["verilator", "--lint-only", "-Wall", "--top-module", TOP, *network.rtl_sources(tmp_path)]
+    kernel = NetworkKernel("adaptive")
+    command = ["verilator", "--lint-only", "-Wall", "--top-module", kernel.name, *rtl.sources(kernel, tmp_path)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_bench(tmp_path):
-    simulate(TOP, network.rtl_sources(tmp_path, SMALL), "network_bench", tmp_path)
+    simulate(TOP, front_end_sources(tmp_path, SMALL), "network_bench", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -35,12 +37,12 @@ def test_bench(tmp_path):
         ("ring", "if (jumped_q) seen_q", "if (!jumped_q) seen_q", "chaotic"),
         ("ring", "jumps = forgotten || ", "jumps = ", "renumbered"),
         ("writer", "{1'b0, place} < places", "{1'b0, place} < places - 1'b1", "wrapping"),
-        ("reader", "if (unwritten_q == '0) state_q", "state_q", "stalled_memory"),
+        ("front_end", " && !lead[15]", "", "late_answers"),
         ("reader", "mask_q <= mask_q >> 1", "mask_q <= mask_q", "lost"),
     ],
 )
 def test_a_planted_fault_is_caught(tmp_path, stage, old, new, test):
-    sources = planted(network.rtl_sources(tmp_path, SMALL), tmp_path, f"network_{stage}.sv", old, new)
+    sources = planted(front_end_sources(tmp_path, SMALL), tmp_path, f"network_{stage}.sv", old, new)
     with pytest.raises(SystemExit):
         simulate(TOP, sources, "network_bench", tmp_path, env={"COCOTB_TEST_FILTER": test})
     assert get_results(next(tmp_path.glob("*.xml"))) == (1, 1)

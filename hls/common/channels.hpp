@@ -12,6 +12,8 @@
 #define MPFAST_DEPTH(fifo, words) \
     MPFAST_PRAGMA(HLS stream variable=fifo depth=words) static_assert(words >= 2, "a FIFO of one word halves the rate")
 #define MPFAST_PRAGMA(text) _Pragma(#text)
+// A loop that polls says what for, so that C simulation can run the others meanwhile.
+#define MPFAST_IDLE_UNTIL(...)
 
 namespace mpfast {
 
@@ -21,6 +23,13 @@ template <class Word>
 using Source = const Word*;
 template <class Word>
 using Sink = Word*;
+// Memory that the host reads or writes during the run.
+template <class Word>
+using SharedSource = const volatile Word*;
+template <class Word>
+using SharedSink = volatile Word*;
+
+inline void idle_until_host_has_run() {}
 
 }  // namespace mpfast
 #endif

@@ -19,17 +19,16 @@ inline Header read_header(const Arrival& in, const Settings& settings) {
     const uint16_t module = two ? in.socket / 2 : in.socket;
     const uint8_t first = two && in.socket % 2 ? PACKETS / 2 : 0;
     return {{Notice::spoilt, 0, uint8_t(module), uint8_t(first + number), field<HEADER_FRAME_AT, 64>(in.data),
-             field<HEADER_BUNCH_ID_AT, 64>(in.data), uint32_t(field<HEADER_DAQ_INFO_AT, 32>(in.data))},
+             field<HEADER_BUNCH_ID_AT, 64>(in.data), uint32_t(field<HEADER_DAQ_INFO_AT, 32>(in.data)), {}},
             field<HEADER_DETECTOR_TYPE_AT, 8>(in.data) != DETECTOR_TYPE ||
                 field<HEADER_VERSION_AT, 8>(in.data) != HEADER_VERSION,
             module >= settings.modules || number >= uint32_t(two ? PACKETS / 2 : PACKETS)};
 }
 
-inline void parser(Stream<Arrival>& arrivals, Stream<Word>& words, Stream<Notice>& notices, ParserCounts& counts,
-                   Settings settings) {
+inline void parser(Stream<Arrival>& arrivals, Stream<Word>& words, Stream<Notice>& notices, Settings settings) {
     constexpr int LAST_BEAT = 2 * PACKET_WORDS;
     constexpr uint64_t WHOLE = UINT64_MAX, TAIL = (uint64_t{1} << HEADER_BITS / 8) - 1;
-    uint64_t received = 0, wrong_length = 0, foreign = 0, misaddressed = 0, no_room = 0;
+    Refused refused = {};
     Header header = {};
     Beat previous = 0, first_half = 0;
     int beat = 0;  // stays just past the last, in a packet that is too long
@@ -62,11 +61,10 @@ inline void parser(Stream<Arrival>& arrivals, Stream<Word>& words, Stream<Notice
             previous = in.data;
 
             if (in.last) {
-                counts.received = ++received;
-                if (spoilt || beat != LAST_BEAT) counts.wrong_length = ++wrong_length;
-                else if (header.foreign) counts.foreign = ++foreign;
-                else if (header.misaddressed) counts.misaddressed = ++misaddressed;
-                else if (!admitted) counts.no_room = ++no_room;
+                if (spoilt || beat != LAST_BEAT) ++refused.wrong_length;
+                else if (header.foreign) ++refused.foreign;
+                else if (header.misaddressed) ++refused.misaddressed;
+                else if (!admitted) ++refused.no_room;
                 else header.notice.kind = Notice::packet;
                 announces = header.notice.words > 0;
             }
@@ -76,6 +74,7 @@ inline void parser(Stream<Arrival>& arrivals, Stream<Word>& words, Stream<Notice
             announces = true;
             ticked = false;
         }
+        header.notice.refused = refused;
         if (announces) notices.write(header.notice);
     }
 

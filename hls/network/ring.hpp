@@ -55,7 +55,7 @@ struct Module {
     }
 
     // Returns the packet's fate.
-    int place(const Notice& packet, Register frame_bits, Stream<Order>& orders, RingCounts& counts) {
+    int place(const Notice& packet, Register frame_bits, Stream<Order>& orders) {
 #pragma HLS inline
         advance(packet.frame, orders);
         Entry& entry = entries[packet.frame % 2];
@@ -63,7 +63,7 @@ struct Module {
         if (!entry.seen) {
             const uint32_t slot = uint32_t{number} << frame_bits | (opened & ((1u << frame_bits) - 1));
             entry = {true, true, packet.frame, packet.bunch_id, packet.daq_info, opened, slot, 0};
-            counts.opened[number] = ++opened;
+            ++opened;
         }
         if (entry.mask[packet.number]) return FATE_REPEATED;
 
@@ -76,10 +76,10 @@ struct Module {
 };
 
 // A packet may take a hundred clocks here, so nothing is pipelined. Stopping closes every open frame.
-inline void ring(Stream<Notice>& notices, Stream<Order>& orders, RingCounts& counts, Settings settings) {
+inline void ring(Stream<Notice>& notices, Stream<Order>& orders, Stream<Tally>& tallies, Settings settings) {
     Module modules[MAX_MODULES];
     for (int n = 0; n < MAX_MODULES; ++n) modules[n] = {uint8_t(n), FORGETTING_TICKS, 0, 0, {}};
-    uint64_t used = 0, late = 0, repeated = 0;
+    Tally tally = {};
 
     for (bool running = true; running;) {
 #pragma HLS pipeline off
@@ -91,16 +91,18 @@ inline void ring(Stream<Notice>& notices, Stream<Order>& orders, RingCounts& cou
                 module.silence = smaller(module.silence + 1, FORGETTING_TICKS);
                 if (module.silence == CLOSING_TICKS || !running) module.close_both(orders);
             }
-            continue;
+        } else {
+            const bool sound = notice.kind == Notice::packet;  // the parser has counted the others
+            const int fate = sound ? modules[notice.module].place(notice, settings.frame_bits, orders) : FATES;
+            if (sound) ++tally.count[fate];
+            if (fate != FATE_USED) orders.write({Order::discard, notice.words, 0, 0});
         }
-        int fate = FATE_WRONG_LENGTH;  // or another that the parser has counted
-        if (notice.kind == Notice::packet) {
-            fate = modules[notice.module].place(notice, settings.frame_bits, orders, counts);
-        }
-        if (fate == FATE_USED) counts.used = ++used;
-        else orders.write({Order::discard, notice.words, 0, 0});
-        if (fate == FATE_LATE) counts.late = ++late;
-        if (fate == FATE_REPEATED) counts.repeated = ++repeated;
+        tally.count[FATE_WRONG_LENGTH] = notice.refused.wrong_length;
+        tally.count[FATE_FOREIGN] = notice.refused.foreign;
+        tally.count[FATE_MISADDRESSED] = notice.refused.misaddressed;
+        tally.count[FATE_NO_ROOM] = notice.refused.no_room;
+        tally.stop = !running;
+        tallies.write(tally);
     }
     orders.write({Order::stop, 0, 0, 0});
 }

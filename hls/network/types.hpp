@@ -14,9 +14,16 @@ using Beat = ap_uint<BEAT_BITS>;
 using Piece = ap_uint<STRIPE_BITS>;
 using Mask = ap_uint<MODULE_PACKETS>;
 using Descriptor = ap_uint<DESCRIPTOR_BITS>;
+using MailboxWord = ap_uint<MAILBOX_BITS>;
 
 struct Settings {
     Register modules, two_interfaces, frame_bits;
+
+    bool legal() const {
+#pragma HLS inline
+        return modules >= 1 && modules <= MAX_MODULES && two_interfaces <= 1 && frame_bits >= MIN_FRAME_BITS &&
+               frame_bits <= MAX_FRAME_BITS;
+    }
 };
 
 // What happened on one clock: a beat of payload, a tick of the time-outs, both or neither. `stop` comes alone.
@@ -31,9 +38,9 @@ struct Word {
     Piece stripe[RING_STRIPES];
 };
 
-struct Pixels {
-    Word word;
-    bool last;  // of the module
+// The parser's counts, which ride with its notices.
+struct Refused {
+    uint64_t wrong_length, foreign, misaddressed, no_room;
 };
 
 // A packet's `words` are in the buffer, whether or not it proved sound.
@@ -42,6 +49,7 @@ struct Notice {
     uint8_t words, module, number;
     uint64_t frame, bunch_id;
     uint32_t daq_info;
+    Refused refused;
 };
 
 struct Closed {
@@ -56,14 +64,10 @@ struct Order {
     Descriptor descriptor;
 };
 
-// The host reads these while the kernel runs. Each has one process that writes it.
-struct ParserCounts {
-    volatile uint64_t received, wrong_length, foreign, misaddressed, no_room;
-};
-
-struct RingCounts {
-    volatile uint64_t used, late, repeated;
-    volatile uint32_t opened[MAX_MODULES];
+// Of all the packets up to one point in the stream.
+struct Tally {
+    uint64_t count[FATES];
+    bool stop;  // it is the last
 };
 
 template <int AT, int BITS, class Record>

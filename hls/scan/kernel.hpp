@@ -43,7 +43,19 @@ struct ScanKernel {
                      Sink<ResultWord> status, Arguments arguments, ScanConfig config, Register frames,
                      Register use_background, Register raw) {
 #pragma HLS dataflow
-        Stream<Word> pixel_words, background_words;
+        Stream<Word> pixel_words;
+
+        MPFAST_PROCESS(load_pixels<P>(pixel_words, arguments, pixels));
+        MPFAST_PROCESS(scan_stream(pixel_words, background, map0, map1, map2, map3, map4, map5, patches, summaries,
+                                   records, status, arguments, config, frames, use_background, raw));
+    }
+
+    static void scan_stream(Stream<Word>& pixel_words, Port background, Port map0, Port map1, Port map2, Port map3,
+                            Port map4, Port map5, Sink<PatchRow> patches, Sink<SummaryWord> summaries,
+                            Sink<ResultWord> records, Sink<ResultWord> status, Arguments arguments, ScanConfig config,
+                            Register frames, Register use_background, Register raw) {
+#pragma HLS dataflow
+        Stream<Word> background_words;
         Stream<typename Maps::Word> map_words;
         Stream<ScanConfig> configs;
         Stream<ScanInput> beats;
@@ -57,7 +69,6 @@ struct ScanKernel {
         Stream<Burst> bursts;
         MPFAST_DEPTH(bursts, 4);
 
-        MPFAST_PROCESS(load_pixels<P>(pixel_words, arguments, pixels));
         MPFAST_PROCESS(load_repeated<P>(background_words, arguments, use_background, background));
         MPFAST_PROCESS(load_repeated<Maps>(map_words, arguments, raw, map0, map1, map2, map3, map4, map5));
         MPFAST_PROCESS(join(pixel_words, background_words, map_words, configs, beats, arguments, config));

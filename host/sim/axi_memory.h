@@ -2,6 +2,7 @@
 // counts a broken rule of the bus as a stray access.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
@@ -31,9 +32,14 @@ class AxiMemory {
 
   AxiMemory(const AxiWires& wires, Regions& regions) : wires_(wires), regions_(regions) { drive(0); }
 
+  // As a channel of HBM at 300 MHz: reads and writes share a peak of 14.4 GB/s, and all stops for a fifth of each
+  // refresh interval, which leaves 11.5 GB/s. Channels stop in turn, which is worst for ports that move in step.
+  void limit_rate(int number) { limited_ = true, phase_ = number * INTERVAL / 4; }
+
   // Just before a rising edge: carries out the handshakes.
   void sample(uint64_t now) {
     require(!wires_.rvalid || wires_.rready, "a read was asked for without room for it");
+    if (limited_) credit_ -= wires_.word_bytes * (wires_.rvalid + (wires_.wvalid && wires_.wready));
     if (wires_.rvalid && wires_.rready) step(reads_);
     if (wires_.bvalid && wires_.bready) answers_.pop_front();
     if (wires_.wvalid && wires_.wready) store(now);
@@ -49,6 +55,7 @@ class AxiMemory {
     wires_.bvalid = !answers_.empty() && answers_.front().due <= now;
     wires_.bresp = wires_.bvalid && answers_.front().failed ? DECODE_ERROR : 0;
     wires_.rvalid = !reads_.empty() && reads_.front().due <= now;
+    if (limited_) ration(now);
     if (!wires_.rvalid) return;
     const Burst& burst = reads_.front();
     wires_.rlast = burst.words == 1;
@@ -61,7 +68,7 @@ class AxiMemory {
 
  private:
   static constexpr uint8_t INCREMENTING = 1, DECODE_ERROR = 3;
-  static constexpr uint64_t PAGE = 4096;
+  static constexpr uint64_t PAGE = 4096, PEAK_BYTES = 48, INTERVAL = 1170;
 
   struct Burst {
     uint64_t address;  // of the next word
@@ -74,6 +81,13 @@ class AxiMemory {
     uint64_t address = 0;
     uint8_t length = 0;
   };
+
+  void ration(uint64_t now) {
+    const bool stopped = (now + phase_) % INTERVAL < INTERVAL / 5;
+    credit_ = stopped ? 0 : std::min(credit_, wires_.word_bytes) + PEAK_BYTES;
+    wires_.rvalid &= credit_ >= wires_.word_bytes;
+    wires_.wready &= credit_ >= wires_.word_bytes * (1 + wires_.rvalid);
+  }
 
   void request(const AddressChannel& channel, Offer& offer, std::deque<Burst>& bursts, uint64_t now) {
     const bool held = channel.valid && channel.address == offer.address && channel.length == offer.length;
@@ -114,4 +128,6 @@ class AxiMemory {
   Regions& regions_;
   std::deque<Burst> reads_, writes_, answers_;
   Offer waiting_read_, waiting_write_;
+  bool limited_ = false;
+  size_t phase_ = 0, credit_ = 0;
 };

@@ -15,7 +15,7 @@ namespace mpfast {
 
 struct Card {
     Regions memory;
-    uint64_t stream_faults = 0;
+    uint64_t stream_faults = 0, host_turns = 0;
 
     // The one whose kernel runs on this thread.
     static Card*& current() {
@@ -72,11 +72,28 @@ inline void start_process(std::function<void()> body) {
 
 #define MPFAST_PROCESS(...) ::mpfast::start_process([&] { __VA_ARGS__; })
 #define MPFAST_DEPTH(stream, words) stream.depth = words
+#define MPFAST_IDLE_UNTIL(...) ::mpfast::Scheduler::current()->wait([&] { return __VA_ARGS__; })
+
+inline void idle_until_host_has_run() {
+    const uint64_t turns = Card::current()->host_turns;
+    MPFAST_IDLE_UNTIL(Card::current()->host_turns != turns);
+}
+
+// As Vitis's `ap_axiu`.
+template <int BITS, int DESTINATION_BITS>
+struct AxiTransfer {
+    ap_uint<BITS> data;
+    ap_uint<BITS / 8> keep;
+    ap_uint<1> last;
+    ap_uint<DESTINATION_BITS> dest;
+};
 
 template <class Word>
 struct Source {
     static_assert(sizeof(Word) * 8 == Word::width, "a word's bytes are its bits, lowest first");
     uint64_t address;
+
+    Source operator+(uint64_t words) const { return {address + words * sizeof(Word)}; }
 
     Word operator[](uint64_t index) const {
         Word word = 0;
@@ -98,5 +115,10 @@ struct Sink {
         if (data) std::memcpy(data, &word, sizeof(Word));
     }
 };
+
+template <class Word>
+using SharedSource = Source<Word>;
+template <class Word>
+using SharedSink = Sink<Word>;
 
 }  // namespace mpfast

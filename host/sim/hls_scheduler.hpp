@@ -18,6 +18,11 @@ class Scheduler {
     // False on a deadlock, which abandons the processes where they stand.
     bool run(std::function<void()> top) {
         start(std::move(top));
+        return resume();
+    }
+
+    // Until all have ended, which gives true, or all wait.
+    bool resume() {
         while (!processes_.empty()) {
             running_ = choose();
             if (!running_) return false;

@@ -2,17 +2,19 @@
 // error; interrupts are not modelled. With a seed in MPFAST_HLS_SCHEDULE, the FIFOs are bounded.
 #include <cstdlib>
 
+#include "mpfast_call.hpp"  // generated: the top, and CALL, which hands it the registers
+#include "packet_queue.h"
 #include "simulator.h"
-
-static uint32_t scalar(const Simulator& simulator, uint32_t offset);
-static uint64_t pointer(const Simulator& simulator, uint32_t offset);
-
-#include "mpfast_call.hpp"  // generated: the top, and `call`, which hands it the registers
 
 struct Simulator {
     mpfast::Card card;
     std::map<uint32_t, uint32_t> registers;
     bool started = false, done = false;
+    PacketQueue unsent;
+#if TAKES_PACKETS
+    mpfast::Stream<mpfast::network::Transfer> packets, replies;
+    std::unique_ptr<mpfast::Scheduler> scheduler;  // of the run under way
+#endif
 };
 
 static uint32_t scalar(const Simulator& simulator, uint32_t offset) {
@@ -57,21 +59,63 @@ EXPORTED uint32_t sim_read(Simulator* simulator, uint32_t offset) {
     return (simulator->started ? CONTROL_START : CONTROL_IDLE) | (done ? CONTROL_DONE | CONTROL_READY : 0);
 }
 
-EXPORTED uint64_t sim_advance(Simulator* simulator, uint64_t) {
-    if (!simulator->started) return 0;
-    mpfast::Card::current() = &simulator->card;
-    if (const char* seed = std::getenv("MPFAST_HLS_SCHEDULE")) {
+EXPORTED void sim_send(Simulator* simulator, const uint8_t* payload, uint32_t bytes, uint32_t socket) {
+    simulator->unsent.push(payload, bytes, socket);
+}
+
+EXPORTED uint64_t sim_unsent(Simulator* simulator) { return simulator->unsent.size(); }
+
+#if TAKES_PACKETS
+static bool resume(Simulator& simulator) {
+    mpfast::Scheduler::current() = simulator.scheduler.get();
+    const bool ended = simulator.scheduler->resume();
+    mpfast::Scheduler::current() = nullptr;
+    return ended;
+}
+
+// Its FIFOs are always bounded. Each packet comes when every process waits, so a deadlock is the host's time-out.
+static bool run(Simulator& simulator, const char* seed) {
+    if (!simulator.scheduler) {
+        simulator.scheduler = std::make_unique<mpfast::Scheduler>(seed ? std::atoi(seed) : 0);
+        simulator.scheduler->start([&simulator] { CALL(simulator); });
+    }
+    ++simulator.card.host_turns;
+    bool ended = resume(simulator);
+    while (!ended && simulator.unsent.size()) {
+        mpfast::network::Transfer transfer;
+        const PacketQueue::Beat beat = simulator.unsent.pop(&transfer.data);
+        transfer.keep = beat.keep, transfer.last = beat.last, transfer.dest = beat.socket;
+        simulator.packets.write(transfer);
+        if (!beat.last) continue;
+        ended = resume(simulator);
+        if (!simulator.packets.empty()) simulator.card.fault("the input was stalled");
+        while (!simulator.packets.empty()) simulator.packets.read();
+    }
+    if (ended) simulator.scheduler.reset();
+    return ended;
+}
+#else
+static bool run(Simulator& simulator, const char* seed) {
+    if (seed) {
         mpfast::Scheduler scheduler(std::atoi(seed));
         mpfast::Scheduler::current() = &scheduler;
-        if (!scheduler.run([simulator] { call(*simulator); })) simulator->card.fault("the processes are deadlocked");
+        if (!scheduler.run([&simulator] { CALL(simulator); })) simulator.card.fault("the processes are deadlocked");
         mpfast::Scheduler::current() = nullptr;
     } else {
         try {
-            call(*simulator);
+            CALL(simulator);
         } catch (const mpfast::Starved&) {  // already counted
         }
     }
-    simulator->started = false;
-    simulator->done = true;
+    return true;
+}
+#endif
+
+EXPORTED uint64_t sim_advance(Simulator* simulator, uint64_t) {
+    mpfast::Card::current() = &simulator->card;
+    if (simulator->started && run(*simulator, std::getenv("MPFAST_HLS_SCHEDULE"))) {
+        simulator->started = false;
+        simulator->done = true;
+    }
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "Vkernel___024root.h"
 #include "axi_memory.h"
 #include "kernel_ports.h"
+#include "packet_queue.h"
 #include "simulator.h"
 
 #define WIRE(port, name) kernel->port##_##name
@@ -27,7 +28,9 @@ struct Simulator {
   std::unique_ptr<Vkernel> kernel;
   Regions regions;
   std::vector<AxiMemory> memories;
+  PacketQueue packets;
   uint64_t now = 0;
+  double wire_free = 0;  // the clock from which the next packet may begin
 
   Simulator() {
     // Registers start at random, so that one that lacks a reset shows.
@@ -42,11 +45,31 @@ struct Simulator {
     kernel->ap_rst_n = 0;
     for (int n = 0; n < RESET_CLOCKS; ++n) tick();
     FOR_EACH_PORT(ATTACH)
+    for (size_t n = 0; TAKES_PACKETS && n < memories.size(); ++n) memories[n].limit_rate(n);
     kernel->ap_rst_n = 1;
     tick();
   }
 
+  // A port of 100 Gb/s beside a clock of 300 MHz. It cannot wait, so a stall is a broken rule.
+  void drive_packets() {
+#if TAKES_PACKETS
+    constexpr double CLOCKS_A_BYTE = 8 * 300e6 / 100e9;
+    constexpr int FRAMING_BYTES = 8 + 20 + 14 + 4 + 20;  // UDP, IP, Ethernet, its check, preamble and gap
+    kernel->packets_TVALID = 0;
+    if (!packets.size()) return;
+    if (packets.between_packets()) {
+      if (now < wire_free) return;
+      wire_free = std::max(wire_free, now - 1.0) + (packets.front().payload.size() + FRAMING_BYTES) * CLOCKS_A_BYTE;
+    }
+    const PacketQueue::Beat beat = packets.pop(&kernel->packets_TDATA);
+    kernel->packets_TVALID = 1, kernel->packets_TKEEP = beat.keep;
+    kernel->packets_TLAST = beat.last, kernel->packets_TDEST = beat.socket;
+    regions.stray_accesses += !kernel->packets_TREADY;
+#endif
+  }
+
   void tick() {
+    drive_packets();
     kernel->ap_clk = 0;
     kernel->eval();
     for (AxiMemory& memory : memories) memory.sample(now);
@@ -103,6 +126,12 @@ uint32_t sim_read(Simulator* simulator, uint32_t offset) {
   simulator->tick();
   return value;
 }
+
+void sim_send(Simulator* simulator, const uint8_t* payload, uint32_t bytes, uint32_t socket) {
+  simulator->packets.push(payload, bytes, socket);
+}
+
+uint64_t sim_unsent(Simulator* simulator) { return simulator->packets.size(); }
 
 uint64_t sim_advance(Simulator* simulator, uint64_t cycles) {
   uint64_t passed = 0;

@@ -31,6 +31,7 @@ DETECTOR_TYPE: Final = 3
 HEADER_VERSION: Final = 2
 MODULE_PACKETS: Final = 128
 MISSING_PIXEL: Final = 0xFFFF  # an error code, which the conversion makes invalid
+OVERWRITTEN: Final = "it was overwritten in the ring of packets"
 
 LATE_FRAMES: Final = 8  # a power of two; a frame number further behind the newest is a restart
 CLOSING_TICKS: Final = 2  # with no packet used, after which a module's open frames close

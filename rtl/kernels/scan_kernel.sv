@@ -1,6 +1,8 @@
 // The scan core between its memory ports: load, compute, store. The arguments stay as they are until `done`.
 module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
-    parameter int ADAPTIVE = 1
+    parameter int ADAPTIVE = 1,
+    parameter int MAX_WIDTH = 8192,
+    parameter bit STREAMED = 0  // the pixels come unasked, as a stream on the first plane's read data
 ) (
     input  logic clk,
     input  logic rst,
@@ -60,7 +62,6 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
     output logic        results_bready,
     input  logic [ 1:0] results_bresp
 );
-  localparam int MAX_WIDTH = 8192;
   localparam int COUNT_BITS = $clog2(MAX_WIDTH / SCAN_LANES + 1) + 16;
 
   logic [COUNT_BITS-1:0] frame_words;
@@ -81,7 +82,15 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
   wire [SCAN_PLANES-1:0] used = {{2 * GAIN_STAGES{raw[0]}}, use_background[0], 1'b1};
   wire beat_valid = &(plane_valid | ~used);
 
-  for (genvar n = 0; n < SCAN_PLANES; n++) begin : g_plane
+  if (STREAMED) begin : g_streamed
+    wire unused_bits = ^{planes[63:0], planes_arready[0], planes_rresp[1:0]};
+    assign {planes_arvalid[0], planes_araddr[63:0], planes_arlen[7:0], plane_error[0]} = '0;
+    stream_fifo #(.BITS(PLANE_BITS), .DEPTH(4)) i_pixels (
+        .clk, .rst, .s_valid(planes_rvalid[0]), .s_ready(planes_rready[0]), .s_data(planes_rdata[0+:PLANE_BITS]),
+        .m_valid(plane_valid[0]), .m_ready(beat_valid && beat_ready), .m_data(beat_data[0+:PLANE_BITS])
+    );
+  end
+  for (genvar n = 32'(STREAMED); n < SCAN_PLANES; n++) begin : g_plane
     axi_reader #(.BITS(PLANE_BITS), .COUNT_BITS(COUNT_BITS), .REWIND(n != 0)) i_reader (
         .clk, .rst, .start(launch && used[n]), .address(planes[64*n+:64]), .words(frame_words), .passes(frames[15:0]),
         .arvalid(planes_arvalid[n]), .arready(planes_arready[n]),

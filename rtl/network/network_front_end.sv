@@ -1,4 +1,4 @@
-// UDP payloads of JUNGFRAU modules in, whole modules in raster order out, through a ring in card memory.
+// UDP payloads of JUNGFRAU modules go into a ring in card memory, and whole modules come out of it on request.
 // It never stalls its input, and counts each packet under one fate. docs/hardware.md has the contract.
 module network_front_end
   import network_pkg::*;
@@ -26,15 +26,18 @@ module network_front_end
     input  logic                       m_module_tready,
     output logic [DESCRIPTOR_BITS-1:0] m_module_tdata,
 
+    input  logic                       s_module_tvalid,
+    output logic                       s_module_tready,
+    input  logic [DESCRIPTOR_BITS-1:0] s_module_tdata,
+
     output logic                      m_axis_tvalid,
     input  logic                      m_axis_tready,
     output logic [16*WORD_PIXELS-1:0] m_axis_tdata,
     output logic                      m_axis_tlast,
 
-    output logic [              63:0] received,
-    output logic [      64*FATES-1:0] counts,
-    output logic [32*MAX_MODULES-1:0] opened,
-    output logic                      bus_error,
+    output logic [64*FATES-1:0] counts,
+    output logic                quiet,      // no packet waits, no frame is open and no descriptor is queued
+    output logic                bus_error,
 
     output logic [              RING_STRIPES-1:0] ring_awvalid,
     input  logic [              RING_STRIPES-1:0] ring_awready,
@@ -66,17 +69,20 @@ module network_front_end
   logic [511:0] write_data;
   logic [RING_STRIPES*(BUFFER_BITS+1)-1:0] released;
   logic [ANNOUNCED_BITS-1:0] parsed, waiting;
-  logic parsed_valid, waiting_valid, waiting_ready, unused_room, ended;
+  logic parsed_valid, waiting_valid, waiting_ready, unused_room;
   logic [FATES-1:0] parser_fate, ring_fate;
   logic order_valid, order_keep;
   logic [PLACE_BITS-1:0] order_place;
   logic [PLACE_BITS:0] places_q;
   logic [15:0] ordered, queued_ordered;
   logic [16*RING_STRIPES-1:0] answered;
-  logic [DESCRIPTOR_BITS-1:0] closed, queued;
-  logic closed_valid, closed_ready, queued_valid, queued_ready, read_failed;
-  logic [RING_STRIPES-1:0] write_failed;
+  logic [DESCRIPTOR_BITS-1:0] closed;
+  logic closed_valid, closed_ready, queued_valid, all_closed, read_failed;
+  logic [RING_STRIPES-1:0] write_failed, written_q;
 
+  wire taken = m_module_tvalid && m_module_tready;
+
+  assign m_module_tvalid = &written_q;
   assign s_axis_tready = 1'b1;
   assign ring_wstrb = '1;
   assign ring_bready = '1;
@@ -88,7 +94,7 @@ module network_front_end
       .write, .write_address, .write_data, .released,
       .m_valid(parsed_valid), .m_frame(parsed[63:0]), .m_bunch_id(parsed[127:64]), .m_daq_info(parsed[159:128]),
       .m_module(parsed[160+:MODULE_BITS]), .m_packet(parsed[160+MODULE_BITS+:PACKET_BITS]),
-      .ended, .fate(parser_fate)
+      .fate(parser_fate)
   );
 
   stream_fifo #(.BITS(ANNOUNCED_BITS), .DEPTH(BUFFERED_PACKETS)) i_headers (
@@ -104,10 +110,15 @@ module network_front_end
       .s_module(waiting[160+:MODULE_BITS]), .s_packet(waiting[160+MODULE_BITS+:PACKET_BITS]),
       .order_valid, .order_keep, .order_place, .ordered,
       .m_valid(closed_valid), .m_ready(closed_ready), .m_descriptor(closed),
-      .fate(ring_fate), .opened
+      .fate(ring_fate), .all_closed
   );
 
   for (genvar n = 0; n < RING_STRIPES; n++) begin : g_stripe
+    // A module is announced only when memory has answered every write that was ordered before it closed.
+    wire [15:0] lead = answered[16*n+:16] - queued_ordered;  // far fewer than 2^15 packets fit the queued frames
+    wire unused_bits = ^lead[14:0];
+    always_ff @(posedge clk) written_q[n] <= queued_valid && !lead[15] && !taken && !rst;
+
     network_writer i_writer (
         .clk, .rst, .address(addresses[64*n+:64]), .places(places_q),
         .write(write[n*STRIPE_BITS/512]), .write_address, .write_data(write_data[n*STRIPE_BITS%512+:STRIPE_BITS]),
@@ -123,13 +134,12 @@ module network_front_end
   stream_fifo #(.BITS(DESCRIPTOR_BITS + 16), .DEPTH(QUEUED_MODULES)) i_closed (
       .clk, .rst,
       .s_valid(closed_valid), .s_ready(closed_ready), .s_data({ordered, closed}),
-      .m_valid(queued_valid), .m_ready(queued_ready), .m_data({queued_ordered, queued})
+      .m_valid(queued_valid), .m_ready(taken), .m_data({queued_ordered, m_module_tdata})
   );
 
   network_reader i_reader (
-      .clk, .rst, .addresses, .answered,
-      .s_valid(queued_valid), .s_ready(queued_ready), .s_descriptor(queued), .s_ordered(queued_ordered),
-      .m_module_valid(m_module_tvalid), .m_module_ready(m_module_tready), .m_module_data(m_module_tdata),
+      .clk, .rst, .addresses,
+      .s_valid(s_module_tvalid), .s_ready(s_module_tready), .s_descriptor(s_module_tdata),
       .m_valid(m_axis_tvalid), .m_ready(m_axis_tready), .m_data(m_axis_tdata), .m_last(m_axis_tlast),
       .failed(read_failed),
       .arvalid(ring_arvalid), .arready(ring_arready), .araddr(ring_araddr), .arlen(ring_arlen),
@@ -138,9 +148,9 @@ module network_front_end
 
   always_ff @(posedge clk) begin
     places_q <= (PLACE_BITS + 1)'({modules, PACKET_BITS'(0)}) << frame_bits;
-    if (ended) received <= received + 1'b1;
+    quiet <= !waiting_valid && all_closed && !queued_valid;
     for (int n = 0; n < FATES; n++) if (parser_fate[n] || ring_fate[n]) counts[64*n+:64] <= counts[64*n+:64] + 1'b1;
     if (read_failed || write_failed != '0) bus_error <= 1'b1;
-    if (rst) {received, counts, bus_error} <= '0;
+    if (rst) {counts, bus_error} <= '0;
   end
 endmodule

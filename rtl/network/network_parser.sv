@@ -32,7 +32,6 @@ module network_parser
     output logic [MODULE_BITS-1:0] m_module,
     output logic [PACKET_BITS-1:0] m_packet,
 
-    output logic             ended,
     output logic [FATES-1:0] fate
 );
   localparam int LAST_BEAT = 2 * PACKET_WORDS;
@@ -42,7 +41,7 @@ module network_parser
   logic [15:0] socket_q;
   logic [511-HEADER_BITS:0] carried_q;
   logic [WORD_BITS:0] beat_q;  // of the pixels, so one behind the payload's
-  logic first_q, spoilt_q, foreign_q, misaddressed_q, admitted_q, right_length_q;
+  logic first_q, spoilt_q, foreign_q, misaddressed_q, admitted_q, right_length_q, ended;
   logic [BUFFER_BITS:0] tail_q;
   logic [RING_STRIPES-1:0] room_q;
 

@@ -1,5 +1,4 @@
-// Gives each closed module's descriptor and then its pixels in raster order, with missing packets as MISSING_PIXEL.
-// It starts only when memory has answered every write that was ordered before the module closed.
+// Gives the pixels of each descriptor's slot in raster order, with missing packets as MISSING_PIXEL.
 module network_reader
   import network_pkg::*;
 (
@@ -7,16 +6,10 @@ module network_reader
     input logic rst,
 
     input logic [64*RING_STRIPES-1:0] addresses,
-    input logic [16*RING_STRIPES-1:0] answered,
 
     input  logic                       s_valid,
     output logic                       s_ready,
     input  logic [DESCRIPTOR_BITS-1:0] s_descriptor,
-    input  logic [               15:0] s_ordered,
-
-    output logic                       m_module_valid,
-    input  logic                       m_module_ready,
-    output logic [DESCRIPTOR_BITS-1:0] m_module_data,
 
     output logic                      m_valid,
     input  logic                      m_ready,
@@ -36,10 +29,10 @@ module network_reader
   localparam int WORD_BITS = $clog2(PACKET_WORDS), WORDS = PACKETS * PACKET_WORDS;
   localparam int COUNT_BITS = 16, SLOT_SHIFT = $clog2(WORDS * STRIPE_BITS / 8);
 
-  typedef enum logic [2:0] {IDLE, AWAIT_WRITES, START, DESCRIBE, STREAM, FINISH} state_t;
+  typedef enum logic [1:0] {IDLE, START, STREAM, FINISH} state_t;
   state_t state_q;
 
-  logic [RING_STRIPES-1:0] unwritten_q, valid, error;
+  logic [RING_STRIPES-1:0] valid, error;
   logic [16*WORD_PIXELS-1:0] pixels;
   logic [PACKETS-1:0] mask_q;
   logic [WORD_BITS-1:0] word_q;
@@ -47,20 +40,15 @@ module network_reader
 
   wire start = state_q == START;
   wire take = state_q == STREAM && &valid && room;
+  wire unused_bits = ^s_descriptor;
 
   assign s_ready = state_q == FINISH;
-  assign m_module_valid = state_q == DESCRIBE;
-  assign m_module_data = s_descriptor;
 
   for (genvar n = 0; n < RING_STRIPES; n++) begin : g_stripe
     logic [63:0] address_q;
-    wire [15:0] lead = answered[16*n+:16] - s_ordered;  // far fewer than 2^15 packets fit the open and queued frames
-    wire unused_bits = ^lead[14:0];
 
-    always_ff @(posedge clk) begin
+    always_ff @(posedge clk)
       address_q <= addresses[64*n+:64] + (64'(s_descriptor[DESCRIPTOR_SLOT_AT+:32]) << SLOT_SHIFT);
-      unwritten_q[n] <= lead[15];
-    end
 
     axi_reader #(.BITS(STRIPE_BITS), .COUNT_BITS(COUNT_BITS)) i_reader (
         .clk, .rst, .start, .address(address_q), .words(COUNT_BITS'(WORDS)), .passes(16'd1),
@@ -76,10 +64,8 @@ module network_reader
 
   always_ff @(posedge clk) begin
     case (state_q)
-      IDLE: if (s_valid) state_q <= AWAIT_WRITES;
-      AWAIT_WRITES: if (unwritten_q == '0) state_q <= START;
-      START: state_q <= DESCRIBE;
-      DESCRIBE: if (m_module_ready) state_q <= STREAM;
+      IDLE: if (s_valid) state_q <= START;
+      START: state_q <= STREAM;
       STREAM: if (take && last) state_q <= FINISH;
       default: state_q <= IDLE;
     endcase

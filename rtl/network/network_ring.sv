@@ -31,8 +31,8 @@ module network_ring
     input  logic                       m_ready,
     output logic [DESCRIPTOR_BITS-1:0] m_descriptor,
 
-    output logic [         FATES-1:0] fate,
-    output logic [32*MAX_MODULES-1:0] opened
+    output logic [FATES-1:0] fate,
+    output logic             all_closed
 );
   localparam int SILENCE_BITS = $clog2(FORGETTING_TICKS + 1), LATE_BITS = $clog2(LATE_FRAMES);
 
@@ -51,6 +51,7 @@ module network_ring
   logic [191:0] labels[2*MAX_MODULES];
   logic [2*MAX_MODULES-1:0] seen_q, open_q;
   logic [SILENCE_BITS*MAX_MODULES-1:0] silences_q;
+  logic [32*MAX_MODULES-1:0] opened;
 
   // These follow the module, the entry and the packet on every clock. The states allow them time to settle.
   logic [63:0] newest_q, ahead_q, frame_q, bunch_id_q;
@@ -71,6 +72,7 @@ module network_ring
       || state_q == FIND && seen_q[entry] && !open_q[entry];
 
   assign s_ready = order_valid;
+  assign all_closed = open_q == '0;
   assign m_descriptor[DESCRIPTOR_FRAME_AT+:64] = frame_q;
   assign m_descriptor[DESCRIPTOR_BUNCH_ID_AT+:64] = bunch_id_q;
   assign m_descriptor[DESCRIPTOR_DAQ_INFO_AT+:32] = daq_info_q;

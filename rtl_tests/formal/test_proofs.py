@@ -6,9 +6,9 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from packet_cases import SMALL
+from packet_cases import SMALL, front_end_sources
 
-from mpfast.fpga import network, rtl
+from mpfast.fpga import rtl
 from mpfast.fpga.interface import KeypointKernel, MedianKernel
 from mpfast.jungfrau_packets import JUNGFRAU_MODULE
 
@@ -24,7 +24,7 @@ DEPTHS = {"prove": 2, "cover": 16}  # clocks
 def test_proof(proof, mode, tmp_path):
     kernel = KeypointKernel("paper", 8, 1) if proof.startswith("keypoints") else MedianKernel(8)
     form = JUNGFRAU_MODULE if mode == "prove" else SMALL  # a true packet's burst is too long to cover
-    design = dict.fromkeys([*rtl.sources(kernel, tmp_path)[:-1], *network.rtl_sources(tmp_path, form)])
+    design = dict.fromkeys([*rtl.sources(kernel, tmp_path)[:-1], *front_end_sources(tmp_path, form)])
     files = [*design, *FOLDER.glob("*_rules.sv"), FOLDER / f"{proof}.sv"]
     files.append(FOLDER / "bindings.sv")
     script = [f"read_slang -j 1 --top {proof} {' '.join(path.name for path in files)}", f"prep -top {proof}"]

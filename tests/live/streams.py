@@ -1,8 +1,9 @@
 """Small frames, the messages that carry them, and what a result folder says of them."""
 
 import csv
+import socket
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import h5py
 import numpy as np
@@ -72,3 +73,14 @@ def assert_kept_frames_saved(folder, frames):
     assert {number for number, row in enumerate(rows(folder)) if row["decision"] != "miss"} <= set(stack)
     for number, pixels in stack.items():
         np.testing.assert_array_equal(pixels, frames[number])
+
+
+def free_ports(count):
+    """The first of so many UDP ports in a row."""
+    while True:
+        with ExitStack() as held, suppress(OSError, OverflowError):
+            sockets = [held.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM)) for _ in range(count)]
+            sockets[0].bind(("127.0.0.1", 0))
+            for place, own in enumerate(sockets[1:], first := sockets[0].getsockname()[1] + 1):
+                own.bind(("127.0.0.1", place))
+            return first - 1

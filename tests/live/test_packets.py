@@ -4,21 +4,21 @@ import json
 import socket
 import threading
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 
 import h5py
 import numpy as np
 import pytest
 from raw_frames import KEV, calibration_for, encode, photon_run, write_sls
-from streams import rows, saved
+from streams import free_ports, rows, saved
 
 from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import RemotePixels
 from mpfast.commands.main import main
 from mpfast.errors import UnreadableFrame
-from mpfast.jungfrau_packets import DESCRIPTOR, JUNGFRAU_MODULE
+from mpfast.jungfrau_packets import JUNGFRAU_MODULE, OVERWRITTEN
 from mpfast.live import packets, session, udp
-from mpfast.live.packets import OVERWRITTEN, PacketReceiver, PacketSource
+from mpfast.live.packets import ClosedModule, PacketReceiver, PacketSource
 from mpfast.live.replay_packets import packets_of
 from mpfast.live.session import run_live
 from mpfast.live.udp import UdpReceiver
@@ -49,9 +49,7 @@ def options(tmp_path):
 def patient(monkeypatch):
     """However slow the machine, no time-out ends a frame."""
     monkeypatch.setattr(packets, "PATIENCE_TICKS", 10**6)
-    monkeypatch.setattr(
-        UdpReceiver, "closed", lambda self: np.concatenate([np.empty(0, DESCRIPTOR), *self._receive(0.01)])
-    )
+    monkeypatch.setattr(UdpReceiver, "closed", lambda self: self._modules(self._add(self.sockets.round(0.01))))
 
 
 def cut(frame, number, interfaces=1, **header):
@@ -161,17 +159,6 @@ def test_a_silent_module_holds_a_frame_up_only_for_a_while(raw, monkeypatch):
     assert np.flatnonzero(pixels[:, 0] != 0xFFFF).tolist() == [512, 513, 514, 515]
 
 
-def free_ports(count):
-    """The first of so many in a row."""
-    while True:
-        with ExitStack() as held, suppress(OSError, OverflowError):
-            sockets = [held.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM)) for _ in range(count)]
-            sockets[0].bind((HOST, 0))
-            for place, own in enumerate(sockets[1:], first := sockets[0].getsockname()[1] + 1):
-                own.bind((HOST, place))
-            return first - 1
-
-
 def test_replay_feeds_live_each_storage_cell(tmp_path, raw, capsys):
     with h5py.File(pedestal := tmp_path / "pedestal.h5", "w") as file:
         file.update(gains=[PEDESTALS, PEDESTALS + 8], storage_cell=[3, 4], high_gain=[0, 0])
@@ -251,15 +238,15 @@ class FakeCard(PacketReceiver, CpuBackend):
         payloads, sockets = zip(*next(self.sent, None) or [(b"", 0)], strict=True)
         if not payloads[0]:
             self.stop.set()
-            return self.ring.tick()
+            return self.finish()
         arrived = np.frombuffer(bytearray(b"".join(payloads)), JUNGFRAU_MODULE.packet)
-        return self.ring.add(arrived, np.full(len(arrived), arrived.itemsize), np.array(sockets))
+        return self.slots(self.ring.add(arrived, np.full(len(arrived), arrived.itemsize), np.array(sockets)))
 
     def finish(self):
-        return self.ring.tick()
+        return self.slots(self.ring.tick())
 
-    def pixels(self, descriptor):
-        return FakeSlot(self, descriptor)
+    def slots(self, descriptors):
+        return [ClosedModule(descriptor, FakeSlot(self, descriptor)) for descriptor in descriptors]
 
     def fates(self):
         return {"used": int(self.ring.counts[0])}

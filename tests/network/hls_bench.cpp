@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "network/front_end.hpp"
+#include "network/reader.hpp"
 #include "traffic_file.h"
 
 using namespace mpfast;
@@ -22,14 +23,19 @@ static void send(const Traffic& traffic, Stream<Arrival>& arrivals, bool flood) 
     arrivals.write({0, 0, 0, false, false, false, true});
 }
 
-static void receive(Stream<Closed>& modules, Stream<Pixels>& pixels) {
-    for (Closed module = modules.read(); !module.stop; module = modules.read()) {
-        give(&module.descriptor, sizeof module.descriptor);
-        for (bool last = false; !last;) {
-            const Pixels beat = pixels.read();
-            give(&beat.word, sizeof beat.word);
-            last = beat.last;
-        }
+struct Half {
+    Beat pixels[1];
+};
+
+static void give_module(const Descriptor& descriptor) {
+    const auto at = Traffic::address;
+    Stream<Half> halves;
+    MPFAST_DEPTH(halves, 2 * SLOT_WORDS);
+    reader(&descriptor, 1, halves, {at(0)}, {at(1)}, {at(2)}, {at(3)});
+    give(&descriptor, sizeof descriptor);
+    while (!halves.empty()) {
+        const Half half = halves.read();
+        give(&half, sizeof half);
     }
 }
 
@@ -41,25 +47,26 @@ int main(int, char** arguments) {
     Card::current() = &card;
     Traffic traffic;
     traffic.map(card.memory);
-    ParserCounts parsed = {};
-    RingCounts placed = {};
+    Tally tally = {};
     const auto run = [&] {
         Stream<Arrival> arrivals;
-        Stream<Closed> modules;
-        Stream<Pixels> pixels;
+        Stream<Closed> closed;
+        MPFAST_DEPTH(closed, QUEUED_MODULES);
+        Stream<Tally> tallies;
         const auto at = Traffic::address;
         const Settings settings = {traffic.modules, traffic.two_interfaces, traffic.frame_bits};
         bool sent = false;
+        const auto receive = [&] {
+            MPFAST_IDLE_UNTIL(sent || !flood);
+            for (Closed module = closed.read(); !module.stop; module = closed.read()) give_module(module.descriptor);
+        };
         MPFAST_PROCESS(send(traffic, arrivals, flood), sent = true);
-        MPFAST_PROCESS(front_end(arrivals, modules, pixels, {at(0)}, {at(1)}, {at(2)}, {at(3)}, {at(0)}, {at(1)},
-                                 {at(2)}, {at(3)}, parsed, placed, settings));
-        scheduler.wait([&] { return sent || !flood; });
-        receive(modules, pixels);
+        MPFAST_PROCESS(front_end(arrivals, closed, tallies, {at(0)}, {at(1)}, {at(2)}, {at(3)}, settings));
+        MPFAST_PROCESS(while (!tally.stop) tally = tallies.read());
+        MPFAST_PROCESS(receive());
+        scheduler.join();
     };
     if (!scheduler.run(run)) card.fault("the processes are deadlocked");
-    const uint64_t counts[] = {parsed.received,     placed.used,    parsed.wrong_length, parsed.foreign,
-                               parsed.misaddressed, parsed.no_room, placed.late,         placed.repeated};
-    give(counts, sizeof counts);
-    for (const uint32_t opened : placed.opened) give(&opened, sizeof opened);
+    give(tally.count, sizeof tally.count);
     return card.stream_faults || card.memory.stray_accesses;
 }

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpfast.fpga import rtl
+from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.network import BUFFERED_PACKETS, MIN_FRAME_BITS
 from mpfast.jungfrau_packets import (
     CLOSING_TICKS,
@@ -20,6 +22,13 @@ from mpfast.packet_ring import PacketRing
 SMALL = ModuleFormat(packets=8, packet_rows=2, columns=128)
 FRAME_BITS = MIN_FRAME_BITS
 TICK = None
+
+
+def front_end_sources(folder, form):
+    """The RTL of `network_front_end`, without the rest of its kernel."""
+    parts = "network_", "countdown", "stream_fifo", "axi_reader"
+    sources = rtl.sources(NetworkKernel("adaptive", form), folder)
+    return [path for path in sources if path.stem.startswith(parts) and path.parent.name != "kernels"]
 
 
 class Packet(NamedTuple):
@@ -39,7 +48,6 @@ class Packet(NamedTuple):
 class Outcome(NamedTuple):
     modules: list  # the bytes of each descriptor, and of its pixels
     counts: list
-    opened: list
 
 
 @dataclass
@@ -70,7 +78,11 @@ class Traffic:
 
     @property
     def sent(self):
-        return sum(event is not TICK for event in self.events)
+        return len(self.packets)
+
+    @property
+    def packets(self):
+        return [event for event in self.events if event is not TICK]
 
     def outcome(self):
         ring, modules = PacketRing(self.modules, self.interfaces, 1 << FRAME_BITS, self.form), []
@@ -82,7 +94,7 @@ class Traffic:
                 packets = np.frombuffer(event.payload[:size].ljust(size), self.form.packet)
                 closed = ring.add(packets, np.array([len(event.payload)]), np.array([event.socket]))
             modules += [(descriptor.tobytes(), ring.pixels(descriptor).tobytes()) for descriptor in closed]
-        return Outcome(modules, ring.counts.tolist(), ring.opened.tolist())
+        return Outcome(modules, ring.counts.tolist())
 
 
 TIME_OUT = [TICK] * CLOSING_TICKS
@@ -162,7 +174,8 @@ def wrapping(form):
     """Slots are used again, with other packets missing. The ticks give the reader time."""
     traffic = Traffic(form, modules=2)
     frames = range((1 << FRAME_BITS) + 3)
-    return traffic.send(traffic.frame(0), *([traffic.frame(n, 1)[(n + n // 32) % 8], TICK] for n in frames), TIME_OUT)
+    singles = ([traffic.frame(n, 1)[(n + (n >> FRAME_BITS)) % 8], TICK] for n in frames)
+    return traffic.send(traffic.frame(0), *singles, TIME_OUT)
 
 
 def chaotic(form, seed=0):

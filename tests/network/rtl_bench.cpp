@@ -10,10 +10,10 @@
 constexpr double CLOCKS_A_BYTE = 8 * 300e6 / 100e9;
 constexpr int FRAMING_BYTES = 8 + 20 + 14 + 4 + 20;  // UDP, IP, Ethernet, its check, preamble and gap
 
-// Reads and writes share a peak of 14.4 GB/s, and all stops for a fifth of each refresh interval: 11.5 GB/s.
+// Gives one stripe's bits of the wires to a memory.
 class Channel {
  public:
-  static constexpr int PEAK_BYTES = 48, WORD_BYTES = 32, INTERVAL = 1170, STOPPED = INTERVAL / 5;
+  static constexpr int WORD_BYTES = 32;
 
   Channel(Vfront& top, int number, Regions& regions)
       : top_(top), n_(number),
@@ -21,7 +21,9 @@ class Channel {
                  {awvalid_, awready_, awaddr_, awlen_, size_, burst_},
                  rvalid_, rready_, rlast_, rresp_, wvalid_, wready_, wlast_, bvalid_, bready_, bresp_,
                  &top.ring_rdata[8 * number], &top.ring_wdata[8 * number], &top.ring_wstrb[number], WORD_BYTES},
-                regions) {}
+                regions) {
+    memory_.limit_rate(number);
+  }
 
   void sample(uint64_t now) {
     arvalid_ = bit(top_.ring_arvalid), rready_ = bit(top_.ring_rready), awvalid_ = bit(top_.ring_awvalid);
@@ -29,16 +31,11 @@ class Channel {
     arlen_ = top_.ring_arlen >> 8 * n_, awlen_ = top_.ring_awlen >> 8 * n_;
     std::memcpy(&araddr_, &top_.ring_araddr[2 * n_], 8);
     std::memcpy(&awaddr_, &top_.ring_awaddr[2 * n_], 8);
-    credit_ -= WORD_BYTES * ((rvalid_ && rready_) + (wvalid_ && wready_));
     memory_.sample(now);
   }
 
   void drive(uint64_t now) {
     memory_.drive(now);
-    const bool stopped = (now + n_ * INTERVAL / 4) % INTERVAL < STOPPED;  // in turn, which is worst for the stripes
-    credit_ = stopped ? 0 : std::min(credit_, WORD_BYTES) + PEAK_BYTES;
-    rvalid_ &= credit_ >= WORD_BYTES;
-    wready_ &= credit_ >= WORD_BYTES * (1 + rvalid_);
     set(top_.ring_arready, arready_), set(top_.ring_rvalid, rvalid_), set(top_.ring_awready, awready_);
     set(top_.ring_wready, wready_), set(top_.ring_bvalid, bvalid_);
   }
@@ -48,7 +45,7 @@ class Channel {
   void set(uint8_t& wires, uint8_t value) const { wires = (wires & ~(1 << n_)) | value << n_; }
 
   Vfront& top_;
-  int n_, credit_ = 0;
+  int n_;
   uint64_t araddr_ = 0, awaddr_ = 0;
   uint8_t arvalid_ = 0, arready_, arlen_, rvalid_, rready_, rlast_, rresp_, size_ = 5, burst_ = 1;
   uint8_t awvalid_ = 0, awready_, awlen_, wvalid_, wready_, wlast_, bvalid_, bready_, bresp_;
@@ -64,7 +61,7 @@ int main(int, char** arguments) {
   traffic.map(regions);
   Vfront top;
   top.modules = traffic.modules, top.two_interfaces = traffic.two_interfaces, top.frame_bits = traffic.frame_bits;
-  top.tick = top.s_axis_tvalid = top.ring_bresp = top.ring_rresp = 0;
+  top.tick = top.s_axis_tvalid = top.s_module_tvalid = top.ring_bresp = top.ring_rresp = 0;
   top.rst = 1;
   for (int edge = 0; edge < 4; ++edge) top.clk = edge % 2, top.eval();
   top.rst = 0;
@@ -78,22 +75,23 @@ int main(int, char** arguments) {
 
   uint64_t now = 0, stalls = 0, last_output = 0;
   bool between_modules = true;
+  std::deque<std::decay_t<decltype(top.m_module_tdata)>> ordered;  // each module is read as soon as it closes
   const auto clock = [&] {
     for (auto& channel : channels) channel->drive(now);
-    top.m_axis_tready = now % word_clocks == 0, top.m_module_tready = between_modules;
+    top.m_axis_tready = now % word_clocks == 0, top.m_module_tready = !top.s_module_tvalid;
     top.clk = 0, top.eval();
     for (auto& channel : channels) channel->sample(now);
     stalls += top.s_axis_tvalid && !top.s_axis_tready;
-    if (top.m_module_tvalid && between_modules) {
-      give(&top.m_module_tdata, sizeof top.m_module_tdata);
-      between_modules = false;
-    }
+    const bool closes = top.m_module_tvalid && top.m_module_tready, was_read = top.s_module_tready;
+    if (closes) top.s_module_tdata = top.m_module_tdata, ordered.push_back(top.m_module_tdata);
     if (top.m_axis_tvalid && top.m_axis_tready) {
+      if (between_modules) give(&ordered.front(), sizeof ordered.front()), ordered.pop_front();
       give(&top.m_axis_tdata, sizeof top.m_axis_tdata);
       between_modules = top.m_axis_tlast, last_output = now;
     }
     top.clk = 1, top.eval();
     top.tick = top.s_axis_tvalid = 0;
+    top.s_module_tvalid = closes || (top.s_module_tvalid && !was_read);
     ++now;
   };
 
@@ -115,9 +113,7 @@ int main(int, char** arguments) {
   const uint64_t input_clocks = now;
   drain();
 
-  give(&top.received, sizeof top.received);
   give(&top.counts, sizeof top.counts);
-  give(&top.opened, sizeof top.opened);
   std::fprintf(stderr, "%lu %lu %lu\n", stalls, input_clocks, last_output);
   return regions.stray_accesses || top.bus_error;
 }

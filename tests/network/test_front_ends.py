@@ -6,10 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from packet_cases import CASES, FRAME_BITS, SMALL, TICK, TIME_OUT, Outcome, Packet, Traffic, chaotic, check_survivors
+from packet_cases import (
+    CASES,
+    FRAME_BITS,
+    SMALL,
+    TICK,
+    TIME_OUT,
+    Outcome,
+    Packet,
+    Traffic,
+    chaotic,
+    check_survivors,
+    front_end_sources,
+)
 
 from mpfast.fpga import hls, network
-from mpfast.fpga.interface import MedianKernel
+from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.simulator import HARNESS, run_tool
 from mpfast.jungfrau_packets import DESCRIPTOR, JUNGFRAU_MODULE, Fate
 
@@ -27,11 +39,10 @@ def run(command, traffic):
     result = subprocess.run(command, input=b"".join(parts), capture_output=True, check=False)
     assert result.returncode == 0, result.stderr
 
-    ending = np.dtype([("received", "<u8"), ("counts", "<u8", len(Fate)), ("opened", "<u4", network.MAX_MODULES)])
-    received, counts, opened = np.frombuffer(result.stdout[-ending.itemsize :], ending)[0]
-    assert received == traffic.sent
-    modules = np.frombuffer(result.stdout[: -ending.itemsize], f"V{DESCRIPTOR.itemsize}, V{module_bytes}").tolist()
-    return Outcome(modules, counts.tolist(), opened[: traffic.modules].tolist()), list(map(int, result.stderr.split()))
+    counts = np.frombuffer(result.stdout[-8 * len(Fate) :], "<u8")
+    assert counts.sum() == traffic.sent
+    modules = np.frombuffer(result.stdout[: -counts.nbytes], f"V{DESCRIPTOR.itemsize}, V{module_bytes}").tolist()
+    return Outcome(modules, counts.tolist()), list(map(int, result.stderr.split()))
 
 
 def check(outcome, traffic):
@@ -55,7 +66,7 @@ def verilated(tmp_path_factory):
     command = ["verilator", "--cc", "--exe", "--build", "--prefix", "Vfront", "--top-module", "network_front_end"]
     command += ["--Mdir", ".", "--x-initial", "unique", "-CFLAGS", f"-std=c++17 -I{HARNESS}"]
     command += ["-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"]
-    run_tool([*command, *network.rtl_sources(folder), FOLDER / "rtl_bench.cpp"], folder)
+    run_tool([*command, *front_end_sources(folder, JUNGFRAU_MODULE), FOLDER / "rtl_bench.cpp"], folder)
     return folder / "Vfront"
 
 
@@ -86,8 +97,7 @@ def test_the_rtl_counts_what_a_slow_output_costs(verilated):
 
 def compile_hls(folder, form, options):
     """Headers in `folder` go before those of hls/."""
-    hls.sources(MedianKernel(8), folder)
-    network.write_hls_constants(folder, form)
+    hls.sources(NetworkKernel("adaptive", form), folder)
     include = ["-I", folder, "-I", hls.HLS, "-I", HARNESS, "-isystem", hls.vendor_headers()]
     options = [*options, "-Werror", "-DMPFAST_CHECKED_CHANNELS", *include]
     run_tool([*hls.COMPILER, *options, FOLDER / "hls_bench.cpp", "-o", "bench"], folder)
@@ -127,7 +137,7 @@ def test_the_hls_on_more_traffic_and_in_a_flood(tmp_path):
         ("parser.hpp", "admitted = room;", "admitted = true;"),
         ("parser.hpp", "spoilt || beat != LAST_BEAT", "beat != LAST_BEAT"),
         ("ring.hpp", "ahead < -LATE_FRAMES", "ahead <= -LATE_FRAMES"),
-        ("reader.hpp", "!mask[index / PACKET_WORDS]", "!mask[0]"),
+        ("reader.hpp", "mask[index / PACKET_WORDS]", "mask[0]"),
         ("front_end.hpp", "- WAITING_ORDERS - 3", "+ 4"),
     ],
 )

@@ -36,6 +36,9 @@ def describe(top, kernel):
     protocol = "ap_ctrl_hs" if "mode=ap_ctrl_hs port=return" in top else "ap_ctrl_chain"
     elements, offset = {}, 0x10
     for number, (kind, name) in enumerate(map(str.split, parameters)):
+        if f"mode=axis port={name}" in top:
+            elements[name] = f'<arg name="{name}" id="{number}" addressQualifier="4" port="{name}" offset="0x0"/>'
+            continue
         assert name in controlled
         port, size = (f"M_AXI_{bundles[name].upper()}", 8) if name in bundles else ("S_AXI_CONTROL", 4)
         elements[name] = f'<arg name="{name}" id="{number}" port="{port}" size="{size:#x}" offset="0x{offset:X}"/>'
@@ -51,6 +54,8 @@ def vitis(arguments):
     for flag in "compile", "link", "package", "save-temps":
         parser.add_argument(f"--{flag}", action="store_true")
     for option in "target", "platform", "kernel", "hls.clock", "include", "log_dir", "config", "kernel_frequency":
+        parser.add_argument(f"--{option}")
+    for option in "user_ip_repo_paths", "advanced.param":
         parser.add_argument(f"--{option}")
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("inputs", type=Path, nargs="+")

@@ -12,12 +12,13 @@ import pytest
 from card_fixtures import write_xclbin
 
 from mpfast import InputError
-from mpfast.fpga import xclbin
+from mpfast.fpga import vnx, xclbin
 from mpfast.fpga.cards import card_names, connectivity, read_card
-from mpfast.fpga.interface import KeypointKernel, MedianKernel, bus
+from mpfast.fpga.interface import KeypointKernel, MedianKernel, NetworkKernel, bus
 from mpfast.fpga.simulator import CHECKOUT
 
 SMALL, MEDIAN = KeypointKernel("paper", 8, 1).name, MedianKernel(128).name
+NETWORK = NetworkKernel("adaptive").name
 
 
 class Bench:
@@ -58,7 +59,7 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.fspath(bench.tools))  # hides a real Vitis
     monkeypatch.setenv("STAND_IN_CALLS", os.fspath(bench.record))
     monkeypatch.setenv("STAND_IN_XCLBIN", os.fspath(write_xclbin(tmp_path / "made.xclbin", mhz=300)))
-    for variable in "STRICT", "PLATFORM", "TARGET", "SOURCE", "KERNELS", "MAKEFLAGS":
+    for variable in "STRICT", "PLATFORM", "TARGET", "SOURCE", "KERNELS", "VNX", "MAKEFLAGS":
         monkeypatch.delenv(variable, raising=False)
     return bench
 
@@ -104,6 +105,28 @@ def test_the_build_from_rtl(bench):
         assert [call[0] for call in calls[-3:]] == ["ipx::save_core", "close_project", "package_xo"]
 
 
+@pytest.mark.parametrize(("source", "name", "cores"), [("hls", "u280", "HBM"), ("rtl", "u250", "noHBM")])
+def test_a_network_kernel_is_linked_to_the_users_network_layer(bench, tmp_path, source, name, cores):
+    layer, platform = tmp_path / "vnx", read_card(name).platform
+    for part in "NetLayers", "Ethernet":
+        (layer / part / f"_x.{platform}").mkdir(parents=True)
+    (layer / vnx.CORES).mkdir()
+    (layer / vnx.CORES / "Makefile").touch()
+    (layer / "Makefile").write_text("%.xo:\n\t$(file >$@,$(DEVICE) $(INTERFACE))\n")
+    result = bench.make(f"KERNELS={NETWORK}", f"SOURCE={source}", f"PLATFORM={name}", f"VNX={layer}")
+    assert result.returncode == 0, result.stderr
+    link = bench.calls()[-2]
+    assert [Path(path).name for path in link[-3:]] == [f"{NETWORK}.xo", "networklayer.xo", "cmac_0.xo"]
+    assert Path(link[-1]).read_text() == f"{platform} 0\n"
+    assert value(link, "--user_ip_repo_paths") == f"{layer}/{vnx.CORES}/synthesis_results_{cores}"
+    assert value(link, "--advanced.param").endswith(f"OverlayTcl={layer}/Ethernet/post_sys_link.tcl")
+    lines = Path(value(link, "--config")).read_text().splitlines()
+    assert {f"stream_connect=networklayer_0.M_AXIS_nl2sk:{NETWORK}_1.packets", "slr=cmac_0:SLR2"} < set(lines)
+    if source == "rtl":
+        assert "-busif\tpackets" in next(bench.build.rglob("calls.txt")).read_text()
+    assert "needs TARGET=hw" in bench.make(f"KERNELS={NETWORK}", "TARGET=hw_emu", f"VNX={layer}").stderr
+
+
 def test_chosen_kernels(bench):
     assert bench.make(f"KERNELS={MEDIAN} {SMALL}").returncode == 0
     assert [value(call, "--kernel") for call in bench.calls()[:-2]] == [MEDIAN, SMALL]
@@ -140,6 +163,8 @@ def test_a_missing_tool_is_named_before_anything_is_built(bench, tool, variable)
         ("SOURCE=", "SOURCE: invalid choice"),
         ("KERNELS=vadd", "vadd is no kernel"),
         (f"KERNELS={MEDIAN} {MedianKernel(9).name}", "no free slot"),
+        (f"KERNELS={NETWORK}", "needs VNX=FOLDER"),
+        (f"KERNELS={NETWORK} {NetworkKernel('paper').name}", "one network kernel"),
     ],
 )
 def test_a_wrong_variable_is_refused(bench, variable, message):

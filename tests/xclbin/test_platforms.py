@@ -8,7 +8,7 @@ import pytest
 from mpfast import InputError
 from mpfast.fpga import cards
 from mpfast.fpga.cards import card_names, connectivity, read_card
-from mpfast.fpga.interface import KeypointKernel, MedianKernel
+from mpfast.fpga.interface import KeypointKernel, MedianKernel, NetworkKernel, ScanKernel
 
 # The kind of memory, its banks, and the SLRs.
 CARDS = {"u250": ("DDR", 4, 4), "u280": ("HBM", 32, 3), "u50": ("HBM", 32, 2), "u55c": ("HBM", 32, 3)}
@@ -20,7 +20,15 @@ def test_every_card_is_tested():
 
 
 @pytest.mark.parametrize("name", CARDS)
-@pytest.mark.parametrize("others", [[], [KeypointKernel("adaptive", 16, 64), KeypointKernel("paper", 16, 64)]])
+@pytest.mark.parametrize(
+    "others",
+    [
+        [],
+        [KeypointKernel("adaptive", 16, 64), KeypointKernel("paper", 16, 64)],
+        [NetworkKernel("adaptive"), ScanKernel("paper")],
+        [NetworkKernel("paper"), ScanKernel("adaptive")],
+    ],
+)
 def test_the_ports_have_memory_that_can_feed_them(name, others):
     card, (kind, banks, slrs), users = read_card(name), CARDS[name], Counter()
     assert card.platform.startswith(f"xilinx_{name}_")
@@ -28,7 +36,7 @@ def test_the_ports_have_memory_that_can_feed_them(name, others):
     for kernel, slr, offered in slots:
         assert slr in [f"SLR{number}" for number in range(slrs)]
         memory = {port.name: offered[port.name] for port in kernel.ports}
-        stripes = [bank for port, bank in memory.items() if port.startswith("pixels")]
+        stripes = [bank for port, bank in memory.items() if port.startswith(("pixels", "ring"))]
         assert len(set(stripes)) == len(stripes)
         for bank in memory.values():
             first, last = re.fullmatch(rf"{kind}\[(\d+)(?::(\d+))?\]", bank).groups()

@@ -18,14 +18,19 @@ def choose_backend(
     options: DeviceOptions = DeviceOptions(),  # noqa: B008 (frozen)
     rule: str | None = None,
     depth: int = 0,
+    packets: bool = False,
 ) -> tuple[Backend, str]:
-    """A backend for this `rule` and a median of this `depth`, and why it was chosen."""
+    """A backend for this `rule` and a median of this `depth`, and why it was chosen.
+
+    With `packets`, a card that was asked for takes them itself, if it can.
+    """
     if name in DEVICES:
-        return _guard(_open_for(name, threads, options, rule, depth), threads, options), "it was asked for"
+        device = _open_for(name, threads, options, rule, depth, packets)
+        return _guard(device, threads, options), "it was asked for"
     if name != "auto":
         return open_backend(name, threads), "it was asked for"
     if options.xclbin:
-        return choose_backend("fpga", threads, options, rule, depth)
+        return choose_backend("fpga", threads, options, rule, depth, packets)
     passed_over = []
     for candidate in PREFERRED:
         try:
@@ -51,8 +56,12 @@ def best_present(options: DeviceOptions) -> Backend:
     return open_backend("cpu")
 
 
-def _open_for(name: str, threads: int, options: DeviceOptions, rule: str | None, depth: int) -> Backend:
+def _open_for(
+    name: str, threads: int, options: DeviceOptions, rule: str | None, depth: int, packets: bool = False
+) -> Backend:
     device = open_backend(name, threads, options)
+    if packets and rule:
+        device = device.for_packets(rule)
     if rule and rule not in device.rules:
         raise InputError(f"{device.description} has no kernel for the {rule} rule; build or choose one that has")
     if depth > device.max_depth:

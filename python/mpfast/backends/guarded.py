@@ -6,7 +6,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from mpfast.backends.interface import Backend, Conditioning, Exposure, KeyPoints, Plane, Scan, Search, Summary
+from mpfast.backends.interface import (
+    Backend,
+    Conditioning,
+    Exposure,
+    KeyPoints,
+    Plane,
+    RemotePixels,
+    Scan,
+    Search,
+    Summary,
+)
 from mpfast.backends.verify import compare_lists, compare_planes, compare_scans
 from mpfast.errors import DeviceError
 
@@ -19,7 +29,7 @@ class GuardedBackend(Backend):
         self.device, self.cpu, self.cross_check = device, cpu, cross_check
         self.threads = cpu.threads
         self._counts: Counter[str] = Counter()
-        self._random = np.random.default_rng(0)
+        self._random, self._has_met_remote = np.random.default_rng(0), False
 
     def counters(self) -> dict[str, int]:
         return self.device.counters() | self._counts
@@ -47,7 +57,9 @@ class GuardedBackend(Backend):
             try:
                 results = work(self.device)
                 for frame, result in zip(frames, results, strict=True):
-                    if self._is_sampled("searches"):
+                    is_new = isinstance(frame.stored, RemotePixels) and not self._has_met_remote
+                    self._has_met_remote |= is_new  # until then, a card may have left all to the CPU
+                    if self._is_sampled("searches", always=is_new):
                         self._expect_none(check(result, frame))
                 return results
             except DeviceError as error:

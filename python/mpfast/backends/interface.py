@@ -259,6 +259,10 @@ class Backend(ABC):
         """What it has counted so far, such as a simulated card's cycles."""
         return {}
 
+    def for_packets(self, rule: str) -> "Backend":
+        """The device as it takes a detector's packets itself, if it can."""
+        return self
+
     @abstractmethod
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         """Key points of frames of one shape and type, at most `capacity` records each."""

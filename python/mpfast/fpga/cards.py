@@ -6,7 +6,8 @@ from typing import NamedTuple
 import tomli
 
 from mpfast.errors import InputError
-from mpfast.fpga.interface import Kernel, kernel_named
+from mpfast.fpga import vnx
+from mpfast.fpga.interface import Kernel, NetworkKernel, kernel_named
 from mpfast.fpga.simulator import CHECKOUT
 
 PLATFORMS = CHECKOUT / "platforms"
@@ -24,10 +25,15 @@ class Card(NamedTuple):
     platform: str
     clock_mhz: int
     slots: list[Slot]
+    port_slr: str | None  # beside the first 100G port
 
     def place(self, kernels: Sequence[Kernel]) -> list[Slot]:
         """A slot's default kernel keeps it, and the others take the first that is free and fits."""
         kernels = list(dict.fromkeys(kernels))
+        if (networks := sum(isinstance(kernel, NetworkKernel) for kernel in kernels)) > 1:
+            raise InputError("an xclbin takes one network kernel, on the card's first port")
+        if networks and not self.port_slr:
+            raise InputError(f"platforms/{self.name}/card.toml lacks 'port_slr', which a network kernel needs")
         placed = [slot for slot in self.slots if slot.kernel in kernels]
         free = [slot for slot in self.slots if slot not in placed]
         for kernel in kernels:
@@ -55,18 +61,20 @@ def read_card(name: str) -> Card:
         if card["version"] != CARD_VERSION:
             raise InputError(f"{path} has version {card['version']}, not {CARD_VERSION}")
         slots = [Slot(kernel_named(slot["kernel"]), slot["slr"], slot["memory"]) for slot in card["slot"]]
-        return Card(name, card["platform"], card["clock_mhz"], slots)
+        return Card(name, card["platform"], card["clock_mhz"], slots, card.get("port_slr"))
     except KeyError as key:
         raise InputError(f"{path} lacks {key}") from None
     except tomli.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def connectivity(slots: Sequence[Slot]) -> str:
+def connectivity(slots: Sequence[Slot], port_slr: str | None = None) -> str:
     """The linker's configuration file."""
     lines = ["[connectivity]"]
     for kernel, slr, memory in slots:
         unit = f"{kernel.name}_1"
         lines += [f"nk={kernel.name}:1:{unit}", f"slr={unit}:{slr}"]
         lines += [f"sp={unit}.{name}:{memory[port]}" for name, _, port in kernel.arguments if port]
+        if isinstance(kernel, NetworkKernel):
+            lines += vnx.connections(unit, port_slr or slr)
     return "\n".join(lines) + "\n"

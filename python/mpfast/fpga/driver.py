@@ -35,9 +35,11 @@ from mpfast.fpga.interface import (
     STATUS,
     KeypointKernel,
     MedianKernel,
+    NetworkKernel,
     ScanKernel,
 )
 from mpfast.fpga.launch import search_scalars
+from mpfast.fpga.network_driver import NetworkBackend
 from mpfast.fpga.packing import NARROW_INVALID, is_conditioned, narrowed, pack_frame, widened
 from mpfast.fpga.readback import read_counts, read_key_points, read_patches, read_summaries
 from mpfast.fpga.runtime import Buffer, Runtime
@@ -59,12 +61,13 @@ class FpgaBackend(Backend):
         self._searchers: dict[str, list[BufferedUnit]] = {}
         self._scanners: dict[str, list[BufferedUnit]] = {}
         self._medians: list[tuple[MedianKernel, BufferedUnit]] = []
-        self._units = with_buffers(runtime.units)
+        self._networks = {unit.kernel.rule: unit for unit in runtime.units if isinstance(unit.kernel, NetworkKernel)}
+        self._units = with_buffers([unit for unit in runtime.units if not isinstance(unit.kernel, NetworkKernel)])
         for buffered in self._units:
             if isinstance(kernel := buffered.unit.kernel, KeypointKernel):
                 kind = self._scanners if isinstance(kernel, ScanKernel) else self._searchers
                 kind.setdefault(kernel.rule, []).append(buffered)
-            else:
+            elif isinstance(kernel, MedianKernel):
                 self._medians.append((kernel, buffered))
         self.rules = tuple(self._scanners | self._searchers)
         self.max_depth = max((kernel.max_depth for kernel, _ in self._medians), default=0)
@@ -80,6 +83,10 @@ class FpgaBackend(Backend):
     def counters(self) -> dict[str, int]:
         fetched = sum(slot.bytes_fetched for buffered in self._units for slot in buffered.slots)
         return dict(self._counts + Counter(bytes_fetched=fetched)) | self.runtime.counters()
+
+    def for_packets(self, rule: str) -> Backend:
+        unit = self._networks.get(rule)
+        return NetworkBackend(self.name, self.runtime, unit, self._threads) if unit else self
 
     def summarise(self, frame: Exposure, search: Search) -> Summary:
         return self._cpu.summarise(frame, search)

@@ -10,14 +10,17 @@ from zipfile import ZipFile
 
 from mpfast.backends import arithmetic
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
+from mpfast.fpga import network
 from mpfast.fpga.interface import (
-    WRITTEN_PORTS,
+    STREAMS,
     Argument,
     Kernel,
     KeypointKernel,
+    NetworkKernel,
     Port,
     ScanKernel,
     bundle,
+    directions,
     kernel_named,
 )
 from mpfast.fpga.simulator import CHECKOUT, HARNESS, as_lines, cached_library, integer_constants, run_tool
@@ -49,7 +52,11 @@ def constants() -> str:
 
 def top(kernel: Kernel) -> str:
     """The function that Vitis compiles: interface pragmas and one call. Arguments get registers in their order."""
-    if isinstance(kernel, ScanKernel):
+    parameters = {argument.name: _type(kernel, argument) for argument in kernel.arguments}
+    if isinstance(kernel, NetworkKernel):
+        family, wrapper = "network", f"network::NetworkKernel<mpfast::ScanSearch<mpfast::Rule::{kernel.rule}>>"
+        parameters |= dict.fromkeys(STREAMS, "mpfast::Stream<mpfast::network::Transfer>&")
+    elif isinstance(kernel, ScanKernel):
         family, wrapper = "scan", f"ScanKernel<mpfast::ScanSearch<mpfast::Rule::{kernel.rule}>>"
     elif isinstance(kernel, KeypointKernel):
         family, core = "keypoints", f"mpfast::Keypoints<mpfast::Rule::{kernel.rule}, {kernel.bits}, {kernel.lanes}>"
@@ -62,10 +69,10 @@ def top(kernel: Kernel) -> str:
         f'#include "{family}/kernel.hpp"',
         "",
         f'extern "C" void {kernel.name}(',
-        ",\n".join(f"    {_type(kernel, argument)} {argument.name}" for argument in kernel.arguments) + ") {",
+        ",\n".join(f"    {kind} {name}" for name, kind in parameters.items()) + ") {",
         *(f"#pragma HLS interface mode={options}" for options in _interfaces(kernel)),
         f"    mpfast::{wrapper}::run(",
-        f"        {', '.join(argument.name for argument in kernel.arguments)});",
+        f"        {', '.join(parameters)});",
         "}",
     )
 
@@ -76,7 +83,11 @@ def sources(kernel: Kernel, folder: Path) -> list[Path]:
     first, second = folder.resolve() / f"{kernel.name}.cpp", folder.resolve() / "mpfast_constants.hpp"
     first.write_text(top(kernel))
     second.write_text(constants())
-    return [first, second, *sorted(HLS.rglob("*.hpp"))]
+    generated = [first, second]
+    if isinstance(kernel, NetworkKernel):
+        generated.append(first.with_name("network_constants.hpp"))
+        generated[-1].write_text(network.hls_constants(kernel.form))
+    return [*generated, *sorted(HLS.rglob("*.hpp"))]
 
 
 def vendor_headers() -> Path:
@@ -112,6 +123,7 @@ def library(kernel: Kernel, options: Sequence[str] = ("-O1",)) -> Path:
 
     files = [*sorted(HLS.rglob("*.hpp")), *sorted(HARNESS.glob("hls_*")), *sorted(HARNESS.glob("*.h"))]
     texts = [*map(str, command), constants(), top(kernel), _call(kernel)]
+    texts += [network.hls_constants(kernel.form)] if isinstance(kernel, NetworkKernel) else []
     return cached_library(f"hls-{kernel.name}", [*files, *texts], build)
 
 
@@ -122,31 +134,36 @@ def _port(kernel: Kernel, argument: Argument) -> Port:
 def _type(kernel: Kernel, argument: Argument) -> str:
     if argument.port is None:
         return "uint32_t"
-    return f"mpfast::{'Sink' if argument.port in WRITTEN_PORTS else 'Source'}<ap_uint<{_port(kernel, argument).bits}>>"
+    is_written = directions(argument.port) == ("write",) or argument.name.startswith(("ring", "reports"))
+    kind = ("Shared" if argument.port == "mailbox" else "") + ("Sink" if is_written else "Source")
+    return f"mpfast::{kind}<ap_uint<{_port(kernel, argument).bits}>>"
 
 
 def _interfaces(kernel: Kernel) -> Iterator[str]:
     for argument in kernel.arguments:
         if argument.port:
-            written = argument.port in WRITTEN_PORTS
-            used, unused, burst = ("write", "read", WRITE_BURST) if written else ("read", "write", READ_BURST)
+            used, bursts = directions(argument.port), {"read": READ_BURST, "write": WRITE_BURST}
+            limits = {way: (bursts[way], OUTSTANDING_BURSTS) for way in used}
+            limits |= {way: (2, 1) for way in bursts if way not in used}
             yield (
                 f"m_axi port={argument.name} bundle={bundle(argument.port)} offset=slave"
                 f" max_widen_bitwidth={_port(kernel, argument).bits}"  # or Vitis may make the port 512 bits wide
-                f" max_{used}_burst_length={burst} num_{used}_outstanding={OUTSTANDING_BURSTS}"
-                f" max_{unused}_burst_length=2 num_{unused}_outstanding=1"
-            )
+            ) + "".join(f" max_{way}_burst_length={n} num_{way}_outstanding={m}" for way, (n, m) in limits.items())
+    if isinstance(kernel, NetworkKernel):
+        yield from (f"axis port={name}" for name in STREAMS)
     for name in *(argument.name for argument in kernel.arguments), "return":
         yield f"s_axilite port={name} bundle=control"
     yield "ap_ctrl_hs port=return"
 
 
 def _call(kernel: Kernel) -> str:
-    values = (
+    values = [
         f"{{pointer(simulator, {at})}}" if port else f"scalar(simulator, {at})" for _, at, port in kernel.arguments
-    )
-    function = f"static void call(const Simulator& simulator) {{ {kernel.name}({', '.join(values)}); }}"
-    return as_lines(BANNER, f'#include "{kernel.name}.cpp"', function)
+    ]
+    takes_packets = isinstance(kernel, NetworkKernel)
+    values += [f"simulator.{name}" for name in STREAMS if takes_packets]
+    call = f"#define CALL(simulator) {kernel.name}({', '.join(values)})"
+    return as_lines(BANNER, f'#include "{kernel.name}.cpp"', call, f"#define TAKES_PACKETS {takes_packets:d}")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpfast.backends.arithmetic import CELL_SIDE, MAX_MEDIAN_DEPTH, PATCH_COLUMNS, PATCH_ROWS, STAGE_CODES
 from mpfast.errors import InputError
+from mpfast.jungfrau_packets import JUNGFRAU_MODULE, ModuleFormat
 
 VERSION: Final = 1  # of all that this file lays down; it is part of each kernel's name
 
@@ -20,7 +21,8 @@ POINTER_SPAN, SCALAR_SPAN = 12, 8  # bytes of register space, as Vitis HLS assig
 NARROWEST_PORT: Final = 64  # bits
 STRIPE_BITS: Final = 256  # at 300 MHz, a little less than one HBM channel delivers
 RECORD_PORT_BITS: Final = 64
-WRITTEN_PORTS: Final = ("medians", "patches", "summaries", "results")  # a kernel only reads the others
+WRITTEN_PORTS: Final = ("medians", "patches", "summaries", "results")
+TWO_WAY_PORTS: Final = ("ring", "mailbox")  # by their names without a number; a kernel only reads the others
 ALIGNMENT: Final = 64  # bytes, of every pointer
 MAX_FRAMES: Final = 0xFFFF  # in a run
 MAX_CAPACITY: Final = 1 << 28  # records a frame; it must be even, so that each frame's records start on a word
@@ -33,6 +35,12 @@ SCAN_PLANES: Final = 2 + len(MAPS)  # with the pixels and the background
 # A patch needs the 7 rows below its key point. The adaptive search needs 20, so the patches' pixels wait for it; the
 # paper's needs 4, so its own pixels wait for the patches'. Each delay line must hold the difference.
 GATHER_DELAY_ROWS, SEARCH_DELAY_ROWS = 16, 8
+
+RING_STRIPES: Final = 4
+MAILBOX_BITS: Final = 512
+# The network kernel's AXI4-Streams are its last arguments, and have no registers. It never sends a reply, but the
+# linker leaves no stream of the network layer unconnected.
+STREAMS = PACKET_PORT, REPLY_PORT = "packets", "replies"
 
 PATCH: Final = np.dtype(("<u2", (PATCH_ROWS, PATCH_COLUMNS)))
 RECORD: Final = np.dtype([("row", "<u2"), ("column", "<u2")])
@@ -71,6 +79,12 @@ class Port(NamedTuple):
 def bundle(port: str) -> str:
     """Its name in Vitis HLS, which must not be an argument's."""
     return f"gmem_{port}"
+
+
+def directions(port: str) -> tuple[str, ...]:
+    if port.startswith(TWO_WAY_PORTS):
+        return "read", "write"
+    return ("write",) if port in WRITTEN_PORTS else ("read",)
 
 
 def bus(port: str) -> str:
@@ -189,7 +203,41 @@ class MedianKernel:
         return _arguments({"pixels": "pixels", "medians": "medians", "status": "results"}, ("words", "depth"))
 
 
-Kernel = KeypointKernel | MedianKernel
+@dataclass(frozen=True)
+class NetworkKernel:
+    """Puts packets into a ring, and scans its slots as the host orders. `network.py` lays down their exchange.
+
+    `slots<n>` must be the same buffer as `ring<n>`, since HLS cannot read and write one pointer in two processes.
+    """
+
+    rule: str
+    form: ModuleFormat = JUNGFRAU_MODULE
+    bits: int = field(default=16, init=False)
+    lanes: int = field(default=SCAN_LANES, init=False)
+
+    @property
+    def name(self) -> str:
+        return f"mpfast{VERSION}_network_{self.rule}"
+
+    @property
+    def scanner(self) -> ScanKernel:
+        """The kernel within it, whose pixels come from the ring."""
+        return ScanKernel(self.rule)
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        ring = (Port(f"ring{n}", STRIPE_BITS) for n in range(RING_STRIPES))
+        return *ring, *self.scanner.ports[1:], Port("mailbox", MAILBOX_BITS)
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        pointers = {f"{use}{n}": f"ring{n}" for use in ("ring", "slots") for n in range(RING_STRIPES)}
+        pointers |= {name: port for name, _, port in self.scanner.arguments[1:] if port}
+        pointers |= {"commands": "mailbox", "reports": "mailbox"}
+        return _arguments(pointers, ("modules", "two_interfaces", "frame_bits"))
+
+
+Kernel = KeypointKernel | MedianKernel | NetworkKernel
 
 _LANES = (1, 2, 4, 8, 16, 32, 64)
 _CHOICES = f"rules are paper and adaptive, bits 8 or 16, lanes a power of two to 64, depth 1 to {MAX_MEDIAN_DEPTH}"
@@ -201,6 +249,8 @@ def kernel_named(name: str) -> Kernel:
         return KeypointKernel(match[1], int(match[2]), int(match[3]))
     if match := re.fullmatch(rf"mpfast{VERSION}_scan_(paper|adaptive)", name):
         return ScanKernel(match[1])
+    if match := re.fullmatch(rf"mpfast{VERSION}_network_(paper|adaptive)", name):
+        return NetworkKernel(match[1])
     if match := re.fullmatch(rf"mpfast{VERSION}_median_b(\d+)_l(\d+)_d(\d+)", name):
         return MedianKernel(int(match[3]), int(match[1]), int(match[2]))
     examples = ScanKernel("paper").name, KeypointKernel("adaptive", 16, 64).name, MedianKernel(32).name

@@ -22,6 +22,7 @@ from mpfast.fpga.interface import (
     ScanKernel,
 )
 from mpfast.fpga.layout import Bytes
+from mpfast.fpga.runtime import PAGE
 from mpfast.fpga.simulator import Simulator
 
 UNWRITTEN = 0xA4  # fills the output buffers; as a status, it lacks `Flag.WRITTEN`
@@ -53,21 +54,34 @@ class Launch:
         return self.buffers["medians"].view(like.dtype)[: like.size].reshape(like.shape)
 
     def run(self, simulator: Simulator, max_cycles: int = 10**8) -> int:
-        """Fills the output buffers and returns the clocks taken. Buffers start on no page and share no 4 GB."""
-        addresses = {name: (n << 36) - n * ALIGNMENT for n, name in enumerate(self.buffers, 1)}
-        for name, address in addresses.items():
+        """Fills the output buffers and returns the clocks taken."""
+        self.start(simulator)
+        return self.finish(simulator, max_cycles)
+
+    def start(self, simulator: Simulator) -> None:
+        """Buffers share no 4 GB, and start on no page unless they must."""
+        self._addresses = {
+            name: (n << 36) - n * (PAGE if name.startswith(("ring", "slots")) else ALIGNMENT)
+            for n, name in enumerate(self.buffers, 1)
+        }
+        for name, address in self._addresses.items():
             simulator.map(address, self.buffers[name])
-        strays = simulator.stray_accesses
-        simulator.start(addresses | self.scalars)
+        self._strays = simulator.stray_accesses
+        simulator.start(self._addresses | self.scalars)
+
+    def finish(self, simulator: Simulator, max_cycles: int) -> int:
         cycles = simulator.advance(max_cycles)
         done = simulator.read(CONTROL) & Control.DONE
-        for address in addresses.values():
+        for address in self._addresses.values():
             simulator.unmap(address)
         if not done:
             raise RuntimeError(f"{simulator.kernel.name} was not done after {cycles} clocks")
-        if simulator.stray_accesses != strays:
-            raise RuntimeError(f"{simulator.kernel.name} went outside its buffers or broke a rule of the bus")
+        self.check(simulator)
         return cycles
+
+    def check(self, simulator: Simulator) -> None:
+        if simulator.stray_accesses != self._strays:
+            raise RuntimeError(f"{simulator.kernel.name} went outside its buffers or broke a rule of the bus")
 
 
 def search_launch(

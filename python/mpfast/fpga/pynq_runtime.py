@@ -9,7 +9,8 @@ import pynq
 
 from mpfast.errors import DeviceError
 from mpfast.fpga.contents import Contents, Instance
-from mpfast.fpga.runtime import Buffer, Unit, patience
+from mpfast.fpga.runtime import Buffer, KernelRun, Unit, patience
+from mpfast.fpga.vnx import LAYER_UNIT
 
 POLL_MILLISECONDS = 100
 
@@ -30,17 +31,19 @@ class PynqBuffer:
     def __init__(self, array: Any) -> None:
         self.array, self.host = array, array.view(np.ndarray)
 
-    def to_card(self, size: int) -> None:
-        self.array[:size].sync_to_device()
+    def to_card(self, size: int, offset: int = 0) -> None:
+        self.array[offset : offset + size].sync_to_device()
 
-    def from_card(self, size: int) -> None:
-        self.array[:size].sync_from_device()
+    def from_card(self, size: int, offset: int = 0) -> None:
+        self.array[offset : offset + size].sync_from_device()
 
 
 class PynqUnit(Unit):
     def __init__(self, overlay: Any, instance: Instance) -> None:
         super().__init__(*instance)
         self._overlay, self._ip = overlay, getattr(overlay, self.name)
+        if LAYER_UNIT in overlay.ip_dict:
+            self.network_layer = getattr(overlay, LAYER_UNIT)
 
     def allocate(self, argument: str, size: int) -> PynqBuffer:
         memory = self._overlay.device.get_memory_by_idx(self.banks[argument].number)
@@ -51,7 +54,7 @@ class PynqUnit(Unit):
         return PynqRun(self.name, self._ip.start(**arrays, **scalars))
 
 
-class PynqRun:
+class PynqRun(KernelRun):
     def __init__(self, unit: str, handle: Any) -> None:
         self._unit, self._handle = unit, handle
 

@@ -9,7 +9,7 @@ import pyxrt
 
 from mpfast.errors import DeviceError
 from mpfast.fpga.contents import Contents, Instance
-from mpfast.fpga.runtime import Buffer, Unit, patience
+from mpfast.fpga.runtime import Buffer, KernelRun, Unit, patience
 
 MOST_CARDS = 16
 
@@ -46,11 +46,11 @@ class XrtBuffer:
     def __init__(self, bo: Any) -> None:
         self.bo, self.host = bo, np.frombuffer(bo.map(), np.uint8)  # the map does not keep `bo` alive
 
-    def to_card(self, size: int) -> None:
-        self.bo.sync(pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE, size, 0)
+    def to_card(self, size: int, offset: int = 0) -> None:
+        self.bo.sync(pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE, size, offset)
 
-    def from_card(self, size: int) -> None:
-        self.bo.sync(pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_FROM_DEVICE, size, 0)
+    def from_card(self, size: int, offset: int = 0) -> None:
+        self.bo.sync(pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_FROM_DEVICE, size, offset)
 
 
 class XrtUnit(Unit):
@@ -72,7 +72,7 @@ class XrtUnit(Unit):
         return XrtRun(self.name, run)
 
 
-class XrtRun:
+class XrtRun(KernelRun):
     def __init__(self, unit: str, run: Any) -> None:
         self._unit, self._run = unit, run
 

@@ -1,6 +1,7 @@
 """The little that the driver asks of a runtime: pyxrt, pynq or the simulated card."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -9,6 +10,7 @@ from mpfast.fpga.interface import Kernel
 from mpfast.fpga.layout import Bytes
 
 PAGE = 4096  # a bank gives out whole pages
+MOMENT_SECONDS = 2e-4
 
 
 class Bank(NamedTuple):
@@ -17,16 +19,29 @@ class Bank(NamedTuple):
 
 
 class Buffer(Protocol):
-    """Memory on the card, and its mapped copy on the host. Only a sync of the first `size` bytes makes them agree."""
+    """Memory on the card, and its mapped copy on the host. Only a sync makes those bytes agree."""
 
     host: Bytes
 
-    def to_card(self, size: int) -> None: ...
+    def to_card(self, size: int, offset: int = 0) -> None: ...
 
-    def from_card(self, size: int) -> None: ...
+    def from_card(self, size: int, offset: int = 0) -> None: ...
 
 
-class KernelRun(Protocol):
+class Registers(Protocol):
+    def read(self, offset: int) -> int: ...
+
+    def write(self, offset: int, value: int) -> None: ...
+
+
+class KernelRun(ABC):
+    slowness = 1  # how many times a card's time it may take
+
+    def proceed(self) -> None:
+        """Gives a kernel that runs until it is told to end a moment to work."""
+        time.sleep(MOMENT_SECONDS)
+
+    @abstractmethod
     def wait(self, clocks: int) -> None:
         """Raises unless the run has completed. No sound kernel needs more than `clocks`."""
 
@@ -36,6 +51,7 @@ class Unit(ABC):
 
     def __init__(self, kernel: Kernel, name: str, banks: Mapping[str, Bank]) -> None:
         self.kernel, self.name = kernel, name
+        self.network_layer: Registers | None = None  # that feeds a network kernel, if the runtime can reach it
         self.banks = banks  # by pointer argument
 
     @abstractmethod

@@ -22,7 +22,7 @@ class Buffers:
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
         self.held: dict[str, Buffer] = {}
-        self.bytes_fetched = 0
+        self.bytes_fetched = self.bytes_sent = 0
 
     def sized(self, argument: str, size: int) -> Buffer:
         if argument not in self.held or self.held[argument].host.size < size:
@@ -30,19 +30,22 @@ class Buffers:
             self.held[argument] = self.unit.allocate(argument, max(size + -size % PAGE, PAGE))
         return self.held[argument]
 
-    def fetch(self, argument: str, size: int) -> Bytes:
-        """The host's copy of the buffer, whose first `size` bytes are now the card's."""
+    def fetch(self, argument: str, size: int, offset: int = 0) -> Bytes:
+        """The host's copy of the whole buffer, in which those bytes are now the card's."""
         if size:
-            self.held[argument].from_card(size)
+            self.held[argument].from_card(size, offset)
         self.bytes_fetched += size
         return self.held[argument].host
+
+    def send(self, argument: str, size: int, offset: int = 0) -> None:
+        self.held[argument].to_card(size, offset)
+        self.bytes_sent += size
 
     def clear_status(self, count: int) -> None:
         """So that an earlier run's is never taken for this one's."""
         size = count * STATUS.itemsize
-        status = self.sized("status", size)
-        status.host[:size] = 0
-        status.to_card(size)
+        self.sized("status", size).host[:size] = 0
+        self.send("status", size)
 
 
 class Residents:

@@ -150,12 +150,12 @@ def check_simulator(name: str) -> None:
 
 def _simulated_card(name: str, options: DeviceOptions) -> Runtime:
     from mpfast.fpga import hls, rtl
-    from mpfast.fpga.simulated_card import DEEP_MEDIAN, DEFAULT_KERNELS, Fault, SimulatedCard
+    from mpfast.fpga.simulated_card import DEEP_MEDIAN, DEFAULT_KERNELS, NETWORK_KERNELS, Fault, SimulatedCard
 
     check_simulator(name)
     if options.xclbin:
         raise InputError(f"{name} builds its kernels from the sources and takes no xclbin: name them with --kernels")
-    kernels = [kernel_named(kernel) for kernel in options.kernels] or [*DEFAULT_KERNELS, DEEP_MEDIAN]
+    kernels = [kernel_named(kernel) for kernel in options.kernels] or [*DEFAULT_KERNELS, DEEP_MEDIAN, *NETWORK_KERNELS]
     library, source = (rtl.library, "Verilated RTL") if name == "rtl-sim" else (hls.library, "HLS C++")
     card = SimulatedCard(library, kernels, f"simulated card ({source})")
     if fault := os.environ.get("MPFAST_SIM_FAULT"):

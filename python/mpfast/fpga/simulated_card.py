@@ -3,23 +3,28 @@
 import re
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from mpfast.errors import DeviceError, InputError
-from mpfast.fpga.interface import STATUS, Kernel, MedianKernel, ScanKernel
+from mpfast.fpga.interface import STATUS, Kernel, MedianKernel, NetworkKernel, ScanKernel
 from mpfast.fpga.launch import UNWRITTEN, Launch
-from mpfast.fpga.runtime import PAGE, Bank, Buffer, Runtime, Unit
+from mpfast.fpga.layout import Bytes
+from mpfast.fpga.runtime import PAGE, Bank, Buffer, KernelRun, Runtime, Unit
 from mpfast.fpga.simulator import Simulator
 
 # The deep median has few lanes, so that it builds in seconds.
 DEFAULT_KERNELS = ScanKernel("adaptive"), ScanKernel("paper"), MedianKernel(32)
 DEEP_MEDIAN = MedianKernel(255, lanes=4)
+NETWORK_KERNELS = NetworkKernel("adaptive"), NetworkKernel("paper")
+MOMENT_CLOCKS = 2000
 HBM_CHANNEL = 256 << 20
 FAULTS = ("hang", "error", "corrupt", "stale", "silent", "vanish")
 
@@ -50,7 +55,7 @@ class SimulatedCard(Runtime):
         self.library = cache(library)
         self.fault: Fault | None = None
         self.started = self.cycles = 0
-        self.vanished = False
+        self.vanished, self.memory_lock = False, Lock()
         self.bank_numbers, self.taken = count(), Counter[Bank]()
         units = [
             SimulatedUnit(self, kernel, f"{kernel.name}_{copy + 1}", bank_size)
@@ -83,18 +88,18 @@ class SimulatedBuffer:
         self.card, self.bank = card, bank
         self.host, self.memory = np.zeros(size, np.uint8), np.full(size, UNWRITTEN, np.uint8)
 
-    def to_card(self, size: int) -> None:
-        self._check(size)
-        self.memory[:size] = self.host[:size]
+    def to_card(self, size: int, offset: int = 0) -> None:
+        self._copy(self.host, self.memory, size, offset)
 
-    def from_card(self, size: int) -> None:
-        self._check(size)
-        self.host[:size] = self.memory[:size]
+    def from_card(self, size: int, offset: int = 0) -> None:
+        self._copy(self.memory, self.host, size, offset)
 
-    def _check(self, size: int) -> None:
+    def _copy(self, source: Bytes, target: Bytes, size: int, offset: int) -> None:
         self.card.check_present()
-        if not 0 < size <= self.host.size:
-            raise ValueError(f"cannot sync {size} bytes of a buffer of {self.host.size}")
+        if not 0 <= offset < offset + size <= self.host.size:
+            raise ValueError(f"cannot sync {size} bytes at {offset} of a buffer of {self.host.size}")
+        with self.card.memory_lock:
+            target[offset : offset + size] = source[offset : offset + size]
 
 
 class SimulatedUnit(Unit):
@@ -110,16 +115,57 @@ class SimulatedUnit(Unit):
     def allocate(self, argument: str, size: int) -> SimulatedBuffer:
         return SimulatedBuffer(self.card, self.banks[argument], size)
 
-    def start(self, buffers: Mapping[str, Buffer], scalars: Mapping[str, int]) -> "SimulatedRun":
+    def start(self, buffers: Mapping[str, Buffer], scalars: Mapping[str, int]) -> KernelRun:
         self.card.check_present()
         mine = cast(Mapping[str, SimulatedBuffer], buffers)
         if {name: buffer.bank for name, buffer in mine.items()} != self.banks:
             raise ValueError(f"a buffer is missing, or in a bank that {self.name} is not connected to")
+        if isinstance(self.kernel, NetworkKernel):
+            return SimulatedNetworkRun(self, dict(mine), dict(scalars))
         self.queue.append(SimulatedRun(self, dict(mine), dict(scalars)))
         return self.queue[-1]
 
 
-class SimulatedRun:
+class SimulatedNetworkRun(KernelRun):
+    """It works only when it is given a moment, and always on one thread, which the HLS's coroutines need."""
+
+    slowness = 10
+
+    def __init__(self, unit: SimulatedUnit, buffers: dict[str, SimulatedBuffer], scalars: dict[str, int]) -> None:
+        self.card, self.buffers, self.simulator = unit.card, buffers, unit.simulator
+        self.launch = Launch({name: buffer.memory for name, buffer in buffers.items()}, scalars)
+        self._thread = ThreadPoolExecutor(1)
+        self._do(lambda: self.launch.start(self.simulator))
+
+    def deliver(self, packets: Iterable[tuple[int, bytes]]) -> None:
+        """Sockets and their payloads, back to back. It returns a moment after the last."""
+        self._do(lambda: self.simulator.send(packets))
+        for _ in range(self.simulator.unsent):  # a moment is enough for any packet
+            if self.simulator.unsent:
+                self.proceed()
+        self.proceed()
+
+    def proceed(self) -> None:
+        self._do(self._advance)
+
+    def wait(self, clocks: int) -> None:
+        self._do(lambda: self.launch.finish(self.simulator, clocks))
+        self._thread.shutdown()
+
+    def _advance(self) -> None:
+        self.card.cycles += self.simulator.advance(MOMENT_CLOCKS)
+        self.launch.check(self.simulator)
+
+    def _do(self, work: Callable[[], object]) -> None:
+        def locked() -> None:
+            with self.card.memory_lock:
+                work()
+
+        self.card.check_present()
+        self._thread.submit(locked).result()
+
+
+class SimulatedRun(KernelRun):
     """It happens only when waited for, so a host that reads a buffer early, or reuses one, gets a wrong result."""
 
     def __init__(self, unit: SimulatedUnit, buffers: dict[str, SimulatedBuffer], scalars: dict[str, int]) -> None:

@@ -67,6 +67,7 @@ class Simulator:
         self._library.sim_open.restype = ctypes.c_void_p
         self._library.sim_read.restype = ctypes.c_uint32
         self._library.sim_advance.restype = self._library.sim_stray_accesses.restype = ctypes.c_uint64
+        self._library.sim_unsent.restype = ctypes.c_uint64
         self._handle = ctypes.c_void_p(self._library.sim_open())
         self._mapped: dict[int, Bytes] = {}  # keeps them alive
         weakref.finalize(self, self._library.sim_close, self._handle)
@@ -96,6 +97,15 @@ class Simulator:
             if port:
                 self.write(offset + 4, arguments[name] >> 32)
         self.write(CONTROL, Control.START)
+
+    def send(self, packets: Iterable[tuple[int, bytes]]) -> None:
+        """Each is a socket and a payload."""
+        for socket, payload in packets:
+            self._library.sim_send(self._handle, payload, len(payload), socket)
+
+    @property
+    def unsent(self) -> int:
+        return int(self._library.sim_unsent(self._handle))
 
     def advance(self, cycles: int) -> int:
         return int(self._library.sim_advance(self._handle, ctypes.c_uint64(cycles)))

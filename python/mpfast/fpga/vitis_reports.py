@@ -9,6 +9,7 @@ from zipfile import ZipFile
 from mpfast.errors import InputError
 from mpfast.fpga.interface import Kernel, bus
 
+_STREAM = "4"  # the qualifier of an argument that has no register
 _PIPELINED = re.compile(r"Pipelining result : Target II = (\w+), Final II = (\d+), Depth = \d+, (.*)")
 
 
@@ -37,7 +38,8 @@ def check_interface(kernel: Kernel, xo: Path) -> None:
 
     # HLS names its ports in capitals.
     made = [f"protocol {element.get('hwControlProtocol', 'ap_ctrl_hs')}" for element in root.iter("kernel")]
-    for argument in sorted((element.attrib for element in root.iter("arg")), key=lambda argument: int(argument["id"])):
+    arguments = (element.attrib for element in root.iter("arg") if element.get("addressQualifier") != _STREAM)
+    for argument in sorted(arguments, key=lambda argument: int(argument["id"])):
         offset, size = int(argument["offset"], 0), int(argument["size"], 0)
         made.append(_argument(argument["name"], offset, size, argument["port"].lower()))
     masters = (element.attrib for element in root.iter("port") if element.get("mode") == "master")

@@ -15,8 +15,9 @@ from mpfast.errors import InputError
 from mpfast.fpga import hls, interface, rtl
 from mpfast.fpga.cards import PLATFORMS, Card, Slot, connectivity, read_card
 from mpfast.fpga.contents import read_xclbin
-from mpfast.fpga.interface import Kernel, bus, kernel_named
+from mpfast.fpga.interface import STREAMS, Kernel, NetworkKernel, bus, kernel_named
 from mpfast.fpga.vitis_reports import check_interface, missed_intervals
+from mpfast.fpga.vnx import VnxCheckout
 
 Command = Sequence[str | Path]
 
@@ -66,10 +67,13 @@ class Build:
         command: Command = [_find("vivado"), "-mode", "batch", "-source", script, "-tclargs", description]
         return _make(xo, command, [script, description, *sources], lambda: check_interface(kernel, xo))
 
-    def link(self, slots: Sequence[Slot], objects: Sequence[Path]) -> Path:
+    def link(self, slots: Sequence[Slot], objects: Sequence[Path], layer: VnxCheckout | None) -> Path:
         config, linked = self.folder / "generated" / "link.cfg", self.folder / "link" / "linked.xclbin"
-        config.write_text(connectivity(slots))
+        config.write_text(connectivity(slots, self.card.port_slr))
         options: Command = ["--config", config, "--kernel_frequency", str(self.card.clock_mhz), "--save-temps"]
+        if layer:
+            objects = [*objects, *layer.objects()]
+            options = [*options, *layer.link_options(slots[0].memory["results"].startswith("HBM"))]
         return _make(linked, self.vitis("--link", *options, "--output", linked, *objects), [config, *objects])
 
     def package(self, linked: Path) -> Path:
@@ -87,10 +91,17 @@ class Build:
             self.fall_short([f"the clock reached {reached} of {asked} MHz. See the reports in {self.folder / 'link'}"])
 
 
-def build(platform: str, target: str, source: str, names: Sequence[str], root: Path, strict: bool = False) -> Path:
+def build(
+    platform: str, target: str, source: str, names: Sequence[str], root: Path, strict: bool = False, vnx: str = ""
+) -> Path:
     """Returns the xclbin. A build that fails leaves none, not even an earlier one."""
     card = read_card(platform)
     slots = card.place([kernel_named(name) for name in names] or [slot.kernel for slot in card.slots])
+    layer = None
+    if any(isinstance(slot.kernel, NetworkKernel) for slot in slots):
+        if target != "hw":
+            raise InputError("a network kernel needs TARGET=hw, since its port cannot be emulated")
+        layer = VnxCheckout.at(vnx, card.platform)
     _find("v++")
     if source == "rtl":
         _find("vivado")
@@ -101,7 +112,7 @@ def build(platform: str, target: str, source: str, names: Sequence[str], root: P
     xclbin = steps.folder / "mpfast.xclbin"
     xclbin.unlink(missing_ok=True)
     objects = [(steps.from_hls if source == "hls" else steps.from_rtl)(slot.kernel) for slot in slots]
-    packaged = steps.package(steps.link(slots, objects))
+    packaged = steps.package(steps.link(slots, objects, layer))
     if target == "hw_emu":
         _run([_find("emconfigutil"), "--platform", card.platform, "--od", steps.folder], steps.folder)
         print(f"To run it: export XCL_EMULATION_MODE=hw_emu EMCONFIG_PATH={shlex.quote(str(steps.folder))}")
@@ -127,6 +138,7 @@ def describe(kernel: Kernel, sources: Sequence[Path]) -> str:
         "kernel": [kernel.name],
         "sources": sources,
         "masters": [bus(port.name) for port in kernel.ports],
+        "streams": STREAMS if isinstance(kernel, NetworkKernel) else [],
         "parameters": [word for parameter in parameters for word in parameter],
         "registers": [word for register in registers for word in register],
     }
@@ -175,6 +187,7 @@ if __name__ == "__main__":
     parser.add_argument("root", type=Path)
     parser.add_argument("names", metavar="KERNELS", nargs="*")
     parser.add_argument("--strict", action="store_true")
+    parser.add_argument("--vnx", default="")
     try:
         print(build(**vars(parser.parse_args())))
     except InputError as error:

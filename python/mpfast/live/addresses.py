@@ -3,8 +3,10 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mpfast.backends.interface import Backend
 from mpfast.errors import InputError
 from mpfast.live import require_extra
 from mpfast.live.growing import FRAME_FILE, GrowingFiles
@@ -24,6 +26,7 @@ class SourceOptions:
     interfaces: int | None = None  # of each module
     detector: str | None = None  # among a Karabo bridge's sources
     threads: int = 1  # that read files, or sort a train's pixels
+    senders: Sequence[str] = ()  # ADDRESS:PORT of each interface, for a card's port
 
     def ports(self, first: int) -> range:
         modules, interfaces = (1 if given is None else given for given in (self.modules, self.interfaces))
@@ -42,17 +45,19 @@ def split_address(address: str) -> tuple[str, str, int]:
     return parts[1], parts[2], int(parts[3])
 
 
-def open_source(address: str, options: SourceOptions) -> LiveSource:
+def open_source(address: str, options: SourceOptions, backend: Backend | None = None) -> LiveSource:
+    """A `backend` with a network kernel takes the packets itself."""
     scheme, host, port = split_address(address) if "://" in address else ("", "", 0)
     if options.series and scheme != "tcp":
         raise InputError("only a DECTRIS stream marks the end of a series: give --idle in place of --series")
-    if (options.modules or options.interfaces) and scheme != "udp":
-        raise InputError("--modules and --interfaces describe a JUNGFRAU, at udp://HOST:PORT")
+    if (options.modules or options.interfaces or options.senders) and scheme != "udp":
+        raise InputError("--modules, --interfaces and --senders describe a JUNGFRAU, at udp://HOST:PORT")
     if scheme == "udp":
+        from mpfast.live.card import open_receiver
         from mpfast.live.packets import PacketSource
-        from mpfast.live.udp import UdpReceiver
 
-        return PacketSource(address, UdpReceiver(host, options.ports(port), options.interfaces or 1))
+        receiver = open_receiver(backend, host, options.ports(port), options.interfaces or 1, options.senders)
+        return PacketSource(address, receiver)
     if scheme == "tcp":
         require_extra()
         from mpfast.live.dectris import DectrisStream

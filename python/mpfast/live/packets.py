@@ -6,25 +6,29 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import RemotePixels
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE, LATE_FRAMES, MISSING_PIXEL, ModuleFormat, Records
+from mpfast.jungfrau_packets import JUNGFRAU_MODULE, LATE_FRAMES, MISSING_PIXEL, ModuleFormat
 from mpfast.live.arrivals import Arrival, InRing, SeriesSetup
 from mpfast.live.packed import Packed
 from mpfast.live.source import Arrivals, LiveSource, Numbering
 from mpfast.live.unpacker import Unpacker
 
-OVERWRITTEN = "it was overwritten in the ring of packets"
 TICK_SECONDS = 0.2
 PATIENCE_TICKS = 5  # for a frame's other modules; longer than the ring waits for a module's other packets
 MOST_INCOMPLETE = 64  # frames
 USUAL_DAQ_INFO = 0xF00  # storage cell 15, in normal gain
 READOUT_MODES = [cell << 8 | high_gain for high_gain in (0, 1) for cell in reversed(range(16))]
+
+
+class ClosedModule(NamedTuple):
+    descriptor: np.void
+    pixels: RemotePixels  # with missing rows as `MISSING_PIXEL`; any thread may fetch them
 
 
 class PacketReceiver(ABC):
@@ -36,16 +40,12 @@ class PacketReceiver(ABC):
     is_remote: bool  # frames stay in the ring until they are needed; otherwise they are copied out at once
 
     @abstractmethod
-    def closed(self) -> Records:
-        """The `DESCRIPTOR` of each module that has closed since the last call. It waits for a tick at most."""
+    def closed(self) -> list[ClosedModule]:
+        """Those that have closed since the last call. It waits for a tick at most."""
 
     @abstractmethod
-    def finish(self) -> Records:
+    def finish(self) -> list[ClosedModule]:
         """Like `closed`, but it takes the packets that wait and closes all. It is repeated until it gives none."""
-
-    @abstractmethod
-    def pixels(self, descriptor: np.void) -> RemotePixels:
-        """Of one module, with missing rows as `MISSING_PIXEL`. Any thread may fetch them."""
 
     @abstractmethod
     def fates(self) -> dict[str, int]:
@@ -112,12 +112,12 @@ class PacketSource(LiveSource):
     def arrivals(self, stop: Event) -> Arrivals:
         tick, ticked = 0, time.monotonic()
         while not stop.is_set():
-            descriptors = self._receiver.closed()
+            closed = self._receiver.closed()
             if time.monotonic() - ticked >= TICK_SECONDS:  # one at a time, so that a stall of ours blames no module
                 tick, ticked = tick + 1, time.monotonic()
-            yield from self._gather(descriptors, tick)
-        while len(descriptors := self._receiver.finish()):
-            yield from self._gather(descriptors, tick)
+            yield from self._gather(closed, tick)
+        while closed := self._receiver.finish():
+            yield from self._gather(closed, tick)
         yield from map(self._arrival, list(self._gathering))
 
     def accounts(self) -> dict[str, Any]:
@@ -127,12 +127,11 @@ class PacketSource(LiveSource):
     def close(self) -> None:
         self._receiver.close()
 
-    def _gather(self, descriptors: Records, tick: int) -> Arrivals:
-        for descriptor in descriptors:
+    def _gather(self, closed: Sequence[ClosedModule], tick: int) -> Arrivals:
+        for descriptor, pixels in closed:
             number, module = int(descriptor["frame"]), int(descriptor["module"])
             if number in self._gathering and module in self._gathering[number].modules:  # the numbers began again
                 yield self._arrival(number)
-            pixels = self._receiver.pixels(descriptor)
             if not self._receiver.is_remote:
                 with suppress(UnreadableFrame):  # reported with its frame
                     pixels.fetch()

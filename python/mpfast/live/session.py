@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -68,6 +68,7 @@ def run_live(
     idle: float | None = None,
     modules: int | None = None,
     interfaces: int | None = None,
+    senders: Sequence[str] = (),
     stop: threading.Event | None = None,
     progress: bool = False,
     finish: bool = True,
@@ -87,14 +88,16 @@ def run_live(
     for name in filter(None, (output_options.group_by, *(output_options.positions or ()))):
         ShotValue(name)  # refused now if it is no name
     model, unpacker = model_for(settings, model), Unpacker(options)
-    chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth)
+    packets = isinstance(source, str) and source.startswith("udp://")
+    chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth, packets)
     about = describe_decisions(settings, model, True, output_options) | describe_backend(chosen, why, device)
     about |= {"workers": 1, "input_options": options_to_store(options)}
     check_listable(full_path(output / JOURNAL))
     if present := [name for name in RESULTS if (output / name).exists()]:
         raise InputError(f"{output} already holds {present[0]}; a live run needs a folder of its own")
     if isinstance(source, str | Path):
-        source = open_source(str(source), SourceOptions(series, modules, interfaces, options.dataset, threads))
+        given = SourceOptions(series, modules, interfaces, options.dataset, threads, senders)
+        source = open_source(str(source), given, chosen)
     elif not isinstance(source, LiveSource):
         source = IterableSource(source)
     with ExitStack() as held:

@@ -7,7 +7,7 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from mpfast.backends.interface import RemotePixels
 from mpfast.errors import InputError, UnreadableFrame, cause
-from mpfast.jungfrau_packets import CLOSING_TICKS, DESCRIPTOR, MODULE_PACKETS, Fate, ModuleFormat, Records
+from mpfast.jungfrau_packets import CLOSING_TICKS, MODULE_PACKETS, OVERWRITTEN, Fate, ModuleFormat, Records
 from mpfast.live import packets
-from mpfast.live.packets import OVERWRITTEN, PacketReceiver
+from mpfast.live.packets import ClosedModule, PacketReceiver
 from mpfast.packet_ring import PacketRing
 
 RING_FRAMES = 16
@@ -30,6 +30,8 @@ SO_MEMINFO, MEMINFO = 55, struct.Struct("9I")  # its last number counts the drop
 _HEADER = [("name", "P"), ("name_bytes", "I"), ("vectors", "P"), ("count", "P"), ("control", "P", 2), ("flags", "i")]
 MESSAGE = np.dtype([("header", np.dtype(_HEADER, align=True)), ("length", "I")], align=True)
 VECTOR = np.dtype([("start", "P"), ("bytes", "P")])
+
+Batch = tuple[int, Records, NDArray[np.int64]]  # a socket's place, its packets and their true lengths
 
 
 class _Datagrams:
@@ -70,8 +72,49 @@ class _Slot(RemotePixels):
         return pixels.copy()
 
 
+class UdpSockets:
+    """Port 0 is any that is free."""
+
+    def __init__(self, host: str, ports: Sequence[int], form: ModuleFormat) -> None:
+        if sys.platform != "linux":
+            raise InputError("JUNGFRAU's packets are received on Linux only")
+        self._datagrams = _Datagrams(form)
+        with ExitStack() as opened:
+            self._sockets = [opened.enter_context(_bound(host, port)) for port in ports]
+            self.close = opened.pop_all().close
+        self.ports = [int(own.getsockname()[1]) for own in self._sockets]
+        self.buffer_bytes = self._sockets[0].getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        self._last_rounds = self.buffer_bytes // self._datagrams.packets.nbytes + 1
+        self.received, self._dropped = 0, np.zeros(len(ports), np.int64)
+
+    @property
+    def dropped(self) -> int:
+        """As of the last `count_dropped`."""
+        return int(self._dropped.sum())
+
+    def round(self, seconds: float) -> Iterator[Batch]:
+        """A batch from each socket that has packets, which the next overwrites."""
+        ready = select.select(self._sockets, [], [], seconds)[0]
+        for place, own in enumerate(self._sockets):
+            if own in ready:
+                lengths = self._datagrams.receive(own)
+                self.received += len(lengths)
+                yield place, self._datagrams.packets[: len(lengths)], lengths
+
+    def last_round(self) -> Iterator[Batch]:
+        """These take no more than the sockets can hold, since the detector may go on sending."""
+        self._last_rounds -= 1
+        return self.round(0) if self._last_rounds >= 0 else iter(())
+
+    def count_dropped(self) -> None:
+        counts = [
+            MEMINFO.unpack(own.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, MEMINFO.size))[-1] for own in self._sockets
+        ]
+        self._dropped += (counts - self._dropped) % 2**32
+
+
 class UdpReceiver(PacketReceiver):
-    """Port `n` is interface `n % interfaces` of module `n // interfaces`; port 0 is any that is free.
+    """Port `n` is interface `n % interfaces` of module `n // interfaces`.
 
     The ring takes each interface as a module of its own, since the order between two sockets' packets is lost.
     """
@@ -79,59 +122,40 @@ class UdpReceiver(PacketReceiver):
     frames, is_remote = RING_FRAMES, False
 
     def __init__(self, host: str, ports: Sequence[int], interfaces: int = 1) -> None:
-        if sys.platform != "linux":
-            raise InputError("JUNGFRAU's packets are received on Linux only")
         self.modules, self.form = len(ports), ModuleFormat(MODULE_PACKETS // interfaces)
-        self._ring, self._datagrams = PacketRing(self.modules, 1, self.frames, self.form), _Datagrams(self.form)
-        self._add(0, np.empty(0, np.int64))  # compiles, while no packet can be lost to that
+        self._ring = PacketRing(self.modules, 1, self.frames, self.form)
+        self._add([(0, np.zeros(2, self.form.packet)[:0], np.empty(0, np.int64))])  # compiles, before any can be lost
         self._ring.tick()
-        with ExitStack() as opened:
-            self._sockets = [opened.enter_context(_bound(host, port)) for port in ports]
-            self.close = opened.pop_all().close  # type: ignore[method-assign]
-        self.ports = [int(own.getsockname()[1]) for own in self._sockets]
-        self.buffer_bytes = self._sockets[0].getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-        self._ticked, self._last_rounds = time.monotonic(), self.buffer_bytes // self._datagrams.packets.nbytes + 1
-        self._dropped = np.zeros(self.modules, np.int64)
+        self.sockets = UdpSockets(host, ports, self.form)
+        self.ports, self._ticked = self.sockets.ports, time.monotonic()
 
-    def closed(self) -> Records:
-        closed = self._receive(packets.TICK_SECONDS)
+    def closed(self) -> list[ClosedModule]:
+        closed = self._add(self.sockets.round(packets.TICK_SECONDS))
         if time.monotonic() - self._ticked >= packets.TICK_SECONDS:
             self._ticked = time.monotonic()
-            self._count_dropped()
+            self.sockets.count_dropped()
             closed.append(self._ring.tick())
-        return np.concatenate([np.empty(0, DESCRIPTOR), *closed])
+        return self._modules(closed)
 
-    def finish(self) -> Records:
-        """It takes no more than the sockets can hold, since the detector may go on sending."""
-        while self._last_rounds and (closed := self._receive(0)):
-            self._last_rounds -= 1
-            if sum(map(len, closed)):
-                return np.concatenate(closed)
-        self._last_rounds = 0
-        self._count_dropped()
-        return np.concatenate([self._ring.tick() for _ in range(CLOSING_TICKS)])
-
-    def pixels(self, descriptor: np.void) -> RemotePixels:
-        return _Slot(self._ring, descriptor)
+    def finish(self) -> list[ClosedModule]:
+        while closed := self._add(self.sockets.last_round()):
+            if modules := self._modules(closed):
+                return modules
+        self.sockets.count_dropped()
+        return self._modules([self._ring.tick() for _ in range(CLOSING_TICKS)])
 
     def fates(self) -> dict[str, int]:
         fates = {fate.name.lower(): int(self._ring.counts[fate]) for fate in Fate}
-        return fates | {"socket_full": int(self._dropped.sum())}
+        return fates | {"socket_full": self.sockets.dropped}
 
-    def _receive(self, seconds: float) -> list[Records]:
-        ready = select.select(self._sockets, [], [], seconds)[0]
-        return [
-            self._add(place, self._datagrams.receive(own)) for place, own in enumerate(self._sockets) if own in ready
-        ]
+    def close(self) -> None:
+        self.sockets.close()
 
-    def _add(self, module: int, lengths: NDArray[np.int64]) -> Records:
-        return self._ring.add(self._datagrams.packets[: len(lengths)], lengths, np.full(len(lengths), module))
+    def _add(self, batches: Iterable[Batch]) -> list[Records]:
+        return [self._ring.add(arrived, lengths, np.full(len(lengths), own)) for own, arrived, lengths in batches]
 
-    def _count_dropped(self) -> None:
-        counts = [
-            MEMINFO.unpack(own.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, MEMINFO.size))[-1] for own in self._sockets
-        ]
-        self._dropped += (counts - self._dropped) % 2**32
+    def _modules(self, closed: Iterable[Records]) -> list[ClosedModule]:
+        return [ClosedModule(descriptor, _Slot(self._ring, descriptor)) for some in closed for descriptor in some]
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -1,0 +1,187 @@
+"""`mpfast live` on a card that takes the packets itself: simulated ones on loopback, and a stand-in for its port."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import closing
+from ipaddress import IPv4Address
+
+import h5py
+import numpy as np
+import pytest
+from raw_frames import KEV, calibration_for, encode, photon_run
+from streams import free_ports, rows, saved
+
+from mpfast.backends.options import DeviceOptions
+from mpfast.commands.main import main
+from mpfast.errors import InputError
+from mpfast.fpga import hls
+from mpfast.fpga.interface import NetworkKernel
+from mpfast.fpga.network_driver import NetworkBackend
+from mpfast.fpga.runtime import Runtime
+from mpfast.fpga.simulated_card import SimulatedCard
+from mpfast.jungfrau_packets import JUNGFRAU_MODULE
+from mpfast.live import addresses, packets
+from mpfast.live.card import open_receiver
+from mpfast.live.replay_packets import packets_of
+from mpfast.live.session import run_live
+from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.readers import InputOptions, open_run
+
+HOST, MODULE = "127.0.0.1", JUNGFRAU_MODULE.shape
+
+
+@pytest.fixture
+def through_card(monkeypatch):
+    """Sends no faster than the sockets are emptied, and no time-out ends a frame."""
+    monkeypatch.setattr(packets, "PATIENCE_TICKS", 10**6)
+    monkeypatch.setattr("mpfast.fpga.mailbox.Mailbox.tick", lambda _: None)
+
+    def run(sent, folder, options, backend, modules=1, interfaces=1):
+        stop, port, open_source = threading.Event(), free_ports(modules * interfaces), addresses.open_source
+
+        def send(receiver):
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+                for count, (own, payload) in enumerate(sent):
+                    while not count % 8 and receiver.sockets.received < count and not stop.is_set():
+                        time.sleep(1e-4)
+                    sender.sendto(payload, (HOST, port + own))
+            stop.set()
+
+        def opened(*arguments):
+            source = open_source(*arguments)
+            threading.Thread(target=send, args=[source._receiver], daemon=True).start()
+            return source
+
+        monkeypatch.setattr("mpfast.live.session.open_source", opened)
+        layout = {"modules": modules, "interfaces": interfaces, "device": DeviceOptions(cross_check=0)}
+        summary = run_live(f"udp://{HOST}:{port}", folder, options, backend=backend, stop=stop, wait=True, **layout)
+        assert summary["live"]["packets"]["received"] == len(sent)
+        assert not summary["device"].get("failure")
+        return summary
+
+    return run
+
+
+def in_packets(frames, interfaces=1):
+    """Each frame's, with its interfaces in turn."""
+    for number, frame in enumerate(frames, 1):
+        modules = enumerate(frame.reshape(-1, *MODULE))
+        cut, sockets = map(
+            np.concatenate, zip(*(JUNGFRAU_MODULE.cut(own, number, n, interfaces) for n, own in modules), strict=True)
+        )
+        yield [(int(sockets[n]), cut[n].tobytes()) for n in np.argsort(cut["header"]["packet"], kind="stable")]
+
+
+@pytest.mark.parametrize("backend", ["hls-sim", "rtl-sim"])
+def test_real_frames_give_the_peaks_that_they_give_from_a_file(real_data, tmp_path, through_card, backend):
+    source = real_data / "jungfrau"
+    real = np.array([np.fromfile(source / f"mod5_raw{n}.bin", "<u2").reshape(MODULE) for n in "556677"])
+    np.save(tmp_path / "raw.npy", real)
+    pedestals = [source / f"mod5_pedeG{stage}.bin" for stage in range(3)]
+    words = [*(f"--pedestal={path}" for path in pedestals), "--photon-energy=12400", "--backend=cpu"]
+    assert main(["find", str(tmp_path / "raw.npy"), "-o", str(tmp_path / "file"), *words]) == 0
+    learning = real[np.arange(LEARNING_FRAMES) * 6 // LEARNING_FRAMES]  # so that both calibrate on these six
+    sent = [packet for frame in in_packets([*learning, *real]) for packet in frame]
+    summary = through_card(sent, tmp_path / "live", InputOptions(pedestal=pedestals, photon_energy=12400), backend)
+    assert summary["device"]["counters"]["frames"] == 6
+    assert "frames_too_crowded" not in summary["device"]["counters"]
+    with h5py.File(tmp_path / "file/peaks.h5") as file, h5py.File(tmp_path / "live/peaks.h5") as live:
+        assert file["entry_1/result_1/nPeaks"][:].min() > 30
+        for name in "nPeaks", "peakXPosRaw", "peakYPosRaw", "peakTotalIntensity":
+            np.testing.assert_array_equal(live["entry_1/result_1"][name][-6:], file["entry_1/result_1"][name])
+
+
+@pytest.mark.parametrize("backend", ["hls-sim", pytest.param("rtl-sim", marks=pytest.mark.slow)])
+def test_real_darks_are_misses(real_data, tmp_path, through_card, backend):
+    master = real_data / "jungfrau/jungfrau_single_master_0.json"
+    assert main(["pedestal", str(master), "-o", str(tmp_path / "pedestal.h5")]) == 0
+    with open_run([master], InputOptions(), as_stored=True) as run:
+        darks = list(packets_of(run, 1))
+    sent = []
+    for number in range(LEARNING_FRAMES + len(darks)):
+        _, cut, sockets = darks[number % len(darks)]
+        cut["header"]["frame"] = number
+        sent += zip(sockets.tolist(), (packet.tobytes() for packet in cut), strict=True)
+    options = InputOptions(pedestal=tmp_path / "pedestal.h5", photon_energy=12400)
+    summary = through_card(sent, tmp_path / "out", options, backend)
+    assert [row["decision"] for row in rows(tmp_path / "out")[LEARNING_FRAMES:]] == ["miss"] * 10
+    assert summary["device"]["counters"]["frames"] == 10
+
+
+def test_only_kept_frames_are_fetched_and_a_loss_is_never_a_miss(tmp_path, through_card, monkeypatch):
+    pedestals, gains = calibration_for((1024, 1024))
+    raw = encode(photon_run(7, (1024, 1024), {6}), pedestals, gains * KEV)
+    np.save(tmp_path / "pedestal.npy", pedestals)
+    np.save(tmp_path / "gains.npy", gains)
+    options = InputOptions(pedestal=tmp_path / "pedestal.npy", gain_map=tmp_path / "gains.npy", photon_energy=12400)
+    each = list(in_packets(raw[[*np.arange(LEARNING_FRAMES) % 6, 0, 6, 1, 2, 3]], interfaces=2))
+    each[32].append((0, b"short"))
+    each[34] = [packet for packet in each[34] if packet[0] < 2]
+    del each[35][9]
+    fetched, fetch = set(), NetworkBackend.fetch
+    monkeypatch.setattr(
+        NetworkBackend, "fetch", lambda self, slot: fetched.add(int(slot.descriptor["frame"])) or fetch(self, slot)
+    )
+    out = tmp_path / "out"
+    live = through_card([packet for frame in each for packet in frame], out, options, "hls-sim", 2, 2)["live"]
+    assert [(row["decision"], row["reason"]) for row in rows(out)[LEARNING_FRAMES:]] == [
+        ("miss", ""),
+        ("hit", ""),
+        ("unjudged", "512 of its 1024 rows never arrived"),
+        ("unjudged", "4 of its 1024 rows never arrived"),
+        ("miss", ""),
+    ]
+    assert (live["lost_packets"], live["packets"]["wrong_length"]) == (129, 1)
+    assert fetched == {*range(1, LEARNING_FRAMES + 1), 34, 35, 36}
+    assert len(saved(out)) == len(fetched)
+    with h5py.File(out / "hits.cxi") as file:
+        np.testing.assert_array_equal(file["entry_1/raw_1/data"][LEARNING_FRAMES], raw[6])
+
+
+def test_replay_feeds_a_simulated_card(tmp_path):
+    pedestals, gains = calibration_for(MODULE)
+    np.save(tmp_path / "raw.npy", encode(photon_run(2, MODULE, {1}), pedestals, gains * KEV))
+    np.save(tmp_path / "pedestal.npy", pedestals)
+    address, out = f"udp://{HOST}:{free_ports(1)}", tmp_path / "out"
+
+    def replay():
+        while not (out / "live.html").exists():
+            time.sleep(0.01)
+        main(["replay", str(tmp_path / "raw.npy"), "--udp", address, "--rate=10"])
+
+    threading.Thread(target=replay, daemon=True).start()
+    calibration = f"--pedestal={tmp_path / 'pedestal.npy'}", "--photon-energy=12400"
+    assert main(["live", address, "-o", str(out), "--idle=2", "--backend=hls-sim", *calibration]) in (0, 1)
+    live = json.loads((out / "summary.json").read_text())["live"]
+    assert live["packets"]["used"] + live["packets"]["socket_full"] == live["packets"]["received"] == 256
+    assert live["lost_packets"] == live["packets"]["socket_full"]
+    assert len(rows(out)) == 2
+
+
+class NetworkLayer(dict):
+    read, write = dict.__getitem__, dict.__setitem__
+
+
+def test_the_cards_port_is_set_up_and_shut_again():
+    (unit,) = SimulatedCard(hls.library, [NetworkKernel("adaptive")], copies=1, bank_size=32 << 20).units
+
+    def opened(*senders):
+        backend = NetworkBackend("fpga", Runtime("a card", [unit]), unit)
+        return open_receiver(backend, "10.1.1.100", [50001, 50002], 2, senders)
+
+    with pytest.raises(InputError, match="MPFAST_RUNTIME=pynq"):
+        opened()
+    layer = unit.network_layer = NetworkLayer({0x810: 16})
+    with pytest.raises(InputError, match="give 2 with --senders"):
+        opened("10.1.1.1:32410")
+    with pytest.raises(InputError, match="is not ADDRESS:PORT"):
+        opened("10.1.1.1:32410", "10.1.1.2")
+    with closing(opened("10.1.1.1:32410", "10.1.1.2:32411")):
+        assert layer[0x18] == int(IPv4Address("10.1.1.100"))
+        assert [layer[table + 8] for table in (0x820, 0x8A0, 0x920)] == [int(IPv4Address("10.1.1.2")), 32411, 50002]
+        assert [layer[0x9A0 + 8 * own] for own in range(16)] == [1, 1] + [0] * 14
+    assert not any(layer[0x9A0 + 8 * own] for own in range(16))
+    with pytest.raises(InputError, match="--senders is for a card's own port"):
+        open_receiver(None, HOST, [0], 1, ["10.1.1.1:32410"])
