@@ -5,6 +5,8 @@ import pytest
 from scenes import SHAPE, decisions, distances, judge, scattered, spots
 from trials import blocks, cosmic_rays, crystal, expose, kept
 
+from mpfast import HitFinder
+
 
 @pytest.fixture
 def rng():
@@ -51,6 +53,15 @@ def test_a_few_spots_that_stay_near_the_beam_are_the_beamlines(rng):
     parasitic = spots(around_the_beam(5, 28))
     results = judge(expose(rng, [parasitic + crystal(rng) * (index % 4 == 1) for index in range(24)]))
     assert decisions(results) == ["miss", "hit", "miss", "miss"] * 6
+
+
+def test_early_in_a_stream_they_keep_their_frames_and_make_no_hits(rng):
+    parasitic = spots(around_the_beam(8, 28))
+    frames = expose(rng, [parasitic + spots(scattered(rng)[:3]) + crystal(rng) * (n % 4 == 1) for n in range(56)])
+    results = list(HitFinder(backend="cpu").stream(frames))[32:]
+    assert decisions(results) == ["unjudged", "hit", "unjudged", "unjudged"] * 6
+    assert "recurring spots" in results[0].reason
+    assert len(results[0].peaks) >= 10
 
 
 @pytest.mark.parametrize(("near", "far"), [(12, 0), (6, 6)])

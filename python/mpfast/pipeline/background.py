@@ -55,7 +55,8 @@ class Background:
     def emptiness(self, frames: list[Peaks]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """The frames' scores, and which are misses whatever the user's threshold."""
         left = self.explanations.apply(frames)
-        return left.statistics[:, 0], (left.statistics[:, 0] < MARGIN_SCORE) & (left.strong_spots < MARGIN_SPOTS)
+        scores = np.maximum(left.statistics[:, 0], left.suspect * np.float32(MARGIN_SCORE))
+        return scores, (scores < MARGIN_SCORE) & (left.strong_spots < MARGIN_SPOTS)
 
     def add(self, miss: Frame) -> None:
         self.misses.append(miss)

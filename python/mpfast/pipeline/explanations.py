@@ -13,6 +13,7 @@ from mpfast.pipeline.floor import learn_floor
 from mpfast.pipeline.noisy_pixels import noisy_pixels
 from mpfast.pipeline.result import STATISTICS
 from mpfast.pipeline.searcher import Searched
+from mpfast.pipeline.verdict import MARGIN_SCORE
 
 LEAST_FRAMES = 3  # different ones, to tell what is fixed
 FINGERPRINT = 8  # peaks at each end of a list; their measurements agree only in copies
@@ -25,6 +26,7 @@ class Unexplained(NamedTuple):
     statistics: NDArray[np.float32]  # a row for each frame, and a column for each of STATISTICS
     strong_spots: NDArray[np.int32]
     place: NDArray[np.intp]  # of each peak, among all those of its frame
+    suspect: NDArray[np.bool_]  # for each frame: whether it is kept for peaks that may yet prove to be fixed
 
 
 class Explanations:
@@ -58,6 +60,12 @@ class Explanations:
         loose, starts = is_absent(peaks, self.fixed.pixels), np.searchsorted(frame, range(len(frames)))
         peaks, frame = select(peaks, loose), frame[loose]
         weights, scores = self.floor.weigh(peaks, frame, len(frames))
+        suspect = np.zeros(len(frames), bool)
+        if len(self.fixed.suspects):  # they keep a frame, but make no hit of it
+            sure = is_absent(peaks, self.fixed.suspects)
+            without = self.floor.weigh(select(peaks, sure), frame[sure], len(frames))[1]
+            suspect = (scores >= MARGIN_SCORE) & (np.bincount(frame[~sure], minlength=len(frames)) > 0)
+            scores = np.where(suspect, without, scores)
         tracks = self.floor.rare_tracks(peaks, frame, len(frames))
         listed = (weights >= LISTED_WEIGHT) & ~noisy_pixels(peaks, frame, len(frames))
         peaks, frame = select(peaks, listed), frame[listed]
@@ -69,6 +77,7 @@ class Explanations:
             np.column_stack([scores.round(2), *statistics]).astype(np.float32),
             (strong + tracks).astype(np.int32),
             np.flatnonzero(loose)[listed] - starts[frame],
+            suspect,
         )
 
 
@@ -78,4 +87,4 @@ def counted(frames: Sequence[Peaks]) -> Unexplained:
     statistics[:, 0] = [len(own) for own in frames]
     peaks, frame = join(frames)
     places = np.arange(len(frame)) - np.searchsorted(frame, frame)
-    return Unexplained(peaks, frame, statistics, np.zeros(len(frames), np.int32), places)
+    return Unexplained(peaks, frame, statistics, np.zeros(len(frames), np.int32), places, np.zeros(len(frames), bool))

@@ -36,6 +36,7 @@ class FixedPeaks:
     beamline_spots: int
     resting: Flags  # for each frame: whether a crystal may be resting in it
     extended: Flags = field(default_factory=lambda: np.zeros(0, bool))  # for each pixel: whether it is only a top
+    suspects: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))  # fixed, if they stay longer
 
     def to_mask(self, shape: tuple[int, int]) -> NDArray[np.int64]:
         """The pixels, with those beside the top of a cluster or a spot."""
@@ -109,8 +110,9 @@ def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detecto
     alone = sites.mean(~staying[sites.frame]) * sites.counts >= min(RECURRING_FRAMES, sites.frames) - 0.5
     hot = recurring & ~spot & ~visiting & ~beamline & (single | alone)
     if brief:
-        resting |= sites.per_frame(beamline | hot & ~single) >= CRYSTAL_SITES
-        return FixedPeaks(sites.pixels[hot & single], int(np.sum(hot & single)), 0, resting, ~single[hot & single])
+        sure, suspect = hot & single, beamline | hot & ~single
+        resting |= sites.per_frame(suspect) >= CRYSTAL_SITES
+        return FixedPeaks(sites.pixels[sure], int(sure.sum()), 0, resting, ~single[sure], sites.pixels[suspect])
     return FixedPeaks(sites.pixels[hot | beamline], int(hot.sum()), beamline_spots, resting, ~single[hot | beamline])
 
 

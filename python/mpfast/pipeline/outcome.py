@@ -15,6 +15,8 @@ from mpfast.pipeline.searcher import Searched
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 
+SUSPECT = "its recurring spots may be the beamline's or a resting crystal's"
+
 
 def results_of(
     frames: Sequence[Searched],
@@ -33,10 +35,11 @@ def results_of(
         left = explanations.apply(_without_ice(peaks, left, resolved))
         places = locate(left.peaks, left.frame, detectors)
         spacings = spacings_of(places, left.frame, rings)
+    doubts = [frame.doubt or SUSPECT * suspect for frame, suspect in zip(frames, left.suspect.tolist(), strict=True)]
     evidence = Evidence(
         describe(places, left.frame, len(frames), settings.regions),
         left.statistics,
-        np.array([bool(frame.doubt) for frame in frames]),
+        np.array(list(map(bool, doubts))),
         left.strong_spots,
         np.array([frame.coverage for frame in frames], np.float32),
     )
@@ -53,8 +56,8 @@ def results_of(
             evidence.descriptor[row],
             score,
             statistics=left.statistics[row],
-            doubtful=bool(frame.doubt),
-            doubt=frame.doubt,
+            doubtful=bool(doubts[row]),
+            doubt=doubts[row],
             shape=frame.detector.shape,
             strong_spots=int(left.strong_spots[row]),
             coverage=float(evidence.coverage[row]),
