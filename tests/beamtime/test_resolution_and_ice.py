@@ -80,6 +80,25 @@ def test_a_file_that_states_its_set_up_needs_no_geometry(tmp_path):
         np.testing.assert_allclose(file["entry_1/result_1/peakResolution"][0, :12], 5, rtol=0.01)
 
 
+@pytest.mark.parametrize(
+    "units", [("angstrom", "mm", "microns"), ("Å", "millimetres", "µm"), ("Ångström", "millimeter", "micrometers")]
+)
+def test_a_nexus_file_may_list_each_shots_set_up_and_spell_out_its_units(tmp_path, units):
+    rng, detector, beam = np.random.default_rng(0), "entry/instrument/detector", "entry/instrument/beam"
+    stated = {f"{beam}/incident_wavelength": [1.2, 1.5, 1.2], f"{detector}/distance": [30, 30, 36]}
+    stated[f"{detector}/x_pixel_size"] = 100
+    with h5py.File(tmp_path / "run.nxs", "w") as file:
+        file["entry/data/data"] = [expose(rng, on_rings(rng, [6] * 24)) for _ in range(3)]
+        file.update({f"{detector}/beam_center_y": 121.0, f"{detector}/beam_center_x": 132.0})
+        for (name, value), unit in zip(stated.items(), units, strict=True):
+            file.create_dataset(name, data=value).attrs["units"] = unit
+    assert command("find", tmp_path / "run.nxs", "-o", tmp_path / "out", "--save-hits") == 0
+    found = [float(row["resolution"]) for row in rows_of(tmp_path / "out")]
+    np.testing.assert_allclose(found, [6, 7.5, 7.17], rtol=0.01)
+    with h5py.File(tmp_path / "out/hits.nxs") as file:
+        np.testing.assert_allclose(file[f"{beam}/incident_wavelength"], [1.2, 1.5, 1.2])
+
+
 @pytest.mark.parametrize("distance_error", [0, 0.015, -0.02])
 @pytest.mark.parametrize("rings", [ICE, ICE[1:2]], ids=["hexagonal", "cubic"])
 def test_a_frame_with_nothing_but_ice_is_flagged_and_a_miss(tmp_path, rings, distance_error):

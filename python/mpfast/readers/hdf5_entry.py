@@ -36,7 +36,7 @@ from mpfast.readers.source import (
     union,
 )
 
-_NEVER_ZERO = ("energy", "wavelength", "distance")
+_GEOMETRY_KEYS = {"energy": "photon_energy", "wavelength": "wavelength", "distance": "clen"}  # none is ever zero
 _MOST_COMPARED = 1 << 18  # values, which are read at once to spare reading one for each frame
 
 
@@ -87,8 +87,16 @@ class Hdf5Entry(FrameFile):
         if source != arrays[0].dtype and source.kind in "iu":
             low, high = max(low, unflagged(source)[0]), min(high, unflagged(source)[1])
         sensor = opened.convention.sensor(path)
-        self.setup = replace(read_setup(self._file, self._places), valid_range=(low, high), sensor=sensor)
+        setup = read_setup(self._file, self._places)
+        self.setup = replace(setup, valid_range=(low, high), sensor=sensor, per_shot=tuple(self._per_shot()))
         self._find_masks(path)
+
+    def _per_shot(self) -> Iterator[tuple[str, str]]:
+        """A list of wavelengths that has weights is a spectrum."""
+        for name, (quantity, _) in self._places.items() if len(self.events) > 1 else ():
+            listed = getattr(numeric(self._file, name), "shape", ()) == (len(self.events),)
+            if listed and quantity in _GEOMETRY_KEYS and numeric(self._file, f"{name}_weights") is None:
+                yield _GEOMETRY_KEYS[quantity], self._key(name)
 
     def _for_any_shot(self, path: str) -> str:
         """With placeholders again, if it lies in the sample's own group."""
@@ -253,7 +261,7 @@ class Hdf5Entry(FrameFile):
 
     def first_beam_values(self) -> dict[str, float]:
         values, stated = self.beam_values(0), self._geometry.quantities.get("beam") if self._geometry else None
-        named = {self._key(name) for name, (quantity, _) in self._places.items() if quantity in _NEVER_ZERO}
+        named = {self._key(name) for name, (quantity, _) in self._places.items() if quantity in _GEOMETRY_KEYS}
         for key in values.keys() & (named | {value_key(str(stated.value))} if stated else named):
             if not positive(values[key]):
                 values[key] = read_positive(self._file, self._beam_locations[key]) or values[key]

@@ -1,6 +1,8 @@
 """The beam and the detector's position, from the places that a convention names."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,14 +12,21 @@ from mpfast.readers.hdf5_tree import attribute, numeric, read_number, read_posit
 from mpfast.readers.source import EV_METRES, Setup, positive
 
 _METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "micron": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "a": 1e-10}
+_ABBREVIATIONS = {"centi": "c", "milli": "m", "micro": "u", "μ": "u", "nano": "n", "meter": "m", "metre": "m"}
 _ELECTRONVOLTS = {"ev": 1, "kev": 1e3, "j": 1 / 1.602176634e-19}
+
+
+def _unit(written: str) -> str:
+    """As the tables have it, of spellings such as Å, µm and millimetres."""
+    letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKD", written))).lower().removesuffix("s")
+    return re.sub(f"(?!micron)({'|'.join(_ABBREVIATIONS)})", lambda word: _ABBREVIATIONS[word[0]], letters)
 
 
 def read_setup(file: Any, places: dict[str, tuple[str, str]]) -> Setup:
     def stated(wanted: str, read: Callable[[Any, str], float | None] = read_number) -> Iterator[tuple[float, str]]:
         for name, (quantity, usual) in places.items():
             if quantity == wanted and (value := read(file, name)) is not None and math.isfinite(value):
-                yield value, attribute(file, name, "units").lower().removesuffix("s") or usual
+                yield value, _unit(attribute(file, name, "units")) or usual
 
     def first(quantity: str, scales: dict[str, float]) -> float | None:
         return next((n * scales[unit] for n, unit in stated(quantity, read_positive) if unit in scales), None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpfast.detector import Panel
 from mpfast.errors import InputError
-from mpfast.readers.geometry import BadRegion, GeometryFile, PanelSpec, Quantity, value_key
+from mpfast.readers.geometry import UNITS, BadRegion, GeometryFile, PanelSpec, Quantity, value_key
 from mpfast.readers.source import DISTANCE, WAVELENGTH, Setup, Shape, check_frame_size, slab_shape
 
 _CSPAD_SENSOR = (185, 388)  # two readout chips side by side, each with its own level
@@ -174,7 +174,12 @@ def beam_quantities(geometry: GeometryFile, setup: Setup, beam_values: dict[str,
         known["beam"] = Quantity("wavelength", setup.wavelength * 1e10, "A")
     # A reference gives every frame its own value, and lets files that differ in it share one geometry.
     energies = (("beam", Quantity("photon_energy", path, "eV")) for path in beam_values if path.lower().endswith("_ev"))
-    for key, reference in (*_REFERENCES, *energies):
+    listed = (
+        ("clen" if key == "clen" else "beam", Quantity(key, path, unit))
+        for key, path in setup.per_shot
+        for unit in UNITS[key]
+    )
+    for key, reference in (*listed, *_REFERENCES, *energies):
         value, expected = reference.resolve(beam_values), setup.distance if key == "clen" else setup.wavelength
         if value and expected and math.isclose(value, expected, rel_tol=1e-3):
             known[key] = reference

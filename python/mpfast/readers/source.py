@@ -95,6 +95,7 @@ class Setup:
     valid_range: tuple[float, float] = (-math.inf, math.inf)
     panels: tuple[Panel, ...] = ()  # where the file places its own; `beam` is then unused
     sensor: tuple[str, float] | None = None  # material and thickness
+    per_shot: tuple[tuple[str, str], ...] = ()  # a geometry's key, and the path of the file's value for each frame
 
 
 class FrameFormat:

@@ -37,7 +37,9 @@ class Conversions:
             )
         setup, energy = source.setup, self.options.photon_energy
         wavelength = setup.wavelength or (EV_METRES / energy if energy else None)
-        source.setup = Setup(setup.beam, setup.pixel_size or PIXEL_SIZE, setup.distance, wavelength)
+        source.setup = Setup(
+            setup.beam, setup.pixel_size or PIXEL_SIZE, setup.distance, wavelength, per_shot=setup.per_shot
+        )
         panels = (
             replace(
                 panel,
