@@ -135,7 +135,7 @@ def gml_model():
         shape=(3, 3),
         setup=Setup(wavelength=1e-9),
     )
-    return spi_model.SelectorModel(annulus, GmlSelector.from_arrays(arrays | {"functions": np.ones((4, 3))}))
+    return spi_model.SelectorModel(annulus, GmlSelector.from_arrays(arrays | {"functions": np.ones((4, 3))}), None)
 
 
 def as_hdf5(arrays):
