@@ -21,6 +21,8 @@ from mpfast.spi.sources import PatternOptions, open_patterns
 from mpfast.spi.stream import Stream
 from mpfast.spi.survey import HitSurvey
 
+JUDGES = 2  # threads; a hit takes longer to judge than to read and save
+
 
 def classify(path: Path, model: SelectorModel, options: PatternOptions, to: Destination) -> dict[str, Any]:
     """Writes the result folder, and returns its summary."""
@@ -30,7 +32,7 @@ def classify(path: Path, model: SelectorModel, options: PatternOptions, to: Dest
             name = model.file or "the model"
             raise InputError(f"{name} does not fit {path}: {misfit}. Train a model --like this file")
         writer = SelectionWriter(to, source, model.file, resources)
-        resources.enter_context(threadpool_limits(1))  # the other core is reading
+        resources.enter_context(threadpool_limits(1))  # the work is shared out by batch
         stream = Stream(source, model.annulus)
         findings, criteria = RunFindings(stream.notes), Criteria(float(model.selector.threshold))
         if not source.pixel_map.setup.wavelength:
@@ -38,8 +40,8 @@ def classify(path: Path, model: SelectorModel, options: PatternOptions, to: Dest
         survey = HitSurvey(stream, model.profile)
         judge = HitJudge(model, survey, findings)
 
-        pool = resources.enter_context(ThreadPoolExecutor(1))  # one batch is judged while the next is read
-        judged = look_ahead((pool.submit(judge.outcomes, batch) for batch in survey.batches()), 1)
+        pool = resources.enter_context(ThreadPoolExecutor(JUDGES))  # batches are judged while the next is read
+        judged = look_ahead((pool.submit(judge.outcomes, batch) for batch in survey.batches()), JUDGES)
         writer.write(chain.from_iterable(map(Future.result, judged)), criteria, stream)
         counts = writer.digest.summary()
         findings.on_singles(counts["singles"], counts["hits"])
