@@ -1,89 +1,163 @@
-"""The host's time for a raw JUNGFRAU miss that a card has scanned, beside the `cpu` backend's whole time for it.
+"""What a network kernel leaves to the host in `mpfast live`: its time for a miss, and the bytes over PCIe.
 
-The card is a stand-in that hands back the CPU's earlier scans, so the driver's own work is not counted.
-Frames on a card get no radial profile, so neither side makes one.
+The card is a stand-in behind the real driver. The `cpu` backend takes the packets from sockets, or whole modules.
+Each figure is the difference between a long run and a short one, which leaves out the start and the end.
 """
 
 import argparse
+import socket
+import threading
 import time
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 from markdown_table import print_markdown
+from stand_in_card import SHAPE, StandInCard
 
-from mpfast.backends.arithmetic import MODULE_COLUMNS, MODULE_ROWS
 from mpfast.backends.cpu.backend import CpuBackend
-from mpfast.backends.interface import Conversion, RemotePixels
-from mpfast.detector import Detector
-from mpfast.frame import Frame
+from mpfast.backends.guarded import GuardedBackend
+from mpfast.backends.interface import RemotePixels
+from mpfast.backends.options import DeviceOptions
+from mpfast.jungfrau_packets import JUNGFRAU_MODULE
+from mpfast.live.card import CardReceiver
+from mpfast.live.packets import ClosedModule, PacketSource
+from mpfast.live.session import run_live
+from mpfast.live.udp import UdpReceiver
 from mpfast.pipeline.blocks import BLOCK_FRAMES
-from mpfast.pipeline.judge import judge_block
-from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.readers import InputOptions
 
-ADU_PER_PHOTON = 12.4 * np.array([41, -1.439, -0.1145])[:, None, None]
-DISTINCT = 50  # modules, which is more than the caches hold
-
-
-class OnCard(RemotePixels):
-    may_be_overwritten = False
-
-    def __init__(self, pixels, key):
-        self.pixels, self.shape, self.key = pixels, pixels.shape, key
-
-    def __getitem__(self, rows):
-        return OnCard(self.pixels[rows], self.key)
-
-    def copy_to_host(self):
-        return self.pixels
+ADU_PER_PHOTON = 12.4 * 41
+BLANKS, HITS, SPOTS = 47, 25, 100  # different frames, which are more than the caches hold; and a hit's spots
+AT_ONCE, AHEAD = 16, 48  # frames between two looks at the log, and that may wait to be recorded
+HIT_STEP = 20
+HOST = "127.0.0.1"
 
 
-class Card(CpuBackend):
-    def __init__(self):
-        super().__init__()
-        self.batch_size, self.scans = 16, {}
-
-    def scan(self, frames, search):
-        keys = [(frame.stored.key, frame.conversion, search.threshold) for frame in frames]
-        for key, frame in zip(keys, frames, strict=True):
-            if key not in self.scans:
-                (self.scans[key],) = super().scan([frame], search)
-        return [self.scans[key] for key in keys]
-
-
-class Blanks:
-    """A ring of solvent scatter, with `photons` a pixel at its brightest."""
-
-    def __init__(self, modules, photons):
-        rng, shape = np.random.default_rng(0), (modules * MODULE_ROWS, MODULE_COLUMNS)
-        pedestals = np.array([rng.normal(mean, 200, shape) for mean in (2400, 14300, 14800)])
-        radius = np.hypot(*(np.indices(shape).T - np.divide(shape, 2)).T) / np.hypot(*shape)
-        scatter = photons * (0.2 + 0.8 * np.exp(-0.5 * ((radius - 0.3) / 0.07) ** 2))
-        self.frames = []
-        for _ in range(DISTINCT // modules):
-            adu = rng.poisson(scatter * rng.uniform(0.8, 1.2)) * ADU_PER_PHOTON[0] + rng.normal(pedestals[0], 12)
-            self.frames.append(adu.clip(1, 0x3FFE).astype(np.uint16))
-        self.detector, self.conversion = Detector.plain(shape, gain=1.0), Conversion.of(pedestals, ADU_PER_PHOTON)
-
-    def read(self, index):
-        index %= len(self.frames)
-        return Frame(OnCard(self.frames[index], index), self.detector, conversion=self.conversion)
+def simulate(modules, photons):
+    """A ring of solvent scatter, with `photons` a pixel at its brightest. Returns pedestals, and blanks then hits."""
+    rng, shape = np.random.default_rng(0), (modules * SHAPE[0], SHAPE[1])
+    pedestals = np.array([rng.normal(mean, 200, shape) for mean in (2400, 14300, 14800)])
+    radius = np.hypot(*(np.indices(shape).T - np.divide(shape, 2)).T) / np.hypot(*shape)
+    scatter, frames = photons * (0.2 + 0.8 * np.exp(-0.5 * ((radius - 0.3) / 0.07) ** 2)), []
+    for number in range(BLANKS + HITS):
+        mean = scatter * rng.uniform(0.8, 1.2)
+        for row, column in rng.integers(0, np.subtract(shape, 3), (SPOTS * (number >= BLANKS), 2)):
+            mean[row : row + 3, column : column + 3] += 4 * np.outer([1, 2, 1], [1, 2, 1])
+        adu = rng.poisson(mean) * ADU_PER_PHOTON + rng.normal(pedestals[0], 12)
+        frames.append(adu.clip(1, 0x3FFE).astype(np.uint16))
+    return pedestals, frames
 
 
-def microseconds(run, backend):
-    started = time.process_time()
-    results = judge_block(run, range(BLOCK_FRAMES), Settings(), backend).frames
-    assert all(result.decision == "miss" for result in results)
-    return (time.process_time() - started) / BLOCK_FRAMES * 1e6
+class OnHost(RemotePixels):
+    def __init__(self, pixels):
+        self.shape, self.fetched = pixels.shape, pixels
+
+
+class Sender:
+    """Gives out the frames of `order`, no faster than the host records them."""
+
+    def __init__(self, order):
+        self.order, self.sent, self.stop, self.counts = order, 0, threading.Event(), Counter()
+
+    def next(self, count):
+        while self.sent - sum(self.counts[decision] for decision in ("hit", "miss", "unjudged")) > AHEAD:
+            time.sleep(0.005)
+        numbers = range(self.sent, min(self.sent + count, len(self.order)))
+        self.sent = numbers.stop
+        if self.sent == len(self.order):
+            self.stop.set()
+        return {number: self.order[number] for number in numbers}
+
+
+class FromCard(CardReceiver):
+    def __init__(self, frames, sender):
+        self.card, self.sender = StandInCard(frames), sender
+        super().__init__(self.card.backend, self.card.modules, 1)
+        self.backend = GuardedBackend(self.card.backend, CpuBackend(), DeviceOptions().cross_check)
+
+    @property
+    def others_seconds(self):
+        return self.card.seconds
+
+    def _wait(self):
+        self.card.arrive(self.sender.next(AT_ONCE).values())
+
+
+class FromMemory(FromCard):
+    is_remote = False
+
+    def __init__(self, frames, sender):
+        super().__init__(frames, sender)
+        self.backend = CpuBackend()
+
+    def _take(self):
+        return [ClosedModule(each, OnHost(self.card.slots[each["slot"]])) for each, _ in super()._take()]
+
+
+class FromSockets(UdpReceiver):
+    """It sends itself each frame over loopback, in bursts that the sockets can hold."""
+
+    def __init__(self, frames, sender):
+        super().__init__(HOST, [0] * (len(frames[0]) // SHAPE[0]))
+        self.pixels, self.sender, self.backend, self.others_seconds = frames, sender, CpuBackend(), 0.0
+
+    def closed(self):
+        ((number, frame),), closed, started = self.sender.next(1).items(), [], time.thread_time()
+        cuts = [JUNGFRAU_MODULE.cut(module, number)[0] for module in self.pixels[frame].reshape(-1, *SHAPE)]
+        burst = self.sockets.buffer_bytes // (3 * cuts[0].itemsize)
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
+            for first in range(0, JUNGFRAU_MODULE.packets, burst):
+                for packets, port in zip(cuts, self.ports, strict=True):
+                    for packet in packets[first : first + burst]:
+                        own.sendto(packet.tobytes(), (HOST, port))
+                self.others_seconds += time.thread_time() - started
+                closed += super().closed()
+                started = time.thread_time()
+        return closed
+
+
+def run(way, frames, options, count, hits):
+    """The host's CPU seconds, and the bytes moved."""
+    is_hit = [hits and number > LEARNING_FRAMES and not number % HIT_STEP for number in range(count)]
+    sender = Sender([BLANKS + n // HIT_STEP % HITS if hit else n % BLANKS for n, hit in enumerate(is_hit)])
+    source = PacketSource("packets", receiver := way(frames, sender))
+    sender.counts, backend = source.counts, receiver.backend
+    with TemporaryDirectory() as folder, patch("mpfast.live.session.choose_backend", return_value=(backend, "")):
+        started = time.process_time()
+        run_live(source, Path(folder, "out"), options, threads=1, stop=sender.stop, wait=True, finish=False)
+        seconds, moved = time.process_time() - started - receiver.others_seconds, Counter(backend.counters())
+    assert (source.counts["hit"], source.counts["unjudged"]) == (sum(is_hit), LEARNING_FRAMES), source.counts
+    assert not backend.failure
+    return np.array([seconds, moved["bytes_sent"] + moved["bytes_fetched"]])
+
+
+def a_frame(way, frames, options, hits=False, rounds=1):
+    counts = LEARNING_FRAMES + 100, LEARNING_FRAMES + 100 + 2 * BLOCK_FRAMES
+    short, long = np.min([[run(way, frames, options, n, hits) for n in counts] for _ in range(rounds)], axis=0)
+    return (long - short) / (counts[1] - counts[0])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=2)
     rounds, rows = parser.parse_args().rounds, []
     for modules, photons in (1, 0.3), (1, 5), (5, 0.3), (5, 5):
-        run, backends = Blanks(modules, photons), (CpuBackend(), Card())
-        cpu, host = np.min([[microseconds(run, backend) for backend in backends] for _ in range(rounds + 1)], axis=0)
-        rows.append((str(modules), str(photons), f"{cpu:.0f}", f"{host:.0f}", f"{host / cpu:.0%}"))
-    print_markdown("CPU microseconds a miss", ("Modules", "Photons a pixel", "cpu", "Host", "Share"), rows)
+        pedestals, frames = simulate(modules, photons)
+        with TemporaryDirectory() as folder:
+            np.save(path := Path(folder, "pedestal.npy"), pedestals)
+            options = InputOptions(pedestal=path, photon_energy=12400)
+            wire = modules * JUNGFRAU_MODULE.packets * JUNGFRAU_MODULE.packet.itemsize
+            moved = a_frame(FromCard, frames, options, hits=True)[1] / wire
+            ways = FromCard, FromSockets, FromMemory
+            host, *others = (1e6 * a_frame(way, frames, options, rounds=rounds)[0] for way in ways)
+        shares = (f"{cpu:.0f} ({host / cpu:.0%})" for cpu in others)
+        rows.append((str(modules), str(photons), f"{host:.0f}", *shares, f"{moved:.1%}"))
+    header = "Modules", "Photons a pixel", "With a card", "cpu, from sockets", "cpu, from memory", "PCIe at 5% hits"
+    print_markdown("CPU microseconds a miss (the card's share), and bytes over those on the wire", header, rows)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 import h5py
 import numpy as np
 
+from mpfast.commands.main import main
 from mpfast.live.messages import encode
 from mpfast.live.replay import compressed, serving
+from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.readers import InputOptions
 
 SHAPE = (96, 128)
 
@@ -84,3 +87,23 @@ def free_ports(count):
             for place, own in enumerate(sockets[1:], first := sockets[0].getsockname()[1] + 1):
                 own.bind(("127.0.0.1", place))
             return first - 1
+
+
+def real_raw_frames(real_data, folder):
+    """Writes the results of six JUNGFRAU frames on the CPU. Returns a stream that ends with them, and its options."""
+    source = real_data / "jungfrau"
+    real = np.array([np.fromfile(source / f"mod5_raw{n}.bin", "<u2").reshape(512, 1024) for n in "556677"])
+    np.save(path := folder.with_suffix(".npy"), real)
+    pedestals = [source / f"mod5_pedeG{stage}.bin" for stage in range(3)]
+    words = [*(f"--pedestal={path}" for path in pedestals), "--photon-energy=12400", "--backend=cpu"]
+    assert main(["find", str(path), "-o", str(folder), *words]) == 0
+    learning = real[np.arange(LEARNING_FRAMES) * 6 // LEARNING_FRAMES]  # so that both calibrate on these six
+    return [*learning, *real], InputOptions(pedestal=pedestals, photon_energy=12400)
+
+
+def assert_last_peaks_equal(live, found):
+    with h5py.File(live / "peaks.h5") as ours, h5py.File(found / "peaks.h5") as theirs:
+        right = theirs["entry_1/result_1"]
+        assert right["nPeaks"][:].min() > 30
+        for name in "nPeaks", "peakXPosRaw", "peakYPosRaw", "peakTotalIntensity":
+            np.testing.assert_array_equal(ours["entry_1/result_1"][name][-len(right[name]) :], right[name])

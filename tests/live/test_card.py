@@ -11,11 +11,11 @@ import h5py
 import numpy as np
 import pytest
 from raw_frames import KEV, calibration_for, encode, photon_run
-from streams import free_ports, rows, saved
+from streams import assert_last_peaks_equal, free_ports, real_raw_frames, rows, saved
 
 from mpfast.backends.options import DeviceOptions
 from mpfast.commands.main import main
-from mpfast.errors import InputError
+from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import hls
 from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.network_driver import NetworkBackend
@@ -38,7 +38,7 @@ def through_card(monkeypatch):
     monkeypatch.setattr(packets, "PATIENCE_TICKS", 10**6)
     monkeypatch.setattr("mpfast.fpga.mailbox.Mailbox.tick", lambda _: None)
 
-    def run(sent, folder, options, backend, modules=1, interfaces=1):
+    def run(sent, folder, options, backend, modules=1, interfaces=1, stops=True):
         stop, port, open_source = threading.Event(), free_ports(modules * interfaces), addresses.open_source
 
         def send(receiver):
@@ -47,7 +47,8 @@ def through_card(monkeypatch):
                     while not count % 8 and receiver.sockets.received < count and not stop.is_set():
                         time.sleep(1e-4)
                     sender.sendto(payload, (HOST, port + own))
-            stop.set()
+            if stops:
+                stop.set()
 
         def opened(*arguments):
             source = open_source(*arguments)
@@ -76,21 +77,12 @@ def in_packets(frames, interfaces=1):
 
 @pytest.mark.parametrize("backend", ["hls-sim", "rtl-sim"])
 def test_real_frames_give_the_peaks_that_they_give_from_a_file(real_data, tmp_path, through_card, backend):
-    source = real_data / "jungfrau"
-    real = np.array([np.fromfile(source / f"mod5_raw{n}.bin", "<u2").reshape(MODULE) for n in "556677"])
-    np.save(tmp_path / "raw.npy", real)
-    pedestals = [source / f"mod5_pedeG{stage}.bin" for stage in range(3)]
-    words = [*(f"--pedestal={path}" for path in pedestals), "--photon-energy=12400", "--backend=cpu"]
-    assert main(["find", str(tmp_path / "raw.npy"), "-o", str(tmp_path / "file"), *words]) == 0
-    learning = real[np.arange(LEARNING_FRAMES) * 6 // LEARNING_FRAMES]  # so that both calibrate on these six
-    sent = [packet for frame in in_packets([*learning, *real]) for packet in frame]
-    summary = through_card(sent, tmp_path / "live", InputOptions(pedestal=pedestals, photon_energy=12400), backend)
+    frames, options = real_raw_frames(real_data, tmp_path / "file")
+    sent = [packet for frame in in_packets(frames) for packet in frame]
+    summary = through_card(sent, tmp_path / "live", options, backend)
     assert summary["device"]["counters"]["frames"] == 6
     assert "frames_too_crowded" not in summary["device"]["counters"]
-    with h5py.File(tmp_path / "file/peaks.h5") as file, h5py.File(tmp_path / "live/peaks.h5") as live:
-        assert file["entry_1/result_1/nPeaks"][:].min() > 30
-        for name in "nPeaks", "peakXPosRaw", "peakYPosRaw", "peakTotalIntensity":
-            np.testing.assert_array_equal(live["entry_1/result_1"][name][-6:], file["entry_1/result_1"][name])
+    assert_last_peaks_equal(tmp_path / "live", tmp_path / "file")
 
 
 @pytest.mark.parametrize("backend", ["hls-sim", pytest.param("rtl-sim", marks=pytest.mark.slow)])
@@ -138,6 +130,25 @@ def test_only_kept_frames_are_fetched_and_a_loss_is_never_a_miss(tmp_path, throu
     assert len(saved(out)) == len(fetched)
     with h5py.File(out / "hits.cxi") as file:
         np.testing.assert_array_equal(file["entry_1/raw_1/data"][LEARNING_FRAMES], raw[6])
+
+
+def test_a_card_that_vanishes_ends_the_run_and_its_frames_are_reported(tmp_path, through_card, monkeypatch):
+    pedestals, gains = calibration_for(MODULE)
+    np.save(tmp_path / "pedestal.npy", pedestals)
+    sent = [
+        packet for frame in in_packets(encode(photon_run(2, MODULE, {}), pedestals, gains * KEV)) for packet in frame
+    ]
+
+    def vanish(self, slot, fetch=NetworkBackend.fetch):
+        self.runtime.vanished = True
+        return fetch(self, slot)
+
+    monkeypatch.setattr(NetworkBackend, "fetch", vanish)
+    options = InputOptions(pedestal=tmp_path / "pedestal.npy", photon_energy=12400)
+    with pytest.raises(DeviceError, match="No such device"):
+        through_card(sent, tmp_path / "out", options, "hls-sim", stops=False)
+    assert {row["decision"] for row in rows(tmp_path / "out")} == {"unjudged"}
+    assert "it cannot be fetched" in rows(tmp_path / "out")[0]["reason"]
 
 
 def test_replay_feeds_a_simulated_card(tmp_path):

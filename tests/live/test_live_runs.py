@@ -107,6 +107,16 @@ def test_threads_and_batches_change_nothing_across_a_new_calibration(tmp_path):
         np.testing.assert_array_equal(result.snr, stored[: len(result.snr)])
 
 
+def test_few_frames_are_sampled_until_a_background_is_needed(monkeypatch):
+    hits, pattern = list(range(33, 1532, 13)), np.random.default_rng(1).integers(0, 200, SHAPE, np.uint16)
+    frames, sampled = make_frames(1532, hits) * np.uint16(10), []
+    frames[532:] += 10 * pattern
+    monkeypatch.setattr("mpfast.pipeline.causal.is_informative", lambda frame: not sampled.append(frame))
+    decisions = [result.decision for result in HitFinder().stream(frames)]
+    assert len(sampled) == 32 + 2 * 8 + 34
+    assert [number for number in range(1032, 1532) if decisions[number] != "miss"] == [n for n in hits if n >= 1032]
+
+
 @pytest.mark.parametrize("rule", ["adaptive", "paper"])
 def test_it_rehearses_while_it_waits_and_that_leaves_no_trace(tmp_path, monkeypatch, rule):
     rehearsed, decide, decisions = threading.Event(), LiveJudge.decide, []

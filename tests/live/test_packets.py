@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from raw_frames import KEV, calibration_for, encode, photon_run, write_sls
-from streams import free_ports, rows, saved
+from streams import assert_last_peaks_equal, free_ports, real_raw_frames, rows, saved
 
 from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import RemotePixels
@@ -119,21 +119,12 @@ def test_every_packet_is_accounted_for_and_a_loss_is_never_a_miss(tmp_path, raw,
 
 
 def test_real_frames_give_the_peaks_that_they_give_from_a_file(real_data, tmp_path, patient):
-    source = real_data / "jungfrau"
-    real = np.array([np.fromfile(source / f"mod5_raw{n}.bin", "<u2").reshape(MODULE) for n in "556677"])
-    np.save(tmp_path / "raw.npy", real)
-    pedestals = [source / f"mod5_pedeG{stage}.bin" for stage in range(3)]
-    words = [*(f"--pedestal={path}" for path in pedestals), "--photon-energy=12400", "--backend=cpu"]
-    assert main(["find", str(tmp_path / "raw.npy"), "-o", str(tmp_path / "file"), *words]) == 0
-    learning = real[np.arange(LEARNING_FRAMES) * 6 // LEARNING_FRAMES]  # so that both calibrate on these six
-    np.save(tmp_path / "long.npy", [*learning, *real])
+    frames, options = real_raw_frames(real_data, tmp_path / "file")
+    np.save(tmp_path / "long.npy", frames)
     with open_run([tmp_path / "long.npy"], InputOptions(), as_stored=True) as run:
         sent = [(packet.tobytes(), 0) for frame in packets_of(run, 1) for packet in frame.packets]
-    through_sockets(sent, tmp_path / "live", InputOptions(pedestal=pedestals, photon_energy=12400), 1)
-    with h5py.File(tmp_path / "file/peaks.h5") as file, h5py.File(tmp_path / "live/peaks.h5") as live:
-        assert file["entry_1/result_1/nPeaks"][:].sum() > 30
-        for name in "nPeaks", "peakXPosRaw", "peakYPosRaw", "peakTotalIntensity":
-            np.testing.assert_array_equal(live["entry_1/result_1"][name][-6:], file["entry_1/result_1"][name])
+    through_sockets(sent, tmp_path / "live", options, 1)
+    assert_last_peaks_equal(tmp_path / "live", tmp_path / "file")
 
 
 def test_what_a_full_socket_drops_is_counted(raw, monkeypatch):

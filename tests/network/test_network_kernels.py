@@ -18,6 +18,7 @@ from mpfast.fpga.driver import FpgaBackend
 from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.network import UNLOGGED_MODULES
 from mpfast.fpga.simulated_card import SimulatedCard
+from mpfast.fpga.simulator import run_tool
 from mpfast.jungfrau_packets import JUNGFRAU_MODULE, OVERWRITTEN, Fate
 
 SHAPE, SOURCES = JUNGFRAU_MODULE.shape, {"rtl-sim": rtl, "hls-sim": hls}
@@ -103,8 +104,8 @@ def check_orders(name, raw, rule="adaptive"):
         deliver(backend, [*sent[0], *sent[1], *sent[2], TICK, TICK])
         slots = backend.closed()
         check_scans(backend, slots, Search(rule, 200, 800, backgrounds[0], PHOTON_CONDITIONING), [CONVERSION] * 3)
-        check_scans(backend, slots[2:], Search(rule, 300, 900, backgrounds[1], PHOTON_CONDITIONING, 2), [other])
-        check_scans(backend, slots[:1], Search(rule, 900, 800, None, PHOTON_CONDITIONING, 1), [CONVERSION])
+        check_scans(backend, slots[2:], Search(rule, 300, 900, backgrounds[1], PHOTON_CONDITIONING, 2), [CONVERSION])
+        check_scans(backend, slots[:1], Search(rule, 900, 800, None, PHOTON_CONDITIONING, 1), [other])
     assert (backend.counters()["runs"], backend.counters()["frames"]) == (3, 5)
 
 
@@ -183,6 +184,14 @@ def test_illegal_settings_are_refused(name, settings):
         pass
     with pytest.raises(DeviceError, match="ILLEGAL"):
         mailbox.Mailbox(backend._buffers, *settings)
+
+
+def test_the_hls_compiles_as_vitis_sees_it(tmp_path):
+    members = "ap_uint<D> data; ap_uint<D / 8> keep; ap_uint<1> last; ap_uint<T> dest;"
+    (tmp_path / "ap_axi_sdata.h").write_text(f"template <int D, int U, int I, int T> struct ap_axiu {{ {members} }};")
+    top, *_ = hls.sources(NetworkKernel("paper"), tmp_path)
+    include = "-I.", "-I", hls.HLS, "-isystem", hls.vendor_headers()
+    run_tool([*hls.COMPILER, "-Werror", "-fsyntax-only", *include, top], tmp_path)
 
 
 def test_more_modules_than_fit_are_refused():

@@ -24,6 +24,7 @@ from mpfast.fpga.scheduler import LARGEST_BUFFER, Buffers
 from mpfast.jungfrau_packets import DESCRIPTOR, OVERWRITTEN, Records
 
 CONVERSIONS, BACKGROUNDS = 16, 4  # of each module, that stay on the card; there are 16 storage cells
+BATCH_FRAMES = 16  # few, since a hit must still be in the ring when its batch has been decided
 FRAME_CLOCKS = 1_000_000  # more than a module with a key point at every pixel takes
 PIECE = np.dtype(f"V{STRIPE_BITS // 8}")
 RING = tuple(f"ring{number}" for number in range(RING_STRIPES))
@@ -73,7 +74,7 @@ class NetworkBackend(CpuBackend):
 
     def __init__(self, name: str, runtime: Runtime, unit: Unit, threads: int = 1) -> None:
         super().__init__(threads)
-        self.name, self.description, self.batch_size = name, runtime.description, ORDER_FRAMES
+        self.name, self.description, self.batch_size = name, runtime.description, BATCH_FRAMES
         self.runtime, self.kernel = runtime, cast(NetworkKernel, unit.kernel)
         self.network_layer = unit.network_layer
         self.form, self._buffers = self.kernel.form, Buffers(unit)
@@ -95,7 +96,7 @@ class NetworkBackend(CpuBackend):
             most = min(room // stripe >> MIN_FRAME_BITS, MAX_MODULES)
             raise InputError(f"{self.description} takes the packets of up to {most} modules, not {modules}")
         self._conversions, self._backgrounds = _Places(modules * CONVERSIONS), _Places(modules * BACKGROUNDS)
-        with self._card():
+        with self.card_errors():
             for argument, size in (sizes | dict.fromkeys(RING, modules * stripe << frame_bits)).items():
                 self._buffers.sized(argument, size)
             self.mailbox = Mailbox(self._buffers, modules, interfaces, frame_bits)
@@ -106,7 +107,7 @@ class NetworkBackend(CpuBackend):
 
     def closed(self) -> list[RingSlot]:
         """They are scanned at once as their modules last were, so that the card works while the host judges."""
-        with self._card():
+        with self.card_errors():
             slots = [RingSlot(self, descriptor) for descriptor in self.mailbox.closed()]
         with suppress(DeviceError):  # `scan` raises it again
             self._scan_slots([(slot, settled) for slot in slots if (settled := self._last_settled.get(slot.source))])
@@ -116,7 +117,7 @@ class NetworkBackend(CpuBackend):
         pixels, stripe = np.empty(self.form.shape, np.uint16), self._plane_bytes // RING_STRIPES
         pieces, start = pixels.reshape(-1).view(PIECE), int(slot.descriptor["slot"]) * stripe
         try:
-            with self._card():
+            with self.card_errors():
                 for number, name in enumerate(RING):
                     host = self._buffers.fetch(name, stripe, start)
                     pieces[number::RING_STRIPES] = host[start : start + stripe].view(PIECE)
@@ -166,7 +167,7 @@ class NetworkBackend(CpuBackend):
                     if self._failure:  # the last order may still be writing its results
                         raise DeviceError(self._failure)
                     try:
-                        with self._card():
+                        with self.card_errors():
                             self._order(slots[first : first + ORDER_FRAMES], settled)
                     except DeviceError as error:
                         self._failure = str(error)
@@ -203,7 +204,8 @@ class NetworkBackend(CpuBackend):
             self._buffers.send(argument, self._plane_bytes, place * self._plane_bytes)
 
     @contextmanager
-    def _card(self) -> Iterator[None]:
+    def card_errors(self) -> Iterator[None]:
+        """Whatever the runtime raises becomes a `DeviceError`."""
         try:
             yield
         except (DeviceError, InputError):  # the latter is a simulator that does not build

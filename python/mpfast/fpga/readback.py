@@ -32,12 +32,12 @@ def read_key_points(slot: Buffers, frames: int, shape: tuple[int, ...], capacity
     host = slot.fetch("records", end * RECORD.itemsize)
     rooms = host[: frames * capacity * RECORD.itemsize].view(np.uint16).reshape(frames, capacity, 2)
     lists = [KeyPoints(count, room[:count].copy()) for count, room in zip(counts.tolist(), rooms, strict=True)]
-    for _, records in lists:
-        if (records >= shape).any():
-            raise DeviceError(f"{slot.unit.name} gave a key point outside the frame")
-        position = records[:, 0].astype(np.int64) * shape[1] + records[:, 1]
-        if (position[1:] <= position[:-1]).any():
-            raise DeviceError(f"{slot.unit.name} gave key points out of raster order")
+    records = np.concatenate([points.records for points in lists])
+    if (records >= shape).any():
+        raise DeviceError(f"{slot.unit.name} gave a key point outside the frame")
+    position = (np.arange(frames).repeat(kept) * shape[0] + records[:, 0]) * shape[1] + records[:, 1]
+    if (position[1:] <= position[:-1]).any():
+        raise DeviceError(f"{slot.unit.name} gave key points out of raster order")
     return lists
 
 

@@ -50,21 +50,23 @@ class CardReceiver(PacketReceiver):
         self._held.callback(self._mailbox.end)
 
     def closed(self) -> list[ClosedModule]:
-        self._wait()
-        if time.monotonic() - self._ticked >= packets.TICK_SECONDS:
-            self._mailbox.tick()
-            self._ticked = time.monotonic()
+        with self._backend.card_errors():
+            self._wait()
+            if time.monotonic() - self._ticked >= packets.TICK_SECONDS:
+                self._mailbox.tick()
+                self._ticked = time.monotonic()
         return self._take()
 
     def finish(self) -> list[ClosedModule]:
-        self._mailbox.drain()
+        with self._backend.card_errors():
+            self._mailbox.drain()
         return self._take()
 
     def fates(self) -> dict[str, int]:
         return dict(zip((fate.name.lower() for fate in Fate), self._mailbox.state["counts"].tolist(), strict=True))
 
     def close(self) -> None:
-        with suppress(DeviceError, OSError, RuntimeError):  # the results of a run outlast its card
+        with suppress(DeviceError), self._backend.card_errors():  # the results of a run outlast its card
             self._held.close()
 
     def _wait(self) -> None:

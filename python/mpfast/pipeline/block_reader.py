@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from mpfast.backends.arithmetic import ADU_BITS
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.conditioning import invalid_pixels
@@ -22,8 +23,20 @@ def is_informative(frame: Frame | UnreadableFrame) -> bool:
     """A dropped frame, which is all zeros or all invalid, shows nothing of the detector's noise or units."""
     if isinstance(frame, UnreadableFrame) or not frame.is_at_hand():
         return False
+    if frame.conversion and _varies_in_g0(frame):  # which spares converting it
+        return True
     samples = (frame.pixels[rows][~invalid_pixels(frame, rows)] for rows in (np.s_[::SOME_ROWS], np.s_[:]))
     return any(values.size and values.min() < values.max() for values in samples)
+
+
+def _varies_in_g0(raw: Frame) -> bool:
+    values = raw.raw_pixels[::SOME_ROWS]
+    wanted = (values > 0) & (values < 1 << ADU_BITS)
+    for mask in raw.invalid, raw.detector.invalid:
+        if mask is not None:
+            wanted &= ~mask[::SOME_ROWS]
+    values = values[wanted]
+    return bool(values.size and values.min() < values.max())
 
 
 class BlockReader:

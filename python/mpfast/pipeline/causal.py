@@ -19,7 +19,7 @@ from mpfast.pipeline.settings import Settings
 
 LEARNING = "the detector was still being learned"
 LEARNING_FRAMES = SEED_FRAMES
-SAMPLE_STEP = BLOCK_FRAMES // SEED_FRAMES
+FEW_SAMPLES = 8  # of a block, while no background needs seeds: a card must send each one to the host
 
 
 class Incoming(NamedTuple):
@@ -42,8 +42,9 @@ class _KindJudge:
     """Holds back the first frames of one kind as samples, and then has the rest judged."""
 
     def __init__(self, settings: Settings, backend: Backend, model: Model | None) -> None:
-        self._samples, self._regions = _Samples(maxlen=LEARNING_FRAMES), settings.regions
+        self._samples, self._regions = _Samples(), settings.regions
         self._seen = self._judged = 0
+        self._is_learning = True
         self.judge = Judge(self._reader, settings, backend, model, causal=True)
 
     def _reader(self) -> BlockReader:
@@ -51,24 +52,28 @@ class _KindJudge:
 
     def decide(self, frames: Sequence[Incoming]) -> list[FrameResult]:
         results, place = list[FrameResult](), 0
-        while place < len(frames) and len(self._samples) < LEARNING_FRAMES:
+        while place < len(frames) and self._is_learning:
             results.append(kept_unjudged(frames[place].frame.detector.shape, LEARNING, self._regions))
-            self._sample(frames[place])
+            self._sample(frames[place], LEARNING_FRAMES)
+            self._is_learning = len(self._samples) < LEARNING_FRAMES
             place, self._seen = place + 1, self._seen + 1
         while place < len(frames):
             # A block begins with a calibration, whose samples must be just those from before it.
             batch = dict(enumerate(frames[place : place + BLOCK_FRAMES - self.judge.fed % BLOCK_FRAMES], self._seen))
             self.judge.feed({number: each.frame for number, each in batch.items()})
+            count = FEW_SAMPLES if self.judge.needs_no_seeds else SEED_FRAMES
             for each in batch.values():
                 self._judged += 1
-                if not self._judged % SAMPLE_STEP:
-                    self._sample(each)
+                if not self._judged % (BLOCK_FRAMES // count):
+                    self._sample(each, count)
             place, self._seen = place + len(batch), self._seen + len(batch)
         return [*results, *(result for _, result in sorted(self.judge.decide().items()))]
 
-    def _sample(self, incoming: Incoming) -> None:
+    def _sample(self, incoming: Incoming, most: int) -> None:
         if is_informative(incoming.frame):
             self._samples.append(incoming.again)
+            while len(self._samples) > most:
+                self._samples.popleft()
 
 
 class CausalJudge:

@@ -88,6 +88,11 @@ class Judge:
         decided, self._decided = self._decided, {}
         return decided
 
+    @property
+    def needs_no_seeds(self) -> bool:
+        """Whether it has calibrated, and found no use for a background."""
+        return bool(self._backgrounds) and not any(background.wanted for background in self._backgrounds.values())
+
     def learned(self) -> Learned:
         background = next(iter(self._backgrounds.values()))
         searcher, sample = background.searcher, background.sample()

@@ -1,0 +1,99 @@
+"""A network kernel's stand-in, for timing its driver. It scans on the CPU, once, and keeps its own time apart."""
+
+import time
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+
+from mpfast.backends.cpu.backend import CpuBackend
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conversion, Exposure, Search
+from mpfast.fpga import layout
+from mpfast.fpga.interface import MAPS, RING_STRIPES, STATUS, Flag, NetworkKernel
+from mpfast.fpga.network import COMMAND, LOG_ENTRY, LOGGED_MODULES, ORDER_CAPACITY, STATE
+from mpfast.fpga.network_driver import PIECE, NetworkBackend
+from mpfast.fpga.runtime import Bank, KernelRun, Runtime, Unit
+from mpfast.fpga.simulated_card import HBM_CHANNEL
+from mpfast.jungfrau_packets import JUNGFRAU_MODULE
+from mpfast.live.packets import USUAL_DAQ_INFO
+
+SHAPE = JUNGFRAU_MODULE.shape
+
+
+class SharedBuffer:
+    """Transfers are the card's work."""
+
+    def __init__(self, size):
+        self.host = np.zeros(size, np.uint8)
+
+    def to_card(self, size, offset=0):
+        pass
+
+    from_card = to_card
+
+
+class StandInCard(Unit, KernelRun):
+    """Its ring holds `frames`, any of which can be made to arrive."""
+
+    def __init__(self, frames):
+        super().__init__(NetworkKernel("adaptive"), "stand-in", defaultdict(lambda: Bank(0, HBM_CHANNEL)))
+        self.modules, self.slots = len(frames[0]) // SHAPE[0], np.reshape(frames, (-1, *SHAPE))
+        self.backend, self.seconds = NetworkBackend("fpga", Runtime("a stand-in", [self]), self), 0.0
+        self.scan_once = cache(self.scan)
+
+    def allocate(self, argument, size):
+        return SharedBuffer(size)
+
+    def start(self, buffers, scalars):
+        self.memory = {name: buffer.host for name, buffer in buffers.items()}
+        pieces = self.slots.reshape(-1).view(PIECE).reshape(-1, RING_STRIPES)
+        for stripe in range(RING_STRIPES):
+            self.memory[f"ring{stripe}"].view(PIECE)[: len(pieces)] = pieces[:, stripe]
+        self.state = self.memory["reports"][: STATE.itemsize].view(STATE)[0]
+        self.command = self.memory["commands"][: COMMAND.itemsize].view(COMMAND)[0]
+        self.log, self.ordered = (
+            self.memory[name].view(LOG_ENTRY)["descriptor"][1:] for name in ("reports", "commands")
+        )
+        self.state["flags"] = Flag.WRITTEN
+        return self
+
+    def arrive(self, frames):
+        """By their places among those in the ring."""
+        started = time.thread_time()
+        for frame in frames:
+            for module in range(self.modules):
+                closed = int(self.state["closed"])
+                number, slot = closed // self.modules, frame * self.modules + module
+                self.log[closed % LOGGED_MODULES] = number, 0, USUAL_DAQ_INFO, number, slot, module, 0xFF
+                self.state["closed"] += 1
+        self.seconds += time.thread_time() - started
+
+    def proceed(self):
+        started, command = time.thread_time(), self.command.copy()
+        if command["order"] != self.state["finished"]:
+            names = "conversion", "threshold", "margin", "summary_shift", "background", "use_background"
+            settings, scan = command[list(names)].item(), self.scan if command["use_background"] else self.scan_once
+            self.store([scan(int(slot), *settings) for slot in self.ordered["slot"][: command["last_frame"] + 1]])
+        self.state["finished"], self.state["drained"] = command["order"], not command["listening"]
+        self.seconds += time.thread_time() - started
+
+    def wait(self, clocks):
+        pass
+
+    def scan(self, slot, conversion, threshold, margin, shift, background, use_background):
+        def plane(name, place):
+            return self.memory[name].view(np.uint16).reshape(-1, *SHAPE)[place]
+
+        maps = np.reshape([plane(name, conversion) for name in MAPS], (2, -1, *SHAPE))
+        background = plane("background0", background) if use_background else None
+        search = Search("adaptive", threshold, margin, background, PHOTON_CONDITIONING, shift)
+        return CpuBackend().scan([Exposure(self.slots[slot], None, Conversion(*maps))], search)[0]
+
+    def store(self, scans):
+        summaries = np.frombuffer(self.memory["summaries"], layout.summary_type(SHAPE), len(scans))
+        patches = np.concatenate([scan.patches for scan in scans]).reshape(-1)
+        self.memory["patches"].view(np.uint16)[: patches.size] = patches
+        for frame, (records, _, summary) in enumerate(scans):
+            self.memory["status"].view(STATUS)[frame] = len(records), Flag.WRITTEN
+            self.memory["records"].view(np.uint16).reshape(-1, ORDER_CAPACITY, 2)[frame, : len(records)] = records
+            summaries[frame] = tuple(summary)
