@@ -59,7 +59,7 @@ def through_card(monkeypatch):
         layout = {"modules": modules, "interfaces": interfaces, "device": DeviceOptions(cross_check=0)}
         summary = run_live(f"udp://{HOST}:{port}", folder, options, backend=backend, stop=stop, wait=True, **layout)
         assert summary["live"]["packets"]["received"] == len(sent)
-        assert not summary["device"].get("failure")
+        assert not summary["device"]["failures"]
         return summary
 
     return run
