@@ -94,6 +94,7 @@ class Traffic:
                 packets = np.frombuffer(event.payload[:size].ljust(size), self.form.packet)
                 closed = ring.add(packets, np.array([len(event.payload)]), np.array([event.socket]))
             modules += [(descriptor.tobytes(), ring.pixels(descriptor).tobytes()) for descriptor in closed]
+        assert ring.opened.sum() == len(modules)
         return Outcome(modules, ring.counts.tolist())
 
 

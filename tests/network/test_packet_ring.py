@@ -4,13 +4,14 @@ import struct
 
 import numpy as np
 import pytest
-from packet_cases import CASES, SMALL, Traffic, chaotic
+from packet_cases import CASES, FRAME_BITS, SMALL, Traffic, chaotic
 
 from mpfast.backends.arithmetic import ERROR_CODES
 from mpfast.errors import InputError
 from mpfast.jungfrau_packets import DESCRIPTOR, JUNGFRAU_MODULE, MISSING_PIXEL, Fate, is_overwritten
 from mpfast.packet_ring import PacketRing
 
+RING = 1 << FRAME_BITS
 # The frame, module and mask of each that closes, in order; and the packets dropped.
 RIGHT = {
     "ascending": ([(1, 0, 0xFF), (2, 0, 0xFF)], {}),
@@ -23,11 +24,11 @@ RIGHT = {
     "truncated": ([(1, 0, 0xFE)], {Fate.WRONG_LENGTH: 11}),
     "foreign": ([(1, 2, 0xFF)], {Fate.WRONG_LENGTH: 1, Fate.FOREIGN: 2, Fate.MISADDRESSED: 6}),
     "renumbered": (
-        [(f, 0, 0x11 << n % 4) for n, f in enumerate((100, 101, 103, 135, 2**40 + 135, 2**64 - 1, 0, 10, 1))]
+        [(f, 0, 0x11 << n % 4) for n, f in enumerate((100, 101, 103, 103 + RING, 2**40 + 135, 2**64 - 1, 0, 10, 1))]
         + [(1, 0, 0xFF)],
         {Fate.LATE: 1},
     ),
-    "wrapping": ([(0, 0, 0xFF)] + [(n, 1, 1 << (n + n // 32) % 8) for n in range(35)], {}),
+    "wrapping": ([(0, 0, 0xFF)] + [(n, 1, 1 << (n + n // RING) % 8) for n in range(RING + 3)], {}),
 }
 
 
@@ -44,7 +45,6 @@ def closed_frames(traffic):
         frames.append((frame, module, mask))
     assert sum(outcome.counts) == traffic.sent
     assert outcome.counts[Fate.USED] == sum(mask.bit_count() for *_, mask in frames)
-    assert sum(outcome.opened) == len(frames)
     return frames, {fate: outcome.counts[fate] for fate in list(Fate)[1:] if outcome.counts[fate]}
 
 
