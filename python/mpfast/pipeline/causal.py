@@ -19,7 +19,9 @@ from mpfast.pipeline.settings import Settings
 
 LEARNING = "the detector was still being learned"
 LEARNING_FRAMES = SEED_FRAMES
-FEW_SAMPLES = 8  # of a block, while no background needs seeds: a card must send each one to the host
+# Between samples. Both are prime, so that darks or memory cells do not keep step with them.
+SEEDING_STEP = 17
+SPARSE_STEP = 61  # while no background needs seeds, since a card must send each sample to the host
 
 
 class Incoming(NamedTuple):
@@ -61,11 +63,11 @@ class _KindJudge:
             # A block begins with a calibration, whose samples must be just those from before it.
             batch = dict(enumerate(frames[place : place + BLOCK_FRAMES - self.judge.fed % BLOCK_FRAMES], self._seen))
             self.judge.feed({number: each.frame for number, each in batch.items()})
-            count = FEW_SAMPLES if self.judge.needs_no_seeds else SEED_FRAMES
+            step = SPARSE_STEP if self.judge.needs_no_seeds else SEEDING_STEP
             for each in batch.values():
                 self._judged += 1
-                if not self._judged % (BLOCK_FRAMES // count):
-                    self._sample(each, count)
+                if not self._judged % step:
+                    self._sample(each, BLOCK_FRAMES // step)
             place, self._seen = place + len(batch), self._seen + len(batch)
         return [*results, *(result for _, result in sorted(self.judge.decide().items()))]
 
