@@ -188,6 +188,7 @@ def judge_block(
         judges[shape].feed(batch)
         for _ in batch:
             on_frame()
+        batch.clear()  # the next one can have its memory
     if trusted and backend.discredited:  # not all the earlier frames were checked
         return judge_block(frames, block, settings, backend, model=model, profiles=profiles, readers=readers)
     for judge in judges.values():
