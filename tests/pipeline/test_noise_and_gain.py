@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, decisions, judge, make_run
+from scenes import SHAPE, decisions, judge, make_run, scattered, spots
 from trials import assert_sorted, kept, simulated
 
 from mpfast.simulation.hard import Traits, hard_run
@@ -69,3 +69,10 @@ def test_a_background_is_not_subtracted_after_the_gain_has_fallen():
     traits = Traits("wide", "faint", "crowded", "fixed-pattern", ("ice-rings", "gain-step", "noisy-module"))
     run = hard_run(traits, (101, 15))
     assert kept(judge(run.frames))[run.crystal].all()
+
+
+def test_wide_spots_survive_a_fall_in_gain_that_a_rise_in_noise_hides(rng):
+    late = np.arange(40)[:, None, None] >= 30
+    photons = np.array([rng.poisson(0.005 + spots(scattered(rng, 16), 100, 3.3) * (n % 2)) for n in range(40)])
+    frames = 9.3 * (photons * np.where(late, 0.1, 1) + rng.normal(0, 0.05, photons.shape))
+    assert kept(judge(frames.astype(np.float32))).tolist() == [False, True] * 20

@@ -30,6 +30,8 @@ CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
 TILE_ROWS = 16  # that share an estimate of the noise, while screening
 ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
 SMOOTHED_SHARE = 4  # a cell's excess over what smoothing leaves of it
+LEAST_PHOTON = 0.8  # of its usual size, in a cell
+FAINTEST = 0.2  # of a photon: the least height that is looked at
 
 
 class BroadLimits(NamedTuple):
@@ -75,7 +77,7 @@ def screen(image: SummaryImage, limits: BroadLimits) -> int:
         for column in range(0, image.columns, LANES):
             first = place(image, top, column)
             noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
-            least = np.float32(max((limits.threshold - 1) * noise, limits.quantum / 2))
+            least = np.float32(max((limits.threshold - 1) * noise, FAINTEST * limits.quantum, 0.5))
             for at in range(first, first + min(TILE_ROWS, image.rows - top) * stride, stride):
                 # One direction rules out nearly all cells. Beside a gap, the other one speaks.
                 arms = load(smoothed, at - ARM) + load(smoothed, at + ARM)
@@ -105,6 +107,16 @@ def heights(image: SummaryImage, at: int) -> tuple[float, float]:
 def is_one_cell(image: SummaryImage, at: int, base: float) -> bool:
     """Then it is narrow enough for the stencil."""
     return bool(image.levels[at] - base > 0.8 * SMOOTHED_SHARE * (image.smoothed[at] - base))
+
+
+@inlined
+def is_finer_than_photons(image: SummaryImage, at: int, base: float, noise: float, quantum: float) -> bool:
+    """Cells that clearly hold part of a photon show that the gain has fallen, even if the noise is as it was."""
+    fractions = 0
+    for down in range(-1, 2):
+        for across in range(-1, 2):
+            fractions += 2 * noise < image.levels[at + down * image.stride + across] - base < LEAST_PHOTON * quantum
+    return fractions >= 3
 
 
 @inlined
@@ -146,8 +158,10 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits
         base = image.smoothed[at] - (height + greatest) / 2
         if not 0 < height < np.inf or is_one_cell(image, at, base):
             continue
-        noise = CONTRAST_NOISE * max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
-        snr = height / np.sqrt(noise**2 + limits.quantum * height / 16)
+        sigma = max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
+        quantum = 0 if is_finer_than_photons(image, at, base, sigma, limits.quantum) else limits.quantum
+        noise = CONTRAST_NOISE * sigma
+        snr = height / np.sqrt(noise**2 + quantum * height / 16)
         certainty = min((snr - limits.threshold) / SNR_RAMP + 0.5, 1)
         if certainty <= 0 or is_corner(image, at, height, noise):
             continue
