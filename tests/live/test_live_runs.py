@@ -113,7 +113,7 @@ def test_few_frames_are_sampled_until_a_background_is_needed(monkeypatch):
     frames[532:] += 10 * pattern
     monkeypatch.setattr("mpfast.pipeline.causal.is_informative", lambda frame: not sampled.append(frame))
     decisions = [result.decision for result in HitFinder().stream(frames)]
-    assert len(sampled) == 32 + 2 * 8 + 30
+    assert len(sampled) == 32 + 2 * 6 + 30
     assert [number for number in range(1032, 1532) if decisions[number] != "miss"] == [n for n in hits if n >= 1032]
 
 
@@ -122,7 +122,7 @@ def test_samples_do_not_keep_step_with_darks(monkeypatch):
     frames[:, 0, 0] = np.arange(532) % 2
     monkeypatch.setattr("mpfast.pipeline.causal.is_informative", lambda frame: not lit.append(frame.pixels[0, 0]))
     assert len(list(HitFinder().stream(frames))) == 532
-    assert sorted(lit[32:]) == [0] * 4 + [1] * 4
+    assert sorted(lit[32:]) == [0] * 3 + [1] * 3
 
 
 @pytest.mark.parametrize("rule", ["adaptive", "paper"])

@@ -21,7 +21,7 @@ LEARNING = "the detector was still being learned"
 LEARNING_FRAMES = SEED_FRAMES
 # Between samples. Both are prime, so that darks or memory cells do not keep step with them.
 SEEDING_STEP = 17
-SPARSE_STEP = 61  # while no background needs seeds, since a card must send each sample to the host
+SPARSE_STEP = 83  # while no background needs seeds, since a card must send each sample to the host
 
 
 class Incoming(NamedTuple):
