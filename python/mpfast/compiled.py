@@ -41,9 +41,9 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled_code)
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, fastmath: bool = False) -> Function:
     function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename).parent)}"  # names the cache's files
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
     with suppress(RuntimeError):  # neither the package nor the home folder is writable, as in many containers
         dispatcher._cache = _SharedCache(function)
     return cast(Function, dispatcher)

@@ -63,6 +63,10 @@ class Fate(IntEnum):
     REPEATED = 6
 
 
+def counts_by_fate(counts: NDArray[Any]) -> dict[str, int]:
+    return dict(zip((fate.name.lower() for fate in Fate), counts.tolist(), strict=True))
+
+
 @dataclass(frozen=True)
 class ModuleFormat:
     """How a module is cut into packets. Slow simulators use a smaller one."""
@@ -96,9 +100,12 @@ class ModuleFormat:
         """For each packet, whether its frame closed without it."""
         return ~np.unpackbits(descriptor["mask"], count=self.packets, bitorder="little").view(np.bool_)
 
+    def missing_rows(self, descriptor: np.void) -> NDArray[np.bool_]:
+        return self.missing(descriptor).repeat(self.packet_rows)
+
     def blank_missing(self, pixels: NDArray[np.uint16], descriptor: np.void) -> None:
         """Where a packet is missing, a slot still holds an earlier frame's rows."""
-        pixels[self.missing(descriptor).repeat(self.packet_rows)] = MISSING_PIXEL
+        pixels[self.missing_rows(descriptor)] = MISSING_PIXEL
 
 
 JUNGFRAU_MODULE: Final = ModuleFormat()

@@ -152,9 +152,9 @@ class RemotePixels:  # no ABC, whose `isinstance` is slow
     fetched: NDArray[Any] | None = None
     may_be_overwritten = True  # so that a copy, once fetched, is scanned in their place
 
-    @abstractmethod
     def __getitem__(self, rows: slice) -> "RemotePixels":
-        """One module's."""
+        """One module's. Those of several modules override this."""
+        return self
 
     @abstractmethod
     def copy_to_host(self) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mpfast.commands.device_options import add_device_options, device_options
 from mpfast.commands.input_options import add_input_options, input_options
-from mpfast.commands.learning_options import print_notes
+from mpfast.commands.learning_options import print_notes, print_warnings
 from mpfast.commands.main import FAILED, INTERRUPTED, REFUSED
 from mpfast.commands.output_options import add_output_options, given_output_options
 from mpfast.errors import InputError
@@ -128,8 +128,7 @@ def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
         print(f"{_counts(summary)}; {speed}", flush=True)
         for label, group in list(summary.get("groups", {}).items())[:GROUPS_SHOWN]:
             print(f"  {label!r}: {_counts(group)}", file=sys.stderr)
-    for warning in summary.get("warnings", ()):
-        print(f"Warning: {warning}", file=sys.stderr)
+    print_warnings(summary.get("warnings", []))
     for failure in summary["device"]["failures"]:
         print(f"The CPU took over from {summary['backend']}: {failure}", file=sys.stderr)
     return print_unjudged(summary)

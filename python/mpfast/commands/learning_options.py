@@ -33,3 +33,8 @@ def labelled_runs(args: Namespace) -> "list[Examples]":
 def print_notes(notes: list[str]) -> None:
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
+
+
+def print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)

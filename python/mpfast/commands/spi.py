@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpfast.commands.find import print_unjudged
 from mpfast.commands.input_options import add_input_options, input_options
-from mpfast.commands.learning_options import print_notes
+from mpfast.commands.learning_options import print_notes, print_warnings
 from mpfast.commands.train import check_output
 from mpfast.spi.methods import DEFAULT, METHODS, SHAPES
 
@@ -123,7 +123,7 @@ def _train(args: Namespace) -> int:
     model, findings = train(args.like, wanted, _pattern_options(args))
     model.save(args.output)
     print_notes(findings.notes)
-    _print_warnings(findings.warnings)
+    print_warnings(findings.warnings)
     (low, high), factor = model.annulus.q_range, model.annulus.factor
     bins = f"{len(model.annulus):,} bins of {factor} x {factor} pixels"
     print(f"{args.output}: {wanted.method}, q = {low:.3g} to {high:.3g} per nm in {bins}")
@@ -165,10 +165,5 @@ def _conclude(summary: dict[str, Any], args: Namespace) -> int:
         if truth := summary["truth"]:
             figures = (f"{name} {percent(truth[name])}" for name in ("precision", "recall") if truth[name] is not None)
             print("Against the truth:", ", ".join(figures))
-    _print_warnings(summary["warnings"])
+    print_warnings(summary["warnings"])
     return print_unjudged(summary)
-
-
-def _print_warnings(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)

@@ -42,9 +42,6 @@ class RingSlot(RemotePixels):
         self.module, self.serial = int(descriptor["module"]), int(descriptor["serial"])
         self.source = self.module, int(descriptor["daq_info"])
 
-    def __getitem__(self, rows: slice) -> RemotePixels:
-        return self
-
     def copy_to_host(self) -> NDArray[Any]:
         return self.backend.fetch(self)
 
@@ -151,10 +148,8 @@ class NetworkBackend(CpuBackend):
         slot = frame.stored
         if not isinstance(slot, RingSlot) or slot.fetched is not None or not frame.conversion:
             return False
-        if frame.invalid is not None:
-            missing = self.form.missing(slot.descriptor).repeat(self.form.packet_rows)
-            if (frame.invalid.any(axis=1) > missing).any():
-                return False
+        if frame.invalid is not None and (frame.invalid.any(axis=1) > self.form.missing_rows(slot.descriptor)).any():
+            return False
         return search.rule == self.kernel.rule
 
     def _scan_slots(self, wanted: Sequence[tuple[RingSlot, Settled]]) -> None:

@@ -15,7 +15,7 @@ from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import vnx
 from mpfast.fpga.network_driver import NetworkBackend
 from mpfast.fpga.simulated_card import SimulatedCard, SimulatedNetworkRun
-from mpfast.jungfrau_packets import HEADER, Fate
+from mpfast.jungfrau_packets import HEADER, counts_by_fate
 from mpfast.live import packets
 from mpfast.live.packets import ClosedModule, PacketReceiver
 from mpfast.live.udp import UdpReceiver, UdpSockets
@@ -63,7 +63,7 @@ class CardReceiver(PacketReceiver):
         return self._take()
 
     def fates(self) -> dict[str, int]:
-        return dict(zip((fate.name.lower() for fate in Fate), self._mailbox.state["counts"].tolist(), strict=True))
+        return counts_by_fate(self._mailbox.state["counts"])
 
     def close(self) -> None:
         with suppress(DeviceError), self._backend.card_errors():  # the results of a run outlast its card

@@ -59,9 +59,6 @@ class _AbsentModule(RemotePixels):
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = shape
 
-    def __getitem__(self, rows: slice) -> RemotePixels:
-        return self
-
     def copy_to_host(self) -> NDArray[Any]:
         return np.full(self.shape, MISSING_PIXEL, np.uint16)
 

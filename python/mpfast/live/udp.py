@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.interface import RemotePixels
 from mpfast.errors import InputError, UnreadableFrame, cause
-from mpfast.jungfrau_packets import CLOSING_TICKS, MODULE_PACKETS, OVERWRITTEN, Fate, ModuleFormat, Records
+from mpfast.jungfrau_packets import CLOSING_TICKS, MODULE_PACKETS, OVERWRITTEN, ModuleFormat, Records, counts_by_fate
 from mpfast.live import packets
 from mpfast.live.packets import ClosedModule, PacketReceiver
 from mpfast.packet_ring import PacketRing
@@ -62,9 +62,6 @@ def _addresses(records: Records) -> NDArray[Any]:
 class _Slot(RemotePixels):
     def __init__(self, ring: PacketRing, descriptor: np.void) -> None:
         self.shape, self._ring, self._descriptor = ring.form.shape, ring, descriptor
-
-    def __getitem__(self, rows: slice) -> RemotePixels:
-        return self
 
     def copy_to_host(self) -> NDArray[Any]:
         if (pixels := self._ring.pixels(self._descriptor)) is None:
@@ -145,8 +142,7 @@ class UdpReceiver(PacketReceiver):
         return self._modules([self._ring.tick() for _ in range(CLOSING_TICKS)])
 
     def fates(self) -> dict[str, int]:
-        fates = {fate.name.lower(): int(self._ring.counts[fate]) for fate in Fate}
-        return fates | {"socket_full": self.sockets.dropped}
+        return counts_by_fate(self._ring.counts) | {"socket_full": self.sockets.dropped}
 
     def close(self) -> None:
         self.sockets.close()

@@ -1,11 +1,12 @@
 """Fourier transforms of the bodies from which scenes are made. Lengths are in particle widths."""
 
 from copy import copy
+from functools import partial
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from mpfast.compiled import compiled
 from mpfast.errors import InputError
 from mpfast.spi.particles import Particle
 from mpfast.spi.polar import Floats
@@ -88,7 +89,7 @@ class Bodies:
         return factor
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+@partial(compiled, fastmath=True)
 def _slice_volume(volume: Amplitudes, transforms: Floats, q: Floats, out: Amplitudes) -> None:
     """Trilinear interpolation; SciPy's would take most of the training time."""
     centre = np.float32(volume.shape[0] // 2)

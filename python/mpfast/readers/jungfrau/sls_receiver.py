@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID, MODULE_COLUMNS, MODULE_ROWS
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Values
+from mpfast.jungfrau_packets import DETECTOR_TYPE, JUNGFRAU_MODULE
 from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Stored, Wanted, check_frame_size
 
 HEADER = np.dtype(
@@ -22,8 +23,6 @@ HEADER = np.dtype(
         "offsets": [0, 16, 24, 40, 46, 48],
     }
 )
-JUNGFRAU = 3  # as a header's detector type
-PACKET_ROWS = 4
 NO_ROI = -1, 0xFFFFFFFF
 MASTER_BYTES = 1 << 20
 MOST_LOST = 1 << 24  # frames that a master may count beyond those in its files
@@ -102,7 +101,7 @@ class _Port:
         index = self._starts.searchsorted(self._places[at], "right") - 1
         with self.files[index].open("rb") as file:
             header = _read_header(file, int(self._places[at] - self._starts[index]) * self.frame_bytes)
-            if header["detector_type"] != JUNGFRAU or header["frame_number"] != number:
+            if header["detector_type"] != DETECTOR_TYPE or header["frame_number"] != number:
                 raise UnreadableFrame(f"its header in {self.files[index].name} is damaged, or not a JUNGFRAU's")
             if pixels is not None and file.readinto(pixels.data) != pixels.nbytes:
                 raise UnreadableFrame(f"{self.files[index].name} is truncated")
@@ -144,7 +143,7 @@ class SlsFile(FrameFile):
 
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
         """Lost packets are filled with ones, as the receiver's own padding does."""
-        pixels = np.empty(self.shapes[""], "<u2").reshape(len(self._ports), -1, PACKET_ROWS * MODULE_COLUMNS)
+        pixels = np.empty(self.shapes[""], "<u2").reshape(len(self._ports), -1, *JUNGFRAU_MODULE.packet["pixels"].shape)
         for port, packets in zip(self._ports, pixels, strict=True):
             if (header := port.read(self._number(event), packets)) is None:
                 packets[:] = INVALID
