@@ -64,6 +64,9 @@ module network_kernel
     input  logic [    MAILBOX_BITS-1:0] mailbox_rdata
 );
   localparam int PLANE_SHIFT = $clog2(2 * ROWS * COLUMNS), MAX_WIDTH = COLUMNS < 256 ? 256 : COLUMNS;
+  // A bit for each legal value, since comparing 32 bits would be the kernel's deepest logic.
+  localparam logic [15:0] LEGAL_MODULES = 16'((2 << MAX_MODULES) - 2);
+  localparam logic [15:0] LEGAL_FRAME_BITS = 16'((2 << MAX_FRAME_BITS) - (1 << MIN_FRAME_BITS));
 
   logic [COMMAND_BITS-1:0] command;
   logic [DESCRIPTOR_BITS-1:0] closed, ordered;
@@ -84,8 +87,8 @@ module network_kernel
   assign {mailbox_wstrb, mailbox_wlast, mailbox_bready, mailbox_rready} = '1;
 
   always_ff @(posedge clk) begin
-    legal_q <= modules != '0 && modules <= MAX_MODULES && two_interfaces[31:1] == '0
-        && frame_bits >= MIN_FRAME_BITS && frame_bits <= MAX_FRAME_BITS;
+    legal_q <= {modules[31:4], two_interfaces[31:1], frame_bits[31:4]} == '0
+        && LEGAL_MODULES[modules[3:0]] && LEGAL_FRAME_BITS[frame_bits[3:0]];
     launch_q <= start;
     resting_q <= rst || done || resting_q && !start;
     flags_q <= 8'(1) << mpfast_pkg::FLAG_WRITTEN | 8'(failed != '0) << mpfast_pkg::FLAG_BUS_ERROR
