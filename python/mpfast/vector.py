@@ -5,7 +5,7 @@ and a scalar operand takes that of the vector beside it. Indices are flat and un
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -52,8 +52,9 @@ def _call_on_lanes(builder: Any, name: str, *vectors: Any) -> Any:
     return _call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
 
 
-def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(cgutils.int32_t, len(order)), order))
+def _shuffle(builder: Any, vector: Any, order: list[int], following: Any = None) -> Any:
+    lanes = ir.Constant(ir.VectorType(cgutils.int32_t, len(order)), order)
+    return builder.shuffle_vector(vector, following or vector, lanes)
 
 
 def _spread(context: Any, builder: Any, value: Any, own: Any, wanted: VectorType) -> Any:
@@ -95,9 +96,9 @@ def _store(context: Any, builder: Any, sig: Any, array: Any, index: Any, vector:
 
 
 def _prefetch(context: Any, builder: Any, sig: Any, array: Any, index: Any) -> None:
-    read, second_level, data = (cgutils.int32_t(flag) for flag in (0, 2, 1))
+    read, nearest_cache, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
     address = _address(context, builder, sig.args[0], array, index, cgutils.int8_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second_level, data)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, nearest_cache, data)
 
 
 def _convert(context: Any, builder: Any, sig: Any, vector: Any, _: Any) -> Any:
@@ -122,12 +123,16 @@ def _where(context: Any, builder: Any, sig: Any, flags: Any, a: Any, b: Any) -> 
     return builder.select(flags, a, b)
 
 
-def _lane_sum(context: Any, builder: Any, sig: Any, vector: Any) -> Any:
+def _reduction(combine: Callable[[Any, Any, Any, Any], Any]) -> Any:
     """In a fixed order, so that float sums are the same on every processor."""
-    add = builder.fadd if isinstance(sig.return_type, types.Float) else builder.add
-    while half := vector.type.count // 2:
-        vector = add(*(_shuffle(builder, vector, list(range(start, start + half))) for start in (0, half)))
-    return builder.extract_element(vector, cgutils.int32_t(0))
+
+    def emit(_: Any, builder: Any, sig: Any, vector: Any) -> Any:
+        while half := vector.type.count // 2:
+            halves = (_shuffle(builder, vector, list(range(start, start + half))) for start in (0, half))
+            vector = combine(builder, sig.return_type, *halves)
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return _operation(lambda vector: vector.lane, emit)
 
 
 def _lane_bits(context: Any, builder: Any, sig: Any, flags: Any) -> Any:
@@ -145,7 +150,14 @@ def _extreme(name: str, symbol: str) -> Any:
             return builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
         return _call_on_lanes(builder, "us"[lane.signed] + name, a, b)
 
-    return _binary(emit)
+    return emit
+
+
+def _arithmetic(on_integers: str, on_floats: str = "") -> Any:
+    def emit(builder: Any, lane: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, on_floats if isinstance(lane, types.Float) else on_integers)(a, b)
+
+    return emit
 
 
 def _unary(name: str) -> Any:
@@ -176,18 +188,37 @@ def filler(count: int) -> Any:
     )
 
 
+def slider(skipped: int) -> Any:
+    """`slide(a, b)` is the vector that begins so many lanes into `a`, and runs on into `b`."""
+    return _operation(
+        lambda a, b: a,
+        lambda _, builder, __, a, b: _shuffle(builder, a, list(range(skipped, skipped + a.type.count)), b),
+    )
+
+
+def picker(indices: Sequence[int]) -> Any:
+    """`pick(array)` is the vector of its elements at these indices."""
+
+    def emit(context: Any, builder: Any, sig: Any, array: Any) -> Any:
+        whole = VectorType(sig.return_type.lane, max(indices) + 1)(*sig.args)
+        return _shuffle(builder, _load(context, builder, whole, array, cgutils.intp_t(0)), list(indices))
+
+    return _operation(lambda array: VectorType(array.dtype, len(indices)), emit)
+
+
+item = _operation(lambda array, index: array.dtype, _load)  # spares the test for a negative index
 store = _operation(lambda array, index, vector: types.void, _store)
 prefetch = _operation(lambda array, index: types.void, _prefetch)
 convert = _operation(lambda vector, to: vector.of(to.dtype), _convert)  # keeps values that fit, as `astype` does
 view = _operation(lambda v, to: VectorType(to.dtype, v.count * v.lane.bitwidth // to.dtype.bitwidth), _view)
 signed, unsigned = _with_sign(True), _with_sign(False)
 where = _operation(lambda flags, a, b: _common(a, b), _where)
-minimum, maximum = _extreme("min", "<"), _extreme("max", ">")  # the second operand, if either is NaN
+minimum, maximum = _binary(_extreme("min", "<")), _binary(_extreme("max", ">"))  # the second, if either is NaN
 add_saturating = _binary(lambda builder, _, a, b: _call_on_lanes(builder, "uadd.sat", a, b))
 subtract_saturating = _binary(lambda builder, _, a, b: _call_on_lanes(builder, "usub.sat", a, b))
 absolute, round_even = _unary("fabs"), _unary("rint")
 is_nan = _operation(lambda v: v.of(types.boolean), lambda _, builder, __, v: builder.fcmp_unordered("uno", v, v))
-lane_sum = _operation(lambda vector: vector.lane, _lane_sum)
+lane_sum, lane_maximum = _reduction(_arithmetic("add", "fadd")), _reduction(_extreme("max", ">"))
 lane_bits = _operation(lambda flags: types.int64, _lane_bits)
 evens, odds = _every_other(0), _every_other(1)
 any_set = _operation(lambda vector: types.boolean, _any_set)
@@ -206,12 +237,6 @@ def _overload(symbol: Any, operation: Any) -> None:
     overload(symbol, jit_options={"forceinline": True})(choose)
 
 
-def _arithmetic(on_integers: str, on_floats: str = "") -> Any:
-    return _binary(
-        lambda builder, lane, a, b: getattr(builder, on_floats if isinstance(lane, types.Float) else on_integers)(a, b)
-    )
-
-
 def _comparison(symbol: str) -> Any:
     def emit(builder: Any, lane: Any, a: Any, b: Any) -> Any:
         if isinstance(lane, types.Float):
@@ -221,13 +246,13 @@ def _comparison(symbol: str) -> Any:
     return _binary(emit, flags=True)
 
 
-_overload(operator.add, _arithmetic("add", "fadd"))
-_overload(operator.sub, _arithmetic("sub", "fsub"))
-_overload(operator.mul, _arithmetic("mul", "fmul"))
-_overload(operator.and_, _arithmetic("and_"))
-_overload(operator.or_, _arithmetic("or_"))
-_overload(operator.lshift, _arithmetic("shl"))
-_overload(operator.rshift, _arithmetic("lshr"))
+_overload(operator.add, _binary(_arithmetic("add", "fadd")))
+_overload(operator.sub, _binary(_arithmetic("sub", "fsub")))
+_overload(operator.mul, _binary(_arithmetic("mul", "fmul")))
+_overload(operator.and_, _binary(_arithmetic("and_")))
+_overload(operator.or_, _binary(_arithmetic("or_")))
+_overload(operator.lshift, _binary(_arithmetic("shl")))
+_overload(operator.rshift, _binary(_arithmetic("lshr")))
 _overload(operator.eq, _comparison("=="))
 _overload(operator.gt, _comparison(">"))
 _overload(operator.ge, _comparison(">="))

@@ -1,6 +1,6 @@
 """The adaptive rule, a band of tiles at a time: on 16-bit lanes, and on 32 for the tiles that need them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,20 +18,31 @@ from mpfast.backends.cpu.smooth import (
     HALO,
     MAX_BASE,
     NARROW_RANGE,
-    SPARE,
+    STRIDE,
     Band,
     add,
+    is_narrow,
     new_band,
     pair,
     place,
-    smooth_band,
+    smooth,
+    stands_as_levels,
+    subtract,
 )
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, KernelInput, fetch_ahead, fill, load, logarithm, record
+from mpfast.backends.cpu.source import (
+    FLOAT_BIAS,
+    LANES,
+    KernelInput,
+    fetch,
+    fill,
+    load,
+    logarithms,
+    record,
+)
 from mpfast.backends.cpu.summary import summarise_band
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
-    any_set,
     convert,
     lane_bits,
     lane_sum,
@@ -41,26 +52,34 @@ from mpfast.vector import (
     signed,
     store,
     subtract_saturating,
+    unsigned,
     view,
     where,
 )
 
 RECIPROCAL_TABLE = np.array(RECIPROCALS)
 PROBES = 16
-WIDE_SHARE = 4  # once one tile in this many needs 32 bits, the next bands use them throughout
+WIDE_SHARE = 6  # once one tile in this many needs 32 bits, the next bands use them throughout
 WIDE_BANDS = 8
+NONE_ABOVE = -1
 
-Marks = NDArray[np.int64]  # for each row of a band: a count, then that many columns of key points
+
+class Marks(NamedTuple):
+    """What makes a key point, and those of a band."""
+
+    margin: int
+    threshold: int
+    bits: NDArray[np.uint32]  # for each row and tile, a bit for each column
 
 
 @inlined
 def contrast(band: Band, at: int) -> tuple[Any, Any]:
     """Its positive part, and its saturated magnitude. Both are 0 where it is unknown."""
-    lanes, down = band.lanes, REACH * band.stride
+    lanes, down = band.smoothed, REACH * STRIDE
     centre = load(lanes, at)
     across = pair(band, load(lanes, at - REACH), load(lanes, at + REACH))
     along = pair(band, load(lanes, at - down), load(lanes, at + down))
-    arms, fourfold = add(band, across, along), convert(maximum(signed(centre), 0), lanes.dtype) << 2
+    arms, fourfold = add(band, across, along), unsigned(maximum(signed(centre), 0)) << 2
     rise = subtract_saturating(fourfold, arms)
     magnitude = where(signed(centre | across | along) < 0, 0, rise | subtract_saturating(arms, fourfold))
     return rise, convert(minimum(magnitude, MAX_CONTRAST), np.uint16)
@@ -74,7 +93,7 @@ def limit(level: int, threshold: int) -> int:
 
 @inlined
 def summit_bits(band: Band, at: int) -> int:
-    lanes, stride = band.lanes, band.stride
+    lanes, stride = band.smoothed, STRIDE
     earlier, later = signed(load(lanes, at - 1)), signed(load(lanes, at + 1))
     for step in range(-1, 2):
         earlier = maximum(earlier, signed(load(lanes, at - stride + step)))
@@ -84,37 +103,72 @@ def summit_bits(band: Band, at: int) -> int:
     return bits
 
 
+@inlined
+def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: Marks) -> int:
+    """Fills `band.rises`, and returns the limit, or `NONE_ABOVE`."""
+    count, width = fill(np.uint16(0)), source.pixels.shape[1]
+    highest, total = convert(count, band.smoothed.dtype), view(count, np.int32)
+    for row in range(0, TILE_ROWS, 2):
+        for later in range(row, row + 2):  # of the next band; memory is fastest with many rows under way at once
+            fetch(source, (top + TILE_ROWS + HALO + later) * width + column)
+        at = place(REACH + row, column)
+        (even, magnitude), odd = contrast(band, at), contrast(band, at + STRIDE)[0]
+        store(band.rises, row * LANES, even)
+        store(band.rises, (row + 1) * LANES, odd)
+        highest = maximum(highest, maximum(even, odd))
+        count, total = count + minimum(magnitude, 1), total + logarithms(magnitude)
+    samples = lane_sum(count)
+    noise = (lane_sum(total) - samples * FLOAT_BIAS) * RECIPROCAL_TABLE[samples] >> MEAN_SHIFT
+    least = limit(noise + marks.margin, marks.threshold)
+    return least if lane_bits(highest > least) else NONE_ABOVE
+
+
+@inlined
+def mark_tile(band: Band, column: int, least: int, marks: Marks) -> None:
+    rows = 0
+    for row in range(TILE_ROWS):
+        rows |= (lane_bits(load(band.rises, row * LANES) > least) != 0) << row
+    while rows:
+        row, rows = lowest_bit(rows), rows & (rows - 1)
+        above = lane_bits(load(band.rises, row * LANES) > least)
+        marks.bits[row, column // LANES] = above & summit_bits(band, place(REACH + row, column))
+
+
 @called
-def search_tiles(
-    source: KernelInput, band: Band, top: int, left: int, right: int, margin: int, threshold: int, marks: Marks
-) -> None:
-    rises = place(band, SPARE, 0)
-    for column in range(left, right, LANES):
-        zeros, count = fill(np.uint16(0)), fill(np.uint16(TILE_ROWS // 2))
-        highest, total = convert(zeros, band.lanes.dtype), view(zeros, np.int32)
-        for row in range(0, TILE_ROWS, 2):
-            # Every other row of the next band: else memory would idle now, and fall behind then.
-            fetch_ahead(source, (top + TILE_ROWS + HALO + row) * source.pixels.shape[1] + column)
-            at = place(band, REACH + row, column)
-            (even, magnitude), odd = contrast(band, at), contrast(band, at + band.stride)[0]
-            store(band.lanes, rises + row * LANES, even)
-            store(band.lanes, rises + (row + 1) * LANES, odd)
-            highest, count = maximum(highest, maximum(even, odd)), where(magnitude == 0, count - 1, count)
-            couples = view(magnitude, np.uint32)
-            total = total + (logarithm(couples & 0xFFFF) + logarithm(couples >> 16))
-        samples = lane_sum(count)
-        noise = (lane_sum(total) - samples * FLOAT_BIAS) * RECIPROCAL_TABLE[samples] >> MEAN_SHIFT
-        least = limit(noise + margin, threshold)
-        if not any_set(subtract_saturating(highest, least)):
-            continue
-        for row in range(TILE_ROWS):
-            bits = lane_bits(load(band.lanes, rises + row * LANES) > least)
-            if bits:
-                bits &= summit_bits(band, place(band, REACH + row, column))
-            while bits:
-                marks[row, 0] += 1
-                marks[row, marks[row, 0]] = column + lowest_bit(bits)
-                bits &= bits - 1
+def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, follows: bool, marks: Marks) -> None:
+    """Marks the tiles from `left` to `right`, but for strays. It `follows` if it last swept those above them."""
+    for own in range(top if follows else top - TILE_ROWS, top + 1, TILE_ROWS):
+        start = 0 if own == top else TILE_ROWS - 2 * HALO
+        from_pixels = own == top and stands_as_levels(source, band, top)
+        # Each step is a tile behind the one before it, which it looks into, or whose last sum it would wait for.
+        least = NONE_ABOVE
+        for column in range(left - 2 * LANES, right + 2 * LANES, LANES):
+            if not from_pixels:
+                subtract(source, band, own, start, column)
+            if column >= left:
+                smooth(source, band, own, start, column - LANES, from_pixels)
+            tile = column // LANES - 2
+            if least != NONE_ABOVE:
+                mark_tile(band, (tile - 1) * LANES, least, marks)
+            least = NONE_ABOVE
+            if own == top and tile * LANES >= left and not (is_narrow(band) and band.strays[tile + 1] >= top):
+                least = measure_tile(source, band, top, tile * LANES, marks)
+        if least != NONE_ABOVE:
+            mark_tile(band, right - LANES, least, marks)
+
+
+@inlined
+def take_marks(marks: Marks, top: int, records: Records, found: int) -> int:
+    """Records them in raster order, and clears them."""
+    for row in range(TILE_ROWS):
+        for first in range(0, marks.bits.shape[1], LANES):
+            tiles = lane_bits(load(marks.bits, row * marks.bits.shape[1] + first) > 0)
+            while tiles:
+                tile, tiles = first + lowest_bit(tiles), tiles & (tiles - 1)
+                bits, marks.bits[row, tile] = marks.bits[row, tile] + 0, 0  # signed
+                while bits:
+                    found, bits = record(records, found, top + row, tile * LANES + lowest_bit(bits)), bits & (bits - 1)
+    return found
 
 
 @inlined
@@ -147,34 +201,25 @@ def adaptive(
     height, width = source.pixels.shape
     tiles = -(-width // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
-    narrow, wide = new_band(width, np.uint16, narrow_base(source), strays), new_band(width, np.uint32, -INVALID, strays)
-    marks = np.empty((TILE_ROWS, width + 1), np.int64)
+    narrow, wide = new_band(tiles, np.uint16, narrow_base(source), strays), new_band(tiles, np.uint32, -INVALID, strays)
+    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32))
     found = wide_bands = 0
     follows = False
 
     for top in range(0, height, TILE_ROWS):
-        marks[:, 0] = 0
         if wide_bands:
-            smooth_band(source, wide, top, 0, tiles * LANES, wide_bands < WIDE_BANDS)
-            search_tiles(source, wide, top, 0, width, margin, threshold, marks)
+            sweep(source, wide, top, 0, tiles * LANES, wide_bands < WIDE_BANDS, marks)
             wide_bands, follows = wide_bands - 1, False
         else:
-            smooth_band(source, narrow, top, 0, tiles * LANES, follows)
+            sweep(source, narrow, top, 0, tiles * LANES, follows, marks)
             first = redone = 0
-            for end in range(1, tiles + 1):  # in stretches of tiles that need the same width
-                strayed = strays[end] >= top - HALO
-                if end < tiles and strayed == (strays[end + 1] >= top - HALO):
-                    continue
-                if strayed:
-                    smooth_band(source, wide, top, first * LANES, end * LANES, False)
-                    search_tiles(source, wide, top, first * LANES, end * LANES, margin, threshold, marks)
+            for end in range(1, tiles + 1):  # in stretches of tiles that need 32 bits
+                if strays[end] < top:
+                    first = end
+                elif end == tiles or strays[end + 1] < top:
+                    sweep(source, wide, top, first * LANES, end * LANES, False, marks)
                     redone += end - first
-                else:
-                    search_tiles(source, narrow, top, first * LANES, end * LANES, margin, threshold, marks)
-                first = end
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
         summarise_band(source, top, shift, cells, steps)
-        for row in range(TILE_ROWS):
-            for mark in range(marks[row, 0]):
-                found = record(records, found, top + row, marks[row, mark + 1])
+        found = take_marks(marks, top, records, found)
     return found

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import REACH
-from mpfast.backends.cpu.source import LANES, KernelInput, fetch_ahead, load, record
+from mpfast.backends.cpu.source import LANES, KernelInput, fetch, load, record
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
 from mpfast.vector import convert, lane_bits, lowest_bit, store, subtract_saturating, where
@@ -20,7 +20,7 @@ def subtract_row(source: KernelInput, row: int, levels: Levels, start: int, thre
     width, bright = source.pixels.shape[1], 0
     for vector in range(-(-width // LANES)):
         x = min(vector * LANES, width - LANES)
-        fetch_ahead(source, row * width + x)
+        fetch(source, (row + 2) * width + x)
         level = convert(load(source.pixels, row * width + x), np.uint16)
         level = where(level > source.max_valid, 0, level)
         if source.background.size:

@@ -1,4 +1,4 @@
-"""The adaptive rule's first steps, subtraction and smoothing, on lanes of 16 or of 32 bits.
+"""The adaptive rule's first steps, subtraction and smoothing, a tile at a time, on lanes of 16 or of 32 bits.
 
 The rule ignores a constant, so both hold the difference less a base, which makes it positive; a lane with its top bit
 set is invalid. Sixteen bits are twice as fast, and exact for differences up to `NARROW_RANGE` above the base.
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID, REACH, TILE_ROWS
-from mpfast.backends.cpu.source import LANES, KernelInput, fetch_ahead, fill, load
-from mpfast.compiled import called, compiled, inlined
+from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, load
+from mpfast.compiled import compiled, inlined
 from mpfast.vector import (
     add_saturating,
     any_set,
@@ -33,15 +33,20 @@ MAX_BASE = 1 << 14
 WIDE_INVALID = 0xFF000000  # negative however it is summed
 CACHE_LINE = 64
 HALO = REACH + 1  # how far a pixel's influence reaches
+
+# A band keeps four tiles at a time: each row runs on into the next one's past. So it stays in the nearest cache.
+STRIDE = 4 * LANES
 SMOOTHED_ROWS = TILE_ROWS + 2 * REACH
-LEVELS, ACROSS, PAIRS, SPARE = range(SMOOTHED_ROWS, SMOOTHED_ROWS + 4)
+ACROSS, PAIRS, CARRIED = 2 * REACH * LANES, (2 * REACH + 1) * LANES, (2 * REACH + 2) * LANES
 
 
 class Band(NamedTuple):
-    """The smoothed rows of a band of tiles and its arms, three rows of the smoothing's state, and a spare tile."""
+    """A row of tiles with its arms."""
 
-    lanes: NDArray[Any]
-    stride: int
+    smoothed: NDArray[Any]
+    levels: NDArray[Any]
+    rises: NDArray[Any]  # one tile's contrasts
+    carried: NDArray[Any]  # for the tile below each: the last smoothed rows, and the state of the smoothing
 
     # For 16 bits: the base, and for each column of tiles, from -1 on, the last row that was out of range nearby.
     base: int
@@ -49,29 +54,26 @@ class Band(NamedTuple):
 
 
 @inlined
-def place(band: Band, row: int, column: int) -> int:
-    return row * band.stride + 2 * LANES + column
+def place(row: int, column: int) -> int:
+    return row * STRIDE + 2 * LANES + column
 
 
 @inlined
 def is_narrow(band: Band) -> bool:
-    return bool(lane_bytes(band.lanes) == 2)
+    return bool(lane_bytes(band.smoothed) == 2)
 
 
 @inlined
 def invalid_lanes(band: Band) -> Any:
-    return convert(fill(np.uint32(INVALID if is_narrow(band) else WIDE_INVALID)), band.lanes.dtype)
+    return convert(fill(np.uint32(INVALID if is_narrow(band) else WIDE_INVALID)), band.smoothed.dtype)
 
 
 @compiled
-def new_band(width: int, lane: Any, base: int, strays: NDArray[np.int64]) -> Band:
-    stride = (-(-width // LANES) + 2 | 1) * LANES  # an odd number of vectors, so that rows do not share cache sets
-    memory = np.empty(SPARE * stride + (TILE_ROWS + 4) * LANES, lane)
-    band = Band(memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :], stride, base, strays)
-    for row in range(SPARE + 1):  # all between the rows is invalid
-        for at in range(max(place(band, row - 1, width), 0), place(band, row, 0), LANES):
-            store(band.lanes, at, invalid_lanes(band))
-    return band
+def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64]) -> Band:
+    size = place(SMOOTHED_ROWS, tiles * LANES)
+    memory = np.empty(3 * size + tiles * CARRIED + CACHE_LINE, lane)
+    memory = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :]
+    return Band(memory[:size], memory[size : 2 * size], memory[2 * size : 3 * size], memory[3 * size :], base, strays)
 
 
 @inlined
@@ -87,86 +89,91 @@ def pair(band: Band, a: Any, b: Any) -> Any:
 
 
 @inlined
-def subtract(source: KernelInput, band: Band, row: int, first: int, last: int) -> None:
-    width, kind = source.pixels.shape[1], band.lanes.dtype
+def stands_as_levels(source: KernelInput, band: Band, top: int) -> bool:
+    """A counting detector's pixels need no subtraction. The frame's first and last rows cannot be read past."""
+    plain = is_narrow(band) and not source.background.size and not band.base and source.max_valid == INVALID - 1
+    return plain and top >= 0 and top + HALO + TILE_ROWS < len(source.pixels)
+
+
+@inlined
+def subtract(source: KernelInput, band: Band, top: int, start: int, column: int) -> None:
+    """The levels that a tile adds to those above it: from `HALO` rows down on, less the first `start`."""
+    (height, width), kind, first = source.pixels.shape, band.levels.dtype, top + HALO
+    inside = range(max(start, -first), min(TILE_ROWS, height - first))
+    if len(inside) < TILE_ROWS - start or not 0 <= column <= width - LANES:
+        for row in range(TILE_ROWS):
+            store(band.levels, place(row, column), invalid_lanes(band))
+    if not 0 <= column < width:
+        return
+    column, extent = min(column, width - LANES), convert(fill(np.uint16(0)), kind)
     if source.background.size:
-        for start in range(first, last, LANES):
-            column = min(start, width - LANES)
-            fetch_ahead(source, row * width + column)
-            pixels = load(source.pixels, row * width + column)
-            background = load(source.background, row * width + column)
+        for row in inside:
+            at = (first + row) * width + column
+            pixels, background = load(source.pixels, at), load(source.background, at)
             level = convert(pixels, kind) - convert(background, kind) - band.base
-            extent = level | convert((pixels | background) >> 5, kind)  # from 2^15 on, the difference may wrap
-            keep(band, row, column, level, (pixels > source.max_valid) | (background == INVALID), extent)
+            invalid = (pixels > source.max_valid) | (background == INVALID)
+            store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
+            # From 2^15 on, the difference may wrap.
+            extent = extent | where(invalid, 0, level | convert((pixels | background) >> 5, kind))
     else:
-        for start in range(first, last, LANES):
-            column = min(start, width - LANES)
-            fetch_ahead(source, row * width + column)
-            pixels = load(source.pixels, row * width + column)
-            level = convert(pixels, kind) - band.base
-            keep(band, row, column, level, pixels > source.max_valid, level)
+        for row in inside:
+            pixels = load(source.pixels, (first + row) * width + column)
+            level, invalid = convert(pixels, kind) - band.base, pixels > source.max_valid
+            store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
+            extent = extent | where(invalid, 0, level)
+    note_strays(band, top, column, extent)
 
 
 @inlined
-def keep(band: Band, row: int, column: int, level: Any, invalid: Any, extent: Any) -> None:
-    store(band.lanes, place(band, LEVELS, column), where(invalid, invalid_lanes(band), level))
-    if is_narrow(band):
-        note_strays(band, row, column, where(invalid, 0, extent))
-
-
-@inlined
-def note_strays(band: Band, row: int, column: int, extent: Any) -> None:
+def note_strays(band: Band, top: int, column: int, extent: Any) -> None:
     """Marks the tiles near any pixel whose `extent` is too great for 16 bits."""
     strays = extent & (INVALID - NARROW_RANGE)
-    if any_set(strays):
+    if is_narrow(band) and any_set(strays):
         bits = lane_bits(strays > 0)
         left = (column + lowest_bit(bits) - HALO) // LANES + 1
         right = (column + highest_bit(bits) + HALO) // LANES + 1
-        band.strays[left] = band.strays[(left + right) // 2] = band.strays[right] = row
+        band.strays[left] = band.strays[(left + right) // 2] = band.strays[right] = top + TILE_ROWS
 
 
 @inlined
-def smooth(band: Band, levels: NDArray[Any], at: int, column: int, out: int) -> None:
-    """Takes in a vector of a row's `levels`, and completes the smoothed row above it."""
-    level = convert(load(levels, at), band.lanes.dtype)
-    before, after = convert(load(levels, at - 1), band.lanes.dtype), convert(load(levels, at + 1), band.lanes.dtype)
+def smooth_row(band: Band, out: int, before: Any, level: Any, after: Any, above: Any, upper: Any) -> tuple[Any, Any]:
+    """A row of levels completes the smoothed row above it. Returns `above` and `upper` for the next."""
     across = add(band, pair(band, before, level), pair(band, level, after))
-    lower = pair(band, load(band.lanes, place(band, ACROSS, column)), across)
-    store(band.lanes, place(band, out, column), add(band, load(band.lanes, place(band, PAIRS, column)), lower))
-    store(band.lanes, place(band, ACROSS, column), across)
-    store(band.lanes, place(band, PAIRS, column), lower)
+    lower = pair(band, above, across)
+    store(band.smoothed, out, add(band, upper, lower))
+    return across, lower
 
 
-@called
-def smooth_band(source: KernelInput, band: Band, top: int, left: int, right: int, follows: bool) -> None:
-    """Smooths what the tiles from `left` to `right` need. It `follows` if the band holds the same tiles above."""
-    height, width = source.pixels.shape
-    first, last = max(left - LANES // 2, 0), min(right + LANES // 2, width)
-    # A counting detector's pixels are levels as they stand, and only the ends of its rows need a copy.
-    as_they_stand = is_narrow(band) and not source.background.size and not band.base and source.max_valid == INVALID - 1
-    inner_end = (width - 1) // LANES * LANES if as_they_stand else 0
-    if follows:
-        for at in range(place(band, 0, 0), place(band, 2 * REACH, 0), LANES):
-            store(band.lanes, at, load(band.lanes, at + TILE_ROWS * band.stride))
-    for row in range(top + HALO if follows else top - HALO, top + TILE_ROWS + HALO):
-        start, out = first, max(row - 1 - top + REACH, 0)  # the first two rows only fill the state
-        if not 0 <= row < height:
-            for column in range(first, last, LANES):
-                store(band.lanes, place(band, LEVELS, column), invalid_lanes(band))
-        elif inner_end > LANES:
-            subtract(source, band, row, 0, LANES + 1)
-            subtract(source, band, row, inner_end - 1, last)
-            extent = load(source.pixels, row * width) + 1
-            for column in range(LANES, inner_end, LANES):
-                fetch_ahead(source, row * width + column)
-                extent = extent | (load(source.pixels, row * width + column) + 1)
-                smooth(band, source.pixels, row * width + column, column, out)
-            if any_set(extent & (INVALID - NARROW_RANGE)):
-                for column in range(LANES, inner_end, LANES):
-                    note_strays(band, row, column, load(source.pixels, row * width + column) + 1)
-            smooth(band, band.lanes, place(band, LEVELS, 0), 0, out)
-            start = inner_end
-        else:
-            subtract(source, band, row, first, last)
-        for column in range(start, last, LANES):
-            smooth(band, band.lanes, place(band, LEVELS, column), column, out)
+@inlined
+def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, from_pixels: bool) -> None:
+    """Completes a tile's smoothed rows, with the same levels as `subtract` gives it."""
+    width, carried, kind = source.pixels.shape[1], column // LANES * CARRIED, band.smoothed.dtype
+    if not 0 <= column < width:
+        for row in range(SMOOTHED_ROWS):
+            store(band.smoothed, place(row, column), invalid_lanes(band))
+        return
+    for row in range(2 * REACH):
+        store(band.smoothed, place(row, column), load(band.carried, carried + row * LANES))
+    above, upper = load(band.carried, carried + ACROSS), load(band.carried, carried + PAIRS)
+    if is_narrow(band) and from_pixels:
+        columns, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(0))
+        first, beyond = (
+            where(columns == 0, fill(np.uint16(INVALID)), 0),
+            where(columns >= width, fill(np.uint16(INVALID)), 0),
+        )
+        last = where(columns >= width - 1, fill(np.uint16(INVALID)), 0)
+        for row in range(TILE_ROWS):
+            at, out = (top + HALO + row) * width + column, place(2 * REACH + row, column)
+            before, level = convert(load(source.pixels, at - 1) | first, kind), load(source.pixels, at) | beyond
+            after, extent = convert(load(source.pixels, at + 1) | last, kind), extent | (level + 1)
+            above, upper = smooth_row(band, out, before, convert(level, kind), after, above, upper)
+        note_strays(band, top, column, extent)
+    else:
+        for row in range(start, TILE_ROWS):
+            at, out = place(row, column), place(2 * REACH + row, column)
+            before, level, after = load(band.levels, at - 1), load(band.levels, at), load(band.levels, at + 1)
+            above, upper = smooth_row(band, out, before, level, after, above, upper)
+    store(band.carried, carried + ACROSS, above)
+    store(band.carried, carried + PAIRS, upper)
+    for row in range(2 * REACH):
+        store(band.carried, carried + row * LANES, load(band.smoothed, place(TILE_ROWS + row, column)))

@@ -11,8 +11,8 @@ from mpfast.compiled import inlined
 from mpfast.vector import convert, filler, loader, prefetch, signed, view
 
 LANES = TILE_COLUMNS
-ROWS_AHEAD = 2
 FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
+LANE_NUMBERS = np.arange(LANES, dtype=np.uint16)
 load, fill = loader(LANES), filler(LANES)
 
 
@@ -23,18 +23,24 @@ class KernelInput(NamedTuple):
 
 
 @inlined
-def fetch_ahead(source: KernelInput, index: int) -> None:
+def fetch(source: KernelInput, index: int) -> None:
     """Lets memory deliver a later row while this one is worked on."""
-    later = index + ROWS_AHEAD * source.pixels.shape[1]
-    prefetch(source.pixels, later)
+    prefetch(source.pixels, index)
     if source.background.size:
-        prefetch(source.background, later)
+        prefetch(source.background, index)
 
 
 @inlined
 def logarithm(magnitude: Any) -> Any:
     """Plus `FLOAT_BIAS`, but 0 for 0."""
     return view(convert(signed(magnitude), np.float32), np.int32) >> (23 - LOG_FRACTION_BITS)
+
+
+@inlined
+def logarithms(magnitudes: Any) -> Any:
+    """Of 16-bit lanes, summed in twos."""
+    couples = view(magnitudes, np.uint32)
+    return logarithm(couples & 0xFFFF) + logarithm(couples >> 16)
 
 
 @inlined

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, TILE_ROWS
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANES, KernelInput, fetch_ahead, fill, load, logarithm
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANE_NUMBERS, LANES, KernelInput, fill, load, logarithms
 from mpfast.backends.interface import Plane
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
@@ -24,7 +24,6 @@ from mpfast.vector import (
     where,
 )
 
-LANE_NUMBERS = np.arange(LANES, dtype=np.uint16)
 INVALID_SUM = 1 << 24  # more than any valid cell
 
 
@@ -57,10 +56,11 @@ def cell_sums(source: KernelInput, index: int, shift: int) -> Any:
     a, b = diagonal_pairs(source, index)
     c, d = diagonal_pairs(source, index + 2 * source.pixels.shape[1])
     upper, lower, highest = minimum(a, b), minimum(c, d), highest_level(source)
-    if not any_set(subtract_saturating(maximum(upper, lower), min(highest, INVALID // CELL_PAIRS))):
-        fours = view(upper + lower, np.uint64)  # all are valid, and no sum can carry
-        twos = fours + (fours >> 32)
-        return convert(twos + (twos >> 16), np.uint16) >> shift
+    if not any_set(subtract_saturating(maximum(upper + 1, lower + 1), min(highest + 1, INVALID // CELL_PAIRS))):
+        sums = add_saturating(upper, lower)  # each is small or `INVALID`, so only those saturate
+        sums = add_saturating(sums, view(view(sums, np.uint64) >> 32, np.uint16))
+        sums = add_saturating(sums, view(view(sums, np.uint64) >> 16, np.uint16))
+        return convert(view(where(sums == INVALID, INVALID, sums >> shift), np.uint64), np.uint16)
     columns = convert(upper, np.uint32) + convert(lower, np.uint32)
     columns = where(maximum(upper, lower) > highest, INVALID_SUM, columns)
     halves = evens(columns) + odds(columns)
@@ -75,8 +75,6 @@ def summarise_band(source: KernelInput, top: int, shift: int, cells: Plane, step
     for row in range(top // CELL_SIDE, min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
         for start in range(0, covered, LANES):
             column = min(start, covered - LANES)
-            # A row of the next band, between those that the search fetched.
-            fetch_ahead(source, (row * CELL_SIDE + TILE_ROWS + 5) * width + column)
             sums = cell_sums(source, row * CELL_SIDE * width + column, shift)
             store(cells, row * cells.shape[1] + column // CELL_SIDE, sums)
     if top // CELL_SIDE >= len(cells):
@@ -88,8 +86,7 @@ def summarise_band(source: KernelInput, top: int, shift: int, cells: Plane, step
         a, b = diagonal_pairs(source, top * width + column)
         counted = (maximum(a, b) <= highest_level(source)) & (load(LANE_NUMBERS, 0) >= start - column)
         step = where(counted, maximum(a, b) - minimum(a, b), 0)
-        count, couples = count + minimum(step, 1), view(step, np.uint32)
-        total = total + (logarithm(couples & 0xFFFF) + logarithm(couples >> 16))
+        count, total = count + minimum(step, 1), total + logarithms(step)
     steps[0] += lane_sum(total) - lane_sum(count) * FLOAT_BIAS
     steps[1] += lane_sum(count)
 
