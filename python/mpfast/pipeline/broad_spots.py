@@ -8,10 +8,11 @@ from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
 from mpfast.compiled import called, compiled, inlined
 from mpfast.pipeline.calibration import Calibration
-from mpfast.pipeline.diffuse import Diffuse
+from mpfast.pipeline.diffuse import Diffuse, share_in
 from mpfast.pipeline.features import BROAD, CLEAR_SNR, PEAK, SNR_RAMP, SPOT, Peaks
 from mpfast.pipeline.patches import LANES, floats, load
-from mpfast.pipeline.peaks import LEAST_PROMINENCE, ROUNDING_NOISE
+from mpfast.pipeline.peaks import LEAST_PROMINENCE
+from mpfast.pipeline.significance import ROUNDING_NOISE
 from mpfast.pipeline.summary import (
     ARM,
     SIGMA_PER_DETAIL,
@@ -23,7 +24,7 @@ from mpfast.pipeline.summary import (
     place,
     take_cells,
 )
-from mpfast.vector import is_nan, lane_bits, lowest_bit, maximum, where
+from mpfast.vector import item, lane_bits, lowest_bit, maximum
 
 SNR_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
 CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
@@ -78,12 +79,14 @@ def screen(image: SummaryImage, limits: BroadLimits) -> int:
             first = place(image, top, column)
             noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
             least = np.float32(max((limits.threshold - 1) * noise, FAINTEST * limits.quantum, 0.5))
-            for at in range(first, first + min(TILE_ROWS, image.rows - top) * stride, stride):
-                # One direction rules out nearly all cells. Beside a gap, the other one speaks.
-                arms = load(smoothed, at - ARM) + load(smoothed, at + ARM)
-                arms = where(is_nan(arms), load(smoothed, at - ARM * stride) + load(smoothed, at + ARM * stride), arms)
-                if not lane_bits(load(smoothed, at) - maximum(arms, -np.inf) * floats(0.5) > least):
-                    continue
+            rows = 0
+            for row in range(TILE_ROWS):  # two directions rule out nearly all cells
+                at = first + row * stride
+                arms = maximum(load(smoothed, at - ARM) + load(smoothed, at + ARM), -np.inf)
+                arms = maximum(load(smoothed, at - ARM * stride) + load(smoothed, at + ARM * stride), arms)
+                rows |= (lane_bits(load(smoothed, at) - arms * floats(0.5) > least) != 0) << row
+            while rows:
+                at, rows = first + lowest_bit(rows) * stride, rows & (rows - 1)
                 bits = summits(image, at, least)
                 while bits:
                     image.candidates[count], count, bits = at + lowest_bit(bits), count + 1, bits & (bits - 1)
@@ -95,18 +98,21 @@ def heights(image: SummaryImage, at: int) -> tuple[float, float]:
     """The least and the greatest height above the mean of two opposite arms. One arm stands in for the other."""
     least, greatest = np.inf, -np.inf
     for down, across in ARMS:
-        ahead = image.smoothed[at + down * image.stride + across]
-        behind = image.smoothed[at - down * image.stride - across]
+        ahead = item(image.smoothed, at + down * image.stride + across)
+        behind = item(image.smoothed, at - down * image.stride - across)
         level = ahead if np.isnan(behind) else behind if np.isnan(ahead) else (ahead + behind) / 2
         if not np.isnan(level):
-            least, greatest = min(least, image.smoothed[at] - level), max(greatest, image.smoothed[at] - level)
+            least, greatest = (
+                min(least, item(image.smoothed, at) - level),
+                max(greatest, item(image.smoothed, at) - level),
+            )
     return least, greatest
 
 
 @inlined
 def is_one_cell(image: SummaryImage, at: int, base: float) -> bool:
     """Then it is narrow enough for the stencil."""
-    return bool(image.levels[at] - base > 0.8 * SMOOTHED_SHARE * (image.smoothed[at] - base))
+    return bool(item(image.levels, at) - base > 0.8 * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
 
 
 @inlined
@@ -115,7 +121,9 @@ def is_finer_than_photons(image: SummaryImage, at: int, base: float, noise: floa
     fractions = 0
     for down in range(-1, 2):
         for across in range(-1, 2):
-            fractions += 2 * noise < image.levels[at + down * image.stride + across] - base < LEAST_PHOTON * quantum
+            fractions += (
+                2 * noise < item(image.levels, at + down * image.stride + across) - base < LEAST_PHOTON * quantum
+            )
     return fractions >= 3
 
 
@@ -125,12 +133,12 @@ def is_corner(image: SummaryImage, at: int, height: float, noise: float) -> bool
     highest, farther = -np.inf, np.nan
     for down, across in ARMS:
         for arm in (down * image.stride + across, -down * image.stride - across):
-            if image.smoothed[at + arm] > highest:
-                highest, farther = image.smoothed[at + arm], image.smoothed[at + 2 * arm]
+            if item(image.smoothed, at + arm) > highest:
+                highest, farther = item(image.smoothed, at + arm), item(image.smoothed, at + 2 * arm)
     if farther < highest - height:  # a neighbouring spot
         return False
     slope = farther - highest if farther > highest else 0
-    return bool(image.smoothed[at] - highest + slope < LEAST_PROMINENCE * height + noise / 2)
+    return bool(item(image.smoothed, at) - highest + slope < LEAST_PROMINENCE * height + noise / 2)
 
 
 @inlined
@@ -139,7 +147,7 @@ def locate(image: SummaryImage, at: int, base: float) -> tuple[float, float, flo
     light = total = down = across = 0.0
     for y in range(-2, 3):
         for x in range(-2, 3):
-            excess = image.levels[at + y * image.stride + x] - base
+            excess = item(image.levels, at + y * image.stride + x) - base
             if not np.isnan(excess):
                 weight = max(excess, 0) * (3 - max(abs(y), abs(x)))
                 light, total, down, across = light + excess, total + weight, down + weight * y, across + weight * x
@@ -149,13 +157,13 @@ def locate(image: SummaryImage, at: int, base: float) -> tuple[float, float, flo
 @compiled
 def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits: BroadLimits, width: int) -> Peaks:
     """Fills `image` from the summary's `cells`. A spot's `top` is its smoothed height, in detector units."""
-    take_cells(cells, diffuse, image)
+    take_cells(cells, diffuse, share_in(cells, diffuse), image)
     found = image.candidates[: screen(image, limits)]
     spots, count = np.zeros(len(found), PEAK), 0
     for at in found:
         row, column = divmod(at - place(image, 0, 0), image.stride)
         height, greatest = heights(image, at)
-        base = image.smoothed[at] - (height + greatest) / 2
+        base = item(image.smoothed, at) - (height + greatest) / 2
         if not 0 < height < np.inf or is_one_cell(image, at, base):
             continue
         sigma = max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
@@ -179,12 +187,14 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits
 
 @inlined
 def distance(peak: np.void, other: np.void) -> float:
-    return float(np.hypot(peak["row"] - other["row"], peak["column"] - other["column"]))
+    return float(np.sqrt((peak["row"] - other["row"]) ** 2 + (peak["column"] - other["column"]) ** 2))
 
 
 @compiled
 def merge(peaks: Peaks, spots: Peaks) -> Peaks:
     """The peaks, in raster order, and those broad spots for which they do not account. A spot replaces its top."""
+    if not len(spots):
+        return peaks
     merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), np.ones(len(peaks), np.bool_), 0
     rows, reach = np.array([peak["row"] for peak in peaks]), 2.5 * CELL_SIDE
     new = np.zeros(len(spots), np.bool_)

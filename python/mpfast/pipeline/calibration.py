@@ -13,6 +13,7 @@ from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning
 from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import HEADROOM, fit_conditioning, invalid_pixels, is_valid, valid_range
 from mpfast.pipeline.noise_model import NoiseModel, measure_noise
+from mpfast.pipeline.quantiles import median, quantile
 
 CELL = 8
 CELLS = 3072  # over all the sampled frames
@@ -47,15 +48,17 @@ def calibrate(frames: Sequence[Frame]) -> Calibration:
             if mask is not None:
                 usable &= ~mask.take(where)
     with np.errstate(over="ignore"):
-        cells = np.where(valid, values.astype(np.float32), np.float32(np.nan))
+        cells = values.astype(np.float32)
+    cells[~valid] = np.nan
     alike = most_alike(cells)
     cells, valid = cells[alike], valid[alike]
-    distinct = list({sample.tobytes(): sample for sample in cells}.values())
-    # A frame that is mostly invalid would take its cells from all the others.
-    usual = np.median([np.isfinite(sample).sum() for sample in distinct])
-    noise = measure_noise(np.stack([c for c in distinct if np.isfinite(c).sum() >= usual / 2]), frames[0].pixels.size)
-
     levels = [sample[usable][::7] for sample, usable in zip(cells, valid, strict=True)]
+    distinct = list({sample.tobytes(): sample for sample in cells}.values())
+    known = [np.count_nonzero(np.isfinite(sample)) for sample in distinct]
+    # A frame that is mostly invalid would take its cells from all the others.
+    whole = [sample for sample, count in zip(distinct, known, strict=True) if count >= median(known) / 2]
+    noise = measure_noise(np.ascontiguousarray(np.transpose(whole, (0, 2, 3, 1))), frames[0].pixels.size)
+
     raw = frames[0].conversion is not None
     whole_numbers = not raw and (dtype.kind != "f" or all(np.array_equal(own, np.rint(own)) for own in levels))
     gain = max(min(noise.gain, detector.gain or np.inf), float(whole_numbers))
@@ -87,7 +90,7 @@ def most_alike(cells: NDArray[np.float32]) -> list[int]:
 
 def summary_shift(levels: list[NDArray[np.float32]], conditioning: Conditioning) -> int:
     """The least at which a brighter shot's background does not fill the summary's 16 bits."""
-    low, high = np.quantile(np.concatenate([*levels, [0]]), (0.002, 0.99)) * conditioning.scale + conditioning.offset
+    low, high = quantile(np.concatenate([*levels, [0]]), (0.002, 0.99)) * conditioning.scale + conditioning.offset
     highest = low + HEADROOM * (high - low) + DIFFERENCE_BIAS
     return int(np.clip(np.ceil(np.log2(CELL_PAIRS * max(highest, 1) / INVALID)), 0, MAX_SUMMARY_SHIFT))
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.interface import Conditioning
 from mpfast.frame import Frame
+from mpfast.pipeline.quantiles import quantile
 
 FLAG_CODES = {"uint16": 1, "uint32": 2, "uint64": 2, "int32": 1, "int64": 1}  # at the top of the type's range
 STEPS_PER_NOISE = 8  # rounding then adds a thousandth to the variance
@@ -45,7 +46,7 @@ def fit_conditioning(
     levels: Sequence[NDArray[np.float32]], noise: float, whole_numbers: bool, limits: tuple[float, float]
 ) -> Conditioning:
     """A step that resolves the `noise`, and an offset at which the sampled `levels` of each frame fit."""
-    spans = np.array([np.quantile(values, (0.002, 0.5, 0.99)) for values in levels if values.size] or np.zeros((1, 3)))
+    spans = np.array([quantile(values, (0.002, 0.5, 0.99)) for values in levels if values.size] or np.zeros((1, 3)))
     low, usual, high = float(spans[:, 0].min()), float(np.median(spans[:, 1])), float(spans[:, 2].max())
     needed = HEADROOM * (high - low)
     if whole_numbers and low >= 0 and low + needed < INVALID and noise < LOUDEST_NOISE:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mpfast.compiled import compiled
 from mpfast.detector import Detector
-from mpfast.pipeline.features import BROAD, NARROW, SPIKE, TRACK, Peaks, shoulders_of
+from mpfast.pipeline.features import BROAD, NARROW, SPIKE, TRACK, Peaks
 from mpfast.vector import count_bits
 
 Flags = NDArray[np.bool_]
@@ -78,13 +78,27 @@ class Sites:
         sites[sites] = 3 * self.counts[sites] > self.around(sites, SPOT_REACH)[1].sum(axis=1)
         return sites
 
+    def mean_shapes(self) -> tuple[NDArray[np.float64], ...]:
+        """Each site's mean top, the sum and the least of its four mean sides, and its share of broad spots."""
+        top, *sides, broad = sum_shapes(self.peaks, self.site, len(self.pixels)).T / self.counts
+        return top, np.sum(sides, axis=0), np.min(sides, axis=0), broad
+
     def shapes(self) -> tuple[Flags, Flags]:
         """Which sites are single pixels, and which are spots; the rest are clusters. Means resolve even faint ones."""
-        top, noise = self.mean(self.peaks["top"]), 2 / np.sqrt(self.counts)
-        broad = self.mean(self.peaks["shape"] == BROAD) > 0.5
-        single = ~broad & (self.mean(shoulders_of(self.peaks)) < NARROW * top + 2 * noise)
-        far_side = np.min([self.mean(self.peaks[side]) for side in ("above", "below", "left", "right")], axis=0)
+        top, shoulders, far_side, broad_share = self.mean_shapes()
+        noise, broad = 2 / np.sqrt(self.counts), broad_share > 0.5
+        single = ~broad & (shoulders < NARROW * top + 2 * noise)
         return single, broad | ~single & (far_side > FAR_SIDE * top + noise)
+
+
+@compiled
+def sum_shapes(peaks: Peaks, site: Places, sites: int) -> NDArray[np.float64]:
+    sums = np.zeros((sites, 6))
+    for peak, own in zip(peaks, site):  # noqa: B905 (Numba has no `strict`)
+        for column, value in enumerate((peak["top"], peak["above"], peak["below"], peak["left"], peak["right"])):
+            sums[own, column] += value
+        sums[own, 5] += peak["shape"] == BROAD
+    return sums
 
 
 @compiled
@@ -198,7 +212,7 @@ def sure_hot_pixels(sites: Sites) -> NDArray[np.int64]:
     always = sites.counts == sites.frames
     if np.count_nonzero(always & sites.shapes()[1]) > BEAMLINE_SPOTS:  # a crystal rests, and these may be its sharpest
         return sites.pixels[:0]
-    top, shoulders = sites.mean(sites.peaks["top"]), sites.mean(shoulders_of(sites.peaks))
+    top, shoulders, _, _ = sites.mean_shapes()
     return sites.pixels.compress(always & (shoulders + 4 / np.sqrt(sites.frames) < NARROW * top))
 
 

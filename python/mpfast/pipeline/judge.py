@@ -57,28 +57,27 @@ class Judge:
 
     def feed(self, frames: dict[int, Frame]) -> None:
         """Frames of one kind, by their places in the run."""
-        remaining = list(frames.items())
-        while remaining:
-            batch, remaining = dict(remaining[: (room := self._room())]), remaining[room:]
+        numbers, waiting = list(frames), list(frames.values())
+        while numbers:
             if self.fed and (self.fed % REFRESH_FRAMES == 0 or (self.causal and self.fed in EARLY_REFRESHES)):
                 self._refresh()
-            number, frame = next(iter(batch.items()))
             try:
-                background = self._background_for(number, frame)
+                background = self._background_for(numbers[0], waiting[0])
             except UnreadableFrame as error:  # there is nothing left to calibrate on
-                self._decided[number] = FrameResult.unjudged(str(error), self.settings.regions, readable=False)
-                remaining = [*list(batch.items())[1:], *remaining]
+                self._decided[numbers[0]] = FrameResult.unjudged(str(error), self.settings.regions, readable=False)
+                del numbers[0], waiting[0]
                 continue
-            searcher, trusted = background.searcher, not self.backend.discredited
-            found = searcher.find(list(batch.values()), searcher.search)
+            searcher, trusted, batch = background.searcher, not self.backend.discredited, waiting[: self._room()]
+            found = searcher.find(batch, searcher.search)
             if trusted and self.backend.discredited:
-                found = searcher.find(list(batch.values()), searcher.search)
-            for (number, frame), searched in zip(batch.items(), found, strict=True):
+                found = searcher.find(batch, searcher.search)
+            for number, frame, searched in zip(numbers, batch, found, strict=False):
                 background.observe(frame, searched)
                 self._window[number] = self._waiting[number] = searched
                 self._rings[number] = rings_of(frame, number, searcher.calibration.gain, self.profiles)
             self._used_background |= searcher.subtracts
             self.fed += len(batch)
+            del numbers[: len(batch)], waiting[: len(batch)]
 
     def decide(self) -> dict[int, FrameResult]:
         """The frames that were fed since the last call."""

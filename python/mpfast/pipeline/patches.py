@@ -8,17 +8,23 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID, PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
 from mpfast.backends.interface import Exposure, Patches, Records, Search
 from mpfast.compiled import compiled, inlined
-from mpfast.vector import convert, filler, loader, prefetch, store, where
+from mpfast.vector import convert, filler, loader, prefetch, slider, store, where
 
 LANES, RADIUS, ROWS = PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
 SIZE = ROWS * LANES
 SPARE = 2 * LANES  # after a patch, for loads that reach past it
-AHEAD = 2  # patches
+AHEAD = 3  # patches
 PATCHES_AT_ONCE = 256  # they stay in cache
 LEVEL_RANGE = np.uint16(0), np.uint16(INVALID - 1)
 
+CENTRE = RADIUS * LANES + RADIUS
+DOWN, ACROSS = (offsets.ravel() for offsets in np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : LANES - RADIUS])
+DISTANCE = np.hypot(DOWN, ACROSS)
+CORE_RADIUS = 3.5
+
 Patch = NDArray[np.float32]  # flat
 load, fill = loader(LANES), filler(LANES)
+from_left, from_right = slider(LANES - 1), slider(1)  # each lane's neighbour, given two vectors
 
 
 class MaskedFrame(NamedTuple):
@@ -42,6 +48,13 @@ def masked_frame(frame: Exposure, patches: Patches | None, search: Search) -> Ma
     if frame.conversion:
         return MaskedFrame(*arrays, *LEVEL_RANGE, step, step, width, True)
     return MaskedFrame(*arrays, *search.conditioning.bounds(frame.stored.dtype), 1.0, step, width, patches is not None)
+
+
+@compiled
+def aligned(size: int) -> NDArray[np.float32]:
+    """Empty floats, whose vectors do not split cache lines."""
+    memory = np.empty(size + LANES, np.float32)
+    return memory[-(memory.ctypes.data // 4) % LANES :][:size]
 
 
 @inlined
@@ -119,13 +132,14 @@ def cut_patches(
         numbers[count] = number
         count += place == len(ignored) or ignored[place] != pixel
         number += 1
-    patches, kept = np.empty((count, SIZE + SPARE), np.float32), np.empty((count, 2), np.uint16)
+    patches, kept = aligned(count * (SIZE + SPARE)).reshape(count, SIZE + SPARE), np.empty((count, 2), np.uint16)
     for index in range(count):
         row, column = records[numbers[index], 0] + 0, records[numbers[index], 1] + 0  # signed
         if index + AHEAD < count and not frame.gathered:  # the kernel has pushed most of it out of the nearer caches
             later = numbers[index + AHEAD]
             for y in range(-RADIUS, RADIUS + 1):
-                prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1])
+                prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1] - RADIUS)
+                prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1] + RADIUS + 1)
         kept[index, 0], kept[index, 1] = row, column
         cut(frame, numbers[index], row, column, panels[panel_at(panels, row, column)], patches[index])
     return patches, kept, number

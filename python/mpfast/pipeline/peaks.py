@@ -1,32 +1,33 @@
 """Measures a frame's key points in their patches, and keeps those that noise does not explain."""
 
-from functools import lru_cache
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
-from mpfast.pipeline.calibration import Calibration
 from mpfast.pipeline.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
-from mpfast.pipeline.patches import LANES, RADIUS, SIZE, MaskedFrame, Patch, cut_patches
-from mpfast.pipeline.surroundings import (
+from mpfast.pipeline.patches import (
     ACROSS,
     CENTRE,
     CORE_RADIUS,
     DISTANCE,
     DOWN,
-    IN_RING,
+    LANES,
+    RADIUS,
+    SIZE,
+    MaskedFrame,
+    Patch,
+    aligned,
+    cut_patches,
+)
+from mpfast.pipeline.significance import FILTERS, GROUP, SURVEY, PeakLimits, response, survey
+from mpfast.pipeline.surroundings import (
     area_at_half_height,
     bridge_holes,
     brightest_near_centre,
     centroid,
     is_saturated,
     least_variance,
-    response,
-    ring_level,
-    roughness,
     saddle_and_ridge,
     seam_level,
     smooth,
@@ -34,60 +35,15 @@ from mpfast.pipeline.surroundings import (
     take_level,
 )
 
-SPOT_SIGMAS = (0.5, 0.85, 1.4)  # of the matched filters, in pixels
-FILTERS = np.array([np.exp(-0.5 * (DISTANCE / sigma) ** 2) * (DISTANCE < CORE_RADIUS) for sigma in SPOT_SIGMAS], "f4")
 APERTURES = np.array([DISTANCE < 1.5, DISTANCE < CORE_RADIUS], np.float32)
 WIDE = 2.0  # the wide filter's response over the narrow one's, from which the larger aperture is used
 
-SNR_AT_512 = 4.5  # noise passes this about once in 512 x 512 pixels
 STRONG_SNR = 15  # with the spot's own photon noise
 RIDGE_SHARE = 0.15  # of a feature's height: what runs through it at this level may be what it is part of
 LEAST_PROMINENCE = 0.25  # of the height: a lower bump is only the pixel grid on something larger
-TRACK_VARIANCE = 0.29  # across 2 x 2 equal pixels it is 0.25, and across a spot of sigma 0.55, 0.33
 SIZE_SIGMAS = 3  # above the background, and half a photon more, a pixel counts toward a peak's size
 OVERLOAD_AREA = 10  # pixels
-ROUNDING_NOISE = 0.29  # of one step
-
-
-class PeakLimits(NamedTuple):
-    """What a key point must exceed on one detector. Levels are in detector units."""
-
-    threshold: np.float32
-    gain: np.float32
-    clipped_noise: np.float32
-    least_sigma: np.float32
-    sigma_per_roughness: np.float32
-    track_variance: np.float32
-    smoothed_noise: np.float32  # per unit of a pixel's noise, as are the filters'
-    filter_noise: NDArray[np.float32]
-    filter_tail: NDArray[np.float32]  # per unit of gain: how much further than Gaussian noise the photons reach
-
-
-def peak_limits(calibration: Calibration, pixels: int) -> PeakLimits:
-    """A larger detector has more chances of a false peak, so its threshold is a little higher."""
-    threshold, noise = np.sqrt(SNR_AT_512**2 + 2 * np.log(max(pixels / 512**2, 1))), calibration.noise
-    correlation = round(noise.correlation, 2)
-    smoothed_noise, *filter_noise = filter_noises(correlation)
-    skew = (FILTERS**3).sum(axis=1) / (FILTERS**2).sum(axis=1)
-    return PeakLimits(
-        np.float32(threshold),
-        np.float32(calibration.gain),
-        np.float32(noise.clipped),
-        np.float32(ROUNDING_NOISE / calibration.conditioning.scale),
-        np.float32(1.02 * np.sqrt(np.pi / 4 / (1 - correlation**4))),  # 2% makes up for the capped steps
-        np.float32(max(TRACK_VARIANCE, noise.point_spread + TRACK_VARIANCE / 2)),
-        np.float32(smoothed_noise),
-        np.array(filter_noise, np.float32),
-        ((threshold**2 - 1) / 6 * skew).astype(np.float32),  # Cornish-Fisher
-    )
-
-
-@lru_cache
-def filter_noises(correlation: float) -> tuple[float, ...]:
-    covariance = correlation ** ((DOWN[:, None] - DOWN) ** 2 + (ACROSS[:, None] - ACROSS) ** 2)
-    smoothing = np.maximum(2 - abs(DOWN), 0) * np.maximum(2 - abs(ACROSS), 0)
-    less_ring = [weights - IN_RING * weights.sum() / IN_RING.sum() for weights in FILTERS]
-    return tuple(float(np.sqrt(weights @ covariance @ weights)) for weights in (smoothing, *less_ring))
+ZERO = np.float32(0)
 
 
 @inlined
@@ -180,26 +136,23 @@ def measure_patches(
     count: int,
 ) -> int:
     """Adds to the `count` peaks found so far."""
-    excess, smoothed, steps = np.zeros(SIZE, np.float32), np.zeros(SIZE, np.float32), np.zeros(2 * SIZE, np.float32)
+    excess, smoothed = aligned(SIZE), aligned(SIZE)
+    steps, surveys = aligned(GROUP * 2 * SIZE).reshape(GROUP, -1), np.empty(GROUP, SURVEY)
     members = np.empty(SIZE, np.int64)
     for index, patch in enumerate(patches):
-        row, column = np.int64(records[index, 0]), np.int64(records[index, 1])
-        sigma = roughness(patch, max(limits.gain, limits.clipped_noise), steps) * limits.sigma_per_roughness
-        sigma = sigma if sigma > limits.least_sigma else limits.least_sigma
-        quantum = max(limits.gain, limits.clipped_noise - sigma)  # clipping hides noise only where little is left
-        take_level(patch, ring_level(patch, np.float32(3 * sigma + 2 * quantum)), excess)
-
-        responses = response(excess, FILTERS, 0), response(excess, FILTERS, SIZE), response(excess, FILTERS, 2 * SIZE)
-        snr = np.float32(0)
-        for scale, signal in enumerate(responses):
-            snr = max(snr, (signal - limits.filter_tail[scale] * quantum) / (limits.filter_noise[scale] * sigma))
+        if not index % GROUP:
+            survey(patches[index:], limits, steps, surveys[: len(patches) - index])
+        own = surveys[index % GROUP]
+        sigma, snr = own["sigma"], own["snr"]
         if sift and snr <= limits.threshold - SNR_RAMP / 2:
             continue
+        row, column = np.int64(records[index, 0]), np.int64(records[index, 1])
+        take_level(patch, own["level"], excess)
         certainty, on_ridge, top = 1.0, False, brightest_near_centre(excess)
         saturated = is_saturated(patch, top)
         spike = sift and not saturated and is_clear_spike(excess, top, snr)
         if sift and not spike:
-            smooth(excess, steps, smoothed)
+            smooth(excess, smoothed)
             share, on_ridge = prominence(patch, smoothed, sigma, limits)
             snr *= share
             certainty = min(float(snr - limits.threshold) / SNR_RAMP + 0.5, 1)
@@ -208,20 +161,20 @@ def measure_patches(
 
         if saturated:
             bridge_holes(patch, excess)
-            responses = response(excess, FILTERS, 0), responses[1], response(excess, FILTERS, 2 * SIZE)
-        wide = responses[2] > WIDE * max(responses[0], sigma)
+            own["narrow"], own["wide"] = response(excess, ZERO, FILTERS, 0), response(excess, ZERO, FILTERS, 2)
+        wide = own["wide"] > WIDE * max(own["narrow"], sigma)
         if saturated:
             down, across = centroid(excess, top, 5 if sift else 1, np.float32(max(excess[top] / 2, 0)))
         else:
             down, across = centroid(excess, top, 2 if wide and snr >= CLEAR_SNR else 1, np.float32(0))
         peak = peaks[count]
         peak["row"], peak["column"] = row + down, column + across
-        peak["intensity"] = response(excess, APERTURES, SIZE if wide else 0)
+        peak["intensity"] = response(excess, ZERO, APERTURES, int(wide))
         peak["snr"], peak["certainty"], peak["on_ridge"] = snr, certainty, on_ridge
         peak["pixel"] = (row + DOWN[top]) * columns + column + ACROSS[top]
         classify(peak, excess, top, sigma, limits)
         if saturated and is_overload(excess, top, sigma, limits):
             peak["shape"], peak["strong"] = SPOT, True
-        peak["size"] = take_connected(excess, top, np.float32(SIZE_SIGMAS * sigma + quantum / 2), members)
+        peak["size"] = take_connected(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), members)
         count += not (sift and is_repeat(peaks, count))
     return count

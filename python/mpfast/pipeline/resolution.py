@@ -28,6 +28,9 @@ class Rings(NamedTuple):
     ice: bool | None
 
 
+NO_RINGS = Rings(None, NO_PROFILE, None)
+
+
 class Resolved(NamedTuple):
     """The first three have a value for each peak, and the others for each frame."""
 
@@ -47,7 +50,7 @@ def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
     """Unless `always`, a frame of unknown geometry gets no profile. Nor does one that would have to be fetched."""
     scattering = frame.scattering or frame.detector.scattering
     if not (scattering or always):
-        return Rings(None, NO_PROFILE, None)
+        return NO_RINGS
     bins, turn = radial_bins(frame.detector), number % TURNS
     values, limits = frame.stored.take(bins.pixels[turn]), (-LARGEST, LARGEST)
     if values is None:

@@ -24,10 +24,11 @@ from mpfast.pipeline.diffuse import Diffuse, learn_diffuse
 from mpfast.pipeline.features import PEAK, Peaks, join
 from mpfast.pipeline.fixed_peaks import Sites, sure_hot_pixels
 from mpfast.pipeline.patches import masked_frame
-from mpfast.pipeline.peaks import SNR_AT_512, measure_peaks, peak_limits
+from mpfast.pipeline.peaks import measure_peaks
 from mpfast.pipeline.ridges import BeamInCells, beam_of
 from mpfast.pipeline.rings import explain_rings
 from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.significance import SNR_AT_512, peak_limits
 from mpfast.pipeline.streaks import explain_streaks
 from mpfast.pipeline.summary import SummaryImage, count_cells, new_summary_image, usual_cell
 from mpfast.threads import map_now
@@ -76,7 +77,7 @@ def with_summary(
     explained = np.zeros(len(features), np.bool_)
     explain_streaks(features, image, beam, limits.quantum, explained)
     explain_rings(features, image, beam, limits, explained)
-    return features[~explained]
+    return features[~explained] if explained.any() else features
 
 
 class Searcher:

@@ -1,20 +1,21 @@
 """A frame's summary as the host looks at it: smoothed, with its noise. Places are in cells."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_SIDE, INVALID
 from mpfast.backends.interface import Plane
-from mpfast.compiled import compiled, inlined
-from mpfast.pipeline.diffuse import Diffuse, share_in
-from mpfast.pipeline.patches import LANES, fill, floats, load
+from mpfast.compiled import called, compiled, inlined
+from mpfast.pipeline.diffuse import Diffuse
+from mpfast.pipeline.patches import LANES, fill, floats, from_left, from_right, load
 from mpfast.vector import (
     absolute,
     any_set,
     convert,
     count_bits,
+    item,
     lane_bits,
     lane_sum,
     maximum,
@@ -35,7 +36,6 @@ class SummaryImage(NamedTuple):
 
     levels: NDArray[np.float32]
     smoothed: NDArray[np.float32]
-    columns_summed: NDArray[np.float32]  # scratch for one row, with its border
     candidates: NDArray[np.int32]  # scratch
     rows: int
     columns: int
@@ -45,12 +45,10 @@ class SummaryImage(NamedTuple):
 def new_summary_image(shape: tuple[int, int]) -> SummaryImage:
     """It serves every frame of a detector: memory of this size would be mapped afresh for each."""
     stride = -(-shape[1] // LANES) * LANES + 2 * BORDER
-    size = (shape[0] + 3 * BORDER) * stride
-    memory = np.full(2 * size + stride + 4 * LANES, np.nan, np.float32)
+    size = (shape[0] + 4 * BORDER) * stride
+    memory = np.full(2 * size + LANES, np.nan, np.float32)
     aligned = memory[(-memory.ctypes.data // 4 - BORDER) % LANES :]  # so that a row's vectors do not split cache lines
-    return SummaryImage(
-        aligned[:size], aligned[size : 2 * size], aligned[2 * size :], np.empty(size, np.int32), *shape, stride
-    )
+    return SummaryImage(aligned[:size], aligned[size : 2 * size], np.empty(size, np.int32), *shape, stride)
 
 
 @inlined
@@ -90,26 +88,33 @@ def usual_cell(cells: Plane) -> float:
     return float(np.median(sample[sample != INVALID])) if (sample != INVALID).any() else np.nan
 
 
-@compiled
-def take_cells(cells: Plane, diffuse: Diffuse, image: SummaryImage) -> None:
+@inlined
+def summed_down(image: SummaryImage, at: int) -> Any:
+    return (
+        load(image.levels, at - image.stride)
+        + load(image.levels, at + image.stride)
+        + load(image.levels, at) * floats(2)
+    )
+
+
+@called
+def take_cells(cells: Plane, diffuse: Diffuse, share: np.float32, image: SummaryImage) -> None:
     """Fills the levels, less the diffuse scatter, and smooths them with 1-2-1 each way."""
-    levels, stride, share = image.levels, image.stride, floats(share_in(cells, diffuse))
+    levels = image.levels
     for row in range(image.rows):
         for start in range(0, image.columns if image.columns >= LANES else 0, LANES):
             column = min(start, image.columns - LANES)
             level = convert(load(cells, row * image.columns + column), np.float32)
-            flat = level - convert(load(diffuse.levels, row * image.columns + column), np.float32) * share
+            flat = level - convert(load(diffuse.levels, row * image.columns + column), np.float32) * floats(share)
             store(levels, place(image, row, column), where(level == INVALID, np.nan, flat))
         if row >= 2:  # while its rows are in cache
             first = place(image, row - 1, 0)
-            for column in range(0, image.columns, LANES):
-                at = first + column
-                down = load(levels, at - stride) + load(levels, at + stride) + load(levels, at) * floats(2)
-                store(image.columns_summed, BORDER + column, down)
-            for column in range(0, image.columns, LANES):
-                sums, at = image.columns_summed, BORDER + column
-                total = load(sums, at - 1) + load(sums, at + 1) + load(sums, at) * floats(2)
-                store(image.smoothed, first + column, total * floats(1 / 16))
+            before, own = floats(np.nan), summed_down(image, first)
+            for at in range(first, first + image.columns, LANES):
+                after = summed_down(image, at + LANES)
+                total = from_left(before, own) + from_right(own, after) + own * floats(2)
+                store(image.smoothed, at, total * floats(1 / 16))
+                before, own = own, after
 
 
 @inlined
@@ -125,7 +130,7 @@ def mean_detail(image: SummaryImage, first: int, rows: int, step: int, cap: floa
     total, count = floats(0), fill(np.int32(0))
     for at in range(first, first + rows * step * image.stride, step * image.stride):
         own = detail(image, at)
-        total, count = total + minimum(maximum(own, 0), cap), count + convert(own >= 0, np.int32)
+        total, count = total + minimum(maximum(own, 0), cap), where(own >= 0, count + 1, count)
     return lane_sum(total) / max(lane_sum(count), 1)  # type: ignore[no-any-return, unused-ignore]
 
 
@@ -144,4 +149,4 @@ def smoothed_at(image: SummaryImage, at: complex) -> float:
     row, column = int(at.real + 1.5) - 1, int(at.imag + 1.5) - 1
     if not (0 <= row < image.rows and 0 <= column < image.columns):
         return np.nan
-    return image.smoothed[np.uint64(place(image, row, column))]  # type: ignore[no-any-return, unused-ignore]
+    return item(image.smoothed, place(image, row, column))  # type: ignore[no-any-return, unused-ignore]
