@@ -59,7 +59,8 @@ def unbroken(run):
 
 
 def stop_before_writing(*words):
-    def interrupt(*_):
+    def interrupt(_, blocks, *__):
+        list(blocks)
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:

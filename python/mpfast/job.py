@@ -21,10 +21,9 @@ from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, Run, open_run
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
-from mpfast.results.learned import LearnedMaps
 from mpfast.results.options import OutputOptions
 from mpfast.results.stored import options_to_store
-from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
+from mpfast.runs.file_run import FileRun, open_writer
 from mpfast.runs.journal import Journal
 from mpfast.runs.pool import count_cores, count_threads
 from mpfast.runs.ranks import Ranks
@@ -85,17 +84,15 @@ def find_hits(
             if finished := start_or_resume(writer.folder, journal, identity, overwrite, resume):
                 return finished
 
-            first = _BlockJudge(run, settings, chosen.name, device, model, threads)
+            here = _BlockJudge(run, settings, chosen.name, device, model, threads, chosen)
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
-            others = replace(first, backend_name="cpu" if backend == "auto" else chosen.name)
-            first.backend = chosen if workers == 1 or ranks else None
-            del chosen  # frees the device for a worker
-            judged = commit_blocks([first, *[others] * (workers - 1)], blocks, journal, progress, ranks)
+            others = replace(here, backend_name="cpu" if backend == "auto" else chosen.name, backend=None)
+            file_run = FileRun(run, state, journal, progress, ranks)
+            writer.threads = 1 if ranks else count_threads(cores, 1)
+            file_run.write(writer, [here, *[others] * (workers - 1)])
+            judged = file_run.judged
             if (began_under := journal.record().get("version")) != mpfast.__version__ and judged < len(run):
                 writer.tally.note(f"some frames were judged by mpfast {began_under}, before the run was resumed")
-            writer.maps = LearnedMaps.of(own for block in blocks for own in journal.learned(block))
-            writer.threads = 1 if ranks else count_threads(cores, 1)
-            write_unchanged(writer, run, state, map(journal.result, blocks), journal, ranks)
             seconds = time.perf_counter() - started
             speed = {"seconds": round(seconds, 3), "frames_per_second": round(judged / seconds, 2)}
             resumed = {"resumed_frames": len(run) - judged} if judged < len(run) else {}

@@ -17,7 +17,7 @@ from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
 from mpfast.results.stored import StoredRun
-from mpfast.runs.file_run import commit_blocks, open_writer, write_unchanged
+from mpfast.runs.file_run import FileRun, open_writer
 from mpfast.runs.journal import Journal
 from mpfast.runs.pool import count_cores, count_threads
 from mpfast.runs.writer import describe_decisions
@@ -77,9 +77,10 @@ def decide_again(
         )
         journal.begin({})
         judge = partial(_decide_block, stored, None if unchanged else settings, model)
-        commit_blocks([judge] * (workers if save_hits else 1), blocks, journal, progress, ranks=None)
         writer.threads = count_threads(cores, 1)
-        write_unchanged(writer, run, state, _with_reasons(map(journal.result, blocks), stored.table(run)), journal)
+        FileRun(run, state, journal, progress).write(
+            writer, [judge] * (workers if save_hits else 1), lambda judged: _with_reasons(judged, stored.table(run))
+        )
         journal.discard()
         seconds = round(time.perf_counter() - started, 3)
         origin = {"results": full_path(results), "search_min_peaks": searched_with, "seconds": seconds}

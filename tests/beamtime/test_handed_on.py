@@ -86,7 +86,10 @@ def test_a_pixel_that_one_block_of_many_learned_is_not_masked():
         Learned((4, 4), 1, 0, False, np.array([3, *[5] * (number == 7), *[9] * (number > 190)]))
         for number in range(200)
     ]
-    assert LearnedMaps.of(blocks).fixed_pixels[4, 4].tolist() == [3, 9]
+    maps = LearnedMaps()
+    for learned in blocks:
+        maps.learn(learned)
+    assert maps.fixed_pixels[4, 4].tolist() == [3, 9]
 
 
 def test_a_users_own_mask_in_the_folder_is_left_alone(tmp_path):

@@ -29,10 +29,10 @@ from mpfast import HitFinder
 from mpfast.backends import open_backend
 from mpfast.commands.main import main
 from mpfast.errors import InputError
+from mpfast.frame_buffers import FrameBuffers
 from mpfast.live import session
 from mpfast.live.arrivals import Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES
-from mpfast.live.buffers import FrameBuffers
 from mpfast.live.dectris import DectrisStream
 from mpfast.live.finish import finish_live
 from mpfast.live.judge import LiveJudge

@@ -12,10 +12,10 @@ from mpfast.runs.pool import BLOCKS_AHEAD, map_blocks
 BLOCKS = [range(start, start + 3) for start in range(0, 60, 3)]
 
 
-def first_block_is_slow(folder, block, on_frame):
-    """The first block waits until the others have run as far ahead as they may, and says how far that is."""
+def second_block_is_slow(folder, block, on_frame):
+    """The worker's first block waits until this process has run as far ahead as it may, and says how far that is."""
     (folder / str(block.start)).touch()
-    if not block.start:
+    if block == BLOCKS[1]:
         while len(list(folder.iterdir())) < 2 * BLOCKS_AHEAD:
             time.sleep(0.01)
         time.sleep(0.2)
@@ -25,8 +25,7 @@ def first_block_is_slow(folder, block, on_frame):
 
 
 def dies(block, on_frame):
-    if block == BLOCKS[3]:
-        os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def refuses(block, on_frame):
@@ -39,14 +38,16 @@ def process_id(block, on_frame):
 
 def test_results_come_in_order_with_bounded_look_ahead(tmp_path):
     progress = []
-    outcomes = list(map_blocks([partial(first_block_is_slow, tmp_path)] * 2, BLOCKS, progress.append))
+    outcomes = list(map_blocks([partial(second_block_is_slow, tmp_path)] * 2, BLOCKS, progress.append))
     assert [block for block, _ in outcomes] == BLOCKS
-    assert outcomes[0][1] == 2 * BLOCKS_AHEAD
+    assert outcomes[1][1] == 2 * BLOCKS_AHEAD  # the first is done, and the worker has yet to start its spare one
     assert sum(progress) == 60
 
 
-def test_one_worker_is_this_process():
-    assert set(map_blocks([process_id], BLOCKS, int)) == {os.getpid()}
+@pytest.mark.parametrize("workers", [1, 3])
+def test_the_first_worker_is_this_process(workers):
+    processes = list(map_blocks([process_id] * workers, BLOCKS, int))
+    assert processes[0] == os.getpid() and len(set(processes)) == workers
 
 
 @pytest.mark.parametrize(
@@ -54,5 +55,5 @@ def test_one_worker_is_this_process():
 )
 def test_a_failing_worker_stops_them_all(task, error, message):
     with pytest.raises(error, match=message):
-        list(map_blocks([task] * 2, BLOCKS, int))
+        list(map_blocks([process_id, task], BLOCKS, int))
     assert not multiprocessing.active_children()

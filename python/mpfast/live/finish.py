@@ -22,7 +22,6 @@ from mpfast.readers import InputOptions
 from mpfast.readers.source import Wanted
 from mpfast.results.folder import SUMMARY, ResultFolder, claim_folder, read_record
 from mpfast.results.frame_stack import PackedFrame, pack
-from mpfast.results.learned import LearnedMaps
 from mpfast.results.options import OutputOptions
 from mpfast.results.stored import options_to_store, stored_options
 from mpfast.runs.pool import available_cores, count_threads
@@ -147,7 +146,7 @@ def publish_journal(folder: ResultFolder, progress: bool, threads: int) -> dict[
         writer = ResultWriter(
             recording, folder, state["about"], shots, bool(last and last.series.has_ids), lists_saved=True
         )
-        writer.maps, writer.threads = LearnedMaps.of(map(journal.read, journal.learned)), threads
+        writer.threads = threads
         for place in journal.learned:
             writer.learn_from(BlockResult(range(0), [], [journal.read(place)]))
         with tqdm(cut_blocks(len(recording)), "Writing", unit=" blocks", disable=None if progress else True) as blocks:

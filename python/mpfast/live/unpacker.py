@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 from mpfast.backends.interface import Conversion
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk, Frame
+from mpfast.frame_buffers import FrameBuffers
 from mpfast.live.arrivals import Arrival, InFile, InRing, SeriesSetup
-from mpfast.live.buffers import FrameBuffers
 from mpfast.live.files import FileReader
 from mpfast.live.packed import Packed
 from mpfast.readers import InputOptions

@@ -22,6 +22,7 @@ import numpy as np
 
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk
+from mpfast.frame_buffers import FrameBuffers
 from mpfast.readers.hdf5_virtual import Box, Mapping, Mappings, covers
 from mpfast.readers.reading_lock import decoding
 from mpfast.readers.source import Mask, Pixels, Shape, Stored
@@ -116,13 +117,13 @@ def _compression(dataset: Any, properties: Any) -> str | None:
     )
 
 
-def _decode(chunk: Chunk, shape: Shape, dtype: np.dtype[Any]) -> Pixels:
+def _decode(chunk: Chunk, shape: Shape, dtype: np.dtype[Any], buffers: FrameBuffers) -> Pixels:
     """HDF5 would hold its lock meanwhile, and so serve one thread."""
     if chunk.compression == "bslz4":
         from mpfast.readers.bitshuffle import decompress  # Numba is slow to import
 
-        return decompress(chunk.data, shape, dtype)
-    values, inflater = np.empty(shape, dtype), zlib.decompressobj()
+        return decompress(chunk.data, shape, dtype, buffers.empty)
+    values, inflater = buffers.empty(shape, dtype), zlib.decompressobj()
     plain = np.frombuffer(inflater.decompress(chunk.data, values.nbytes + 1), np.uint8)
     if len(plain) != values.nbytes or not inflater.eof:
         raise ValueError("the deflated data are damaged")
@@ -142,7 +143,7 @@ class Files:
     """The datasets most recently read. A file closes when the last of its datasets is dropped."""
 
     def __init__(self) -> None:
-        self.array = lru_cache(_OPEN_DATASETS)(self._open)
+        self.array, self.buffers = lru_cache(_OPEN_DATASETS)(self._open), FrameBuffers()
 
     def _open(self, place: Any, name: str) -> "Array":
         """`place` is a path, or an open file, which may exist only in memory."""
@@ -155,6 +156,7 @@ class Files:
 
     def close(self) -> None:
         self.array.cache_clear()
+        self.buffers = FrameBuffers()
 
 
 class Array:
@@ -336,7 +338,9 @@ class Array:
                 return (
                     None
                     if skipped_filters
-                    else _decode(Chunk(self._compression or "", packed), self._chunks or (), self.dtype)
+                    else _decode(
+                        Chunk(self._compression or "", packed), self._chunks or (), self.dtype, self._files.buffers
+                    )
                 )
         except (ValueError, zlib.error) as error:
             raise UnreadableFrame(f"{self._dataset.name} in {self.path.name}: {error}") from error

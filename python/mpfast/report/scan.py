@@ -56,6 +56,9 @@ class ScanMap:
         self._frames = frames
         self._points: list[NDArray[np.float64]] = []  # rows of frame, score and coordinates
 
+    def clear(self) -> None:
+        self._points.clear()
+
     def add(self, block: range, results: list[FrameResult], axes: list[Any], by_model: bool) -> None:
         if self._options.grid:
             rows, columns = self._options.grid

@@ -1,11 +1,12 @@
 """`hits.cxi`, `hits.geom` and `hits.nxs`: the reduced data set."""
 
+import os
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain, count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mpfast.errors import InputError
 from mpfast.frame import FrameSource
@@ -15,7 +16,7 @@ from mpfast.results import FORMAT_VERSION
 from mpfast.results.chunks import WriteChunk, write_chunk
 from mpfast.results.cxi import append_rows, create_cxi
 from mpfast.results.folder import ResultFolder
-from mpfast.results.frame_stack import DATA, MASK, NO_PIXELS, FrameStack, PackedFrame
+from mpfast.results.frame_stack import DATA, MASK, FrameStack, LearnedPixels, PackedFrame
 from mpfast.results.holes import PAGE, FileWithHoles, Hole
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.nexus import write_nxmx
@@ -52,7 +53,7 @@ class HitFile:
         stem: str,
         like: PackedFrame,
         regions: int,
-        learned: NDArray[np.int64],
+        learned: LearnedPixels,
         resources: ExitStack,
         holes: list[Hole] | None,
     ) -> None:
@@ -129,11 +130,17 @@ class Archive:
             if len(self._open) >= MOST_OPEN_FILES:
                 self._open.pop(next(iter(self._open))).finish()
             resources = self._resources.enter_context(ExitStack())
-            learned = self._learned.fixed_pixels.get(frame.shape, NO_PIXELS)
+            learned = partial(self._learned.pixels_of, frame.shape)
             file = HitFile(self._folder, next(self._stems), frame, self._regions, learned, resources, self._holes)
             self.files.append(file.counts)
         self._open[kind] = file
         return file
+
+    def write_back(self) -> None:
+        """Has the disk take what is saved so far, and the page cache let go of it: else it all waits for the end."""
+        for file in self._open.values() if hasattr(os, "posix_fadvise") else ():
+            with self._folder.staged(file.counts["file"]).open("rb") as stored:
+                os.posix_fadvise(stored.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def finish(self) -> None:
         for file in self._open.values():

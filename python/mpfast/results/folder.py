@@ -50,6 +50,10 @@ class ResultFolder:
         self.names.append(name)
         return self.staged(name)
 
+    def clear(self) -> None:
+        while self.names:
+            self.staged(self.names.pop()).unlink(missing_ok=True)
+
     def staged(self, name: str) -> Path:
         return self.staging / (name + NEW)
 

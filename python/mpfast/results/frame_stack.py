@@ -6,6 +6,7 @@ Whoever judges a block also packs its frames, so that the one process that write
 import math
 import os
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -29,6 +30,8 @@ DISPLACED = "/entry_1/input_1"  # above the path of a per-shot value that the fi
 BUFFER_ROWS = 1024
 STRIPE_ROWS = 64  # they stay in cache, and fill whole bytes of a mask
 NO_PIXELS = np.empty(0, np.int64)
+
+LearnedPixels = Callable[[], NDArray[np.int64]]  # flat indices
 
 
 @dataclass(frozen=True)
@@ -72,23 +75,25 @@ def _deflated(bits: bytes) -> bytes:
 
 
 class MaskStack:
-    """A mask for each frame, with the `learned` pixels. While all are alike, only one is stored."""
+    """A mask for each frame, with the pixels `learned` by the time that it is written.
 
-    def __init__(self, file: h5py.File, like: PackedFrame, learned: NDArray[np.int64]) -> None:
+    While all are alike, only one is stored, at the end.
+    """
+
+    def __init__(self, file: h5py.File, like: PackedFrame, learned: LearnedPixels) -> None:
         self._file, self._shape, self._learned = file, like.shape, learned
         self._compression = "deflate" if like.compression in NEED_NO_PLUGIN else "bslz4"
         self._dataset: h5py.Dataset | None = None
-        self._count, self._common = 0, self._bits(like.mask)
-        self._latest = like.mask, compress(self._image(self._common), self._compression)
+        self._count, self._common, self._latest = 0, self._bits(like.mask), like.mask
+        self._chunk: tuple[bytes, NDArray[np.int64]] | None = None  # of the latest, and the learned pixels in it
 
     def add(self, mask: bytes) -> None:
-        if mask != self._latest[0]:
+        if mask != self._latest:
             if self._dataset is None:
                 self._dataset = create_stack(self._file, MASK, self._shape, np.uint8, self._compression)
                 for row in range(self._count):
                     self._write(self._dataset, row)
-            self._common = self._common & (bits := self._bits(mask))
-            self._latest = mask, compress(self._image(bits), self._compression)
+            self._common, self._latest, self._chunk = self._common & self._bits(mask), mask, None
         if self._dataset is not None:
             self._write(self._dataset, self._count)
         self._count += 1
@@ -112,14 +117,16 @@ class MaskStack:
     def _write(self, dataset: h5py.Dataset, row: int) -> None:
         if row % BUFFER_ROWS == 0:
             dataset.resize(row + BUFFER_ROWS, axis=0)
-        dataset.id.write_direct_chunk((row, 0, 0), self._latest[1])
+        if self._chunk is None or self._chunk[1] is not self._learned():
+            self._chunk = compress(self._image(self._bits(self._latest)), self._compression), self._learned()
+        dataset.id.write_direct_chunk((row, 0, 0), self._chunk[0])
 
     def _bits(self, mask: bytes) -> NDArray[np.uint8]:
         return np.frombuffer(zlib.decompress(mask), np.uint8)
 
     def _image(self, bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
         image = np.unpackbits(bits, count=math.prod(self._shape))
-        image[self._learned] = 1
+        image[self._learned()] = 1
         return image.reshape(self._shape)
 
 
@@ -140,7 +147,7 @@ class FrameStack:
         self,
         file: h5py.File,
         like: PackedFrame,
-        learned: NDArray[np.int64] = NO_PIXELS,
+        learned: LearnedPixels = lambda: NO_PIXELS,
         write: WriteChunk = write_chunk,
     ) -> None:
         self._write = write

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from mpfast.results.cxi import append_rows, create_small
 from mpfast.results.frame_stack import MASK, NO_PIXELS
 
 GROUP = "/entry_1/learned_1"
+STORED = "backgrounds", "fixed_pixels"
 MOST_SHAPES = 16
 CHANCE_SHARE = 0.01  # of the blocks
 
@@ -28,23 +28,31 @@ class LearnedMaps:
 
     backgrounds: dict[tuple[int, ...], NDArray[np.float32]] = field(default_factory=dict)
     fixed_pixels: dict[tuple[int, ...], NDArray[np.int64]] = field(default_factory=dict)
+    _blocks: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    _counts: dict[tuple[int, ...], NDArray[np.uint32]] = field(default_factory=dict)  # of those that set a pixel aside
 
-    @classmethod
-    def of(cls, blocks: Iterable[Learned]) -> "LearnedMaps":
-        """Over many blocks, spots fall on some pixels again and again by chance. Those do not recur."""
-        maps, counts, seen = cls(), dict[tuple[int, ...], NDArray[np.uint32]](), Counter[tuple[int, ...]]()
-        for learned in blocks:
-            if (shape := learned.shape) not in counts and len(counts) < MOST_SHAPES:
-                counts[shape] = np.zeros(math.prod(shape), np.uint32)
-            if shape in counts:
-                counts[shape][learned.fixed_pixels] += 1
-                seen[shape] += 1
-                if learned.background_sample is not None:
-                    maps.backgrounds[shape] = learned.background_sample
-        maps.fixed_pixels = {
-            shape: np.flatnonzero(own > int(CHANCE_SHARE * seen[shape])) for shape, own in counts.items()
-        }
-        return maps
+    def learn(self, learned: Learned) -> None:
+        """From one block. Over many, spots fall on some pixels again and again by chance. Those do not recur."""
+        if (shape := learned.shape) not in self._counts and len(self._counts) < MOST_SHAPES:
+            self._counts[shape] = np.zeros(math.prod(shape), np.uint32)
+        if (counts := self._counts.get(shape)) is None:
+            return
+        counts[learned.fixed_pixels] += 1
+        self._blocks[shape] += 1
+        candidates = np.union1d(self.pixels_of(shape), learned.fixed_pixels)
+        self.fixed_pixels[shape] = candidates[counts[candidates] > int(CHANCE_SHARE * self._blocks[shape])]
+        if learned.background_sample is not None:
+            self.backgrounds[shape] = learned.background_sample
+
+    def pixels_of(self, shape: tuple[int, ...]) -> NDArray[np.int64]:
+        return self.fixed_pixels.get(shape, NO_PIXELS)
+
+    def clear(self) -> None:
+        """Forgets what it has learned, but not what it has read."""
+        for shape in self._counts:
+            self.backgrounds.pop(shape, None)
+            del self.fixed_pixels[shape], self._blocks[shape]
+        self._counts.clear()
 
     def write_mask(self, path: Path, examples: list[Frame]) -> None:
         """With the gaps and dead pixels that two frames flag; in the input's own shape, as CrystFEL addresses it."""
@@ -53,18 +61,20 @@ class LearnedMaps:
         mask = np.zeros(detector.shape, np.uint8) if detector.invalid is None else detector.invalid.astype(np.uint8)
         if len(examples) > 1:
             mask |= np.logical_and(*map(invalid_pixels, examples))
-        mask.flat[self.fixed_pixels.get(detector.shape, NO_PIXELS)] = 1
+        mask.flat[self.pixels_of(detector.shape)] = 1
         with create_small(path) as file:
             write_image(file, MASK, mask.reshape(*detector.modules, -1, detector.shape[1]))
 
     def write(self, file: h5py.File) -> None:
-        for name, maps in vars(self).items():
+        for name in STORED:
+            maps = getattr(self, name)
             file.require_group(f"{GROUP}/{name}")
             append_rows(file, {f"{GROUP}/{name}/{height}x{width}": values for (height, width), values in maps.items()})
 
     @classmethod
     def read(cls, file: h5py.File) -> "LearnedMaps":
         learned = cls()
-        for name, maps in vars(learned).items():
+        for name in STORED:
+            maps = getattr(learned, name)
             maps.update((tuple(map(int, shape.split("x"))), data[:]) for shape, data in file[GROUP][name].items())
         return learned

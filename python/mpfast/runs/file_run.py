@@ -3,10 +3,10 @@
 import os
 import sys
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -41,62 +41,84 @@ def open_writer(run: Run, output: Path, decided_by: dict[str, Any], overwrite: b
         yield ResultWriter(run, folder, decided_by, shots, with_ids=bool(run.xfel_runs))
 
 
-def commit_blocks(
-    judges: Sequence[Task[BlockResult]], blocks: list[range], journal: Journal, progress: bool, ranks: Ranks | None
-) -> int:
-    """Fills the journal, with a local worker or a rank for each judge. Returns how many frames had to be judged."""
-    tasks = [partial(_commit_block, judge, journal) for judge in judges]
-    interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every update
-    with (
-        tqdm(total=blocks[-1].stop, unit=" frames", disable=not progress, mininterval=interval, smoothing=0.05) as bar,
-        closing((ranks.map_blocks if ranks else map_blocks)(tasks, blocks, bar.update)) as counts,
-    ):
-        return sum(counts)
+@dataclass
+class FileRun:
+    run: Run
+    inputs: InputState
+    journal: Journal
+    progress: bool
+    ranks: Ranks | None = None
+    judged: int = 0  # frames that the journal lacked
+
+    def write(
+        self,
+        writer: ResultWriter,
+        judges: Sequence[Task[BlockResult]],
+        amended: Callable[[Iterator[BlockResult]], Iterator[BlockResult]] = iter,
+    ) -> None:
+        """With a process or a rank for each judge. The frames of an input that changes meanwhile are unreadable."""
+        blocks = cut_blocks(len(self.run))
+        if not self.ranks:  # blocks are written as they come, while their hits are still in the page cache
+            try:
+                with closing(self._committed(judges, blocks)) as committed:
+                    self._write(writer, amended(map(self.journal.result, committed)), {})
+            except OSError:
+                if not self.inputs.changes():
+                    raise
+            if not self.inputs.changes():
+                return
+            writer.start_again()
+        deque(self._committed(judges, blocks), maxlen=0)
+        changes = self.inputs.changes()
+        self._write(writer, amended(map(self.journal.result, blocks)), changes)
+        if self.journal.save_from is not None and (later := self.inputs.changes().keys() - changes.keys()):
+            raise OSError(f"{min(later)} changed while its frames were being saved; run again once it is complete")
+
+    def _committed(self, judges: Sequence[Task[BlockResult]], blocks: list[range]) -> Generator[range, None, None]:
+        tasks = [partial(_commit_block, judge, self.journal) for judge in judges]
+        interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every update
+        bar = tqdm(total=len(self.run), unit=" frames", disable=not self.progress, mininterval=interval, smoothing=0.05)
+        with bar, closing((self.ranks.map_blocks if self.ranks else map_blocks)(tasks, blocks, bar.update)) as outcomes:
+            for block, is_new in outcomes:
+                self.judged += len(block) * is_new
+                yield block
+
+    def _write(self, writer: ResultWriter, blocks: Iterable[BlockResult], changes: dict[str, str]) -> None:
+        journal, ranks = self.journal, self.ranks
+
+        def checked(judged: BlockResult) -> BlockResult:
+            for offset, result in enumerate(judged.frames if changes else ()):
+                if file := changes.get(self.run.origin(judged.block[offset]).file):
+                    reason = f"{file} changed while it was being read; run again once it is complete"
+                    judged.frames[offset] = FrameResult.unjudged(reason, len(result.descriptor), readable=False)
+            return judged
+
+        def saved(judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
+            fetch = partial(journal.chunk, judged.block)
+            for offset, frame in journal.frames(judged.block):
+                if judged.frames[offset].readable:
+                    yield offset, frame if ranks else replace(frame, pixels=fetch(frame.pixels), raw=fetch(frame.raw))
+            if not ranks:
+                journal.release_pixels(judged.block)
+
+        holes: list[Hole] = []
+        writer.write(map(checked, blocks), None if journal.save_from is None else saved, holes if ranks else None)
+        if ranks and holes:
+            _fill_holes(holes, cut_blocks(len(self.run)), journal, ranks)
 
 
-def _commit_block(judge: Task[BlockResult], journal: Journal, block: range, on_frame: Callable[[], None]) -> int:
+def _commit_block(
+    judge: Task[BlockResult], journal: Journal, block: range, on_frame: Callable[[], None]
+) -> tuple[range, bool]:
+    """Also says whether it had to be judged."""
     if (earlier := journal.find(block)) is None:
         journal.commit(judge(block, on_frame))
-        return len(block)
+        return block, True
     if journal.lacks_frames(block):
         journal.commit(earlier)
     for _ in block:
         on_frame()
-    return 0
-
-
-def write_unchanged(
-    writer: ResultWriter,
-    run: Run,
-    inputs: InputState,
-    blocks: Iterable[BlockResult],
-    journal: Journal,
-    ranks: Ranks | None = None,
-) -> None:
-    """Call it once all frames have been read. Those of an input that has changed meanwhile count as unreadable."""
-    changes = inputs.changes()
-
-    def checked(judged: BlockResult) -> BlockResult:
-        for offset, result in enumerate(judged.frames if changes else ()):
-            if file := changes.get(run.origin(judged.block[offset]).file):
-                reason = f"{file} changed while it was being read; run again once it is complete"
-                judged.frames[offset] = FrameResult.unjudged(reason, len(result.descriptor), readable=False)
-        return judged
-
-    def saved(judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
-        fetch = partial(journal.chunk, judged.block)
-        for offset, frame in journal.frames(judged.block):
-            if judged.frames[offset].readable:
-                yield offset, frame if ranks else replace(frame, pixels=fetch(frame.pixels), raw=fetch(frame.raw))
-        if not ranks:
-            journal.release_frames(judged.block)
-
-    holes: list[Hole] = []
-    writer.write(map(checked, blocks), None if journal.save_from is None else saved, holes if ranks else None)
-    if ranks and holes:
-        _fill_holes(holes, cut_blocks(len(run)), journal, ranks)
-    if journal.save_from is not None and (later := inputs.changes().keys() - changes.keys()):
-        raise OSError(f"{min(later)} changed while its frames were being saved; run again once it is complete")
+    return block, False
 
 
 def _fill_holes(holes: list[Hole], blocks: list[range], journal: Journal, ranks: Ranks) -> None:
@@ -117,4 +139,4 @@ def _fill_block(journal: Journal, holes: dict[range, list[Hole]], block: range, 
                 file.write(journal.chunk(block, hole.chunk))
             file.flush()
             os.fsync(file.fileno())
-    journal.release_frames(block)
+    journal.release_pixels(block)

@@ -112,11 +112,6 @@ class Journal:
             raise OSError(f"{self._path(block)} is missing or damaged; --resume makes it again")
         return judged
 
-    def learned(self, block: range) -> list[Learned]:
-        with suppress(*DAMAGE):  # which spares making the results
-            return list(_read_block(self._path(block))[1])
-        return self.result(block).learned
-
     def lacks_frames(self, block: range) -> bool:
         if self.save_from is None:
             return False
@@ -153,10 +148,9 @@ class Journal:
                 raise OSError(f"{path} is damaged")
         return data
 
-    def release_frames(self, block: range) -> None:
+    def release_pixels(self, block: range) -> None:
         """Once they are saved, so that the disk never holds the hits twice."""
-        for suffix in "frames", "pixels":
-            self._path(block, suffix).unlink()
+        self._path(block, "pixels").unlink(missing_ok=True)
 
     def _commit_frames(self, judged: BlockResult, source: Run) -> None:
         chosen = weights(judged.block, judged.frames, self._decided_by).tolist()

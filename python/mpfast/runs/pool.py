@@ -12,21 +12,23 @@ import signal
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from mpfast.errors import InputError
 
 Done = TypeVar("Done")
 Task = Callable[[range, Callable[[], None]], Done]  # takes a block, and what to call after each frame
 
-BLOCKS_AHEAD = 2  # for each worker; bounds the results that wait for a slow block
+BLOCKS_AHEAD = 4  # for each process; bounds the results that wait for a slow block
 MOST_THREADS = 16  # more would only wait for the GIL
 REPORT_SECONDS = 0.1
+SERVE_SECONDS = 0.02
 
 
 def available_cores() -> int:
@@ -47,50 +49,80 @@ def count_threads(cores: int, processes: int) -> int:
 def map_blocks(
     tasks: Sequence[Task[Done]], blocks: Sequence[range], advance: Callable[[int], None]
 ) -> Generator[Done, None, None]:
-    """Yields each block's outcome, telling `advance` of frames done. Each task has a worker, until this is closed."""
-    workers = len(tasks)
-    if workers == 1:
-        yield from (tasks[0](block, lambda: advance(1)) for block in blocks)
-        return
-    with _started(workers) as processes:
+    """Yields each block's outcome, telling `advance` of frames done.
 
-        def exchange(pipe: Connection, action: Callable[..., Any], *message: object) -> Any:
-            try:
-                return action(*message)
-            except (EOFError, OSError):
-                raise _death(processes[pipe]) from None
+    The first task runs here, whenever no outcome is due. Each other one has a worker, until this is closed.
+    """
+    own, *others = tasks
+    with _started(len(others)) as processes:
+        dealer = _Dealer[Done](processes, blocks, advance)
+        for pipe, task in zip(processes, others, strict=True):
+            dealer.exchange(pipe, pipe.send, task)
+        while dealer.due < len(blocks):
+            if dealer.due in dealer.finished:
+                dealer.serve(0)
+                yield dealer.finished.pop(dealer.due)
+                dealer.due += 1
+            elif (number := dealer.take()) is not None:
+                dealer.serve(0)
+                dealer.finished[number] = own(blocks[number], dealer.on_frame)
+            else:
+                dealer.serve(None)
 
-        for pipe, task in zip(processes, tasks, strict=True):
-            exchange(pipe, pipe.send, task)
-        idle = list(processes)
-        busy: dict[Connection, int] = {}
-        finished: dict[int, Done] = {}
-        started = 0
-        for due in range(len(blocks)):
-            while True:
-                while idle and started < min(len(blocks), due + BLOCKS_AHEAD * workers):
-                    pipe = idle.pop()
-                    exchange(pipe, pipe.send, blocks[started])
-                    busy[pipe] = started
-                    started += 1
-                if due in finished:
-                    break
-                for pipe in cast(list[Connection], wait(busy)):
-                    frames, outcomes = exchange(pipe, pipe.recv)
-                    advance(frames)
-                    for outcome in outcomes:
-                        if isinstance(outcome, Exception):
-                            raise outcome
-                        finished[busy.pop(pipe)] = outcome
-                        idle.append(pipe)
-            yield finished.pop(due)
+
+class _Dealer(Generic[Done]):
+    """Deals out the blocks by their numbers, and gathers their outcomes."""
+
+    def __init__(
+        self, processes: dict[Connection, BaseProcess], blocks: Sequence[range], advance: Callable[[int], None]
+    ) -> None:
+        self._processes, self._blocks, self._advance = processes, blocks, advance
+        self._hands = {pipe: deque[int]() for pipe in processes}
+        self._dealt, self._served = 0, 0.0
+        self.due, self.finished = 0, dict[int, Done]()
+
+    def take(self) -> int | None:
+        if self._dealt >= min(len(self._blocks), self.due + BLOCKS_AHEAD * (len(self._hands) + 1)):
+            return None
+        self._dealt += 1
+        return self._dealt - 1
+
+    def on_frame(self) -> None:
+        self._advance(1)
+        if self._hands and time.monotonic() - self._served > SERVE_SECONDS:
+            self.serve(0)
+
+    def serve(self, timeout: float | None) -> None:
+        """Takes the workers' reports. Each gets a spare block, for while this process is busy, but not near the end."""
+        busy = [pipe for pipe, hand in self._hands.items() if hand]
+        while ready := cast(list[Connection], wait(busy, timeout)):
+            frames, outcomes = self.exchange(pipe := ready[0], pipe.recv)
+            timeout = 0
+            self._advance(frames)
+            for outcome in outcomes:
+                if isinstance(outcome, Exception):
+                    raise outcome
+                self.finished[self._hands[pipe].popleft()] = outcome
+        for held in range(1 + (len(self._blocks) - self._dealt > 2 * len(self._hands) + 1)):
+            for pipe, hand in self._hands.items():
+                if len(hand) == held and (number := self.take()) is not None:
+                    hand.append(number)
+                    self.exchange(pipe, pipe.send, self._blocks[number])
+        self._served = time.monotonic()
+
+    def exchange(self, pipe: Connection, action: Callable[..., Any], *message: object) -> Any:
+        try:
+            return action(*message)
+        except (EOFError, OSError):
+            raise _death(self._processes[pipe]) from None
 
 
 @contextmanager
 def _started(workers: int) -> Iterator[dict[Connection, BaseProcess]]:
     context = multiprocessing.get_context("spawn")  # HDF5 and Numba's threads do not survive a fork
     processes: dict[Connection, BaseProcess] = {}
-    resource_tracker.ensure_running()  # started any later, it would undo the signal mask
+    if workers:
+        resource_tracker.ensure_running()  # started any later, it would undo the signal mask
     try:
         # Workers inherit the mask, and so leave Ctrl-C to this process from their first instruction.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

@@ -84,7 +84,7 @@ def _digest_of(model: Model) -> str:
 
 
 class ResultWriter:
-    """Set `maps`, and `threads` if the source can serve several; then call `write` and `publish`.
+    """Set `maps` if they are known, and `threads` if the source can serve several; then call `write` and `publish`.
 
     `decided_by` is `describe_decisions`.
     With `lists_saved`, the event list names the saved frames, since a stream's exist nowhere else.
@@ -100,11 +100,19 @@ class ResultWriter:
         lists_saved: bool = False,
     ) -> None:
         self._source, self.folder, self._decided_by, self._shots = source, folder, decided_by, shots
-        self._with_ids, self._lists_saved, self._listed = with_ids, lists_saved, 0
-        self._digest = Digest(len(source), decided_by["decision_threshold"], by_model=bool(decided_by["model"]))
-        self.tally, self.maps, self.threads = Tally(), LearnedMaps(), 1
+        self._with_ids, self._lists_saved = with_ids, lists_saved
         self._lists_twice = decided_by["settings"]["save_hits"] and not lists_saved
-        self._groups = Groups(folder, list(LISTS)[: 1 + self._lists_twice]) if shots.options.group_by else None
+        self.maps, self.threads = LearnedMaps(), 1
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Drops all that was written and learned."""
+        for part in self.folder, self.maps, self._shots.scan:
+            part.clear()
+        threshold, by_model = self._decided_by["decision_threshold"], bool(self._decided_by["model"])
+        self._digest, self.tally, self._listed = Digest(len(self._source), threshold, by_model), Tally(), 0
+        lists = list(LISTS)[: 1 + self._lists_twice]
+        self._groups = Groups(self.folder, lists) if self._shots.options.group_by else None
         self._saved: dict[str, Any] = {}
 
     def write(
@@ -125,6 +133,7 @@ class ResultWriter:
             unfiltered = PeakList(peak_file, regions, UNFILTERED_GROUP) if options.limits_peaks else None
             columns = (FIRST_COLUMNS | LATER_COLUMNS).values()
             for judged in blocks:
+                self.learn_from(judged)
                 origins = list(map(self._source.origin, judged.block))
                 values, axes = self._shots.read(judged.block, origins)
                 groups = list(map(self._groups.group_of, values)) if self._groups else [""] * len(origins)
@@ -146,7 +155,6 @@ class ResultWriter:
                 append_rows(peak_file, self._identifiers(origins))
                 self._digest.add(judged.block, listed)
                 self._shots.scan.add(judged.block, listed, axes, bool(self._decided_by["model"]))
-                self.learn_from(judged)
             for own in filter(None, (peaks, unfiltered)):
                 own.flush()
             self.maps.write(peak_file)
@@ -161,6 +169,7 @@ class ResultWriter:
         self.tally.add_device(judged.counters, judged.failure)
         for learned in judged.learned:
             self.tally.learn(learned)
+            self.maps.learn(learned)
         for note in judged.notes:
             self.tally.note(note)
 
@@ -200,6 +209,7 @@ class ResultWriter:
                 self._list(*saved_as, groups[offset], second=self._lists_twice)
             file.add(self._source, index, self._shots.options.listed(result), frame)
             before = offset
+        archive.write_back()
 
     def _list(self, file: str, event: str | None, group: str, second: bool = False) -> None:
         line = f"{file} {event}\n" if event else f"{file}\n"

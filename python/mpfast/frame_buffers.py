@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 MOST_SPARE = 64
+CACHE_LINE = 64
 
 
 class FrameBuffers:
@@ -24,7 +25,8 @@ class FrameBuffers:
             while len(memory := self._spare.pop()) != size:
                 pass
         except IndexError:
-            memory = np.empty(size, np.uint8).data
+            fresh = np.empty(size + CACHE_LINE, np.uint8)
+            memory = fresh[-fresh.ctypes.data % CACHE_LINE :][:size].data
         owner = np.frombuffer(memory, dtype)
         weakref.finalize(owner, self._spare.append, memory).atexit = False
         return owner.reshape(shape)
