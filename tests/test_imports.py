@@ -23,7 +23,7 @@ LAYERS = [
     "powder",
     "packet_ring vector",
     "threads",
-    "compiled detector jungfrau_packets look_ahead model_file perceptron text_files",
+    "compiled detector frame_buffers jungfrau_packets look_ahead model_file perceptron text_files",
     "errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}

@@ -1,7 +1,9 @@
 """Shares work that releases the GIL among a process's threads. Results come in order."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -17,8 +19,32 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 def map_now(work: Callable[[Item], Outcome], items: Sequence[Item], threads: int) -> list[Outcome]:
-    """A single item stays on this thread, so work on the pool may itself ask for one."""
-    return list(map(work, items) if threads == 1 or len(items) == 1 else _pool(threads).map(work, items))
+    """This thread works too, so work on the pool may itself call it. Each takes the next item when it is free."""
+    if threads == 1 or len(items) == 1:
+        return list(map(work, items))
+    waiting, outcomes = deque(enumerate(items)), dict[int, Outcome]()
+
+    def drain() -> None:
+        try:
+            while (task := _next(waiting)) is not None:
+                outcomes[task[0]] = work(task[1])
+        finally:
+            waiting.clear()  # after an error
+
+    helpers = [_pool(threads).submit(drain) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        drain()
+    finally:
+        begun = wait([helper for helper in helpers if not helper.cancel()]).done
+    for helper in begun:
+        helper.result()
+    return [outcomes[place] for place in range(len(items))]
+
+
+def _next(waiting: deque[Item]) -> Item | None:
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None
 
 
 def map_ahead(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:

@@ -86,7 +86,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.bitcast(element, pointee.as_pointer())
 
 
-def _load(context: Any, builder: Any, sig: Any, array: Any, index: Any) -> Any:
+def _load(context: Any, builder: Any, sig: Any, array: Any, index: Any, *_: Any) -> Any:
     vector = context.get_value_type(sig.return_type)
     return builder.load(_address(context, builder, sig.args[0], array, index, vector), align=1)
 
@@ -180,6 +180,11 @@ def loader(count: int) -> Any:
     return _operation(lambda array, index: VectorType(array.dtype, count), _load)
 
 
+def byte_loader(count: int) -> Any:
+    """`load(array, index, type)` likewise, from that index of an array of bytes."""
+    return _operation(lambda array, index, to: VectorType(to.dtype, count), _load)
+
+
 def filler(count: int) -> Any:
     """`fill(scalar)` for vectors of `count` lanes."""
     return _operation(
@@ -234,7 +239,7 @@ def _overload(symbol: Any, operation: Any) -> None:
     def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's
         return (lambda a, b: operation(a, b)) if isinstance(a, VectorType) else None
 
-    overload(symbol, jit_options={"forceinline": True})(choose)
+    overload(symbol, jit_options={"forceinline": True, "no_cfunc_wrapper": True})(choose)
 
 
 def _comparison(symbol: str) -> Any:

@@ -39,7 +39,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-_NO_MASK, _NO_BACKGROUND = read_only(np.empty((0, 0), np.uint8)), read_only(np.empty((0, 0), np.uint16))
+NO_MASK, NO_BACKGROUND = read_only(np.empty((0, 0), np.uint8)), read_only(np.empty((0, 0), np.uint16))
 
 
 @dataclass(frozen=True)
@@ -185,8 +185,8 @@ class Exposure(NamedTuple):
         """Pixels, mask and background as compiled code takes them: read-only, and empty where there is none."""
         return (
             read_only(self.pixels),
-            _NO_MASK if self.invalid is None else read_only(self.invalid.view(np.uint8)),
-            _NO_BACKGROUND if background is None else read_only(background),
+            NO_MASK if self.invalid is None else read_only(self.invalid.view(np.uint8)),
+            NO_BACKGROUND if background is None else read_only(background),
         )
 
 
@@ -209,7 +209,11 @@ class Summary(NamedTuple):
     @property
     def roughness(self) -> float:
         """The usual step between neighbours that differ, in conditioned units; 0 if none do."""
-        return float(2 ** (self.step_logarithms / (self.steps << LOG_FRACTION_BITS))) if self.steps else 0.0
+        return roughness_of(self.step_logarithms, self.steps)
+
+
+def roughness_of(step_logarithms: int, steps: int) -> float:
+    return float(2 ** (step_logarithms / (steps << LOG_FRACTION_BITS))) if steps else 0.0
 
 
 class Scan(NamedTuple):
@@ -254,6 +258,9 @@ class Backend(ABC):
     bits = 16  # of the narrowest kernel that it would use
     failure = ""  # why the CPU has taken over from its device
     discredited = False  # whether that device gave a wrong result, which casts doubt on its earlier ones
+
+    def batch_for(self, frame_bytes: int) -> int:
+        return self.batch_size
 
     def counters(self) -> dict[str, int]:
         """What it has counted so far, such as a simulated card's cycles."""

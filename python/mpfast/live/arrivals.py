@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -66,7 +67,7 @@ class Arrival:
     daq_info: int | None = None  # a JUNGFRAU's
     conversion: Conversion | None = None  # of a raw frame in a journal
 
-    @property
+    @cached_property
     def pixels(self) -> Packed | InRing | InFile:
         return next(iter(self.channels.values()))
 
@@ -75,7 +76,7 @@ class Arrival:
         ids: Any = tuple(int(self.values[path]) for path in ID_PATHS) if self.series.has_ids else None
         return Origin(self.series.name, self.image_id, None, ids)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """As it waits on the host, in bytes."""
         if isinstance(self.pixels, InFile):
@@ -117,5 +118,6 @@ def shot_values(fields: Mapping[Any, Any], root: str = "") -> Values:
             with suppress(ValueError):  # a ragged list
                 if (array := np.array(value)).dtype.kind in "biuf" and 0 < array.size <= LONGEST_VALUE:
                     values[path] = array
-    groups = {path[:end] for path in values for end, letter in enumerate(path) if letter == "/"}
+    nested = (path for path in values if path.count("/") > 1)
+    groups = {path[:end] for path in nested for end, letter in enumerate(path) if letter == "/"}
     return dict(islice(((path, value) for path, value in values.items() if path not in groups), MOST_VALUES))

@@ -215,7 +215,7 @@ class _Session:
 
     def _judge_some(self, taken: list[Numbered]) -> None:
         """Decides one batch, while the next is unpacked and the last recorded. `taken` have left the backlog."""
-        threads, most = self.judge.threads, max(self.judge.backend.batch_size, LEAST_BATCH)
+        threads, most = self.judge.threads, max(self.judge.backend.batch_for(1), LEAST_BATCH)
         taken += [] if taken else self.backlog.take(most, 0.2, threads)
         batch = taken.copy()
         taken += self.backlog.take(most, 0, threads) if threads > 1 else []

@@ -1,6 +1,7 @@
 """Reads a block: a few frames from all over it first, then all of them in order."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -66,16 +67,20 @@ class BlockReader:
             if isinstance(other, Frame) and kind_of(other) == kind_of(frame):
                 yield index, other
 
-    def batches(self, stretch: range, size: int) -> Iterator[dict[int, Frame] | tuple[int, UnreadableFrame]]:
-        """Frames of one kind by their numbers, in order; and each frame that cannot be read."""
-        batch: dict[int, Frame] = {}
+    def batches(
+        self, stretch: range, size_for: Callable[[int], int]
+    ) -> Iterator[dict[int, Frame] | tuple[int, UnreadableFrame]]:
+        """Frames of one kind by their numbers, in order; and each that cannot be read. Sizes go by a frame's bytes."""
+        batch, kind, size = dict[int, Frame](), None, 0
         for index, frame in self.read_all(stretch):
             if isinstance(frame, UnreadableFrame):
                 yield index, frame
                 continue
-            if batch and kind_of(frame) != kind_of(next(iter(batch.values()))):
-                yield batch
-                batch = {}
+            if kind_of(frame) != kind:
+                if batch:
+                    yield batch
+                batch, kind = {}, kind_of(frame)
+                size = size_for(math.prod(frame.stored.shape) * frame.stored.dtype.itemsize)
             batch[index] = frame
             if len(batch) == size:
                 yield batch

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
-from mpfast.compiled import called, compiled, inlined
+from mpfast.compiled import called, inlined, step
 from mpfast.pipeline.calibration import Calibration
 from mpfast.pipeline.diffuse import Diffuse, share_in
 from mpfast.pipeline.features import BROAD, CLEAR_SNR, PEAK, SNR_RAMP, SPOT, Peaks
@@ -64,9 +64,9 @@ def summits(image: SummaryImage, at: int, least: np.float32) -> int:
     """A bit for each cell whose contrast is above `least` and its neighbours'. Of equal ones, the last wins."""
     contrast = contrasts(image, at)
     bits: int = lane_bits((contrast > least) & (contrast < np.inf))
-    for step in (1, image.stride, image.stride - 1, image.stride + 1):
+    for apart in (1, image.stride, image.stride - 1, image.stride + 1):
         if bits:
-            bits &= ~lane_bits((contrasts(image, at - step) > contrast) | (contrasts(image, at + step) >= contrast))
+            bits &= ~lane_bits((contrasts(image, at - apart) > contrast) | (contrasts(image, at + apart) >= contrast))
     return bits
 
 
@@ -154,7 +154,7 @@ def locate(image: SummaryImage, at: int, base: float) -> tuple[float, float, flo
     return down / max(total, 1e-30), across / max(total, 1e-30), light
 
 
-@compiled
+@step
 def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits: BroadLimits, width: int) -> Peaks:
     """Fills `image` from the summary's `cells`. A spot's `top` is its smoothed height, in detector units."""
     take_cells(cells, diffuse, share_in(cells, diffuse), image)
@@ -190,7 +190,7 @@ def distance(peak: np.void, other: np.void) -> float:
     return float(np.sqrt((peak["row"] - other["row"]) ** 2 + (peak["column"] - other["column"]) ** 2))
 
 
-@compiled
+@step
 def merge(peaks: Peaks, spots: Peaks) -> Peaks:
     """The peaks, in raster order, and those broad spots for which they do not account. A spot replaces its top."""
     if not len(spots):

@@ -1,6 +1,7 @@
 """Which pixel values are flags, and how the others are fitted into 16 bits."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,11 @@ FOOTROOM = 4096  # steps below the lowest sampled level
 
 def valid_range(frame: Frame) -> tuple[float, float]:
     """The detector's own range, less the codes that detectors use for gaps and overflows."""
-    low, high = frame.detector.valid_range
-    dtype = frame.pixels.dtype
+    return _unflagged(*frame.detector.valid_range, frame.pixels.dtype)
+
+
+@lru_cache
+def _unflagged(low: float, high: float, dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind != "f":
         limits = np.iinfo(dtype)
         high = min(high, limits.max - FLAG_CODES.get(dtype.name, 0))
@@ -35,7 +39,12 @@ def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bo
 
 
 def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]:
-    invalid = ~is_valid(frame.pixels[rows], valid_range(frame))
+    pixels = frame.pixels[rows]
+    low, high = Conditioning(valid_range=valid_range(frame)).bounds(pixels.dtype)
+    if pixels.dtype.kind in "ui" and low == 0:  # negative values then lie above all others
+        invalid: NDArray[np.bool_] = pixels.view(pixels.dtype.str.replace("i", "u")) > int(high)
+    else:
+        invalid = ~is_valid(pixels, valid_range(frame))
     for mask in frame.invalid, frame.detector.invalid:
         if mask is not None:
             invalid |= mask[rows]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import Plane
-from mpfast.compiled import compiled
+from mpfast.compiled import step
 
 REACH = 3  # cells; a median so wide holds no spot, even of a crystal that never leaves
 LEAST_CONTRAST = 4  # over the noise; a flatter scatter hides nothing, and cannot be measured
@@ -51,7 +51,7 @@ def learn_diffuse(summaries: Sequence[Plane]) -> Diffuse:
     return Diffuse(levels, bright[apart], dim[apart])
 
 
-@compiled
+@step
 def share_in(cells: Plane, diffuse: Diffuse) -> np.float32:
     """How much of the usual scatter this frame has."""
     ratios, count, columns = np.empty(PAIRS, np.float32), 0, cells.shape[1]

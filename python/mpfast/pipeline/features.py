@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.compiled import compiled
+from mpfast.compiled import brief
 
 # Shapes. The first two are what a detector's own faults and cosmic rays look like, and so do the sharpest spots.
 SPIKE = 0  # one pixel
@@ -54,7 +54,7 @@ def join(frames: Sequence[Peaks]) -> tuple[Peaks, NDArray[np.intp]]:
     return peaks, np.repeat(np.arange(len(frames)), [len(own) for own in frames])
 
 
-@compiled
+@brief
 def columns_of(peaks: Peaks) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Positions; and a row each of intensities, signal-to-noise ratios and sizes."""
     positions, values = np.empty((len(peaks), 2), np.float32), np.empty((3, len(peaks)), np.float32)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.compiled import compiled
+from mpfast.compiled import brief, compiled
 from mpfast.detector import Detector
 from mpfast.pipeline.features import BROAD, NARROW, SPIKE, TRACK, Peaks
 from mpfast.vector import count_bits
@@ -216,14 +216,13 @@ def sure_hot_pixels(sites: Sites) -> NDArray[np.int64]:
     return sites.pixels.compress(always & (shoulders + 4 / np.sqrt(sites.frames) < NARROW * top))
 
 
-@compiled
+@brief
 def is_absent(peaks: Peaks, pixels: NDArray[np.int64]) -> Flags:
-    """`pixels` are sorted, as each frame's peaks nearly are."""
-    absent, place = np.empty(len(peaks), np.bool_), 0
+    """`pixels` are sorted."""
+    last = max((pixels[-1] >> 6) + 1, 0) if len(pixels) else 0
+    words, absent = np.zeros(last + 1, np.int64), np.empty(len(peaks), np.bool_)
+    for pixel in pixels[pixels >= 0]:
+        words[pixel >> 6] |= 1 << (pixel & 63)
     for index, peak in enumerate(peaks):
-        if place and pixels[place - 1] >= peak["pixel"]:
-            place = np.searchsorted(pixels, peak["pixel"])
-        while place < len(pixels) and pixels[place] < peak["pixel"]:
-            place += 1
-        absent[index] = place == len(pixels) or pixels[place] != peak["pixel"]
+        absent[index] = not words[min(max(peak["pixel"] >> 6, -1), last)] >> (peak["pixel"] & 63) & 1
     return absent

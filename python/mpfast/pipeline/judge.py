@@ -176,7 +176,7 @@ def judge_block(
     reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES, readers), not backend.discredited
     results: dict[int, FrameResult] = {}
     judges: dict[tuple[int, int], Judge] = {}
-    for batch in reader.batches(block, backend.batch_size):
+    for batch in reader.batches(block, backend.batch_for):
         if isinstance(batch, tuple):
             results[batch[0]] = FrameResult.unjudged(str(batch[1]), settings.regions, readable=False)
             on_frame()

@@ -45,29 +45,24 @@ def results_of(
     )
     decisions, scores, _ = verdict_on(evidence, settings, model)
     positions, (intensities, snr, sizes) = columns_of(left.peaks)
-    spans = starmap(slice, pairwise(np.searchsorted(left.frame, range(len(frames) + 1)).tolist()))
-    columns = zip(frames, decisions.tolist(), scores.tolist(), spans, resolved.resolutions.tolist(), strict=True)
-    for row, (frame, decision, score, own, resolution) in enumerate(columns):
-        result = FrameResult(
-            decision,
-            positions[own],
-            intensities[own],
-            snr[own],
-            evidence.descriptor[row],
-            score,
-            statistics=left.statistics[row],
-            doubtful=bool(doubts[row]),
-            doubt=doubts[row],
-            shape=frame.detector.shape,
-            strong_spots=int(left.strong_spots[row]),
-            coverage=float(evidence.coverage[row]),
-            sizes=sizes[own],
-            spacings=spacings[own],
-            resolution=resolution,
-            ice=resolved.icy[row],
-            radial_profile=rings[row].profile,
-        )
-        yield with_reason(result)
+    spans = list(starmap(slice, pairwise(np.searchsorted(left.frame, range(len(frames) + 1)).tolist())))
+    per_peak = zip(FrameResult.PER_PEAK, (positions, intensities, snr, sizes, spacings), strict=True)
+    results = FrameResult.of_rows(
+        **{name: map(values.__getitem__, spans) for name, values in per_peak},
+        decision=decisions.tolist(),
+        descriptor=evidence.descriptor,
+        score=scores.tolist(),
+        statistics=left.statistics,
+        doubtful=evidence.doubtful.tolist(),
+        doubt=doubts,
+        shape=[detector.shape for detector in detectors],
+        strong_spots=left.strong_spots.tolist(),
+        coverage=evidence.coverage.tolist(),
+        resolution=resolved.resolutions.tolist(),
+        ice=resolved.icy,
+        radial_profile=[own.profile for own in rings],
+    )
+    return map(with_reason, results)
 
 
 def _without_ice(frames: list[Peaks], left: Unexplained, resolved: Resolved) -> list[Peaks]:

@@ -1,40 +1,45 @@
 """The surroundings of key points in the detector's own units, from a scan's patches or else from the frame."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID, PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
-from mpfast.backends.interface import Exposure, Patches, Records, Search
-from mpfast.compiled import compiled, inlined
-from mpfast.vector import convert, filler, loader, prefetch, slider, store, where
+from mpfast.backends.interface import Conditioning, Exposure, Patches, Records, Search
+from mpfast.compiled import called, inlined, step
+from mpfast.vector import byte_loader, convert, filler, loader, prefetch, slider, store, where
 
 LANES, RADIUS, ROWS = PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
 SIZE = ROWS * LANES
 SPARE = 2 * LANES  # after a patch, for loads that reach past it
-AHEAD = 3  # patches
-PATCHES_AT_ONCE = 256  # they stay in cache
-LEVEL_RANGE = np.uint16(0), np.uint16(INVALID - 1)
+LEVEL_RANGE = 0, INVALID - 1
+UNSIGNED, FLOAT = ord("u"), ord("f")
 
 CENTRE = RADIUS * LANES + RADIUS
 DOWN, ACROSS = (offsets.ravel() for offsets in np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : LANES - RADIUS])
 DISTANCE = np.hypot(DOWN, ACROSS)
+COLUMNS = ACROSS[:LANES].astype(np.float32)
 CORE_RADIUS = 3.5
 
 Patch = NDArray[np.float32]  # flat
-load, fill = loader(LANES), filler(LANES)
+load, load_bytes, fill = loader(LANES), byte_loader(LANES), filler(LANES)
 from_left, from_right = slider(LANES - 1), slider(1)  # each lane's neighbour, given two vectors
 
 
 class MaskedFrame(NamedTuple):
-    """A frame with its masks and background. Arrays that do not apply are empty."""
+    """A frame with its masks and background. Arrays that do not apply are empty.
 
-    pixels: NDArray[Any]  # or only its patches, one below the other
+    Pixels go by their bytes, so that one compiled form serves every type.
+    """
+
+    pixels: NDArray[np.uint8]  # or only its patches, one below the other
+    kind: int  # of number: "u", "i" or "f", as a code
+    itemsize: int
+    bounds: NDArray[np.uint8]  # a vector of the least valid pixel, and one of the greatest
     invalid: NDArray[np.uint8]
     background: NDArray[np.uint16]
-    low: Any
-    high: Any
     unit: float  # detector units in one of the pixels'
     step: float  # and in one of the background's
     width: int
@@ -42,15 +47,21 @@ class MaskedFrame(NamedTuple):
 
 
 def masked_frame(frame: Exposure, patches: Patches | None, search: Search) -> MaskedFrame:
-    step, width = 1 / search.conditioning.scale, frame.stored.shape[1]
+    level, width = 1 / search.conditioning.scale, frame.stored.shape[1]
     values = frame if patches is None else Exposure(patches.reshape(-1, LANES), frame.invalid)
-    arrays = values.arrays(search.background)
-    if frame.conversion:
-        return MaskedFrame(*arrays, *LEVEL_RANGE, step, step, width, True)
-    return MaskedFrame(*arrays, *search.conditioning.bounds(frame.stored.dtype), 1.0, step, width, patches is not None)
+    pixels, invalid, background = values.arrays(search.background)
+    valid_range, unit = (LEVEL_RANGE, level) if frame.conversion else (search.conditioning.valid_range, 1.0)
+    typed = pixels.view(np.uint8), *_type_of(valid_range, pixels.dtype)
+    return MaskedFrame(*typed, invalid, background, unit, level, width, patches is not None)
 
 
-@compiled
+@lru_cache
+def _type_of(valid_range: tuple[float, float], dtype: np.dtype[Any]) -> tuple[int, int, NDArray[np.uint8]]:
+    bounds = np.repeat(Conditioning(valid_range=valid_range).bounds(dtype), LANES)
+    return ord(dtype.kind), dtype.itemsize, bounds.view(np.uint8)
+
+
+@step
 def aligned(size: int) -> NDArray[np.float32]:
     """Empty floats, whose vectors do not split cache lines."""
     memory = np.empty(size + LANES, np.float32)
@@ -63,26 +74,50 @@ def floats(value: float | np.floating[Any]) -> Any:
 
 
 @inlined
-def cut_pixel(frame: MaskedFrame, row: int, column: int, pixel: Any) -> np.float32:
-    if not frame.low <= pixel <= frame.high or (frame.invalid.size and frame.invalid[row, column]):
-        return np.float32(np.nan)
-    level = np.float32(pixel) * np.float32(frame.unit)
-    if not frame.background.size:
-        return level
-    background = frame.background[row, column]
-    return np.float32(np.nan) if background == INVALID else level - np.float32(background) * np.float32(frame.step)
+def read_as(frame: MaskedFrame, index: int, pixel: Any) -> Any:
+    pixels = load_bytes(frame.pixels, index * frame.itemsize, pixel)
+    low, high = load_bytes(frame.bounds, 0, pixel), load_bytes(frame.bounds, LANES * frame.itemsize, pixel)
+    return where((pixels >= low) & (pixels <= high), convert(pixels, np.float32), np.nan)
 
 
 @inlined
-def cut_row(frame: MaskedFrame, index: int, pixels: Any) -> Any:
-    level = convert(pixels, np.float32) * floats(frame.unit)
-    level = where((pixels >= frame.low) & (pixels <= frame.high), level, np.nan)
-    if frame.invalid.size:
-        level = where(load(frame.invalid, index) == 0, level, np.nan)
+def read(frame: MaskedFrame, index: int) -> Any:
+    """A vector of pixels as floats, with NaN for those out of bounds."""
+    unsigned = frame.kind == UNSIGNED
+    if frame.kind == FLOAT:
+        return read_as(frame, index, np.float32) if frame.itemsize == 4 else read_as(frame, index, np.float64)
+    if frame.itemsize == 2:
+        return read_as(frame, index, np.uint16) if unsigned else read_as(frame, index, np.int16)
+    if frame.itemsize == 4:
+        return read_as(frame, index, np.uint32) if unsigned else read_as(frame, index, np.int32)
+    if frame.itemsize == 1:
+        return read_as(frame, index, np.uint8) if unsigned else read_as(frame, index, np.int8)
+    return read_as(frame, index, np.uint64) if unsigned else read_as(frame, index, np.int64)
+
+
+@inlined
+def under(frame: MaskedFrame, index: int) -> Any:
+    """A vector of the background in detector units, with NaN for masked pixels."""
+    level = floats(0)
     if frame.background.size:
         background = convert(load(frame.background, index), np.float32)
-        level = where(background == INVALID, np.nan, level - background * floats(frame.step))
-    return level
+        level = where(background == INVALID, np.nan, background * floats(frame.step))
+    return where(load(frame.invalid, index) == 0, level, np.nan) if frame.invalid.size else level
+
+
+@inlined
+def within(index: int, size: int) -> int:
+    """The nearest place for a whole vector. A frame with a key point has room for one."""
+    return min(max(index, 0), size - LANES)
+
+
+@inlined
+def moved(row: Any, lanes: int, patch: Patch) -> Any:
+    """For a vector that was loaded so many `lanes` too early."""
+    if not lanes:
+        return row
+    store(patch, SIZE + RADIUS, row)
+    return load(patch, SIZE + RADIUS + lanes)
 
 
 @inlined
@@ -93,53 +128,45 @@ def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
     return len(panels) - 1
 
 
-@inlined
-def cut(frame: MaskedFrame, number: int, row: int, column: int, panel: NDArray[np.int64], patch: Patch) -> None:
-    """Invalid pixels, and those outside the panel's top, bottom, left and right, become NaN."""
-    top, left = row - RADIUS, column - RADIUS
-    down, across = (number * ROWS - top, -left) if frame.gathered else (0, 0)  # from the frame to `pixels`
+@called
+def cut(frame: MaskedFrame, records: Records, number: int, panels: NDArray[np.int64], patch: Patch) -> None:
+    """`panels` has rows of top, bottom, left and right. Invalid pixels, and those of other panels, become NaN."""
+    row, column = records[number, 0] + 0, records[number, 1] + 0  # signed
+    panel, columns = panels[panel_at(panels, row, column)], load(COLUMNS, 0) + floats(column)
+    inside, masked = (columns >= panel[2]) & (columns < panel[3]), max(frame.invalid.size, frame.background.size)
+    pixels = frame.pixels.size // frame.itemsize
+    for down in range(ROWS):
+        level, index = floats(np.nan), (row + down - RADIUS) * frame.width + column - RADIUS
+        if panel[0] <= row + down - RADIUS < panel[1]:
+            own = (number * ROWS + down) * LANES if frame.gathered else index
+            at = within(own, pixels)
+            level = moved(read(frame, at), own - at, patch) * floats(frame.unit)
+            if masked:
+                level = level - moved(under(frame, within(index, masked)), index - within(index, masked), patch)
+        store(patch, down * LANES, where(inside, level, np.nan))
     for start in range(SIZE, SIZE + SPARE, LANES):
         store(patch, start, floats(0))
-    whole = left >= panel[2] and left + LANES <= panel[3]
-    for y in range(top, top + ROWS):
-        start = (y - top) * LANES
-        if not panel[0] <= y < panel[1]:
-            store(patch, start, floats(np.nan))
-        elif whole:
-            pixels = load(frame.pixels, (y + down) * frame.pixels.shape[1] + left + across)
-            store(patch, start, cut_row(frame, y * frame.width + left, pixels))
-        else:
-            store(patch, start, floats(np.nan))
-            for x in range(max(left, panel[2]), min(left + LANES, panel[3])):
-                patch[start + x - left] = cut_pixel(frame, y, x, frame.pixels[y + down, x + across])
 
 
-@compiled
-def cut_patches(
-    frame: MaskedFrame, records: Records, first: int, ignored: NDArray[np.int64], panels: NDArray[np.int64]
-) -> tuple[NDArray[np.float32], Records, int]:
-    """A patch a row, for some key points from the `first` on; those key points; and where to go on.
+@inlined
+def fetch(frame: MaskedFrame, records: Records, number: int) -> None:
+    """The kernel has pushed most of the frame out of the nearer caches."""
+    corner = (records[number, 0] - RADIUS) * frame.width + records[number, 1] - RADIUS
+    for down in range(0 if frame.gathered else ROWS):
+        for end in (corner + down * frame.width, corner + down * frame.width + LANES - 1):
+            prefetch(frame.pixels, end * frame.itemsize)
+            if frame.background.size:
+                prefetch(frame.background, end)
 
-    `ignored` are sorted flat indices of pixels. `panels` has rows of top, bottom, left and right.
-    """
-    numbers, count = np.empty(PATCHES_AT_ONCE, np.int64), 0
-    place = np.searchsorted(ignored, records[first, 0] * frame.width)
-    number = first
-    while number < len(records) and count < PATCHES_AT_ONCE:
-        pixel = records[number, 0] * frame.width + records[number, 1]
+
+@step
+def wanted(records: Records, ignored: NDArray[np.int64], width: int) -> NDArray[np.int64]:
+    """The numbers of the key points that are not on `ignored`, which are sorted flat indices."""
+    numbers, count, place = np.empty(len(records), np.int64), 0, 0
+    for number in range(len(records)):
+        pixel = records[number, 0] * width + records[number, 1]
         while place < len(ignored) and ignored[place] < pixel:
             place += 1
         numbers[count] = number
         count += place == len(ignored) or ignored[place] != pixel
-        number += 1
-    patches, kept = aligned(count * (SIZE + SPARE)).reshape(count, SIZE + SPARE), np.empty((count, 2), np.uint16)
-    for index in range(count):
-        row, column = records[numbers[index], 0] + 0, records[numbers[index], 1] + 0  # signed
-        if index + AHEAD < count and not frame.gathered:  # the kernel has pushed most of it out of the nearer caches
-            later = numbers[index + AHEAD]
-            for y in range(-RADIUS, RADIUS + 1):
-                prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1] - RADIUS)
-                prefetch(frame.pixels, (records[later, 0] + y) * frame.width + records[later, 1] + RADIUS + 1)
-        kept[index, 0], kept[index, 1] = row, column
-        cut(frame, numbers[index], row, column, panels[panel_at(panels, row, column)], patches[index])
-    return patches, kept, number
+    return numbers[:count]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import Records
-from mpfast.compiled import compiled, inlined
+from mpfast.compiled import inlined, step
 from mpfast.pipeline.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
 from mpfast.pipeline.patches import (
     ACROSS,
@@ -15,10 +15,13 @@ from mpfast.pipeline.patches import (
     LANES,
     RADIUS,
     SIZE,
+    SPARE,
     MaskedFrame,
     Patch,
     aligned,
-    cut_patches,
+    cut,
+    fetch,
+    wanted,
 )
 from mpfast.pipeline.significance import FILTERS, GROUP, SURVEY, PeakLimits, response, survey
 from mpfast.pipeline.surroundings import (
@@ -57,22 +60,6 @@ def is_repeat(peaks: Peaks, count: int) -> bool:
         if down * down + across * across < 4:
             return True
     return False
-
-
-def measure_peaks(
-    frame: MaskedFrame,
-    records: Records,
-    ignored: NDArray[np.int64],
-    panels: NDArray[np.int64],
-    limits: PeakLimits,
-    sift: bool,
-) -> Peaks:
-    """`ignored` and `panels` are as for `cut_patches`. Without `sift`, every key point is a certain peak."""
-    peaks, count, start = np.empty(len(records), PEAK), 0, 0
-    while start < len(records):
-        patches, some, start = cut_patches(frame, records, start, ignored, panels)
-        count = measure_patches(patches, some, frame.width, limits, sift, peaks, count)
-    return peaks[:count]
 
 
 @inlined
@@ -125,28 +112,31 @@ def is_overload(excess: Patch, top: int, sigma: np.float32, limits: PeakLimits) 
     return bright and area_at_half_height(excess, top) >= OVERLOAD_AREA
 
 
-@compiled
-def measure_patches(
-    patches: NDArray[np.float32],
+@step
+def measure_peaks(
+    frame: MaskedFrame,
     records: Records,
-    columns: int,
+    ignored: NDArray[np.int64],
+    panels: NDArray[np.int64],
     limits: PeakLimits,
     sift: bool,
-    peaks: Peaks,
-    count: int,
-) -> int:
-    """Adds to the `count` peaks found so far."""
-    excess, smoothed = aligned(SIZE), aligned(SIZE)
-    steps, surveys = aligned(GROUP * 2 * SIZE).reshape(GROUP, -1), np.empty(GROUP, SURVEY)
-    members = np.empty(SIZE, np.int64)
-    for index, patch in enumerate(patches):
+) -> Peaks:
+    """`ignored` is as for `wanted`, and `panels` as for `cut`. Without `sift`, every key point is a certain peak."""
+    numbers, patches = wanted(records, ignored, frame.width), aligned(GROUP * (SIZE + SPARE)).reshape(GROUP, -1)
+    excess, smoothed, steps = aligned(SIZE), aligned(SIZE), aligned(GROUP * 2 * SIZE).reshape(GROUP, -1)
+    surveys, members = np.empty(GROUP, SURVEY), np.empty(SIZE, np.int64)
+    peaks, count = np.empty(len(numbers), PEAK), 0
+    for index, number in enumerate(numbers):
         if not index % GROUP:
-            survey(patches[index:], limits, steps, surveys[: len(patches) - index])
-        own = surveys[index % GROUP]
+            for place in range(min(GROUP, len(numbers) - index)):
+                cut(frame, records, numbers[index + place], panels, patches[place])
+            survey(patches, limits, steps, surveys[: len(numbers) - index])
+        fetch(frame, records, numbers[min(index + GROUP, len(numbers) - 1)])
+        patch, own = patches[index % GROUP], surveys[index % GROUP]
         sigma, snr = own["sigma"], own["snr"]
         if sift and snr <= limits.threshold - SNR_RAMP / 2:
             continue
-        row, column = np.int64(records[index, 0]), np.int64(records[index, 1])
+        row, column = np.int64(records[number, 0]), np.int64(records[number, 1])
         take_level(patch, own["level"], excess)
         certainty, on_ridge, top = 1.0, False, brightest_near_centre(excess)
         saturated = is_saturated(patch, top)
@@ -171,10 +161,10 @@ def measure_patches(
         peak["row"], peak["column"] = row + down, column + across
         peak["intensity"] = response(excess, ZERO, APERTURES, int(wide))
         peak["snr"], peak["certainty"], peak["on_ridge"] = snr, certainty, on_ridge
-        peak["pixel"] = (row + DOWN[top]) * columns + column + ACROSS[top]
+        peak["pixel"] = (row + DOWN[top]) * frame.width + column + ACROSS[top]
         classify(peak, excess, top, sigma, limits)
         if saturated and is_overload(excess, top, sigma, limits):
             peak["shape"], peak["strong"] = SPOT, True
         peak["size"] = take_connected(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), members)
         count += not (sift and is_repeat(peaks, count))
-    return count
+    return peaks[:count]

@@ -1,6 +1,7 @@
 """What the pipeline says of a frame, and of a block of frames."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -61,6 +62,18 @@ class FrameResult:
     @property
     def kept(self) -> bool:
         return self.decision != "miss"
+
+    @classmethod
+    def of_rows(cls, **columns: Iterable[Any]) -> Iterator["FrameResult"]:
+        """A field with no column gets its default. A frozen class's own way sets each field by a slow call."""
+        template = None
+        for row in zip(*columns.values(), strict=True):
+            template = template or vars(cls(**dict(zip(columns, row, strict=True))))
+            result = object.__new__(cls)
+            vars(result).update(template)
+            vars(result).update(zip(columns, row, strict=True))
+            result.__post_init__()
+            yield result
 
     @classmethod
     def unjudged(cls, reason: str, regions: int, *, readable: bool) -> "FrameResult":

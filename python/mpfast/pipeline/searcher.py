@@ -1,36 +1,48 @@
 """Finds the features in frames of one detector, and explains those that the frame itself can."""
 
+import math
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
-from mpfast.backends.interface import Backend, Exposure, Plane, Scan, Search, Summary, summary_shape
+from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
+from mpfast.backends.cpu.backend import BATCH_FRAMES, limit_as_it_stands
+from mpfast.backends.cpu.source import LANES
+from mpfast.backends.interface import (
+    Backend,
+    Exposure,
+    Plane,
+    Scan,
+    Search,
+    Summary,
+    read_only,
+    roughness_of,
+    summary_shape,
+    usual_capacity,
+)
 from mpfast.backends.modules import scan_by_module
-from mpfast.compiled import compiled
 from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame
-from mpfast.pipeline.broad_spots import BroadLimits, broad_limits, find_broad_spots, merge
+from mpfast.pipeline.broad_spots import broad_limits
 from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
 from mpfast.pipeline.conditioning import unrounded
-from mpfast.pipeline.diffuse import Diffuse, learn_diffuse
+from mpfast.pipeline.diffuse import learn_diffuse
+from mpfast.pipeline.examine import Examiner, Gauge, examine, scan_and_examine
 from mpfast.pipeline.features import PEAK, Peaks, join
 from mpfast.pipeline.fixed_peaks import Sites, sure_hot_pixels
 from mpfast.pipeline.patches import masked_frame
-from mpfast.pipeline.peaks import measure_peaks
-from mpfast.pipeline.ridges import BeamInCells, beam_of
-from mpfast.pipeline.rings import explain_rings
+from mpfast.pipeline.ridges import beam_of
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.significance import SNR_AT_512, peak_limits
-from mpfast.pipeline.streaks import explain_streaks
-from mpfast.pipeline.summary import SummaryImage, count_cells, new_summary_image, usual_cell
+from mpfast.pipeline.summary import gauge_cells, new_summary_image, usual_cell
 from mpfast.threads import map_now
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
@@ -62,24 +74,6 @@ def adaptive_search(calibration: Calibration, threshold: float = SNR_AT_512) -> 
     return Search("adaptive", floor, round(margin), None, conditioning, calibration.summary_shift)
 
 
-@compiled
-def with_summary(
-    peaks: Peaks,
-    cells: Plane,
-    diffuse: Diffuse,
-    image: SummaryImage,
-    beam: BeamInCells,
-    limits: BroadLimits,
-    width: int,
-) -> Peaks:
-    """The peaks and the summary's broad spots, less those of streaks and rings."""
-    features = merge(peaks, find_broad_spots(cells, diffuse, image, limits, width))
-    explained = np.zeros(len(features), np.bool_)
-    explain_streaks(features, image, beam, limits.quantum, explained)
-    explain_rings(features, image, beam, limits, explained)
-    return features[~explained] if explained.any() else features
-
-
 class Searcher:
     def __init__(self, samples: Sequence[Frame], settings: Settings, backend: Backend) -> None:
         """Raises `UnreadableFrame` if none of the samples can be fetched."""
@@ -88,7 +82,7 @@ class Searcher:
         self.calibration, pixels = calibrate(samples), samples[0].pixels
         self.peak_limits = peak_limits(self.calibration, pixels.size)
         self.broad_limits = broad_limits(self.calibration, pixels.size)
-        self.beam, self.scratch = beam_of(self.detector), threading.local()
+        self.scratch = threading.local()
         self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
@@ -101,20 +95,24 @@ class Searcher:
         self.others: list[Searcher] = []  # for frames in other units, darks and the like
 
         summaries = [backend.summarise(frame.exposure, self.adaptive) for frame in samples]
-        valid, clipped = np.transpose([self.count(summary, self.adaptive) for summary in summaries]).tolist()
-        self.usual_valid, self.usual_clipped = max(*valid, 1), min(clipped)
-        self.roughness = float(np.median([self.units(summaries[at], self.adaptive) for at in self.calibration.alike]))
+        gauges = [self.gauge(summary, self.adaptive) for summary in summaries]
+        self.usual_valid, self.usual_clipped = (
+            max(1, *(own.valid for own in gauges)),
+            min(own.clipped for own in gauges),
+        )
+        self.roughness = float(np.median([self.units(gauges[at], self.adaptive) for at in self.calibration.alike]))
         self.diffuse = learn_diffuse([summaries[at].cells for at in self.calibration.alike])
         self.least_valid = max(LEAST_VALID_PIXELS, LEAST_VALID_SHARE * self.unmasked_pixels())
 
     def unmasked_pixels(self) -> int:
         """As a summary counts them."""
-        empty = Exposure(np.zeros(self.detector.shape, np.uint16))
         if self.detector.invalid is None:
-            return empty.pixels.size
-        return self.count(
-            self.backend.summarise(empty, Search("adaptive", 0, 0, self.adaptive.background)), self.adaptive
-        )[0]
+            return math.prod(self.detector.shape)
+        empty, masked = (
+            Exposure(np.zeros(self.detector.shape, np.uint16)),
+            Search("adaptive", 0, 0, self.adaptive.background),
+        )
+        return self.gauge(self.backend.summarise(empty, masked), self.adaptive).valid
 
     def learn_hot_pixels(self, samples: Sequence[Frame]) -> None:
         frames = [searched.peaks for searched in self.find(samples, self.adaptive)]
@@ -144,7 +142,9 @@ class Searcher:
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         """Only a frame that needs a calibration of its own has its pixels fetched."""
         if len(frames) > 1 and self.backend.scans_on_host:
-            usual = map_now(partial(self.find_if_usual, search=search), frames, self.backend.threads)
+            size = min(-(-len(frames) // self.backend.threads), BATCH_FRAMES) if self.stands(frames[0], search) else 1
+            shares = [frames[start : start + size] for start in range(0, len(frames), size)]
+            usual = chain.from_iterable(map_now(partial(self.find_usual, search=search), shares, self.backend.threads))
             return [found or self.find([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]
         try:
             exposures = [frame.exposure for frame in frames]
@@ -155,24 +155,47 @@ class Searcher:
                 return [searched for frame in frames for searched in self.find([frame], search)]
             return [Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)]
 
-    def find_if_usual(self, frame: Frame, search: Search) -> Searched | None:
+    def stands(self, frame: Frame, search: Search) -> bool:
+        """Whether `scan_and_examine` can take it."""
+        if search.rule == "paper" or type(frame.stored) is not np.ndarray or frame.stored.shape[1] < LANES:
+            return False
+        return limit_as_it_stands(Exposure(frame.stored, frame.invalid, frame.conversion), search) is not None
+
+    def find_usual(self, frames: Sequence[Frame], search: Search) -> list[Searched | None]:
         """For any thread: frames that need another calibration must take their turns."""
+        if not all(self.stands(frame, search) for frame in frames):
+            return [self.find_if_usual(frame, search) for frame in frames]
+        first, planes = frames[0].exposure, [read_only(frame.raw_pixels) for frame in frames]
+        peaks, rows = scan_and_examine(
+            (*planes, *planes[:1] * (BATCH_FRAMES - len(planes))),  # each length would be compiled apart
+            len(planes),
+            masked_frame(first, None, search),
+            (cast(int, limit_as_it_stands(first, search)), search.margin, search.threshold, search.summary_shift),
+            search is not self.adaptive,
+            self.hot_pixels,
+            self.examiner(),
+        )
+        found, end = list[Searched | None](), 0
+        for frame, (size, row) in zip(frames, rows, strict=True):
+            gauge, end = Gauge(*row), end + max(size, 0)
+            usual = size >= 0 and self.is_usual(frame, gauge, search)
+            found.append(self.assess(peaks[end - size : end], gauge, frame.doubt) if usual else None)
+        return found
+
+    def find_if_usual(self, frame: Frame, search: Search) -> Searched | None:
         with suppress(UnreadableFrame):
             scan = self.scan(frame, search)
-            counts = self.count(scan.summary, search)
-            if self.fits(scan.summary, search, *counts) and not self.lacks_background(frame, scan.summary, search):
-                peaks = self.features(frame.exposure, scan, search, self.hot_pixels)
-                return self.assess(peaks, scan.summary, frame.doubt, *counts)
+            if self.is_usual(frame, gauge := self.gauge(scan.summary, search), search):
+                return self.assess(self.features(frame.exposure, scan, search, self.hot_pixels), gauge, frame.doubt)
         return None
 
     def look_at(self, frame: Frame, exposure: Exposure, scan: Scan, search: Search) -> Searched:
-        own, counts = self, self.count(scan.summary, search)
-        if not self.fits(scan.summary, search, *counts) or self.lacks_background(frame, scan.summary, search):
+        own, gauge = self, self.gauge(scan.summary, search)
+        if not self.is_usual(frame, gauge, search):
             own, scan = self.other_for(frame, scan, search)
             search = own.search_under(search.rule)
-            counts = own.count(scan.summary, search)
-        peaks = own.features(exposure, scan, search, self.hot_pixels)
-        return self.assess(peaks, scan.summary, frame.doubt, *counts)
+            gauge = own.gauge(scan.summary, search)
+        return self.assess(own.features(exposure, scan, search, self.hot_pixels), gauge, frame.doubt)
 
     def scan(self, frame: Frame, search: Search) -> Scan:
         return scan_by_module(self.backend, [frame.exposure], search)[0]
@@ -180,35 +203,38 @@ class Searcher:
     def search_under(self, rule: str) -> Search:
         return self.search if rule == "paper" else self.adaptive
 
-    def count(self, summary: Summary, search: Search) -> tuple[int, int]:
-        """Of the valid pixels, and of those beyond the range of 16 bits."""
-        valid, clipped = count_cells(summary.cells, bool(search.conditioning.offset))
-        return valid * CELL_SIDE**2, clipped * CELL_SIDE**2
+    def gauge(self, summary: Summary, search: Search) -> Gauge:
+        counts = gauge_cells(summary.cells, bool(search.conditioning.offset), search is not self.adaptive)
+        return Gauge(*counts, summary.step_logarithms, summary.steps)
 
-    def units(self, summary: Summary, search: Search) -> float:
-        return summary.roughness / search.conditioning.scale
+    def units(self, gauge: Gauge | Summary, search: Search) -> float:
+        return roughness_of(gauge.step_logarithms, gauge.steps) / search.conditioning.scale
 
-    def fits(self, summary: Summary, search: Search, valid: int, clipped: int) -> bool:
+    def is_usual(self, frame: Frame, gauge: Gauge, search: Search) -> bool:
+        return self.fits(gauge, search) and not self.lacks_background(frame, gauge, search)
+
+    def fits(self, gauge: Gauge, search: Search) -> bool:
         """Whether the frame is in the units that were calibrated. A change of gain shows in its noise."""
-        if clipped > self.usual_clipped + CLIPPED_SHARE * valid:
+        if gauge.clipped > self.usual_clipped + CLIPPED_SHARE * gauge.valid:
             return False
-        if not valid:
+        if not gauge.valid:
             return True
         if self.calibration.counts_photons:  # unless all of it has sunk below zero
-            return bool(summary.steps) or search.conditioning.valid_range[0] >= 0
-        roughness = self.units(summary, search)
+            return bool(gauge.steps) or search.conditioning.valid_range[0] >= 0
+        roughness = self.units(gauge, search)
         if search.rule == "paper":
             return roughness * PAPER_QUIET >= self.roughness or search.background is not self.adaptive.background
-        if summary.steps < LEAST_STEPS and roughness >= self.roughness:  # a few cosmic rays or spots in a dark frame
+        if gauge.steps < LEAST_STEPS and roughness >= self.roughness:  # a few cosmic rays or spots in a dark frame
             return True
         quieter = roughness * NOISE_RANGE < self.roughness and search is self.adaptive  # a background takes noise away
         return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
 
-    def lacks_background(self, frame: Frame, summary: Summary, search: Search) -> bool:
+    def lacks_background(self, frame: Frame, gauge: Gauge, search: Search) -> bool:
         """After a fall in gain, subtracting would print the fixed pattern over the spots. The level gives a hint."""
         if search is self.adaptive or search.rule == "paper":
             return False
-        level = usual_cell(summary.cells) * 2**search.summary_shift / CELL_PAIRS + PAIR_BIAS * summary.roughness
+        roughness = roughness_of(gauge.step_logarithms, gauge.steps)
+        level = gauge.level * 2**search.summary_shift / CELL_PAIRS + PAIR_BIAS * roughness
         if level - DIFFERENCE_BIAS >= -MISSING_BACKGROUND * self.background_level:
             return False
         return NOISE_RANGE * self.units(self.scan(frame, self.adaptive).summary, search) < self.roughness
@@ -220,7 +246,7 @@ class Searcher:
             return self, self.scan(frame, self.search_under(search.rule))
         for other in self.others:
             scan = other.scan(frame, own_search := other.search_under(search.rule))
-            if other.fits(scan.summary, own_search, *other.count(scan.summary, own_search)):
+            if other.fits(other.gauge(scan.summary, own_search), own_search):
                 return other, scan
         other = Searcher([frame], self.settings, self.backend)
         if other.roughness:
@@ -228,21 +254,23 @@ class Searcher:
         return other, other.scan(frame, other.search_under(search.rule))
 
     def features(self, frame: Exposure, scan: Scan, search: Search, hot_pixels: NDArray[np.int64]) -> Peaks:
-        picture, summary, panels = masked_frame(frame, scan.patches, search), scan.summary, self.detector.bounds
-        if search.rule == "paper":
-            return measure_peaks(picture, scan.records, hot_pixels[:0], panels, self.peak_limits, sift=False)
-        peaks = measure_peaks(picture, scan.records, hot_pixels, panels, self.peak_limits, sift=True)
-        if not summary.cells.size:
-            return peaks
-        if (image := getattr(self.scratch, "image", None)) is None:
-            image = self.scratch.image = new_summary_image(summary_shape(self.detector.shape))
-        return with_summary(peaks, summary.cells, self.diffuse, image, self.beam, self.broad_limits, picture.width)
+        picture, sift = masked_frame(frame, scan.patches, search), search.rule == "adaptive"
+        return examine(picture, scan.records, scan.summary.cells, hot_pixels, self.examiner(), sift)
 
-    def assess(self, peaks: Peaks, summary: Summary, doubt: str, valid: int, clipped: int) -> Searched:
-        coverage = min(valid / self.usual_valid, 1)
+    def examiner(self) -> Examiner:
+        """This thread's own."""
+        if not hasattr(self.scratch, "examiner"):
+            detector, shape = self.detector, summary_shape(self.detector.shape)
+            known = detector.bounds, self.peak_limits, self.broad_limits, self.diffuse, beam_of(detector)
+            records = np.empty((usual_capacity(math.prod(detector.shape)), 2), np.uint16)
+            self.scratch.examiner = Examiner(*known, new_summary_image(shape), records, np.empty(shape, np.uint16))
+        return cast(Examiner, self.scratch.examiner)
+
+    def assess(self, peaks: Peaks, gauge: Gauge, doubt: str) -> Searched:
+        coverage = min((valid := gauge.valid) / self.usual_valid, 1)
         if valid < self.least_valid:
             doubt = f"too little valid area: {valid} of {self.detector.shape[0] * self.detector.shape[1]} pixels"
-        elif clipped > valid / 2:
+        elif gauge.clipped > valid / 2:
             doubt = "most of the frame is beyond the range of 16 bits"
-        is_whole = not doubt and coverage >= WHOLE_COVERAGE and bool(summary.steps or len(peaks))
+        is_whole = not doubt and coverage >= WHOLE_COVERAGE and bool(gauge.steps or len(peaks))
         return Searched(peaks, coverage, doubt, is_whole, self.detector)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_SIDE, INVALID
 from mpfast.backends.interface import Plane
-from mpfast.compiled import called, compiled, inlined
+from mpfast.compiled import brief, called, inlined
 from mpfast.pipeline.diffuse import Diffuse
 from mpfast.pipeline.patches import LANES, fill, floats, from_left, from_right, load
 from mpfast.vector import (
@@ -66,9 +66,9 @@ def pixel_of(cell: float) -> float:
     return (cell + 0.5) * CELL_SIDE - 0.5
 
 
-@compiled
-def count_cells(cells: Plane, zero_is_clipped: bool) -> tuple[int, int]:
-    """How many are valid, and how many of those are at an end of their range."""
+@brief
+def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
+    """The valid pixels, those of them beyond the range of 16 bits, and if `levelled`, the `usual_cell`."""
     invalid = clipped = 0
     for start in range(0, cells.size - LANES + 1, LANES):
         some = load(cells, start)
@@ -78,10 +78,10 @@ def count_cells(cells: Plane, zero_is_clipped: bool) -> tuple[int, int]:
     for cell in cells.ravel()[cells.size // LANES * LANES :]:
         invalid = invalid + (cell == INVALID)
         clipped = clipped + (cell == INVALID - 1 or (zero_is_clipped and cell == 0))
-    return cells.size - invalid, clipped
+    return (cells.size - invalid) * CELL_SIDE**2, clipped * CELL_SIDE**2, usual_cell(cells) if levelled else np.nan
 
 
-@compiled
+@brief
 def usual_cell(cells: Plane) -> float:
     """The median of a sample of the valid ones; NaN if there are none."""
     sample = cells.ravel()[:: cells.size // 101 | 1]

@@ -9,6 +9,7 @@ from mpfast.compiled import inlined
 from mpfast.pipeline.patches import (
     ACROSS,
     CENTRE,
+    COLUMNS,
     DISTANCE,
     DOWN,
     LANES,
@@ -43,7 +44,6 @@ two_out, three_out, four_out, five_out, six_out = (
     for step in range(2, RADIUS)
 )
 halfway = slider(LANES // 2)
-COLUMNS = ACROSS[:LANES].astype(np.float32)
 JOINABLE = np.where(DISTANCE < RADIUS - 0.5, -np.inf, np.inf).astype(np.float32)  # the least excess, for each pixel
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.compiled import compiled
+from mpfast.compiled import brief
 from mpfast.detector import Detector
 from mpfast.powder import BINS
 from mpfast.vector import filler, loader, maximum, minimum, store, view, where
@@ -49,7 +49,7 @@ def radial_bins(detector: Detector) -> RadialBins:
     return RadialBins(width, pixels.swapaxes(1, 2).copy(), used.astype(np.float32), ends / max(ends[-1], 1))
 
 
-@compiled
+@brief
 def profile_of(
     values: NDArray[np.float32], counts: NDArray[np.float32], low: float, high: float, photon: float
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

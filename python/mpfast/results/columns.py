@@ -30,4 +30,4 @@ def from_columns(columns: Mapping[str, Any]) -> list[FrameResult]:
     rows = {name: values for name, values in columns.items() if name != COUNTS}
     rows |= {name: [columns[name][start:stop] for start, stop in spans] for name in PER_PEAK if name in columns}
     rows["shape"] = map(tuple, rows["shape"])
-    return [FrameResult(**dict(zip(rows, row, strict=True))) for row in zip(*rows.values(), strict=True)]
+    return list(FrameResult.of_rows(**rows))

@@ -28,7 +28,7 @@ ORIGIN = "/entry_1/origin_1"
 STORAGE = "/entry_1/storage_1"  # what virtual datasets are made of
 DISPLACED = "/entry_1/input_1"  # above the path of a per-shot value that the file needs for itself
 BUFFER_ROWS = 1024
-STRIPE_ROWS = 64  # they stay in cache, and fill whole bytes of a mask
+STRIPE_PIXELS = 1 << 17  # they stay in cache
 NO_PIXELS = np.empty(0, np.int64)
 
 LearnedPixels = Callable[[], NDArray[np.int64]]  # flat indices
@@ -61,7 +61,8 @@ def pack(frame: Frame, deflate: bool = False, weight: float = 1.0) -> PackedFram
     pixels, chunk, compression = frame.pixels, frame.chunk(), "deflate" if deflate else "bslz4"
     copied = bool(chunk and not frame.conversion and (chunk.compression in NEED_NO_PLUGIN or not deflate))
     compression, data = chunk if chunk and copied else (compression, compress(pixels, compression))
-    stripes = (slice(top, top + STRIPE_ROWS) for top in range(0, len(pixels), STRIPE_ROWS))
+    height = STRIPE_PIXELS // pixels.shape[1] // 8 * 8  # fills whole bytes
+    stripes = (slice(top, top + height) for top in range(0, len(pixels), height))
     mask = _deflated(b"".join(np.packbits(invalid_pixels(frame, rows)).data for rows in stripes))
     values = {path: own if isinstance(own, bytes) else np.asarray(own) for path, own in frame.values().items()}
     raw = (compress(frame.raw_pixels, compression), digest_of(frame.conversion)) if frame.conversion else (b"", "")

@@ -8,7 +8,8 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from itertools import accumulate
 from typing import IO, Any
 
@@ -23,22 +24,30 @@ class Codec:
 
     def encode(self, kind: int, content: object) -> bytes:
         blobs: list[bytes] = []
-        names = {own: name for name, own in self.types.items()}
+
+        def blob(data: bytes) -> object:
+            blobs.append(data)
+            return {"$": "bytes", "blob": len(blobs) - 1}
 
         def plain(value: Any) -> object:
-            if isinstance(value, bytes):
-                blobs.append(value)
-                return {"$": "bytes", "blob": len(blobs) - 1}
             if isinstance(value, np.ndarray):
-                return {"$": "array", "dtype": value.dtype.str, "shape": value.shape, "data": value.tobytes()}
-            if is_dataclass(value):
-                return {"$": names[type(value)]} | {each.name: getattr(value, each.name) for each in fields(value)}
-            return value.item()
+                return {"$": "array", "dtype": value.dtype.str, "shape": value.shape, "data": blob(value.tobytes())}
+            if isinstance(value, bytes):
+                return blob(value)
+            if isinstance(value, np.generic):
+                return value.item()
+            name, attributes = self._layouts[type(value)]
+            return {"$": name} | {each: getattr(value, each) for each in attributes}
 
-        text = json.dumps(content, default=plain)
-        head = f"{json.dumps(list(map(len, blobs)))}\n{text}".encode()
-        body = b"".join([head, *blobs])
-        return HEADER.pack(kind, len(head), len(body) - len(head), _checksum(kind, body)) + body
+        text = json.dumps(content, default=plain, check_circular=False)
+        head = f"{list(map(len, blobs))}\n{text}".encode()
+        return b"".join(
+            [HEADER.pack(kind, len(head), sum(map(len, blobs)), _checksum(kind, head, *blobs)), head, *blobs]
+        )
+
+    @cached_property
+    def _layouts(self) -> dict[type[Any], tuple[str, list[str]]]:
+        return {own: (name, [each.name for each in fields(own)]) for name, own in self.types.items()}
 
     def read(self, file: IO[bytes], place: int) -> Any:
         """A record that `whole_records` has listed. For any number of threads."""
@@ -73,5 +82,8 @@ def whole_records(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
         place = end
 
 
-def _checksum(kind: int, body: bytes) -> int:
-    return zlib.crc32(body, kind & 0xFFFFFFFF)
+def _checksum(kind: int, *body: bytes) -> int:
+    checksum = kind & 0xFFFFFFFF
+    for part in body:
+        checksum = zlib.crc32(part, checksum)
+    return checksum

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.result import FrameResult
@@ -21,12 +21,10 @@ def draws(block: range) -> NDArray[np.float64]:
     return np.random.default_rng([MISS_SAMPLE_SEED, block.start]).random(len(block))
 
 
-def nearness(scores: ArrayLike, decided_by: dict[str, Any]) -> NDArray[np.float64]:
+def nearness(scores: Any, decided_by: dict[str, Any]) -> Any:
     """It is tiny for a blank, steep up to the few peaks that an indexer needs, and near 1 for any crystal."""
-    peaks = np.asarray(scores, np.float64) * (
-        HIT_SCORE / decided_by["decision_threshold"] if decided_by["model"] else 1
-    )
-    return np.asarray(peaks**3 / (peaks**3 + HIT_SCORE**3))
+    peaks = scores * (HIT_SCORE / decided_by["decision_threshold"] if decided_by["model"] else 1)
+    return peaks**3 / (peaks**3 + HIT_SCORE**3)
 
 
 def chances(near: NDArray[np.float64], usual: float) -> NDArray[np.float64]:
@@ -37,7 +35,7 @@ def chances(near: NDArray[np.float64], usual: float) -> NDArray[np.float64]:
 def weights(block: range, results: Sequence[FrameResult], decided_by: dict[str, Any]) -> NDArray[np.float64]:
     """How many frames each stands for: 1 if it is kept, and 0 if it is not saved."""
     kept = np.array([result.kept for result in results])
-    near = nearness([0 if result.kept else result.score for result in results], decided_by)
+    near = nearness(np.array([0 if result.kept else result.score for result in results], np.float64), decided_by)
     chance = np.where(kept, 1, chances(near, near.mean()))
     return np.asarray((draws(block) < chance) / chance)
 

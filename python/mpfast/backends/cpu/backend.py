@@ -31,6 +31,8 @@ from mpfast.backends.interface import (
 from mpfast.backends.reference import ReferenceBackend
 from mpfast.threads import map_now
 
+BATCH_FRAMES, BATCH_BYTES = 8, 16 << 20  # for each thread; frames that wait longer fall out of the cache
+
 
 class CpuBackend(Backend):
     name = "cpu"
@@ -38,8 +40,11 @@ class CpuBackend(Backend):
 
     def __init__(self, threads: int = 1) -> None:
         self.threads = threads
-        self.batch_size = 1 if threads == 1 else 4 * threads  # alone, a frame stays in cache for its peaks
+        self.batch_size = 1 if threads == 1 else 4 * threads
         self._scratch = threading.local()  # a large array would be mapped afresh for every frame
+
+    def batch_for(self, frame_bytes: int) -> int:
+        return max(self.batch_size, self.threads * min(BATCH_FRAMES, BATCH_BYTES // frame_bytes))
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
         if frames[0].stored.shape[1] < LANES:
@@ -81,9 +86,8 @@ class CpuBackend(Backend):
         return out
 
     def _source(self, frame: Exposure, search: Search) -> KernelInput:
-        pixels, invalid, background = frame.arrays(search.background)
-        limit = search.conditioning.raw_limit(pixels.dtype)
-        if limit is not None and not invalid.size and (pixels.itemsize == 2 or search.rule == "paper"):
+        pixels, _, background = frame.arrays(search.background)
+        if (limit := limit_as_it_stands(frame, search)) is not None:
             return KernelInput(pixels, background, limit)
         plane = getattr(self._scratch, "plane", None)
         if plane is None or plane.shape != pixels.shape:
@@ -97,6 +101,13 @@ class CpuBackend(Backend):
         shares = list(pairwise(out.size * thread // self.threads for thread in range(self.threads + 1)))
         map_now(lambda share: median(flat, network, share[0], share[1], out.reshape(-1)), shares, self.threads)
         return out
+
+
+def limit_as_it_stands(frame: Exposure, search: Search) -> int | None:
+    """The kernel's `max_valid`, if it can take this frame's pixels without conditioning."""
+    dtype = frame.stored.dtype
+    fits = frame.invalid is None and not frame.conversion and (dtype.itemsize == 2 or search.rule == "paper")
+    return search.conditioning.raw_limit(dtype) if fits else None
 
 
 def _fill_levels(frame: Exposure, conditioning: Conditioning, out: Plane) -> None:
