@@ -11,6 +11,7 @@ from test_find_command import DATA, find, make_frames, table, write_run
 from mpfast import job
 from mpfast.commands.main import main
 from mpfast.runs.journal import Journal
+from mpfast.runs.writer import ResultWriter
 
 
 def blank(path):
@@ -49,3 +50,27 @@ def test_saving_the_hits_later_notices_too(tmp_path, monkeypatch):
     after(monkeypatch, Journal, "commit", lambda: blank(run))
     assert main(["decide", str(tmp_path / "found"), "-o", str(tmp_path / "out"), "--save-hits", "--quiet"]) == 1
     assert json.loads((tmp_path / "out/summary.json").read_text())["unreadable"] == 8
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_what_was_written_of_a_file_that_changes_later_is_taken_back(tmp_path, monkeypatch, workers):
+    frames = make_frames(500, [2, 300])[0]
+    changing, steady = (write_run(tmp_path / name, frames, compression=1) for name in ("a.h5", "b.h5"))
+    rows_written, usual = [], ResultWriter.learn_from
+
+    def learn_from(writer, judged):
+        rows_written.append(writer.tally.summary()["frames"])
+        if rows_written == [0, 500]:
+            os.utime(changing, ns=(0, 0))
+        usual(writer, judged)
+
+    monkeypatch.setattr(ResultWriter, "learn_from", learn_from)
+    options = "--save-hits", "--group-by", "file", "--workers", workers
+    assert find(changing, steady, "-o", tmp_path / "out", *options) == 1
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert rows_written == [0, 500, 0, 500]
+    assert [summary[key] for key in ("frames", "hits", "unreadable", "listed")] == [1000, 2, 500, 2]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == summary["files"]
+    assert "a.h5" not in "".join(path.read_text() for path in (tmp_path / "out").glob("hits*.lst"))
+    with h5py.File(tmp_path / "out/hits.cxi") as file:
+        assert min(file["entry_1/origin_1/frame"][:]) >= 500

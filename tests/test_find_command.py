@@ -16,7 +16,9 @@ import pytest
 import mpfast
 from mpfast.commands.main import main
 from mpfast.errors import UnreadableFrame
+from mpfast.readers import Run
 from mpfast.runs import journal
+from mpfast.runs.writer import ResultWriter
 
 DATA = "entry_1/data_1/data"
 SHAPE = (64, 96)
@@ -172,6 +174,33 @@ def test_a_mixed_run_gets_more_files_and_an_overwrite_removes_them(short_run, tm
     np.testing.assert_array_equal(second[DATA], other[second["entry_1/origin_1/event"]], strict=True)
     assert find(short_run, "-o", out, "--overwrite") == 0
     assert list(contents(out)) == RESULTS
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a_clear_hit_is_saved_without_being_decoded_again(tmp_path, monkeypatch, workers):
+    frames, reads, usual = make_frames(120, [40, 77])[0], [], Run.read
+    frames[77, 0, :9] = 65535
+    run = write_run(tmp_path / "run.h5", frames, compression=1)
+    monkeypatch.setattr(Run, "read", lambda run, index: reads.append(index) or usual(run, index))
+    monkeypatch.setattr(
+        ResultWriter, "publish", lambda *given, usual=ResultWriter.publish: reads.append(-1) or usual(*given)
+    )
+    assert find(run, "-o", tmp_path / "out", "--save-hits", "--workers", workers) == 0
+    assert [reads[: reads.index(-1)].count(hit) for hit in (40, 77)] == [1, 1]
+    saved = datasets(tmp_path / "out/hits.cxi")
+    np.testing.assert_array_equal(saved[DATA.lstrip("/")], frames[saved["entry_1/origin_1/frame"]])
+    np.testing.assert_array_equal(saved["entry_1/data_1/mask"], frames[saved["entry_1/origin_1/frame"]] == 65535)
+
+
+@pytest.mark.parametrize("masks_vary", [False, True])
+def test_the_saved_masks_hold_a_hot_pixel_that_only_a_later_block_has(tmp_path, masks_vary):
+    frames = make_frames(1000, [5, 6, 700])[0]
+    frames[500:, 3, 3] = np.random.default_rng(0).integers(400, 500, 500)
+    frames[6, 0, 0] = 65535 * masks_vary
+    assert find(write_run(tmp_path / "run.h5", frames), "-o", tmp_path / "out", "--save-hits", "--workers", 1) == 0
+    saved = datasets(tmp_path / "out/hits.cxi")
+    expected = saved["entry_1/origin_1/frame"] >= 500 * masks_vary
+    np.testing.assert_array_equal(saved["entry_1/data_1/mask"][:, 3, 3], expected)
 
 
 def test_a_run_without_hits_saves_an_empty_stack(tmp_path):

@@ -1,6 +1,7 @@
 """A run of one block shares its frames among threads, and its results stay the same."""
 
 import gzip
+import threading
 
 import fabio.cbfimage
 import h5py
@@ -10,7 +11,7 @@ import pytest
 from test_find_command import datasets, find, summary
 
 from mpfast.simulation.hard import Traits, hard_run
-from mpfast.threads import map_ahead
+from mpfast.threads import map_ahead, map_now
 
 STORAGE = {
     "bitshuffle": hdf5plugin.Bitshuffle(),
@@ -59,3 +60,29 @@ def test_only_a_few_items_are_started_ahead():
     squares = map_ahead(lambda number: number**2, (taken.append(number) or number for number in range(100)), 3)
     assert [next(squares), next(squares)] == [0, 1]
     assert len(taken) < 10
+
+
+def test_shared_work_runs_on_several_threads_and_may_share_again():
+    together = threading.Barrier(3, timeout=60)
+
+    def work(number):
+        if number < 3:
+            together.wait()
+        return sum(map_now(abs, [number, -number], 3))
+
+    assert map_now(work, range(20), 3) == list(range(0, 40, 2))
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_on_any_thread_is_raised_once_the_others_are_done(failing):
+    together, done = threading.Barrier(2, timeout=60), []
+
+    def work(_):
+        together.wait()
+        if (threading.current_thread() is threading.main_thread()) == failing:
+            raise KeyError
+        done.append(threading.Event().wait(0.05))
+
+    with pytest.raises(KeyError):
+        map_now(work, range(2), 2)
+    assert len(done) == 1

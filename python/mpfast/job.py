@@ -14,7 +14,7 @@ from mpfast.backends.interface import Backend
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError
 from mpfast.pipeline.blocks import cut_blocks
-from mpfast.pipeline.judge import judge_block
+from mpfast.pipeline.judge import OnSearched, judge_block
 from mpfast.pipeline.model import Model, model_for
 from mpfast.pipeline.result import BlockResult
 from mpfast.pipeline.settings import Settings
@@ -84,7 +84,8 @@ def find_hits(
             if finished := start_or_resume(writer.folder, journal, identity, overwrite, resume):
                 return finished
 
-            here = _BlockJudge(run, settings, chosen.name, device, model, threads, chosen)
+            on_searched = journal.likely_hits.offer if save_hits else None
+            here = _BlockJudge(run, settings, chosen.name, device, model, threads, on_searched, chosen)
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
             others = replace(here, backend_name="cpu" if backend == "auto" else chosen.name, backend=None)
             file_run = FileRun(run, state, journal, progress, ranks)
@@ -111,6 +112,7 @@ class _BlockJudge:
     device: DeviceOptions
     model: Model | None
     threads: int
+    on_searched: OnSearched | None
     backend: Backend | None = None  # opened where the work is done
 
     def _open_backend(self) -> Backend:
@@ -125,7 +127,9 @@ class _BlockJudge:
         failed_before = bool(self.backend and self.backend.failure)
         backend = self.backend = self.backend or self._open_backend()
         counted_before = Counter(backend.counters())
-        judged = judge_block(self.run, block, self.settings, backend, on_frame, self.model, self.threads)
+        judged = judge_block(
+            self.run, block, self.settings, backend, on_frame, self.model, self.threads, True, self.on_searched
+        )
         if backend.failure and not failed_before:
             judged = replace(judged, failure=f"in frames {block[0]} to {block[-1]}, {backend.failure}")
         return replace(judged, notes=self.run.notes, counters=Counter(backend.counters()) - counted_before)

@@ -18,6 +18,14 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads)
 
 
+def begin(work: Callable[[], Outcome], threads: int) -> Callable[[], Outcome]:
+    """Returns what waits for its outcome."""
+    if threads > 1:
+        return _pool(threads).submit(work).result
+    outcome = work()
+    return lambda: outcome
+
+
 def map_now(work: Callable[[Item], Outcome], items: Sequence[Item], threads: int) -> list[Outcome]:
     """This thread works too, so work on the pool may itself call it. Each takes the next item when it is free."""
     if threads == 1 or len(items) == 1:

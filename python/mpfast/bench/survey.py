@@ -12,8 +12,7 @@ from mpfast.api import HitFinder
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.interface import Backend, Conditioning, Exposure, Search
 from mpfast.bench.peers import opencv_fast, time_peakfinder8
-from mpfast.pipeline.blocks import BLOCK_FRAMES
-from mpfast.pipeline.judge import LONG_BLOCK
+from mpfast.pipeline.blocks import BLOCK_FRAMES, LONG_BLOCK
 from mpfast.pipeline.settings import RULES, Settings
 from mpfast.simulation import Experiment
 

@@ -9,6 +9,7 @@ import numpy as np
 from mpfast.backends.arithmetic import ADU_BITS
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
+from mpfast.pipeline.blocks import LONG_BLOCK
 from mpfast.pipeline.conditioning import invalid_pixels
 from mpfast.threads import map_ahead
 
@@ -44,9 +45,9 @@ class BlockReader:
     def __init__(self, frames: FrameSource, block: range, samples: int, threads: int = 1) -> None:
         """Several `threads` need a source that can serve them."""
         self.frames, self.block, self.threads = frames, block, threads
-        self.samples: dict[int, Frame | UnreadableFrame] = {}
-        self.samples = dict(self.read_all(self.spread(samples)))
-        if not any(map(is_informative, self.samples.values())):
+        self.samples: dict[int, Frame | UnreadableFrame | None] = {}
+        self.samples |= (first := dict(self.read_all(self.spread(samples))))
+        if not any(map(is_informative, first.values())):
             others = ((index, self.read(index)) for index in block)
             self.samples.update(islice(((index, frame) for index, frame in others if is_informative(frame)), samples))
 
@@ -72,6 +73,15 @@ class BlockReader:
     ) -> Iterator[dict[int, Frame] | tuple[int, UnreadableFrame]]:
         """Frames of one kind by their numbers, in order; and each that cannot be read. Sizes go by a frame's bytes."""
         batch, kind, size = dict[int, Frame](), None, 0
+        if self.threads > 1 and len(stretch) >= LONG_BLOCK:
+            # The first frame brings about the calibration. The samples' memory then serves for reading ahead.
+            yield (
+                (stretch[0], first)
+                if isinstance(first := self.read(stretch[0]), UnreadableFrame)
+                else {stretch[0]: first}
+            )
+            self.samples, stretch = dict.fromkeys(self.samples), stretch[1:]
+            del first
         for index, frame in self.read_all(stretch):
             if isinstance(frame, UnreadableFrame):
                 yield index, frame

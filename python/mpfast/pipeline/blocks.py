@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 BLOCK_FRAMES = 500
+LONG_BLOCK = 100  # frames: enough to see crystals leave, and to gain by knowing the hot pixels beforehand
 
 
 def cut_blocks(frame_count: int) -> list[range]:

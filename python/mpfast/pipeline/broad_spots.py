@@ -190,16 +190,24 @@ def distance(peak: np.void, other: np.void) -> float:
     return float(np.sqrt((peak["row"] - other["row"]) ** 2 + (peak["column"] - other["column"]) ** 2))
 
 
+@inlined
+def peaks_above(peaks: Peaks, row: float) -> int:
+    low, high = 0, len(peaks)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if peaks[middle]["row"] < row else (low, middle)
+    return low
+
+
 @step
 def merge(peaks: Peaks, spots: Peaks) -> Peaks:
     """The peaks, in raster order, and those broad spots for which they do not account. A spot replaces its top."""
     if not len(spots):
         return peaks
     merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), np.ones(len(peaks), np.bool_), 0
-    rows, reach = np.array([peak["row"] for peak in peaks]), 2.5 * CELL_SIDE
-    new = np.zeros(len(spots), np.bool_)
+    new, reach = np.zeros(len(spots), np.bool_), 2.5 * CELL_SIDE
     for index, spot in enumerate(spots):
-        first, last = np.searchsorted(rows, spot["row"] - reach - 2), np.searchsorted(rows, spot["row"] + reach + 2)
+        first, last = peaks_above(peaks, spot["row"] - reach - 2), peaks_above(peaks, spot["row"] + reach + 2)
         light = 0.0
         for peak in peaks[first:last]:
             light += peak["intensity"] * (distance(peak, spot) < reach)

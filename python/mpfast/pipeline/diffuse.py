@@ -10,6 +10,7 @@ from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import Plane
 from mpfast.compiled import step
+from mpfast.pipeline.quantiles import insert
 
 REACH = 3  # cells; a median so wide holds no spot, even of a crystal that never leaves
 LEAST_CONTRAST = 4  # over the noise; a flatter scatter hides nothing, and cannot be measured
@@ -60,8 +61,5 @@ def share_in(cells: Plane, diffuse: Diffuse) -> np.float32:
         if max(cells[bright], cells[dim]) != INVALID:
             usual = np.float32(diffuse.levels[bright]) - np.float32(diffuse.levels[dim])
             ratio = (np.float32(cells[bright]) - np.float32(cells[dim])) / usual
-            place = count
-            while place and ratios[place - 1] > ratio:
-                ratios[place], place = ratios[place - 1], place - 1
-            ratios[place], count = ratio, count + 1
+            count = insert(ratios, count, ratio)
     return ratios[count // 2] if count else np.float32(0)

@@ -175,7 +175,7 @@ def has_companions(
             companions[index] += other != site and covariance > least * spreads[site] * spreads[other]
             if companions[index] == wanted:
                 break
-    return np.asarray(companions == wanted)
+    return companions == wanted  # type: ignore[no-any-return, unused-ignore]
 
 
 def is_periodic(numbers: NDArray[np.intp]) -> bool:

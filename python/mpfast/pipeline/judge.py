@@ -9,7 +9,7 @@ from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.background import SEED_FRAMES, Background
 from mpfast.pipeline.block_reader import BlockReader, kind_of
-from mpfast.pipeline.blocks import BLOCK_FRAMES
+from mpfast.pipeline.blocks import BLOCK_FRAMES, LONG_BLOCK
 from mpfast.pipeline.explanations import Explanations
 from mpfast.pipeline.model import Model
 from mpfast.pipeline.outcome import results_of
@@ -19,12 +19,12 @@ from mpfast.pipeline.searcher import Searched, Searcher
 from mpfast.pipeline.settings import Settings
 
 CALIBRATION_FRAMES = 6
-LONG_BLOCK = 100  # frames: enough to see crystals leave, and to gain by knowing the hot pixels beforehand
 OPEN_DETECTORS = 4  # each may hold a background and its misses
 REFRESH_FRAMES = 125
 EARLY_REFRESHES = (16, 48)  # of a causal judge, while it has little to learn from
 
 Samples = Callable[[], BlockReader]
+OnSearched = Callable[[int, Frame, int], None]  # takes a frame's place, the frame, and its number of peaks
 
 
 class Judge:
@@ -55,7 +55,7 @@ class Judge:
         self._explanations: Explanations | None = None
         self._used_background = False
 
-    def feed(self, frames: dict[int, Frame]) -> None:
+    def feed(self, frames: dict[int, Frame], on_searched: OnSearched | None = None) -> None:
         """Frames of one kind, by their places in the run."""
         numbers, waiting = list(frames), list(frames.values())
         while numbers:
@@ -75,6 +75,8 @@ class Judge:
                 background.observe(frame, searched)
                 self._window[number] = self._waiting[number] = searched
                 self._rings[number] = rings_of(frame, number, searcher.calibration.gain, self.profiles)
+                if on_searched:
+                    on_searched(number, frame, len(searched.peaks))
             self._used_background |= searcher.subtracts
             self.fed += len(batch)
             del numbers[: len(batch)], waiting[: len(batch)]
@@ -171,6 +173,7 @@ def judge_block(
     model: Model | None = None,
     readers: int = 1,
     profiles: bool = True,
+    on_searched: OnSearched | None = None,
 ) -> BlockResult:
     """The result depends on the block's frames and the settings alone. So many `readers` read at once."""
     reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES, readers), not backend.discredited
@@ -184,7 +187,7 @@ def judge_block(
         shape = next(iter(batch.values())).detector.shape
         if shape not in judges:
             judges[shape] = Judge(lambda: reader, settings, backend, model, causal=False, profiles=profiles)
-        judges[shape].feed(batch)
+        judges[shape].feed(batch, on_searched)
         for _ in batch:
             on_frame()
         batch.clear()  # the next one can have its memory

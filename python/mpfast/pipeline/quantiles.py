@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+
+from mpfast.compiled import inlined
 
 
 def quantile(values: ArrayLike, shares: ArrayLike) -> Any:
@@ -15,3 +17,13 @@ def quantile(values: ArrayLike, shares: ArrayLike) -> Any:
 def median(values: ArrayLike) -> float:
     ordered = np.sort(values, axis=None)
     return (float(ordered[len(ordered) // 2]) + float(ordered[(len(ordered) - 1) // 2])) / 2
+
+
+@inlined
+def insert(ordered: NDArray[Any], count: int, value: Any) -> int:
+    """Among the `count` values that are in order so far. Loading Numba's own median would import SciPy."""
+    place = count
+    while place and ordered[place - 1] > value:
+        ordered[place], place = ordered[place - 1], place - 1
+    ordered[place] = value
+    return count + 1

@@ -27,7 +27,7 @@ def is_on_ring(peak: np.void, image: SummaryImage, beam: BeamInCells, limits: Br
     radius = max(abs(inward), 1)
     tilts = int(beam.error / radius * LONG) + 1
     bend, tilt = np.exp(-1j / radius), np.exp(1j * beam.error / radius / tilts)
-    along = 1j * np.exp(1j * (np.angle(inward) - beam.error / radius))
+    along = 1j * np.exp(1j * (np.arctan2(inward.imag, inward.real) - beam.error / radius))
     for _ in range(2 * tilts + 1):
         least = least_level(image, at, Course(along, bend, width), share, lowest)
         for heading, turn in ((along, bend), (-along, bend.conjugate())):

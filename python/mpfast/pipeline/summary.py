@@ -10,6 +10,7 @@ from mpfast.backends.interface import Plane
 from mpfast.compiled import brief, called, inlined
 from mpfast.pipeline.diffuse import Diffuse
 from mpfast.pipeline.patches import LANES, fill, floats, from_left, from_right, load
+from mpfast.pipeline.quantiles import insert
 from mpfast.vector import (
     absolute,
     any_set,
@@ -85,7 +86,11 @@ def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[in
 def usual_cell(cells: Plane) -> float:
     """The median of a sample of the valid ones; NaN if there are none."""
     sample = cells.ravel()[:: cells.size // 101 | 1]
-    return float(np.median(sample[sample != INVALID])) if (sample != INVALID).any() else np.nan
+    ordered, count = np.empty(len(sample)), 0
+    for cell in sample:
+        if cell != INVALID:
+            count = insert(ordered, count, cell)
+    return float(ordered[count // 2] + ordered[(count - 1) // 2]) / 2 if count else np.nan
 
 
 @inlined

@@ -117,7 +117,7 @@ def evidence_of(rings: NDArray[np.intp], shares: Floats, shells: Floats, sectors
         if count > min(LEAST_EXCESS * chance, (1 + chance) / 2) * shells[shell]:
             evidence += count * np.log(count / shells[shell] / chance)
             evidence += others * np.log(others / shells[shell] / (1 - chance)) if others else 0
-    return evidence * places / found.sum() if found.sum() >= LEAST_SPOTS else 0.0
+    return evidence * places / sum(found) if sum(found) >= LEAST_SPOTS else 0.0
 
 
 @compiled
@@ -155,7 +155,7 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
         shell = shell_of(spots[place] / best_scale)
         if shell >= 0:
             weights[spot] = 1 / (1 - min(hidden[shell], MOST_HIDDEN))
-    widespread = (np.count_nonzero(on_ring) >= PROVING_SPOTS) & (np.count_nonzero(lit) >= LEAST_SECTORS)
+    widespread = len(spots[on_ring]) >= PROVING_SPOTS and len(lit[lit]) >= LEAST_SECTORS
     return IceSpots(on_ring, weights, bool(widespread & (best >= PROVED)))
 
 

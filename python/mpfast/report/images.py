@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ OUTSIDE, IGNORED, RED, BLUE = range(SHADES, SHADES + 4)
 COLOURS = ((255, 255, 255), (243, 230, 196), (226, 61, 20), (13, 102, 184))  # of those four
 GREYS = ((248, 248, 248), (0, 0, 0))
 BLUES = ((246, 248, 251), (120, 175, 220), (20, 90, 165), (5, 20, 60))
+STRIPE_STEPS = 16  # rows of a picture that are made at once; a whole frame's floats would not stay in cache
 MOST_CIRCLES = 20_000
 RING_SPACINGS = (50, 30, 20, 15, 10, 8, 6, 5, 4, 3, 2.5, 2, 1.7, 1.5, 1.2, 1, 0.8)  # in angstrom
 LABEL_CLEARANCE = (32, 20)  # across and down, from its centre
@@ -128,11 +130,14 @@ class Picture:
 def draw_frame(frame: Frame, side: int) -> Picture:
     """Where pixels must merge, the brightest stands for them, so that no spot vanishes."""
     picture = Picture(frame.detector, side, scattering=frame.scattering)
-    with np.errstate(over="ignore"):
-        values = frame.pixels.astype(np.float32)
-    values[invalid_pixels(frame)] = np.nan
-    step = math.ceil(1 / picture.scale - 1e-9)
-    brightest = _brightest_rows(_brightest_rows(values, step).T, step).T
+    step, stripes = math.ceil(1 / picture.scale - 1e-9), []
+    tops = range(0, max(len(frame.pixels) - step, 1), STRIPE_STEPS * step)  # none is only the last few rows
+    for rows in starmap(slice, pairwise([*tops, None])):
+        with np.errstate(over="ignore"):
+            values = frame.pixels[rows].astype(np.float32)
+        values[invalid_pixels(frame, rows)] = np.nan
+        stripes.append(_brightest_rows(values, step))
+    brightest = _brightest_rows(np.concatenate(stripes).T, step).T
     picture.paint(brightest, step, display_limits(brightest))
     return picture
 

@@ -25,6 +25,7 @@ from mpfast.results.raw_stack import RawStack
 from mpfast.results.table import open_text
 
 MOST_OPEN_FILES = 8
+WRITE_BACK_BYTES = 16 << 20
 PLACEHOLDER = "must be replaced"  # in the comment beside a value that the input did not state
 
 SAMPLED_MISS = f"{PEAK_GROUP}/sampled_miss"
@@ -57,7 +58,7 @@ class HitFile:
         resources: ExitStack,
         holes: list[Hole] | None,
     ) -> None:
-        self._folder, self._resources = folder, resources
+        self._folder, self._resources, self._unflushed = folder, resources, 0
         with open_text(folder.stage(f"{stem}.geom")) as geometry:
             geometry.write(f"{GEOMETRY_HEAD}{PEAK_LIST_LINES}\n{like.geometry.rstrip()}\n")
         path = folder.stage(f"{stem}.cxi")
@@ -90,6 +91,12 @@ class HitFile:
         )
         self._peaks.add(result)
         self.counts["kept" if result.kept else "sampled_misses"] += 1
+        self._unflushed += sum(len(chunk) for chunk in (frame.pixels, frame.raw) if isinstance(chunk, bytes))
+        if self._unflushed > WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+            # The disk then works meanwhile, and the page cache can use the same memory again.
+            with self._folder.staged(self.counts["file"]).open("rb") as stored:
+                os.posix_fadvise(stored.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._unflushed = 0
 
     def finish(self) -> None:
         self.frames.finish()
@@ -135,12 +142,6 @@ class Archive:
             self.files.append(file.counts)
         self._open[kind] = file
         return file
-
-    def write_back(self) -> None:
-        """Has the disk take what is saved so far, and the page cache let go of it: else it all waits for the end."""
-        for file in self._open.values() if hasattr(os, "posix_fadvise") else ():
-            with self._folder.staged(file.counts["file"]).open("rb") as stored:
-                os.posix_fadvise(stored.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def finish(self) -> None:
         for file in self._open.values():

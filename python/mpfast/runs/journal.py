@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from mpfast.results.folder import STAGING_PREFIX, read_record
 from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.records import Codec, whole_records
 from mpfast.results.sample import weights
+from mpfast.runs.likely_hits import LikelyHits
 from mpfast.threads import map_ahead
 
 JOURNAL_VERSION = 2
@@ -61,7 +62,8 @@ class Journal:
     ) -> None:
         """Saving needs `decided_by`, which is from `describe_decisions`."""
         self.save_from, self._decided_by = save_from, decided_by or {}
-        self._threads = threads
+        self._threads, self._deflate = threads, save_from is not None and self._decided_by["output_options"]["deflate"]
+        self.likely_hits = LikelyHits(self._deflate, threads)
         self._root = output.absolute() / UNFINISHED
         self._blocks = self._root
 
@@ -156,14 +158,18 @@ class Journal:
         chosen = weights(judged.block, judged.frames, self._decided_by).tolist()
         offsets = [offset for offset, result in enumerate(judged.frames) if result.readable and chosen[offset]]
 
+        early = self.likely_hits.take()
+
         def packed(offset: int) -> PackedFrame | UnreadableFrame:
             try:
-                frame = source.read(judged.block[offset])
-                return pack(frame, self._decided_by["output_options"]["deflate"], chosen[offset])
+                frame = early.get(index := judged.block[offset]) or pack(source.read(index), self._deflate)
             except UnreadableFrame as error:
                 return error
+            return replace(frame, weight=chosen[offset])
 
-        def put_aside(chunk: Any, index: int) -> Waiting:
+        def put_aside(chunk: Any, index: int, copied: bool = False) -> Waiting:
+            if copied:
+                return chunk if isinstance(chunk, Waiting) else Waiting(index, len(chunk))
             return Waiting(index, pixels.write(chunk), pixels.tell() - len(chunk), zlib.crc32(chunk))
 
         with (
@@ -176,9 +182,7 @@ class Journal:
                     judged.frames[offset] = FrameResult.unjudged(reason, regions, readable=False)
                     continue
                 index = judged.block[offset]
-                waiting = (
-                    Waiting(index, len(cast(bytes, frame.pixels))) if frame.copied else put_aside(frame.pixels, index)
-                )
+                waiting = put_aside(frame.pixels, index, frame.copied)
                 file.write(
                     CODEC.encode(offset, replace(frame, pixels=waiting, raw=frame.raw and put_aside(frame.raw, index)))
                 )

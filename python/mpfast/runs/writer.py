@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -40,6 +41,7 @@ from mpfast.results.stored import EVENT_NAMES, options_to_store
 from mpfast.results.table import FrameTable, open_text
 from mpfast.results.tally import Tally
 from mpfast.runs.shot_columns import ShotColumns
+from mpfast.threads import map_now
 
 FIRST_COLUMNS: dict[str, Callable[[FrameResult], Any]] = {
     "decision": attrgetter("decision"),
@@ -195,8 +197,11 @@ class ResultWriter:
         for shape, powder in self._digest.commonest():
             if examples := frames.like(shape):
                 mask, pattern = self.folder.free_name("mask", ".h5"), self.folder.free_name("powder", ".h5")
-                self.maps.write_mask(self.folder.stage(mask), examples)
-                powder.write(self.folder.stage(pattern), examples[0])
+                jobs = [
+                    partial(self.maps.write_mask, self.folder.stage(mask), examples),
+                    partial(powder.write, self.folder.stage(pattern), examples[0]),
+                ]
+                map_now(lambda job: job(), jobs, self.threads)
                 written.append({"shape": list(map(int, shape)), "file": mask, "powder": pattern})
         return written
 
@@ -209,7 +214,6 @@ class ResultWriter:
                 self._list(*saved_as, groups[offset], second=self._lists_twice)
             file.add(self._source, index, self._shots.options.listed(result), frame)
             before = offset
-        archive.write_back()
 
     def _list(self, file: str, event: str | None, group: str, second: bool = False) -> None:
         line = f"{file} {event}\n" if event else f"{file}\n"

@@ -40,7 +40,7 @@ class CpuBackend(Backend):
 
     def __init__(self, threads: int = 1) -> None:
         self.threads = threads
-        self.batch_size = 1 if threads == 1 else 4 * threads
+        self.batch_size = 1 if threads == 1 else 2 * threads
         self._scratch = threading.local()  # a large array would be mapped afresh for every frame
 
     def batch_for(self, frame_bytes: int) -> int:

@@ -1,0 +1,77 @@
+"""The shortcuts of the host's steps give what the plain ways give."""
+
+import numba
+import numpy as np
+import pytest
+from scenes import make_run
+
+from mpfast import HitFinder
+from mpfast.backends.interface import Conditioning, Exposure, Search, gather, usual_capacity
+from mpfast.pipeline import searcher
+from mpfast.pipeline.patches import LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
+from mpfast.pipeline.quantiles import median, quantile
+from mpfast.results.columns import to_columns
+
+TYPES = "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"
+
+
+@pytest.mark.parametrize("fixed_pattern", [0, 30])
+def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, fixed_pattern):
+    rng, shape = np.random.default_rng(1), (320, 416)
+    frames = make_run(45, shape=shape).frames * np.uint16(3) + rng.integers(fixed_pattern + 1, size=shape, dtype="u2")
+    frames[7] *= 5  # needs a calibration of its own
+    frames[18, :100] = 65535
+    frames[20, ::5, ::5] += rng.integers(300, 3000, frames[20, ::5, ::5].shape, "u2")
+    mask = rng.random(shape) < 0.01
+    sizes, batched, usual = [], HitFinder(mask=mask), searcher.scan_and_examine
+    monkeypatch.setattr(searcher, "usual_capacity", lambda pixels: usual_capacity(pixels) // 100)
+
+    def noting(*given):
+        peaks, rows = usual(*given)
+        sizes.extend(size for size, _ in rows)
+        return peaks, rows
+
+    monkeypatch.setattr(searcher, "scan_and_examine", noting)
+    together = to_columns(batched.process(frames))
+    assert min(sizes) == -1 < np.median(sizes) and max(sizes) >= 20  # some overflow, and some hits do not
+    monkeypatch.setattr(batched.backend, "scans_on_host", False)
+    sizes.clear()
+    np.testing.assert_equal(to_columns(batched.process(frames)), together)
+    assert not sizes
+
+
+@numba.njit
+def cut_all(frame, records, panels):
+    patches = np.empty((len(records), SIZE + SPARE), np.float32)
+    for number in range(len(records)):
+        cut(frame, records, number, panels, patches[number])
+    return patches[:, :SIZE]
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("shape", [(4, 4), (9, 11), (20, 40)])
+@pytest.mark.parametrize("gathered", [False, True])
+def test_a_patch_holds_the_valid_pixels_of_its_panel_less_the_background(dtype, shape, gathered):
+    rng, split = np.random.default_rng(2), shape[1] // 2
+    pixels = rng.integers(-20 * (dtype[0] != "u"), 120, shape).astype(dtype)
+    invalid, background = rng.random(shape) < 0.1, rng.choice(np.array([0, 3, 8, 65535], "u2"), shape)
+    records = np.argwhere(np.ones(shape)).astype(np.uint16, order="C")
+    search = Search("adaptive", 0, 0, background, Conditioning(2.0, 0, (-10, 100)))
+    frame = masked_frame(Exposure(pixels, invalid), gather(pixels, records) if gathered else None, search)
+    patches = cut_all(frame, records, np.array([(0, shape[0], 0, split), (0, shape[0], split, shape[1])]))
+
+    levels = pixels.astype(float)
+    levels = np.where(
+        invalid | (background == 65535) | (levels < -10) | (levels > 100), np.nan, levels - background / 2
+    )
+    for (row, column), patch in zip(records.tolist(), patches, strict=True):
+        own = np.where((np.arange(shape[1]) < split) == (column < split), levels, np.nan)
+        padded = np.pad(own, (RADIUS, LANES), constant_values=np.nan)
+        np.testing.assert_array_equal(patch.reshape(ROWS, LANES), padded[row : row + ROWS, column : column + LANES])
+
+
+@pytest.mark.parametrize("shape", [1, 2, 7, (8, 50)])
+def test_quantiles_are_numpys(shape):
+    values, shares = np.random.default_rng(3).normal(size=shape), (0, 0.002, 0.3, 0.99, 1)
+    np.testing.assert_allclose(quantile(values, shares), np.quantile(values, shares), rtol=1e-12)
+    assert median(values) == np.median(values)
