@@ -17,6 +17,7 @@ from mpfast.live.arrivals import Arrival, InFile, SeriesSetup
 from mpfast.live.packed import Packed
 from mpfast.pipeline.result import FrameResult, Learned
 from mpfast.readers.source import Setup
+from mpfast.results.folder import write_behind
 from mpfast.results.records import Codec, whole_records
 from mpfast.results.sample import MISS_SAMPLE_RATE
 
@@ -64,6 +65,7 @@ class JournalWriter:
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
+        write_behind(self._file.fileno())
 
     def close(self) -> None:
         with self._lock:

@@ -14,6 +14,8 @@ from mpfast.pipeline.model import Model
 from mpfast.pipeline.result import FrameResult, Learned
 from mpfast.pipeline.settings import Settings
 
+SHARE_BYTES = 16 << 20
+
 
 class LiveJudge:
     def __init__(
@@ -27,23 +29,37 @@ class LiveJudge:
     ) -> None:
         self.unpacker, self.settings, self.backend, self.threads = unpacker, settings, backend, threads
         self._judge, self._pool = CausalJudge(settings, backend, model, on_learned), ThreadPoolExecutor(threads)
-        self._unpacking: dict[Arrival, Future[Frame]] = {}
+        self._unpacking: dict[Arrival, Future[dict[Arrival, Frame | str]]] = {}
 
     def prepare(self, arrivals: Iterable[Arrival]) -> None:
         """Begins to unpack those that will be decided next."""
-        for arrival in arrivals if self.threads > 1 else ():
-            if arrival.needs_unpacking and arrival not in self._unpacking:
-                self._unpacking[arrival] = self._pool.submit(self.unpacker.frame, arrival)
+        new = [each for each in arrivals if self.threads > 1 and each.needs_unpacking and each not in self._unpacking]
+        # Small frames go in shares, since waking a thread costs a tenth of unpacking one.
+        size = max(SHARE_BYTES // max((arrival.unpacked_size for arrival in new), default=1), 1)
+        size = max(min(size, len(new) // self.threads), 1)
+        for start in range(0, len(new), size):
+            share = new[start : start + size]
+            self._unpacking |= dict.fromkeys(share, self._pool.submit(self._unpack, share))
+
+    def _unpack(self, arrivals: Sequence[Arrival]) -> dict[Arrival, Frame | str]:
+        """Each frame, or why there is none."""
+        frames: dict[Arrival, Frame | str] = {}
+        for arrival in arrivals:
+            try:
+                frames[arrival] = self.unpacker.frame(arrival)
+            except (UnreadableFrame, InputError) as error:
+                frames[arrival] = str(error)
+        return frames
 
     def decide(self, arrivals: Sequence[Arrival]) -> list[FrameResult]:
         results: dict[int, FrameResult] = {}
         frames: dict[int, Incoming] = {}
         for place, arrival in enumerate(arrivals):
-            unpack, begun = partial(self.unpacker.frame, arrival), self._unpacking.pop(arrival, None)
-            try:
-                frames[place] = Incoming(begun.result() if begun else unpack(), unpack, arrival.series.count_time)
-            except (UnreadableFrame, InputError) as error:
-                results[place] = kept_unjudged(arrival.pixels.shape, str(error), self.settings.regions)
+            begun = self._unpacking.pop(arrival, None)
+            if isinstance(frame := (begun.result() if begun else self._unpack([arrival])).pop(arrival), str):
+                results[place] = kept_unjudged(arrival.pixels.shape, frame, self.settings.regions)
+            else:
+                frames[place] = Incoming(frame, partial(self.unpacker.frame, arrival), arrival.series.count_time)
         results.update(zip(frames, self._judge.decide(list(frames.values())), strict=True))
         return [results[place] for place in range(len(arrivals))]
 

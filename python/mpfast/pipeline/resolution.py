@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import Conversion
+from mpfast.backends.interface import Conversion, RemotePixels
 from mpfast.detector import Detector, Positions, Scattering
 from mpfast.frame import Frame
 from mpfast.pipeline.conditioning import valid_range
 from mpfast.pipeline.result import NO_PROFILE
 from mpfast.powder.ice import LEAST_SPOTS, RINGS, SCALES, Coverage, ice_among, shows_rings
-from mpfast.powder.radial import TURNS, profile_of, radial_bins
+from mpfast.powder.radial import TURNS, as_floats, profile_of, radial_bins, take
 
 RESOLVED_SHARE = 0.95  # of a frame's peaks lie within its resolution
 LEAST_PER_ANGSTROM = 1e-5  # for a peak in the beam itself
@@ -52,17 +52,18 @@ def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
     if not (scattering or always):
         return NO_RINGS
     bins, turn = radial_bins(frame.detector), number % TURNS
-    values, limits = frame.stored.take(bins.pixels[turn]), (-LARGEST, LARGEST)
+    places, limits = bins.pixels[turn], (-LARGEST, LARGEST)
+    values = (
+        frame.stored.take(places) if isinstance(frame.stored, RemotePixels) else take(frame.exposure.pixels, places)
+    )
     if values is None:
         return Rings(scattering, NO_PROFILE, False if scattering else None)
     if frame.conversion:
         values = Frame(values, frame.detector, conversion=_sampled(frame.conversion, frame.detector, turn)).pixels
     else:
-        limits = _limits(*valid_range(frame))
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32, copy=False)
+        limits, values = _limits(*valid_range(frame)), as_floats(values)
     if frame.invalid is not None:
-        values[frame.invalid.take(bins.pixels[turn])] = np.nan
+        values[frame.invalid.take(places)] = np.nan
     means, variances = profile_of(values, bins.counts, *limits, float(photon))
     ice = shows_rings(means, variances, coverage_of(frame.detector, scattering)) if scattering else None
     return Rings(scattering, means, ice)

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mpfast.compiled import brief
 from mpfast.detector import Detector
 from mpfast.powder import BINS
-from mpfast.vector import filler, loader, maximum, minimum, store, view, where
+from mpfast.vector import filler, item, loader, maximum, minimum, prefetch, store, view, where
 
 SAMPLES = (16, 64)  # in each bin, by the size of the detector
 TURNS = 16  # frames take turns among so many sets of pixels, so that a run's mean rests on more of them
@@ -18,6 +18,7 @@ CANDIDATES = 1 << 17
 SPIKE = 10  # times the range of a bin's other pixels
 KEPT_BITS = 0xFFFF8000  # of a float32: 0.2% is less than a bin's noise, and the rest would not compress
 LANES = 16
+AHEAD = 32  # pixels
 load, fill = loader(LANES), filler(LANES)
 
 
@@ -47,6 +48,21 @@ def radial_bins(detector: Detector) -> RadialBins:
     shares = (np.arange(samples) + np.arange(TURNS)[:, None, None] / TURNS) / np.maximum(used, 1)[:, None] % 1
     pixels = ordered[ends[:-1, None] + (shares * counts[:, None]).astype(np.intp)]
     return RadialBins(width, pixels.swapaxes(1, 2).copy(), used.astype(np.float32), ends / max(ends[-1], 1))
+
+
+@brief
+def take(pixels: NDArray[Any], places: NDArray[np.intp]) -> NDArray[Any]:
+    """NumPy's waits for one cache miss after another."""
+    values, flat = np.empty(places.shape, pixels.dtype), places.ravel()
+    for at in range(len(flat)):
+        prefetch(pixels, flat[min(at + AHEAD, len(flat) - 1)])
+        store(values, at, item(pixels, flat[at]))
+    return values
+
+
+@brief
+def as_floats(values: NDArray[Any]) -> NDArray[np.float32]:
+    return values.astype(np.float32)
 
 
 @brief

@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
 from mpfast.compiled import compiled, inlined
-from mpfast.vector import any_set, convert, filler, lane_bits, lane_bytes, loader, store
+from mpfast.vector import CACHE_LINE, any_set, convert, filler, lane_bits, lane_bytes, loader, prefetch, store
 
 Bytes = NDArray[np.uint8]
 
@@ -106,6 +106,8 @@ def _join(planes: Bytes, stride: int, out: NDArray[Any], start: int, count: int)
         for byte in range(1, lane_bytes(out)):
             values = values | convert(_load(planes, byte * stride + pixel), out) << 8 * byte
         store(out, start + pixel, values)
+        for lane in range(0, LANES, CACHE_LINE // lane_bytes(out)):  # the next block's memory comes while it is decoded
+            prefetch(out, start + count + pixel + lane)
     for pixel in range(count - count % LANES, count):
         value = np.uint64(0)
         for byte in range(lane_bytes(out)):

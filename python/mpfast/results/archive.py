@@ -1,6 +1,5 @@
 """`hits.cxi`, `hits.geom` and `hits.nxs`: the reduced data set."""
 
-import os
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain, count
@@ -15,7 +14,7 @@ from mpfast.readers.geometry import read_geometry
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.chunks import WriteChunk, write_chunk
 from mpfast.results.cxi import append_rows, create_cxi
-from mpfast.results.folder import ResultFolder
+from mpfast.results.folder import ResultFolder, write_behind
 from mpfast.results.frame_stack import DATA, MASK, FrameStack, LearnedPixels, PackedFrame
 from mpfast.results.holes import PAGE, FileWithHoles, Hole
 from mpfast.results.learned import LearnedMaps
@@ -25,7 +24,7 @@ from mpfast.results.raw_stack import RawStack
 from mpfast.results.table import open_text
 
 MOST_OPEN_FILES = 8
-WRITE_BACK_BYTES = 16 << 20
+WRITE_BEHIND_BYTES = 16 << 20
 PLACEHOLDER = "must be replaced"  # in the comment beside a value that the input did not state
 
 SAMPLED_MISS = f"{PEAK_GROUP}/sampled_miss"
@@ -92,10 +91,9 @@ class HitFile:
         self._peaks.add(result)
         self.counts["kept" if result.kept else "sampled_misses"] += 1
         self._unflushed += sum(len(chunk) for chunk in (frame.pixels, frame.raw) if isinstance(chunk, bytes))
-        if self._unflushed > WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # The disk then works meanwhile, and the page cache can use the same memory again.
+        if self._unflushed > WRITE_BEHIND_BYTES:
             with self._folder.staged(self.counts["file"]).open("rb") as stored:
-                os.posix_fadvise(stored.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                write_behind(stored.fileno())
             self._unflushed = 0
 
     def finish(self) -> None:

@@ -189,6 +189,12 @@ def _move_in(folder: Path) -> None:
     _sync(folder)
 
 
+def write_behind(descriptor: int) -> None:
+    """Has the disk take what was written, without waiting; and the page cache reuse the memory of what it has."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

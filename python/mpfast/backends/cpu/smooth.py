@@ -13,6 +13,7 @@ from mpfast.backends.arithmetic import INVALID, REACH, TILE_ROWS
 from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, load
 from mpfast.compiled import compiled, inlined
 from mpfast.vector import (
+    CACHE_LINE,
     add_saturating,
     any_set,
     convert,
@@ -31,7 +32,6 @@ from mpfast.vector import (
 NARROW_RANGE = 1023  # four smoothed values then fit 16 bits
 MAX_BASE = 1 << 14
 WIDE_INVALID = 0xFF000000  # negative however it is summed
-CACHE_LINE = 64
 HALO = REACH + 1  # how far a pixel's influence reaches
 
 # A band keeps four tiles at a time: each row runs on into the next one's past. So it stays in the nearest cache.
