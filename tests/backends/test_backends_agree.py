@@ -181,3 +181,21 @@ def test_a_difference_in_any_part_of_a_scan_is_named():
     }
     for words, scan in wrong.items():
         assert words in compare_scans(scan, right, frame)
+
+
+@pytest.mark.parametrize("background", ["none", "mask", "pedestal"])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_cpus_shortcuts_for_low_counts_change_nothing(background, seed):
+    """Frames of several bands, whose bright pixels send tiles, or whole bands, from 16 bits to 32 and back."""
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(17, 260), rng.choice([32, 64, 256, *rng.integers(33, 400, 5)])
+    pixels = rng.poisson(rng.choice([0.2, 5, 100]), shape).astype(np.uint16)
+    bright = rng.random(shape) < rng.choice([0.0002, 0.001, 0.0002, 0.02], (shape[0], 1), p=[0.4, 0.3, 0.28, 0.02])
+    pixels[bright] = rng.choice([300, 1023, 1024, 8190, 8191, 40000, 65534], np.count_nonzero(bright))
+    pixels[rng.integers(shape[0] - 4) :][:4, rng.integers(shape[1] - 8) :][:, :8] = 9000
+    pixels[(rng.random(shape) < 0.01) | (rng.random(shape[1]) < 0.02)] = 65535
+    plane = np.where(rng.random(shape) < 0.02, 65535, (rng.random(shape) < 0.001) * (background == "pedestal"))
+    plane[rng.integers(shape[0]) :][:5] = 65535
+    search = Search("adaptive", 20, 600, None if background == "none" else plane.astype("u2"), summary_shift=seed % 4)
+    (scan,), (wanted,) = (own.scan([Exposure(pixels)], search) for own in (open_backend("cpu"), REFERENCE))
+    assert len(wanted.records) and compare_scans(scan, wanted, Exposure(pixels)) is None

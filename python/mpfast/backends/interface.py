@@ -138,6 +138,11 @@ class Search:
     summary_shift: int = 0  # bits dropped from each cell's sum, up to `MAX_SUMMARY_SHIFT`
 
     @cached_property
+    def only_masks(self) -> bool:
+        """Whether the background, if there is one, takes nothing from any valid pixel."""
+        return self.background is None or bool((self.background + np.uint16(1)).max() <= 1)
+
+    @cached_property
     def modules(self) -> list["Search"]:
         """Each with its part of the background; none if there is no background."""
         plane = self.background

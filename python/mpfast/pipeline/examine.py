@@ -68,22 +68,22 @@ def scan_and_examine(
     planes: tuple[Plane, ...],
     count: int,
     like: MaskedFrame,
-    kernel: tuple[int, int, int, int],
+    kernel: tuple[int, bool, int, int, int],
     levelled: bool,
     hot_pixels: NDArray[np.int64],
     own: Examiner,
 ) -> tuple[Peaks, list[tuple[int, tuple[Any, ...]]]]:
     """For the first `count` planes, which are `like` one frame and need no conditioning.
 
-    `kernel` is `max_valid`, the margin, the threshold and the summary's shift. Returns all their peaks; and for each,
-    the number of those, or -1 if its key points did not fit, and its `Gauge`.
+    `kernel` is `max_valid`, `only_masks`, the margin, the threshold and the summary's shift. Returns all their peaks;
+    and for each plane, its number of those, or -1 if its key points did not fit, and its `Gauge`.
     """
-    (max_valid, margin, threshold, shift), lists = kernel, []
+    (max_valid, only_masks, margin, threshold, shift), lists = kernel, []
     rows: list[tuple[int, tuple[Any, ...]]] = []
     for plane in planes:
         if len(rows) == count:
             break
-        source, steps = KernelInput(plane, like.background, max_valid), np.zeros(2, np.int64)
+        source, steps = KernelInput(plane, like.background, max_valid, only_masks), np.zeros(2, np.int64)
         found = adaptive(source, margin, threshold, own.records, shift, own.cells, steps)
         frame, size = MaskedFrame(plane.view(np.uint8), *like[1:]), -1
         if found <= len(own.records):

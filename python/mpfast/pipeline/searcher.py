@@ -166,11 +166,12 @@ class Searcher:
         if not all(self.stands(frame, search) for frame in frames):
             return [self.find_if_usual(frame, search) for frame in frames]
         first, planes = frames[0].exposure, [read_only(frame.raw_pixels) for frame in frames]
+        max_valid = cast(int, limit_as_it_stands(first, search))
         peaks, rows = scan_and_examine(
             (*planes, *planes[:1] * (BATCH_FRAMES - len(planes))),  # each length would be compiled apart
             len(planes),
             masked_frame(first, None, search),
-            (cast(int, limit_as_it_stands(first, search)), search.margin, search.threshold, search.summary_shift),
+            (max_valid, search.only_masks, search.margin, search.threshold, search.summary_shift),
             search is not self.adaptive,
             self.hot_pixels,
             self.examiner(),

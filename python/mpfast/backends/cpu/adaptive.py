@@ -39,7 +39,7 @@ from mpfast.backends.cpu.source import (
     logarithms,
     record,
 )
-from mpfast.backends.cpu.summary import summarise_band
+from mpfast.backends.cpu.summary import add_steps, summarise_tiles
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
@@ -184,7 +184,7 @@ def narrow_base(source: KernelInput) -> int:
             level = where(background == INVALID, INVALID, level - convert(background, np.int32))
         lowest = minimum(lowest, level)
     base: int = lane_sum(lowest) // LANES - NARROW_RANGE // 8
-    return max(-MAX_BASE if source.background.size else 0, min(base, MAX_BASE))
+    return max(0 if source.only_masks else -MAX_BASE, min(base, MAX_BASE))
 
 
 @compiled
@@ -201,12 +201,15 @@ def adaptive(
     height, width = source.pixels.shape
     tiles = -(-width // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
-    narrow, wide = new_band(tiles, np.uint16, narrow_base(source), strays), new_band(tiles, np.uint32, -INVALID, strays)
+    narrow = new_band(tiles, np.uint16, narrow_base(source), strays, cells, shift)
+    wide = new_band(tiles, np.uint32, -INVALID, strays, cells, shift)
     marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32))
     found = wide_bands = 0
     follows = False
 
+    summarise_tiles(source, HALO - TILE_ROWS, 0, width, shift, cells)
     for top in range(0, height, TILE_ROWS):
+        summarised = not wide_bands and stands_as_levels(source, narrow, top)
         if wide_bands:
             sweep(source, wide, top, 0, tiles * LANES, wide_bands < WIDE_BANDS, marks)
             wide_bands, follows = wide_bands - 1, False
@@ -220,6 +223,8 @@ def adaptive(
                     sweep(source, wide, top, first * LANES, end * LANES, False, marks)
                     redone += end - first
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
-        summarise_band(source, top, shift, cells, steps)
+        if not summarised:
+            summarise_tiles(source, top + HALO, 0, width, shift, cells)
+        add_steps(source, top, cells, steps)
         found = take_marks(marks, top, records, found)
     return found

@@ -31,7 +31,7 @@ from mpfast.backends.interface import (
 from mpfast.backends.reference import ReferenceBackend
 from mpfast.threads import map_now
 
-BATCH_FRAMES, BATCH_BYTES = 8, 16 << 20  # for each thread; frames that wait longer fall out of the cache
+BATCH_FRAMES, BATCH_BYTES = 16, 32 << 20  # for each thread; frames that wait longer fall out of the cache
 
 
 class CpuBackend(Backend):
@@ -88,12 +88,12 @@ class CpuBackend(Backend):
     def _source(self, frame: Exposure, search: Search) -> KernelInput:
         pixels, _, background = frame.arrays(search.background)
         if (limit := limit_as_it_stands(frame, search)) is not None:
-            return KernelInput(pixels, background, limit)
+            return KernelInput(pixels, background, limit, search.only_masks)
         plane = getattr(self._scratch, "plane", None)
         if plane is None or plane.shape != pixels.shape:
             plane = self._scratch.plane = np.empty(pixels.shape, np.uint16)
         _fill_levels(frame, search.conditioning, plane)
-        return KernelInput(read_only(plane), background, search.conditioning.ceiling)
+        return KernelInput(read_only(plane), background, search.conditioning.ceiling, search.only_masks)
 
     def median(self, frames: Sequence[Plane]) -> Plane:
         out = np.empty(frames[0].shape, np.uint16)

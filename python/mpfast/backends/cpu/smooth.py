@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import INVALID, REACH, TILE_ROWS
+from mpfast.backends.arithmetic import CELL_SIDE, DIFFERENCE_BIAS, INVALID, REACH, TILE_ROWS
 from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, load
-from mpfast.compiled import compiled, inlined
+from mpfast.backends.cpu.summary import crossed, small_sums, summarise_tiles
+from mpfast.backends.interface import Plane
+from mpfast.compiled import inlined, step
 from mpfast.vector import (
     CACHE_LINE,
     add_saturating,
@@ -52,6 +54,9 @@ class Band(NamedTuple):
     base: int
     strays: NDArray[np.int64]
 
+    cells: Plane  # of the summary
+    shift: int
+
 
 @inlined
 def place(row: int, column: int) -> int:
@@ -68,12 +73,21 @@ def invalid_lanes(band: Band) -> Any:
     return convert(fill(np.uint32(INVALID if is_narrow(band) else WIDE_INVALID)), band.smoothed.dtype)
 
 
-@compiled
-def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64]) -> Band:
+@step
+def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64], cells: Plane, shift: int) -> Band:
     size = place(SMOOTHED_ROWS, tiles * LANES)
     memory = np.empty(3 * size + tiles * CARRIED + CACHE_LINE, lane)
     memory = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :]
-    return Band(memory[:size], memory[size : 2 * size], memory[2 * size : 3 * size], memory[3 * size :], base, strays)
+    return Band(
+        memory[:size],
+        memory[size : 2 * size],
+        memory[2 * size : 3 * size],
+        memory[3 * size :],
+        base,
+        strays,
+        cells,
+        shift,
+    )
 
 
 @inlined
@@ -91,7 +105,7 @@ def pair(band: Band, a: Any, b: Any) -> Any:
 @inlined
 def stands_as_levels(source: KernelInput, band: Band, top: int) -> bool:
     """A counting detector's pixels need no subtraction. The frame's first and last rows cannot be read past."""
-    plain = is_narrow(band) and not source.background.size and not band.base and source.max_valid == INVALID - 1
+    plain = is_narrow(band) and source.only_masks and not band.base and source.max_valid == INVALID - 1
     return plain and top >= 0 and top + HALO + TILE_ROWS < len(source.pixels)
 
 
@@ -125,14 +139,16 @@ def subtract(source: KernelInput, band: Band, top: int, start: int, column: int)
 
 
 @inlined
-def note_strays(band: Band, top: int, column: int, extent: Any) -> None:
-    """Marks the tiles near any pixel whose `extent` is too great for 16 bits."""
+def note_strays(band: Band, top: int, column: int, extent: Any) -> bool:
+    """Marks the tiles near any pixel whose `extent` is too great for 16 bits, and says whether there is one."""
     strays = extent & (INVALID - NARROW_RANGE)
-    if is_narrow(band) and any_set(strays):
-        bits = lane_bits(strays > 0)
-        left = (column + lowest_bit(bits) - HALO) // LANES + 1
-        right = (column + highest_bit(bits) + HALO) // LANES + 1
-        band.strays[left] = band.strays[(left + right) // 2] = band.strays[right] = top + TILE_ROWS
+    if not (is_narrow(band) and any_set(strays)):
+        return False
+    bits = lane_bits(strays > 0)
+    left = (column + lowest_bit(bits) - HALO) // LANES + 1
+    right = (column + highest_bit(bits) + HALO) // LANES + 1
+    band.strays[left] = band.strays[(left + right) // 2] = band.strays[right] = top + TILE_ROWS
+    return True
 
 
 @inlined
@@ -145,9 +161,47 @@ def smooth_row(band: Band, out: int, before: Any, level: Any, after: Any, above:
 
 
 @inlined
+def pixels_at(source: KernelInput, at: int, masked: bool) -> Any:
+    return load(source.pixels, at) | load(source.background, at) if masked else load(source.pixels, at)
+
+
+@inlined
+def smooth_pixels(
+    source: KernelInput, band: Band, top: int, column: int, above: Any, upper: Any, masked: bool
+) -> tuple[Any, Any]:
+    """For pixels that stand as levels. It summarises them too, while they are in registers."""
+    width, kind, cells = source.pixels.shape[1], band.smoothed.dtype, band.cells
+    columns, invalid, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(INVALID)), fill(np.uint16(0))
+    first, last = where(columns == 0, invalid, 0), where(columns >= width - 1, invalid, 0)
+    beyond, whole = where(columns >= width, invalid, 0), column + LANES <= cells.shape[1] * CELL_SIDE
+    for cell_top in range(0, TILE_ROWS, CELL_SIDE):
+        earlier = upper_pairs = lower_pairs = invalid
+        for row in range(CELL_SIDE):
+            at, out = (top + HALO + cell_top + row) * width + column, place(2 * REACH + cell_top + row, column)
+            level, before = (
+                pixels_at(source, at, masked) | beyond,
+                convert(pixels_at(source, at - 1, masked) | first, kind),
+            )
+            after, extent = convert(pixels_at(source, at + 1, masked) | last, kind), extent | (level + 1)
+            above, upper = smooth_row(band, out, before, convert(level, kind), after, above, upper)
+            if row % 2:
+                upper_pairs, lower_pairs = (
+                    lower_pairs,
+                    add_saturating(minimum(earlier, crossed(level)), DIFFERENCE_BIAS * masked),
+                )
+            earlier = level
+        if whole:
+            at = (top + HALO + cell_top) // CELL_SIDE * cells.shape[1] + column // CELL_SIDE
+            store(cells, at, small_sums(upper_pairs, lower_pairs, band.shift))
+    if note_strays(band, top, column, extent) or not whole:
+        summarise_tiles(source, top + HALO, column, column + LANES, band.shift, cells)
+    return above, upper
+
+
+@inlined
 def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, from_pixels: bool) -> None:
     """Completes a tile's smoothed rows, with the same levels as `subtract` gives it."""
-    width, carried, kind = source.pixels.shape[1], column // LANES * CARRIED, band.smoothed.dtype
+    width, carried = source.pixels.shape[1], column // LANES * CARRIED
     if not 0 <= column < width:
         for row in range(SMOOTHED_ROWS):
             store(band.smoothed, place(row, column), invalid_lanes(band))
@@ -155,19 +209,10 @@ def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, f
     for row in range(2 * REACH):
         store(band.smoothed, place(row, column), load(band.carried, carried + row * LANES))
     above, upper = load(band.carried, carried + ACROSS), load(band.carried, carried + PAIRS)
-    if is_narrow(band) and from_pixels:
-        columns, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(0))
-        first, beyond = (
-            where(columns == 0, fill(np.uint16(INVALID)), 0),
-            where(columns >= width, fill(np.uint16(INVALID)), 0),
-        )
-        last = where(columns >= width - 1, fill(np.uint16(INVALID)), 0)
-        for row in range(TILE_ROWS):
-            at, out = (top + HALO + row) * width + column, place(2 * REACH + row, column)
-            before, level = convert(load(source.pixels, at - 1) | first, kind), load(source.pixels, at) | beyond
-            after, extent = convert(load(source.pixels, at + 1) | last, kind), extent | (level + 1)
-            above, upper = smooth_row(band, out, before, convert(level, kind), after, above, upper)
-        note_strays(band, top, column, extent)
+    if is_narrow(band) and from_pixels and source.background.size:  # each is compiled apart
+        above, upper = smooth_pixels(source, band, top, column, above, upper, True)
+    elif is_narrow(band) and from_pixels:
+        above, upper = smooth_pixels(source, band, top, column, above, upper, False)
     else:
         for row in range(start, TILE_ROWS):
             at, out = place(row, column), place(2 * REACH + row, column)

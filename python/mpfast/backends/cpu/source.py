@@ -20,6 +20,7 @@ class KernelInput(NamedTuple):
     pixels: NDArray[Any]  # conditioned, and at least `LANES` wide
     background: Plane  # empty if there is none
     max_valid: int
+    only_masks: bool  # as `Search.only_masks`
 
 
 @inlined

@@ -45,10 +45,24 @@ def highest_level(source: KernelInput) -> int:
 
 
 @inlined
+def crossed(row: Any) -> Any:
+    """Swaps the two columns of each 2 x 2, so that a lane lies diagonally below the same one of the row above."""
+    couples = view(row, np.uint32)
+    return view((couples >> 16) | (couples << 16), np.uint16)
+
+
+@inlined
 def diagonal_pairs(source: KernelInput, index: int) -> tuple[Any, Any]:
-    """A row's levels, and for each the one diagonally below it in the same 2 x 2."""
-    below = view(levels(source, index + source.pixels.shape[1]), np.uint32)
-    return levels(source, index), view((below >> 16) | (below << 16), np.uint16)
+    return levels(source, index), crossed(levels(source, index + source.pixels.shape[1]))
+
+
+@inlined
+def small_sums(upper: Any, lower: Any, shift: int) -> Any:
+    """Cells from the lower pixels of their pairs, if each is `INVALID` or too small to make a sum saturate."""
+    sums = add_saturating(upper, lower)
+    sums = add_saturating(sums, view(view(sums, np.uint64) >> 32, np.uint16))
+    sums = add_saturating(sums, view(view(sums, np.uint64) >> 16, np.uint16))
+    return convert(view(where(sums == INVALID, INVALID, sums >> shift), np.uint64), np.uint16)
 
 
 @inlined
@@ -57,10 +71,7 @@ def cell_sums(source: KernelInput, index: int, shift: int) -> Any:
     c, d = diagonal_pairs(source, index + 2 * source.pixels.shape[1])
     upper, lower, highest = minimum(a, b), minimum(c, d), highest_level(source)
     if not any_set(subtract_saturating(maximum(upper + 1, lower + 1), min(highest + 1, INVALID // CELL_PAIRS))):
-        sums = add_saturating(upper, lower)  # each is small or `INVALID`, so only those saturate
-        sums = add_saturating(sums, view(view(sums, np.uint64) >> 32, np.uint16))
-        sums = add_saturating(sums, view(view(sums, np.uint64) >> 16, np.uint16))
-        return convert(view(where(sums == INVALID, INVALID, sums >> shift), np.uint64), np.uint16)
+        return small_sums(upper, lower, shift)
     columns = convert(upper, np.uint32) + convert(lower, np.uint32)
     columns = where(maximum(upper, lower) > highest, INVALID_SUM, columns)
     halves = evens(columns) + odds(columns)
@@ -69,14 +80,20 @@ def cell_sums(source: KernelInput, index: int, shift: int) -> Any:
 
 
 @called
-def summarise_band(source: KernelInput, top: int, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
-    """Fills the band's rows of `cells`, and adds to `steps`: the sum of their logarithms, and their number."""
+def summarise_tiles(source: KernelInput, top: int, left: int, right: int, shift: int, cells: Plane) -> None:
+    """Fills their `cells`. `top` may be any cell's first row."""
     width, covered = source.pixels.shape[1], cells.shape[1] * CELL_SIDE
-    for row in range(top // CELL_SIDE, min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
-        for start in range(0, covered, LANES):
+    for row in range(max(top // CELL_SIDE, 0), min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
+        for start in range(left, min(right, covered), LANES):
             column = min(start, covered - LANES)
             sums = cell_sums(source, row * CELL_SIDE * width + column, shift)
             store(cells, row * cells.shape[1] + column // CELL_SIDE, sums)
+
+
+@called
+def add_steps(source: KernelInput, top: int, cells: Plane, steps: NDArray[np.int64]) -> None:
+    """Those of a band: the sum of their logarithms, and their number."""
+    width, covered = source.pixels.shape[1], cells.shape[1] * CELL_SIDE
     if top // CELL_SIDE >= len(cells):
         return
     count = fill(np.uint16(0))
@@ -94,4 +111,5 @@ def summarise_band(source: KernelInput, top: int, shift: int, cells: Plane, step
 @compiled
 def summarise(source: KernelInput, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
     for top in range(0, len(source.pixels), TILE_ROWS):
-        summarise_band(source, top, shift, cells, steps)
+        summarise_tiles(source, top, 0, source.pixels.shape[1], shift, cells)
+        add_steps(source, top, cells, steps)
