@@ -78,5 +78,8 @@ def inlined(function: Function) -> Function:
 
 
 def called(function: Function) -> Function:
-    """A long step of compiled code, which allocates nothing and so need not count references."""
+    """A long step of compiled code, which allocates nothing and so need not count references.
+
+    Each count is an atomic instruction, which keeps the work before and after it from overlapping.
+    """
     return step(function, _nrt=False)

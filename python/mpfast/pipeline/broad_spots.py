@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
@@ -70,7 +71,7 @@ def summits(image: SummaryImage, at: int, least: np.float32) -> int:
     return bits
 
 
-@inlined
+@called
 def screen(image: SummaryImage, limits: BroadLimits) -> int:
     """Fills `image.candidates`, and returns their number."""
     smoothed, stride, count = image.smoothed, image.stride, 0
@@ -159,7 +160,13 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits
     """Fills `image` from the summary's `cells`. A spot's `top` is its smoothed height, in detector units."""
     take_cells(cells, diffuse, share_in(cells, diffuse), image)
     found = image.candidates[: screen(image, limits)]
-    spots, count = np.zeros(len(found), PEAK), 0
+    spots = np.zeros(len(found), PEAK)
+    return spots[: measure_spots(image, found, limits, width, spots)]
+
+
+@called
+def measure_spots(image: SummaryImage, found: NDArray[np.int32], limits: BroadLimits, width: int, spots: Peaks) -> int:
+    count = 0
     for at in found:
         row, column = divmod(at - place(image, 0, 0), image.stride)
         height, greatest = heights(image, at)
@@ -182,7 +189,7 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: SummaryImage, limits
         spot["shape"], spot["on_ridge"] = BROAD, True
         spot["size"] = min(max(light / height, 1) * CELL_SIDE**2, 255)
         count += 1
-    return spots[:count]
+    return count
 
 
 @inlined

@@ -1,10 +1,12 @@
 """Measures a frame's key points in their patches, and keeps those that noise does not explain."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import Records
-from mpfast.compiled import inlined, step
+from mpfast.compiled import called, inlined, step
 from mpfast.pipeline.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
 from mpfast.pipeline.patches import (
     ACROSS,
@@ -123,9 +125,26 @@ def measure_peaks(
 ) -> Peaks:
     """`ignored` is as for `wanted`, and `panels` as for `cut`. Without `sift`, every key point is a certain peak."""
     numbers, patches = wanted(records, ignored, frame.width), aligned(GROUP * (SIZE + SPARE)).reshape(GROUP, -1)
-    excess, smoothed, steps = aligned(SIZE), aligned(SIZE), aligned(GROUP * 2 * SIZE).reshape(GROUP, -1)
-    surveys, members = np.empty(GROUP, SURVEY), np.empty(SIZE, np.int64)
-    peaks, count = np.empty(len(numbers), PEAK), 0
+    steps, surveys = aligned(GROUP * 2 * SIZE).reshape(GROUP, -1), np.empty(GROUP, SURVEY)
+    scratch, peaks = (
+        (patches, steps, surveys, aligned(SIZE), aligned(SIZE), np.empty(SIZE, np.int64)),
+        np.empty(len(numbers), PEAK),
+    )
+    return peaks[: measure_each(frame, records, numbers, panels, limits, sift, scratch, peaks)]
+
+
+@called
+def measure_each(
+    frame: MaskedFrame,
+    records: Records,
+    numbers: NDArray[np.int64],
+    panels: NDArray[np.int64],
+    limits: PeakLimits,
+    sift: bool,
+    scratch: tuple[NDArray[Any], ...],
+    peaks: Peaks,
+) -> int:
+    (patches, steps, surveys, excess, smoothed, members), count = scratch, 0
     for index, number in enumerate(numbers):
         if not index % GROUP:
             for place in range(min(GROUP, len(numbers) - index)):
@@ -167,4 +186,4 @@ def measure_peaks(
             peak["shape"], peak["strong"] = SPOT, True
         peak["size"] = take_connected(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), members)
         count += not (sift and is_repeat(peaks, count))
-    return peaks[:count]
+    return count

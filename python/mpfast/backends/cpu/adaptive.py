@@ -198,12 +198,20 @@ def adaptive(
     steps: NDArray[np.int64],
 ) -> int:
     """Also summarises each band while it is in cache, unless there are no `cells`."""
-    height, width = source.pixels.shape
-    tiles = -(-width // LANES)
+    tiles = -(-source.pixels.shape[1] // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
     narrow = new_band(tiles, np.uint16, narrow_base(source), strays, cells, shift)
     wide = new_band(tiles, np.uint32, -INVALID, strays, cells, shift)
     marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32))
+    return sweep_frame(source, narrow, wide, marks, records, steps)
+
+
+@called
+def sweep_frame(
+    source: KernelInput, narrow: Band, wide: Band, marks: Marks, records: Records, steps: NDArray[np.int64]
+) -> int:
+    (height, width), strays, shift, cells = source.pixels.shape, narrow.strays, narrow.shift, narrow.cells
+    tiles = len(strays) - 2
     found = wide_bands = 0
     follows = False
 
