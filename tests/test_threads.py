@@ -2,6 +2,7 @@
 
 import gzip
 import threading
+from contextlib import closing
 
 import fabio.cbfimage
 import h5py
@@ -10,6 +11,15 @@ import numpy as np
 import pytest
 from test_find_command import datasets, find, summary
 
+from mpfast.backends import open_backend
+from mpfast.live.arrivals import Arrival, SeriesSetup
+from mpfast.live.judge import LiveJudge
+from mpfast.live.replay import compressed
+from mpfast.live.unpacker import Unpacker
+from mpfast.pipeline.searcher import Searcher
+from mpfast.pipeline.settings import Settings
+from mpfast.readers import InputOptions
+from mpfast.results.columns import to_columns
 from mpfast.simulation.hard import Traits, hard_run
 from mpfast.threads import map_ahead, map_now
 
@@ -53,6 +63,34 @@ def test_any_number_of_threads_gives_the_same_files(tmp_path, frames, form):
         np.testing.assert_equal(datasets(tmp_path / "5" / name), datasets(tmp_path / "1" / name))
     saved = datasets(tmp_path / "5/hits.cxi")
     np.testing.assert_array_equal(saved["entry_1/data_1/data"], frames[saved["entry_1/origin_1/frame"]])
+
+
+@pytest.mark.parametrize("detector", ["counting", "fixed-pattern"])
+def test_frames_that_are_searched_as_they_are_decoded_get_the_same_results(tmp_path, monkeypatch, detector):
+    """Long enough for a stream to calibrate again, and for a background to be renewed under the threads."""
+    nuisances = ("dark-frames", "hot-pixels" if detector == "counting" else "gain-step")
+    frames = hard_run(Traits("plain", "strong", "passing", detector, nuisances), 6, 600, 192).frames
+    (run,), ahead, usual = write(tmp_path, frames, "bitshuffle"), [], Searcher.find_ahead
+    monkeypatch.setattr(Searcher, "find_ahead", lambda own, frames: ahead.extend(frames) or usual(own, frames))
+    series = SeriesSetup("series")
+    arrivals = [Arrival(series, number, {"": compressed(frame)}) for number, frame in enumerate(frames)]
+
+    def found(threads):
+        find(run, "-o", tmp_path / str(threads), "--quiet", "--workers", threads)
+        return datasets(tmp_path / f"{threads}/peaks.h5")
+
+    def streamed(threads):
+        backend, results = open_backend("cpu", threads), []
+        with closing(LiveJudge(Unpacker(InputOptions()), Settings(), backend, None, id, threads)) as judge:
+            for start in range(0, len(arrivals), 12):
+                judge.prepare(arrivals[start : start + 24])
+                results += judge.decide(arrivals[start : start + 12])
+        return to_columns(results)
+
+    for judged in found, streamed:
+        ahead.clear()
+        np.testing.assert_equal(judged(3), judged(1))
+        assert len(ahead) > 300
 
 
 def test_only_a_few_items_are_started_ahead():

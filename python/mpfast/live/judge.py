@@ -1,7 +1,8 @@
 """Unpacks arrivals, on several threads, and has them decided in order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 from mpfast.backends.interface import Backend
@@ -12,6 +13,7 @@ from mpfast.live.unpacker import Unpacker
 from mpfast.pipeline.causal import CausalJudge, Incoming, kept_unjudged
 from mpfast.pipeline.model import Model
 from mpfast.pipeline.result import FrameResult, Learned
+from mpfast.pipeline.searcher import Searcher
 from mpfast.pipeline.settings import Settings
 
 SHARE_BYTES = 16 << 20
@@ -31,17 +33,18 @@ class LiveJudge:
         self._judge, self._pool = CausalJudge(settings, backend, model, on_learned), ThreadPoolExecutor(threads)
         self._unpacking: dict[Arrival, Future[dict[Arrival, Frame | str]]] = {}
 
-    def prepare(self, arrivals: Iterable[Arrival]) -> None:
-        """Begins to unpack those that will be decided next."""
+    def prepare(self, arrivals: Sequence[Arrival]) -> None:
+        """Begins to unpack and search those that will be decided next."""
         new = [each for each in arrivals if self.threads > 1 and each.needs_unpacking and each not in self._unpacking]
         # Small frames go in shares, since waking a thread costs a tenth of unpacking one.
         size = max(SHARE_BYTES // max((arrival.unpacked_size for arrival in new), default=1), 1)
         size = max(min(size, len(new) // self.threads), 1)
         for start in range(0, len(new), size):
             share = new[start : start + size]
-            self._unpacking |= dict.fromkeys(share, self._pool.submit(self._unpack, share))
+            searcher = self._judge.searcher_after(arrivals.index(share[-1]) + 1)
+            self._unpacking |= dict.fromkeys(share, self._pool.submit(self._unpack, share, searcher))
 
-    def _unpack(self, arrivals: Sequence[Arrival]) -> dict[Arrival, Frame | str]:
+    def _unpack(self, arrivals: Sequence[Arrival], searcher: Searcher | None = None) -> dict[Arrival, Frame | str]:
         """Each frame, or why there is none."""
         frames: dict[Arrival, Frame | str] = {}
         for arrival in arrivals:
@@ -49,6 +52,9 @@ class LiveJudge:
                 frames[arrival] = self.unpacker.frame(arrival)
             except (UnreadableFrame, InputError) as error:
                 frames[arrival] = str(error)
+        if searcher:
+            with suppress(Exception):  # it will come again in its turn, where it costs no frame
+                searcher.find_ahead([frame for frame in frames.values() if isinstance(frame, Frame)])
         return frames
 
     def decide(self, arrivals: Sequence[Arrival]) -> list[FrameResult]:

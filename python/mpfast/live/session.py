@@ -219,7 +219,7 @@ class _Session:
         taken += [] if taken else self.backlog.take(most, 0.2, threads)
         batch = taken.copy()
         taken += self.backlog.take(most, 0, threads) if threads > 1 else []
-        self.judge.prepare(frame.arrival for frame in taken)
+        self.judge.prepare([frame.arrival for frame in taken])
         results = self.judge.decide([frame.arrival for frame in batch])
         self._recording.result()
         self._decided += zip(batch, results, strict=True)

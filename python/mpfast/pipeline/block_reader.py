@@ -69,9 +69,18 @@ class BlockReader:
                 yield index, other
 
     def batches(
-        self, stretch: range, size_for: Callable[[int], int]
+        self, stretch: range, size_for: Callable[[int], int], on_read: Callable[[int, Frame], None]
     ) -> Iterator[dict[int, Frame] | tuple[int, UnreadableFrame]]:
-        """Frames of one kind by their numbers, in order; and each that cannot be read. Sizes go by a frame's bytes."""
+        """Frames of one kind by their numbers, in order; and each that cannot be read. Sizes go by a frame's bytes.
+
+        Among several threads, the one that has read a frame calls `on_read`.
+        """
+
+        def read(index: int) -> Frame | UnreadableFrame:
+            if isinstance(frame := self.read(index), Frame) and self.threads > 1:
+                on_read(index, frame)
+            return frame
+
         batch, kind, size = dict[int, Frame](), None, 0
         if self.threads > 1 and len(stretch) >= LONG_BLOCK:
             # The first frame brings about the calibration. The samples' memory then serves for reading ahead.
@@ -82,7 +91,7 @@ class BlockReader:
             )
             self.samples, stretch = dict.fromkeys(self.samples), stretch[1:]
             del first
-        for index, frame in self.read_all(stretch):
+        for index, frame in zip(stretch, map_ahead(read, stretch, self.threads), strict=True):
             if isinstance(frame, UnreadableFrame):
                 yield index, frame
                 continue

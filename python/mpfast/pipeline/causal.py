@@ -15,6 +15,7 @@ from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.judge import CALIBRATION_FRAMES, OPEN_DETECTORS, Judge
 from mpfast.pipeline.model import Model
 from mpfast.pipeline.result import FrameResult, Learned
+from mpfast.pipeline.searcher import Searcher
 from mpfast.pipeline.settings import Settings
 
 LEARNING = "the detector was still being learned"
@@ -106,6 +107,10 @@ class CausalJudge:
                 decided = [kept_unjudged(each.frame.detector.shape, reason, self.settings.regions) for each in own]
             results += decided
         return results
+
+    def searcher_after(self, frames: int) -> Searcher | None:
+        """As a judge's, if the frames stay of the latest kind."""
+        return next(reversed(self._by_kind.values())).judge.searcher_after(frames) if self._by_kind else None
 
     def close(self, keep: int = 0) -> None:
         while len(self._by_kind) > keep:

@@ -1,5 +1,6 @@
 """The judging loop: search each frame, learn what the run explains, and decide on what is left."""
 
+import math
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -54,6 +55,7 @@ class Judge:
         self._decided: dict[int, FrameResult] = {}
         self._explanations: Explanations | None = None
         self._used_background = False
+        self._latest: Background | None = None
 
     def feed(self, frames: dict[int, Frame], on_searched: OnSearched | None = None) -> None:
         """Frames of one kind, by their places in the run."""
@@ -78,7 +80,7 @@ class Judge:
                 if on_searched:
                     on_searched(number, frame, len(searched.peaks))
             self._used_background |= searcher.subtracts
-            self.fed += len(batch)
+            self.fed, self._latest = self.fed + len(batch), background
             del numbers[: len(batch)], waiting[: len(batch)]
 
     def decide(self) -> dict[int, FrameResult]:
@@ -88,6 +90,14 @@ class Judge:
         self._decide_waiting()
         decided, self._decided = self._decided, {}
         return decided
+
+    def searcher_after(self, frames: int) -> Searcher | None:
+        """The one that will probably search the frame that is so many away, if any thread can do that."""
+        background = self._latest
+        if not (background and self.backend.scans_on_host):
+            return None
+        period = REFRESH_FRAMES if background.wanted else BLOCK_FRAMES if self.causal else math.inf
+        return background.searcher if 0 < self.fed % period <= period - frames else None
 
     @property
     def needs_no_seeds(self) -> bool:
@@ -179,7 +189,13 @@ def judge_block(
     reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES, readers), not backend.discredited
     results: dict[int, FrameResult] = {}
     judges: dict[tuple[int, int], Judge] = {}
-    for batch in reader.batches(block, backend.batch_for):
+
+    def find_ahead(index: int, frame: Frame) -> None:
+        judge = judges.get(frame.detector.shape)
+        if judge and (searcher := judge.searcher_after(index + 1 - block.start - judge.fed)):
+            searcher.find_ahead([frame])
+
+    for batch in reader.batches(block, backend.batch_for, find_ahead):
         if isinstance(batch, tuple):
             results[batch[0]] = FrameResult.unjudged(str(batch[1]), settings.regions, readable=False)
             on_frame()

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ from mpfast.backends.modules import scan_by_module
 from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame
+from mpfast.pipeline.block_reader import kind_of
 from mpfast.pipeline.broad_spots import broad_limits
 from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
 from mpfast.pipeline.conditioning import unrounded
@@ -82,7 +84,8 @@ class Searcher:
         self.calibration, pixels = calibrate(samples), samples[0].pixels
         self.peak_limits = peak_limits(self.calibration, pixels.size)
         self.broad_limits = broad_limits(self.calibration, pixels.size)
-        self.scratch = threading.local()
+        self.kind, self.scratch = kind_of(samples[0]), threading.local()
+        self.found_ahead = WeakKeyDictionary[Frame, tuple[Search, Searched]]()
         self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
@@ -139,7 +142,25 @@ class Searcher:
         self.search, self.subtracts = self.with_background(self.search, median), True
         self.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
 
+    def find_ahead(self, frames: Sequence[Frame]) -> None:
+        """For the thread that has just decoded them, and has them in its cache. `find` then has the answers."""
+        search, own = self.search, [frame for frame in frames if kind_of(frame) == self.kind]
+        for start in range(0, len(own), BATCH_FRAMES):
+            share = own[start : start + BATCH_FRAMES]
+            for frame, found in zip(share, self.find_usual(share, search), strict=True):
+                if found:
+                    self.found_ahead[frame] = search, found
+
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
+        if not self.found_ahead:
+            return self.find_now(frames, search)
+        ahead = [self.found_ahead.pop(frame, None) for frame in frames]
+        known = [own[1] if own and own[0] is search else None for own in ahead]
+        others = [frame for frame, found in zip(frames, known, strict=True) if not found]
+        later = iter(self.find_now(others, search) if others else ())
+        return [found or next(later) for found in known]
+
+    def find_now(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         """Only a frame that needs a calibration of its own has its pixels fetched."""
         if len(frames) > 1 and self.backend.scans_on_host:
             size = min(-(-len(frames) // self.backend.threads), BATCH_FRAMES) if self.stands(frames[0], search) else 1
