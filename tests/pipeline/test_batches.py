@@ -7,7 +7,7 @@ from scenes import make_run
 
 from mpfast import HitFinder
 from mpfast.backends.interface import Conditioning, Exposure, Search, gather, usual_capacity
-from mpfast.pipeline import searcher
+from mpfast.pipeline import batch, searcher
 from mpfast.pipeline.patches import LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
 from mpfast.pipeline.quantiles import median, quantile
 from mpfast.results.columns import to_columns
@@ -23,7 +23,7 @@ def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, fixed_patter
     frames[18, :100] = 65535
     frames[20, ::5, ::5] += rng.integers(300, 3000, frames[20, ::5, ::5].shape, "u2")
     mask = rng.random(shape) < 0.01
-    sizes, batched, usual = [], HitFinder(mask=mask), searcher.scan_and_examine
+    sizes, batched, usual = [], HitFinder(mask=mask), batch.scan_and_examine
     monkeypatch.setattr(searcher, "usual_capacity", lambda pixels: usual_capacity(pixels) // 100)
 
     def noting(*given):
@@ -31,7 +31,7 @@ def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, fixed_patter
         sizes.extend(size for size, _ in rows)
         return peaks, rows
 
-    monkeypatch.setattr(searcher, "scan_and_examine", noting)
+    monkeypatch.setattr(batch, "scan_and_examine", noting)
     together = to_columns(batched.process(frames))
     assert min(sizes) == -1 < np.median(sizes) and max(sizes) >= 20  # some overflow, and some hits do not
     monkeypatch.setattr(batched.backend, "scans_on_host", False)

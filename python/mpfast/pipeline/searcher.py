@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
-from mpfast.backends.cpu.backend import BATCH_FRAMES, limit_as_it_stands
-from mpfast.backends.cpu.source import LANES
+from mpfast.backends.cpu.backend import BATCH_FRAMES
 from mpfast.backends.interface import (
     Backend,
     Exposure,
@@ -23,7 +22,6 @@ from mpfast.backends.interface import (
     Scan,
     Search,
     Summary,
-    read_only,
     roughness_of,
     summary_shape,
     usual_capacity,
@@ -32,12 +30,13 @@ from mpfast.backends.modules import scan_by_module
 from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame
+from mpfast.pipeline.batch import examine_batch, suits_batch
 from mpfast.pipeline.block_reader import kind_of
 from mpfast.pipeline.broad_spots import broad_limits
 from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
 from mpfast.pipeline.conditioning import unrounded
 from mpfast.pipeline.diffuse import learn_diffuse
-from mpfast.pipeline.examine import Examiner, Gauge, examine, scan_and_examine
+from mpfast.pipeline.examine import Examiner, Gauge, examine
 from mpfast.pipeline.features import PEAK, Peaks, join
 from mpfast.pipeline.fixed_peaks import Sites, sure_hot_pixels
 from mpfast.pipeline.patches import masked_frame
@@ -139,8 +138,9 @@ class Searcher:
     def use_background(self, misses: Sequence[Frame]) -> None:
         conditioned = [self.backend.condition(frame.exposure, self.search.conditioning) for frame in misses]
         median = self.backend.median(conditioned)
-        self.search, self.subtracts = self.with_background(self.search, median), True
+        # First, since `find_ahead` may take up the new search at any moment.
         self.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
+        self.search, self.subtracts = self.with_background(self.search, median), True
 
     def find_ahead(self, frames: Sequence[Frame]) -> None:
         """For the thread that has just decoded them, and has them in its cache. `find` then has the answers."""
@@ -163,7 +163,7 @@ class Searcher:
     def find_now(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         """Only a frame that needs a calibration of its own has its pixels fetched."""
         if len(frames) > 1 and self.backend.scans_on_host:
-            size = min(-(-len(frames) // self.backend.threads), BATCH_FRAMES) if self.stands(frames[0], search) else 1
+            size = min(-(-len(frames) // self.backend.threads), BATCH_FRAMES) if suits_batch(frames[0], search) else 1
             shares = [frames[start : start + size] for start in range(0, len(frames), size)]
             usual = chain.from_iterable(map_now(partial(self.find_usual, search=search), shares, self.backend.threads))
             return [found or self.find([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]
@@ -176,33 +176,17 @@ class Searcher:
                 return [searched for frame in frames for searched in self.find([frame], search)]
             return [Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)]
 
-    def stands(self, frame: Frame, search: Search) -> bool:
-        """Whether `scan_and_examine` can take it."""
-        if search.rule == "paper" or type(frame.stored) is not np.ndarray or frame.stored.shape[1] < LANES:
-            return False
-        return limit_as_it_stands(Exposure(frame.stored, frame.invalid, frame.conversion), search) is not None
-
     def find_usual(self, frames: Sequence[Frame], search: Search) -> list[Searched | None]:
         """For any thread: frames that need another calibration must take their turns."""
-        if not all(self.stands(frame, search) for frame in frames):
+        if not all(suits_batch(frame, search) for frame in frames):
             return [self.find_if_usual(frame, search) for frame in frames]
-        first, planes = frames[0].exposure, [read_only(frame.raw_pixels) for frame in frames]
-        max_valid = cast(int, limit_as_it_stands(first, search))
-        peaks, rows = scan_and_examine(
-            (*planes, *planes[:1] * (BATCH_FRAMES - len(planes))),  # each length would be compiled apart
-            len(planes),
-            masked_frame(first, None, search),
-            (max_valid, search.only_masks, search.margin, search.threshold, search.summary_shift),
-            search is not self.adaptive,
-            self.hot_pixels,
-            self.examiner(),
-        )
-        found, end = list[Searched | None](), 0
-        for frame, (size, row) in zip(frames, rows, strict=True):
-            gauge, end = Gauge(*row), end + max(size, 0)
-            usual = size >= 0 and self.is_usual(frame, gauge, search)
-            found.append(self.assess(peaks[end - size : end], gauge, frame.doubt) if usual else None)
-        return found
+        examined = examine_batch(frames, search, search is not self.adaptive, self.hot_pixels, self.examiner())
+        return [
+            self.assess(peaks, gauge, frame.doubt)
+            if peaks is not None and self.is_usual(frame, gauge, search)
+            else None
+            for frame, (peaks, gauge) in zip(frames, examined, strict=True)
+        ]
 
     def find_if_usual(self, frame: Frame, search: Search) -> Searched | None:
         with suppress(UnreadableFrame):

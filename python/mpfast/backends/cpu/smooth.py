@@ -36,7 +36,7 @@ MAX_BASE = 1 << 14
 WIDE_INVALID = 0xFF000000  # negative however it is summed
 HALO = REACH + 1  # how far a pixel's influence reaches
 
-# A band keeps four tiles at a time: each row runs on into the next one's past. So it stays in the nearest cache.
+# Rows overlap in memory, where a tile takes the place of one that is done with. So a band stays in the nearest cache.
 STRIDE = 4 * LANES
 SMOOTHED_ROWS = TILE_ROWS + 2 * REACH
 ACROSS, PAIRS, CARRIED = 2 * REACH * LANES, (2 * REACH + 1) * LANES, (2 * REACH + 2) * LANES
@@ -50,7 +50,7 @@ class Band(NamedTuple):
     rises: NDArray[Any]  # one tile's contrasts
     carried: NDArray[Any]  # for the tile below each: the last smoothed rows, and the state of the smoothing
 
-    # For 16 bits: the base, and for each column of tiles, from -1 on, the last row that was out of range nearby.
+    # For 16 bits: the base, and for each column of tiles, from -1 on, the top of the last band with a stray.
     base: int
     strays: NDArray[np.int64]
 
@@ -78,16 +78,8 @@ def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64], cells:
     size = place(SMOOTHED_ROWS, tiles * LANES)
     memory = np.empty(3 * size + tiles * CARRIED + CACHE_LINE, lane)
     memory = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :]
-    return Band(
-        memory[:size],
-        memory[size : 2 * size],
-        memory[2 * size : 3 * size],
-        memory[3 * size :],
-        base,
-        strays,
-        cells,
-        shift,
-    )
+    smoothed, levels, rises = memory[:size], memory[size : 2 * size], memory[2 * size : 3 * size]
+    return Band(smoothed, levels, rises, memory[3 * size :], base, strays, cells, shift)
 
 
 @inlined
@@ -178,17 +170,13 @@ def smooth_pixels(
         earlier = upper_pairs = lower_pairs = invalid
         for row in range(CELL_SIDE):
             at, out = (top + HALO + cell_top + row) * width + column, place(2 * REACH + cell_top + row, column)
-            level, before = (
-                pixels_at(source, at, masked) | beyond,
-                convert(pixels_at(source, at - 1, masked) | first, kind),
-            )
-            after, extent = convert(pixels_at(source, at + 1, masked) | last, kind), extent | (level + 1)
-            above, upper = smooth_row(band, out, before, convert(level, kind), after, above, upper)
+            before, after = pixels_at(source, at - 1, masked) | first, pixels_at(source, at + 1, masked) | last
+            level = pixels_at(source, at, masked) | beyond
+            lanes = convert(before, kind), convert(level, kind), convert(after, kind)
+            (above, upper), extent = smooth_row(band, out, *lanes, above, upper), extent | (level + 1)
             if row % 2:
-                upper_pairs, lower_pairs = (
-                    lower_pairs,
-                    add_saturating(minimum(earlier, crossed(level)), DIFFERENCE_BIAS * masked),
-                )
+                pairs = add_saturating(minimum(earlier, crossed(level)), DIFFERENCE_BIAS * masked)
+                upper_pairs, lower_pairs = lower_pairs, pairs
             earlier = level
         if whole:
             at = (top + HALO + cell_top) // CELL_SIDE * cells.shape[1] + column // CELL_SIDE
