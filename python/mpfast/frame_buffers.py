@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 MOST_SPARE = 64
-CACHE_LINE = 64
+CACHE_LINE = 64  # bytes
 
 
 class FrameBuffers:

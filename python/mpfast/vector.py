@@ -13,8 +13,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-CACHE_LINE = 64  # bytes
-
 
 class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, lane: Any, count: int) -> None:

@@ -39,7 +39,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-NO_MASK, NO_BACKGROUND = read_only(np.empty((0, 0), np.uint8)), read_only(np.empty((0, 0), np.uint16))
+_NO_MASK, _NO_BACKGROUND = read_only(np.empty((0, 0), np.uint8)), read_only(np.empty((0, 0), np.uint16))
 
 
 @dataclass(frozen=True)
@@ -190,8 +190,8 @@ class Exposure(NamedTuple):
         """Pixels, mask and background as compiled code takes them: read-only, and empty where there is none."""
         return (
             read_only(self.pixels),
-            NO_MASK if self.invalid is None else read_only(self.invalid.view(np.uint8)),
-            NO_BACKGROUND if background is None else read_only(background),
+            _NO_MASK if self.invalid is None else read_only(self.invalid.view(np.uint8)),
+            _NO_BACKGROUND if background is None else read_only(background),
         )
 
 

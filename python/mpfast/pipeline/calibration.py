@@ -56,7 +56,8 @@ def calibrate(frames: Sequence[Frame]) -> Calibration:
     distinct = list({sample.tobytes(): sample for sample in cells}.values())
     known = [np.count_nonzero(np.isfinite(sample)) for sample in distinct]
     # A frame that is mostly invalid would take its cells from all the others.
-    whole = [sample for sample, count in zip(distinct, known, strict=True) if count >= median(known) / 2]
+    usual = median(known)
+    whole = [sample for sample, count in zip(distinct, known, strict=True) if count >= usual / 2]
     noise = measure_noise(np.ascontiguousarray(np.transpose(whole, (0, 2, 3, 1))), frames[0].pixels.size)
 
     raw = frames[0].conversion is not None

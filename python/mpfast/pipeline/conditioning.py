@@ -35,16 +35,13 @@ def _unflagged(low: float, high: float, dtype: np.dtype[Any]) -> tuple[float, fl
 
 def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bool_]:
     low, high = Conditioning(valid_range=limits).bounds(values.dtype)
+    if values.dtype.kind in "ui" and low == 0:  # one pass will do, since negative values then lie above all others
+        return values.view(values.dtype.str.replace("i", "u")) <= int(high)
     return (values >= low) & (values <= high)  # type: ignore[no-any-return, unused-ignore]
 
 
 def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]:
-    pixels = frame.pixels[rows]
-    low, high = Conditioning(valid_range=valid_range(frame)).bounds(pixels.dtype)
-    if pixels.dtype.kind in "ui" and low == 0:  # negative values then lie above all others
-        invalid: NDArray[np.bool_] = pixels.view(pixels.dtype.str.replace("i", "u")) > int(high)
-    else:
-        invalid = ~is_valid(pixels, valid_range(frame))
+    invalid = ~is_valid(frame.pixels[rows], valid_range(frame))
     for mask in frame.invalid, frame.detector.invalid:
         if mask is not None:
             invalid |= mask[rows]

@@ -20,7 +20,8 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
 from mpfast.compiled import compiled, inlined
-from mpfast.vector import CACHE_LINE, any_set, convert, filler, lane_bits, lane_bytes, loader, prefetch, store
+from mpfast.frame_buffers import CACHE_LINE
+from mpfast.vector import any_set, convert, filler, lane_bits, lane_bytes, loader, prefetch, store
 
 Bytes = NDArray[np.uint8]
 

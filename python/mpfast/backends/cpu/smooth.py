@@ -14,8 +14,8 @@ from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, l
 from mpfast.backends.cpu.summary import crossed, small_sums, summarise_tiles
 from mpfast.backends.interface import Plane
 from mpfast.compiled import inlined, step
+from mpfast.frame_buffers import CACHE_LINE
 from mpfast.vector import (
-    CACHE_LINE,
     add_saturating,
     any_set,
     convert,
