@@ -193,11 +193,11 @@ def filler(count: int) -> Any:
     )
 
 
-def slider(skipped: int) -> Any:
-    """`slide(a, b)` is the vector that begins so many lanes into `a`, and runs on into `b`."""
+def shuffler(indices: Sequence[int]) -> Any:
+    """`shuffle(a, b)` is the vector of the lanes at these indices, which run on from `a` into `b`."""
     return _operation(
-        lambda a, b: a,
-        lambda _, builder, __, a, b: _shuffle(builder, a, list(range(skipped, skipped + a.type.count)), b),
+        lambda a, b: VectorType(a.lane, len(indices)),
+        lambda _, builder, __, a, b: _shuffle(builder, a, list(indices), b),
     )
 
 

@@ -138,6 +138,11 @@ class Search:
     summary_shift: int = 0  # bits dropped from each cell's sum, up to `MAX_SUMMARY_SHIFT`
 
     @cached_property
+    def plane(self) -> Plane:
+        """The background as compiled code takes it: read-only, and empty if there is none."""
+        return _NO_BACKGROUND if self.background is None else read_only(self.background)
+
+    @cached_property
     def only_masks(self) -> bool:
         """Whether the background, if there is one, takes nothing from any valid pixel."""
         return self.background is None or bool((self.background + np.uint16(1)).max() <= 1)
@@ -186,13 +191,9 @@ class Exposure(NamedTuple):
     def pixels(self) -> NDArray[Any]:
         return self.stored.fetch() if isinstance(self.stored, RemotePixels) else self.stored
 
-    def arrays(self, background: Plane | None) -> tuple[NDArray[Any], NDArray[np.uint8], Plane]:
-        """Pixels, mask and background as compiled code takes them: read-only, and empty where there is none."""
-        return (
-            read_only(self.pixels),
-            _NO_MASK if self.invalid is None else read_only(self.invalid.view(np.uint8)),
-            _NO_BACKGROUND if background is None else read_only(background),
-        )
+    def arrays(self) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        """Pixels and mask as compiled code takes them: read-only, and empty if there is none."""
+        return read_only(self.pixels), _NO_MASK if self.invalid is None else read_only(self.invalid.view(np.uint8))
 
 
 class KeyPoints(NamedTuple):

@@ -1,21 +1,20 @@
 """The surroundings of key points in the detector's own units, from a scan's patches or else from the frame."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID, PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
-from mpfast.backends.interface import Conditioning, Exposure, Patches, Records, Search
+from mpfast.backends.cpu.stored import StoredPixels, bounds_as, by_type, read_as, stored_pixels
+from mpfast.backends.interface import Exposure, Patches, Records, Search
 from mpfast.compiled import called, inlined, step
-from mpfast.vector import byte_loader, convert, filler, loader, prefetch, slider, store, where
+from mpfast.vector import convert, filler, loader, prefetch, shuffler, store, where
 
 LANES, RADIUS, ROWS = PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
 SIZE = ROWS * LANES
 SPARE = 2 * LANES  # after a patch, for loads that reach past it
 LEVEL_RANGE = 0, INVALID - 1
-UNSIGNED, FLOAT = ord("u"), ord("f")
 
 CENTRE = RADIUS * LANES + RADIUS
 DOWN, ACROSS = (offsets.ravel() for offsets in np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : LANES - RADIUS])
@@ -24,41 +23,27 @@ COLUMNS = ACROSS[:LANES].astype(np.float32)
 CORE_RADIUS = 3.5
 
 Patch = NDArray[np.float32]  # flat
-load, load_bytes, fill = loader(LANES), byte_loader(LANES), filler(LANES)
-from_left, from_right = slider(LANES - 1), slider(1)  # each lane's neighbour, given two vectors
+load, fill = loader(LANES), filler(LANES)
+# Each lane's neighbour, given two vectors.
+from_left, from_right = (shuffler(range(first, first + LANES)) for first in (LANES - 1, 1))
 
 
 class MaskedFrame(NamedTuple):
-    """A frame with its masks and background. Arrays that do not apply are empty.
+    """A frame with its masks and background."""
 
-    Pixels go by their bytes, so that one compiled form serves every type.
-    """
-
-    pixels: NDArray[np.uint8]  # or only its patches, one below the other
-    kind: int  # of number: "u", "i" or "f", as a code
-    itemsize: int
-    bounds: NDArray[np.uint8]  # a vector of the least valid pixel, and one of the greatest
-    invalid: NDArray[np.uint8]
-    background: NDArray[np.uint16]
+    stored: StoredPixels  # or only its patches, one below the other
+    background: NDArray[np.uint16]  # empty if there is none
     unit: float  # detector units in one of the pixels'
     step: float  # and in one of the background's
     width: int
-    gathered: bool  # whether `pixels` are patches
+    gathered: bool  # whether patches are `stored`
 
 
 def masked_frame(frame: Exposure, patches: Patches | None, search: Search) -> MaskedFrame:
     level, width = 1 / search.conditioning.scale, frame.stored.shape[1]
     values = frame if patches is None else Exposure(patches.reshape(-1, LANES), frame.invalid)
-    pixels, invalid, background = values.arrays(search.background)
     valid_range, unit = (LEVEL_RANGE, level) if frame.conversion else (search.conditioning.valid_range, 1.0)
-    typed = pixels.view(np.uint8), *_type_of(valid_range, pixels.dtype)
-    return MaskedFrame(*typed, invalid, background, unit, level, width, patches is not None)
-
-
-@lru_cache
-def _type_of(valid_range: tuple[float, float], dtype: np.dtype[Any]) -> tuple[int, int, NDArray[np.uint8]]:
-    bounds = np.repeat(Conditioning(valid_range=valid_range).bounds(dtype), LANES)
-    return ord(dtype.kind), dtype.itemsize, bounds.view(np.uint8)
+    return MaskedFrame(stored_pixels(values, valid_range), search.plane, unit, level, width, patches is not None)
 
 
 @step
@@ -74,25 +59,13 @@ def floats(value: float | np.floating[Any]) -> Any:
 
 
 @inlined
-def read_as(frame: MaskedFrame, index: int, pixel: Any) -> Any:
-    pixels = load_bytes(frame.pixels, index * frame.itemsize, pixel)
-    low, high = load_bytes(frame.bounds, 0, pixel), load_bytes(frame.bounds, LANES * frame.itemsize, pixel)
-    return where((pixels >= low) & (pixels <= high), convert(pixels, np.float32), np.nan)
+def floats_as(stored: StoredPixels, pixel: Any, index: int) -> Any:
+    """A vector of pixels, with NaN for those out of bounds."""
+    values, valid = read_as(stored, pixel, index, bounds_as(stored, pixel))
+    return where(valid, values, np.nan)
 
 
-@inlined
-def read(frame: MaskedFrame, index: int) -> Any:
-    """A vector of pixels as floats, with NaN for those out of bounds."""
-    unsigned = frame.kind == UNSIGNED
-    if frame.kind == FLOAT:
-        return read_as(frame, index, np.float32) if frame.itemsize == 4 else read_as(frame, index, np.float64)
-    if frame.itemsize == 2:
-        return read_as(frame, index, np.uint16) if unsigned else read_as(frame, index, np.int16)
-    if frame.itemsize == 4:
-        return read_as(frame, index, np.uint32) if unsigned else read_as(frame, index, np.int32)
-    if frame.itemsize == 1:
-        return read_as(frame, index, np.uint8) if unsigned else read_as(frame, index, np.int8)
-    return read_as(frame, index, np.uint64) if unsigned else read_as(frame, index, np.int64)
+read = by_type(floats_as)
 
 
 @inlined
@@ -102,7 +75,7 @@ def under(frame: MaskedFrame, index: int) -> Any:
     if frame.background.size:
         background = convert(load(frame.background, index), np.float32)
         level = where(background == INVALID, np.nan, background * floats(frame.step))
-    return where(load(frame.invalid, index) == 0, level, np.nan) if frame.invalid.size else level
+    return where(load(frame.stored.invalid, index) == 0, level, np.nan) if frame.stored.invalid.size else level
 
 
 @inlined
@@ -133,14 +106,14 @@ def cut(frame: MaskedFrame, records: Records, number: int, panels: NDArray[np.in
     """`panels` has rows of top, bottom, left and right. Invalid pixels, and those of other panels, become NaN."""
     row, column = records[number, 0] + 0, records[number, 1] + 0  # signed
     panel, columns = panels[panel_at(panels, row, column)], load(COLUMNS, 0) + floats(column)
-    inside, masked = (columns >= panel[2]) & (columns < panel[3]), max(frame.invalid.size, frame.background.size)
-    pixels = frame.pixels.size // frame.itemsize
+    inside, masked = (columns >= panel[2]) & (columns < panel[3]), max(frame.stored.invalid.size, frame.background.size)
+    pixels = frame.stored.data.size // frame.stored.itemsize
     for down in range(ROWS):
         level, index = floats(np.nan), (row + down - RADIUS) * frame.width + column - RADIUS
         if panel[0] <= row + down - RADIUS < panel[1]:
             own = (number * ROWS + down) * LANES if frame.gathered else index
             at = within(own, pixels)
-            level = moved(read(frame, at), own - at, patch) * floats(frame.unit)
+            level = moved(read(frame.stored, at), own - at, patch) * floats(frame.unit)
             if masked:
                 level = level - moved(under(frame, within(index, masked)), index - within(index, masked), patch)
         store(patch, down * LANES, where(inside, level, np.nan))
@@ -154,7 +127,7 @@ def fetch(frame: MaskedFrame, records: Records, number: int) -> None:
     corner = (records[number, 0] - RADIUS) * frame.width + records[number, 1] - RADIUS
     for down in range(0 if frame.gathered else ROWS):
         for end in (corner + down * frame.width, corner + down * frame.width + LANES - 1):
-            prefetch(frame.pixels, end * frame.itemsize)
+            prefetch(frame.stored.data, end * frame.stored.itemsize)
             if frame.background.size:
                 prefetch(frame.background, end)
 

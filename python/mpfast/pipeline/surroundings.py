@@ -32,7 +32,7 @@ from mpfast.vector import (
     lane_sum,
     minimum,
     picker,
-    slider,
+    shuffler,
     store,
     where,
 )
@@ -43,7 +43,7 @@ two_out, three_out, four_out, five_out, six_out = (
     picker([CENTRE + round(step * np.sin(angle)) * LANES + round(step * np.cos(angle)) for angle in ANGLES])
     for step in range(2, RADIUS)
 )
-halfway = slider(LANES // 2)
+halfway = shuffler(range(LANES // 2, LANES // 2 + LANES))
 JOINABLE = np.where(DISTANCE < RADIUS - 0.5, -np.inf, np.inf).astype(np.float32)  # the least excess, for each pixel
 
 

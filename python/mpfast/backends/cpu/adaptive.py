@@ -33,13 +33,14 @@ from mpfast.backends.cpu.source import (
     FLOAT_BIAS,
     LANES,
     KernelInput,
-    fetch,
     fill,
     load,
+    load_pixels,
     logarithms,
     record,
 )
 from mpfast.backends.cpu.summary import add_steps, summarise_tiles
+from mpfast.backends.cpu.window import ScanInput, Upcoming, fetch, filled, moved_to, open_window
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
@@ -70,6 +71,7 @@ class Marks(NamedTuple):
     margin: int
     threshold: int
     bits: NDArray[np.uint32]  # for each row and tile, a bit for each column
+    upcoming: Upcoming
 
 
 @inlined
@@ -77,8 +79,8 @@ def contrast(band: Band, at: int) -> tuple[Any, Any]:
     """Its positive part, and its saturated magnitude. Both are 0 where it is unknown."""
     lanes, down = band.smoothed, REACH * STRIDE
     centre = load(lanes, at)
-    across = pair(band, load(lanes, at - REACH), load(lanes, at + REACH))
-    along = pair(band, load(lanes, at - down), load(lanes, at + down))
+    across = pair(load(lanes, at - REACH), load(lanes, at + REACH))
+    along = pair(load(lanes, at - down), load(lanes, at + down))
     arms, fourfold = add(band, across, along), unsigned(maximum(signed(centre), 0)) << 2
     rise = subtract_saturating(fourfold, arms)
     magnitude = where(signed(centre | across | along) < 0, 0, rise | subtract_saturating(arms, fourfold))
@@ -109,8 +111,7 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
     count, width = fill(np.uint16(0)), source.pixels.shape[1]
     highest, total = convert(count, band.smoothed.dtype), view(count, np.int32)
     for row in range(0, TILE_ROWS, 2):
-        for later in range(row, row + 2):  # of the next band; memory is fastest with many rows under way at once
-            fetch(source, (top + TILE_ROWS + HALO + later) * width + column)
+        fetch(marks.upcoming, source, (top + TILE_ROWS + HALO) * width + column * TILE_ROWS + row * LANES)
         at = place(REACH + row, column)
         (even, magnitude), odd = contrast(band, at), contrast(band, at + STRIDE)[0]
         store(band.rises, row * LANES, even)
@@ -172,12 +173,12 @@ def take_marks(marks: Marks, top: int, records: Records, found: int) -> int:
 
 
 @inlined
-def narrow_base(source: KernelInput) -> int:
+def narrow_base(given: ScanInput, source: KernelInput) -> int:
     """A little under the usual low differences. It changes the speed, and never the result."""
     lowest = convert(fill(np.uint16(INVALID)), np.int32)
     for probe in range(PROBES):
-        index = (source.pixels.size - LANES) * (2 * probe + 1) // (2 * PROBES + 1)
-        pixels = load(source.pixels, index)
+        index = (source.height * source.pixels.shape[1] - LANES) * (2 * probe + 1) // (2 * PROBES + 1)
+        pixels = load_pixels(filled(given, source, index, index, index + LANES), index)
         level = where(pixels > source.max_valid, INVALID, convert(pixels, np.int32))
         if source.background.size:
             background = load(source.background, index)
@@ -189,7 +190,7 @@ def narrow_base(source: KernelInput) -> int:
 
 @compiled
 def adaptive(
-    source: KernelInput,
+    given: ScanInput,
     margin: int,
     threshold: int,
     records: Records,
@@ -198,25 +199,34 @@ def adaptive(
     steps: NDArray[np.int64],
 ) -> int:
     """Also summarises each band while it is in cache, unless there are no `cells`."""
+    source, upcoming = open_window(given), Upcoming(given.frame.stored.data, given.frame.stored.itemsize)
     tiles = -(-source.pixels.shape[1] // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
-    narrow = new_band(tiles, np.uint16, narrow_base(source), strays, cells, shift)
+    narrow = new_band(tiles, np.uint16, narrow_base(given, source), strays, cells, shift)
     wide = new_band(tiles, np.uint32, -INVALID, strays, cells, shift)
-    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32))
-    return sweep_frame(source, narrow, wide, marks, records, steps)
+    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32), upcoming)
+    return sweep_frame(given, source, narrow, wide, marks, records, steps)
 
 
 @called
 def sweep_frame(
-    source: KernelInput, narrow: Band, wide: Band, marks: Marks, records: Records, steps: NDArray[np.int64]
+    given: ScanInput,
+    source: KernelInput,
+    narrow: Band,
+    wide: Band,
+    marks: Marks,
+    records: Records,
+    steps: NDArray[np.int64],
 ) -> int:
-    (height, width), strays, shift, cells = source.pixels.shape, narrow.strays, narrow.shift, narrow.cells
+    width, strays, shift, cells = source.pixels.shape[1], narrow.strays, narrow.shift, narrow.cells
     tiles = len(strays) - 2
     found = wide_bands = 0
     follows = False
 
+    source = moved_to(given, source, -TILE_ROWS)
     summarise_tiles(source, HALO - TILE_ROWS, 0, width, shift, cells)
-    for top in range(0, height, TILE_ROWS):
+    for top in range(0, source.height, TILE_ROWS):
+        source = moved_to(given, source, top)
         summarised = not wide_bands and stands_as_levels(source, narrow, top)
         if wide_bands:
             sweep(source, wide, top, 0, tiles * LANES, wide_bands < WIDE_BANDS, marks)

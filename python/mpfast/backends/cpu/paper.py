@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import REACH
-from mpfast.backends.cpu.source import LANES, KernelInput, fetch, load, record
+from mpfast.backends.cpu.source import LANES, KernelInput, load, record
 from mpfast.backends.interface import Records
 from mpfast.compiled import compiled, inlined
-from mpfast.vector import convert, lane_bits, lowest_bit, store, subtract_saturating, where
+from mpfast.vector import convert, lane_bits, lowest_bit, prefetch, store, subtract_saturating, where
 
 RING = 8  # a row and its arms
 
@@ -20,10 +20,11 @@ def subtract_row(source: KernelInput, row: int, levels: Levels, start: int, thre
     width, bright = source.pixels.shape[1], 0
     for vector in range(-(-width // LANES)):
         x = min(vector * LANES, width - LANES)
-        fetch(source, (row + 2) * width + x)
+        prefetch(source.pixels, (row + 2) * width + x)
         level = convert(load(source.pixels, row * width + x), np.uint16)
         level = where(level > source.max_valid, 0, level)
         if source.background.size:
+            prefetch(source.background, (row + 2) * width + x)
             level = subtract_saturating(level, load(source.background, row * width + x))
         store(levels, start + x, level)
         bright |= (lane_bits(level >= threshold) != 0) << vector % 64

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_SIDE, DIFFERENCE_BIAS, INVALID, REACH, TILE_ROWS
-from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, load
+from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, load, load_pixels
 from mpfast.backends.cpu.summary import crossed, small_sums, summarise_tiles
 from mpfast.backends.interface import Plane
 from mpfast.compiled import inlined, step
@@ -22,9 +22,12 @@ from mpfast.vector import (
     highest_bit,
     lane_bits,
     lane_bytes,
+    loader,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
+    shuffler,
     signed,
     store,
     unsigned,
@@ -40,6 +43,9 @@ HALO = REACH + 1  # how far a pixel's influence reaches
 STRIDE = 4 * LANES
 SMOOTHED_ROWS = TILE_ROWS + 2 * REACH
 ACROSS, PAIRS, CARRIED = 2 * REACH * LANES, (2 * REACH + 1) * LANES, (2 * REACH + 2) * LANES
+
+load_two, widened = loader(2), shuffler([0, 1] * (LANES // 2))
+two_on, between = shuffler(range(2, LANES + 2)), shuffler([*range(1, LANES), 2 * LANES - 2])
 
 
 class Band(NamedTuple):
@@ -89,22 +95,22 @@ def add(band: Band, a: Any, b: Any) -> Any:
 
 
 @inlined
-def pair(band: Band, a: Any, b: Any) -> Any:
-    """An invalid lane is greatest unsigned and least signed, so the other stands in for it."""
-    return add(band, minimum(a, b), unsigned(maximum(signed(a), signed(b))))
+def pair(a: Any, b: Any) -> Any:
+    """An invalid lane is greatest unsigned and least signed, so the other stands in for it. Two stay negative."""
+    return minimum(a, b) + unsigned(maximum(signed(a), signed(b)))
 
 
 @inlined
 def stands_as_levels(source: KernelInput, band: Band, top: int) -> bool:
     """A counting detector's pixels need no subtraction. The frame's first and last rows cannot be read past."""
     plain = is_narrow(band) and source.only_masks and not band.base and source.max_valid == INVALID - 1
-    return plain and top >= 0 and top + HALO + TILE_ROWS < len(source.pixels)
+    return plain and top >= 0 and top + HALO + TILE_ROWS < source.height
 
 
 @inlined
 def subtract(source: KernelInput, band: Band, top: int, start: int, column: int) -> None:
     """The levels that a tile adds to those above it: from `HALO` rows down on, less the first `start`."""
-    (height, width), kind, first = source.pixels.shape, band.levels.dtype, top + HALO
+    height, width, kind, first = source.height, source.pixels.shape[1], band.levels.dtype, top + HALO
     inside = range(max(start, -first), min(TILE_ROWS, height - first))
     if len(inside) < TILE_ROWS - start or not 0 <= column <= width - LANES:
         for row in range(TILE_ROWS):
@@ -115,7 +121,7 @@ def subtract(source: KernelInput, band: Band, top: int, start: int, column: int)
     if source.background.size:
         for row in inside:
             at = (first + row) * width + column
-            pixels, background = load(source.pixels, at), load(source.background, at)
+            pixels, background = load_pixels(source, at), load(source.background, at)
             level = convert(pixels, kind) - convert(background, kind) - band.base
             invalid = (pixels > source.max_valid) | (background == INVALID)
             store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
@@ -123,7 +129,7 @@ def subtract(source: KernelInput, band: Band, top: int, start: int, column: int)
             extent = extent | where(invalid, 0, level | convert((pixels | background) >> 5, kind))
     else:
         for row in inside:
-            pixels = load(source.pixels, (first + row) * width + column)
+            pixels = load_pixels(source, (first + row) * width + column)
             level, invalid = convert(pixels, kind) - band.base, pixels > source.max_valid
             store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
             extent = extent | where(invalid, 0, level)
@@ -146,15 +152,23 @@ def note_strays(band: Band, top: int, column: int, extent: Any) -> bool:
 @inlined
 def smooth_row(band: Band, out: int, before: Any, level: Any, after: Any, above: Any, upper: Any) -> tuple[Any, Any]:
     """A row of levels completes the smoothed row above it. Returns `above` and `upper` for the next."""
-    across = add(band, pair(band, before, level), pair(band, level, after))
-    lower = pair(band, above, across)
+    across = add(band, pair(before, level), pair(level, after))
+    lower = pair(above, across)
     store(band.smoothed, out, add(band, upper, lower))
     return across, lower
 
 
 @inlined
-def pixels_at(source: KernelInput, at: int, masked: bool) -> Any:
-    return load(source.pixels, at) | load(source.background, at) if masked else load(source.pixels, at)
+def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, Any]:
+    """The vectors at `at - 1`, `at` and `at + 1`. A load that splits a cache line costs more than a shuffle."""
+    before = load_pixels(source, at - 1)
+    if masked:
+        before, end = before | load(source.background, at - 1), at + LANES - 1
+        two = load_two(source.pixels, end - source.first) | load_two(source.background, end)
+        after = two_on(before, widened(two, two))
+    else:
+        after = load_pixels(source, at + 1)
+    return before, between(before, after), after
 
 
 @inlined
@@ -170,9 +184,9 @@ def smooth_pixels(
         earlier = upper_pairs = lower_pairs = invalid
         for row in range(CELL_SIDE):
             at, out = (top + HALO + cell_top + row) * width + column, place(2 * REACH + cell_top + row, column)
-            before, after = pixels_at(source, at - 1, masked) | first, pixels_at(source, at + 1, masked) | last
-            level = pixels_at(source, at, masked) | beyond
-            lanes = convert(before, kind), convert(level, kind), convert(after, kind)
+            before, level, after = pixels_about(source, at, masked)
+            level = level | beyond
+            lanes = convert(before | first, kind), convert(level, kind), convert(after | last, kind)
             (above, upper), extent = smooth_row(band, out, *lanes, above, upper), extent | (level + 1)
             if row % 2:
                 pairs = add_saturating(minimum(earlier, crossed(level)), DIFFERENCE_BIAS * masked)
@@ -180,6 +194,7 @@ def smooth_pixels(
             earlier = level
         if whole:
             at = (top + HALO + cell_top) // CELL_SIDE * cells.shape[1] + column // CELL_SIDE
+            prefetch(cells, at + LANES)
             store(cells, at, small_sums(upper_pairs, lower_pairs, band.shift))
     if note_strays(band, top, column, extent) or not whole:
         summarise_tiles(source, top + HALO, column, column + LANES, band.shift, cells)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import LOG_FRACTION_BITS, TILE_COLUMNS
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import inlined
-from mpfast.vector import convert, filler, loader, prefetch, signed, view
+from mpfast.vector import convert, filler, loader, signed, view
 
 LANES = TILE_COLUMNS
 FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
@@ -17,18 +17,17 @@ load, fill = loader(LANES), filler(LANES)
 
 
 class KernelInput(NamedTuple):
-    pixels: NDArray[Any]  # conditioned, and at least `LANES` wide
+    pixels: NDArray[Any]  # conditioned, and at least `LANES` wide: all rows, or a window that moves down the frame
     background: Plane  # empty if there is none
     max_valid: int
     only_masks: bool  # as `Search.only_masks`
+    height: int
+    first: int = 0  # the flat index in the frame at which `pixels` begin
 
 
 @inlined
-def fetch(source: KernelInput, index: int) -> None:
-    """Lets memory deliver a later row while this one is worked on."""
-    prefetch(source.pixels, index)
-    if source.background.size:
-        prefetch(source.background, index)
+def load_pixels(source: KernelInput, index: int) -> Any:
+    return load(source.pixels, index - source.first)
 
 
 @inlined

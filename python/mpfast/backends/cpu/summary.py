@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE, DIFFERENCE_BIAS, INVALID, TILE_ROWS
-from mpfast.backends.cpu.source import FLOAT_BIAS, LANE_NUMBERS, LANES, KernelInput, fill, load, logarithms
+from mpfast.backends.cpu.source import FLOAT_BIAS, LANE_NUMBERS, LANES, KernelInput, fill, load, load_pixels, logarithms
 from mpfast.backends.interface import Plane
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
@@ -30,7 +30,7 @@ INVALID_SUM = 1 << 24  # more than any valid cell
 @inlined
 def levels(source: KernelInput, index: int) -> Any:
     """Invalid lanes exceed `highest_level`."""
-    pixels = convert(load(source.pixels, index), np.uint16)
+    pixels = convert(load_pixels(source, index), np.uint16)
     if not source.background.size:
         return pixels
     background = load(source.background, index)
@@ -110,6 +110,6 @@ def add_steps(source: KernelInput, top: int, cells: Plane, steps: NDArray[np.int
 
 @compiled
 def summarise(source: KernelInput, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
-    for top in range(0, len(source.pixels), TILE_ROWS):
+    for top in range(0, source.height, TILE_ROWS):
         summarise_tiles(source, top, 0, source.pixels.shape[1], shift, cells)
         add_steps(source, top, cells, steps)

@@ -1,0 +1,73 @@
+"""Brings a frame to the adaptive rule a band at a time, conditioning it on the way if it needs that.
+
+The rows then stay in cache, and memory delivers the next band while the rule works on this one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import TILE_ROWS
+from mpfast.backends.cpu.condition import Unconditioned, condition_span
+from mpfast.backends.cpu.smooth import HALO
+from mpfast.backends.cpu.source import LANES, KernelInput, load
+from mpfast.backends.interface import Plane
+from mpfast.compiled import inlined, step
+from mpfast.frame_buffers import CACHE_LINE
+from mpfast.vector import prefetch, store
+
+WINDOW_ROWS = TILE_ROWS + 2 * HALO + 2  # a vector may reach into the row before or after
+
+
+class ScanInput(NamedTuple):
+    frame: Unconditioned  # at least `LANES` wide
+    stands: bool  # whether its pixels are 16-bit levels as they are
+    background: Plane  # this and the others are as in `KernelInput`
+    max_valid: int
+    only_masks: bool
+
+
+class Upcoming(NamedTuple):
+    data: NDArray[np.uint8]
+    itemsize: int
+
+
+@step
+def open_window(given: ScanInput) -> KernelInput:
+    stored = given.frame.stored
+    height, width = len(stored.data), stored.data.shape[1] // stored.itemsize
+    memory = np.empty((WINDOW_ROWS * (not given.stands), 2 * width), np.uint8)
+    pixels = (stored.data if given.stands else memory).view(np.uint16)
+    return KernelInput(pixels, given.background, given.max_valid, given.only_masks, height, 0)
+
+
+@inlined
+def filled(given: ScanInput, source: KernelInput, first: int, start: int, stop: int) -> KernelInput:
+    """The window from pixel `first` on, with the pixels from `start` to `stop` in it."""
+    if given.stands:
+        return source
+    condition_span(given.frame, start, stop, source.pixels, first)
+    return KernelInput(source.pixels, source.background, source.max_valid, source.only_masks, source.height, first)
+
+
+@inlined
+def moved_to(given: ScanInput, source: KernelInput, top: int) -> KernelInput:
+    """With the rows that the band at `top` looks at. It was at the band above, if that has any in the frame."""
+    width = source.pixels.shape[1]
+    for at in range(width, 0 if given.stands else (2 * HALO + 1) * width, LANES):
+        store(source.pixels, at, load(source.pixels, at + TILE_ROWS * width))
+    start, stop = max(top + HALO, 0), min(top + HALO + TILE_ROWS, source.height)
+    return filled(given, source, (top - HALO - 1) * width, start * width, stop * width)
+
+
+@inlined
+def fetch(upcoming: Upcoming, source: KernelInput, index: int) -> None:
+    """Two vectors of the next band. Memory is fastest when they come in order."""
+    for line in range(2):
+        prefetch(upcoming.data, index * upcoming.itemsize + line * CACHE_LINE)
+        if source.background.size:
+            prefetch(source.background, index + line * LANES)
+    if upcoming.itemsize > 2:
+        for line in range(2, 4):
+            prefetch(upcoming.data, index * upcoming.itemsize + line * CACHE_LINE)
