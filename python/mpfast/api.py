@@ -88,9 +88,8 @@ class HitFinder:
             run = _Arrays([], self)
             blocks = _buffered_blocks(iter(frames), run.frames)
         failed_before = self.backend.failure
-        judged = (
-            judge_block(run, block, self.settings, self.backend, model=self.model, profiles=False) for block in blocks
-        )
+        judge = partial(judge_block, model=self.model, profiles=False, in_memory=_is_read_in_place(frames))
+        judged = (judge(run, block, self.settings, self.backend) for block in blocks)
         with closing(run):
             results = [result for block in judged for result in block.frames]
         self._warn_of_failure(failed_before)
@@ -132,6 +131,10 @@ class HitFinder:
         return replace(
             detector, invalid=invalid if detector.invalid is None else invalid | detector.invalid
         ), conversion
+
+
+def _is_read_in_place(frames: Any) -> bool:
+    return type(frames) is np.ndarray and frames.dtype.isnative and frames[:1].flags.c_contiguous
 
 
 def _own_copy(frame: Any) -> Any:

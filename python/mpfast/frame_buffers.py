@@ -3,13 +3,21 @@
 import math
 import weakref
 from collections import deque
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 MOST_SPARE = 64
+KEPT_BYTES = 8 << 20
 CACHE_LINE = 64  # bytes
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Once glibc has seen so large a block freed, it reuses smaller ones, where it would map fresh pages for each."""
+    np.empty(KEPT_BYTES, np.uint8)
 
 
 class FrameBuffers:

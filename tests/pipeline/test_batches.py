@@ -4,24 +4,28 @@ import numba
 import numpy as np
 import pytest
 from scenes import make_run
+from scipy import ndimage
 
 from mpfast import HitFinder
 from mpfast.backends.interface import Conditioning, Exposure, Search, gather, usual_capacity
 from mpfast.pipeline import batch, searcher
-from mpfast.pipeline.patches import LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
+from mpfast.pipeline.patches import CENTRE, DISTANCE, LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
 from mpfast.pipeline.quantiles import median, quantile
+from mpfast.pipeline.surroundings import connected_area
 from mpfast.results.columns import to_columns
 
 TYPES = "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"
 
 
 @pytest.mark.parametrize("fixed_pattern", [0, 30])
-def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, fixed_pattern):
+@pytest.mark.parametrize("dtype", ["u2", "i2", "i4", "f4"])
+def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, dtype, fixed_pattern):
     rng, shape = np.random.default_rng(1), (320, 416)
     frames = make_run(45, shape=shape).frames * np.uint16(3) + rng.integers(fixed_pattern + 1, size=shape, dtype="u2")
     frames[7] *= 5  # needs a calibration of its own
-    frames[18, :100] = 65535
     frames[20, ::5, ::5] += rng.integers(300, 3000, frames[20, ::5, ::5].shape, "u2")
+    frames = (frames * (0.37 if dtype == "f4" else 1)).astype(dtype)
+    frames[18, :100] = {"u2": 65535, "f4": np.nan}.get(dtype, -1)
     mask = rng.random(shape) < 0.01
     sizes, batched, usual = [], HitFinder(mask=mask), batch.scan_and_examine
     monkeypatch.setattr(searcher, "usual_capacity", lambda pixels: usual_capacity(pixels) // 100)
@@ -75,3 +79,17 @@ def test_quantiles_are_numpys(shape):
     values, shares = np.random.default_rng(3).normal(size=shape), (0, 0.002, 0.3, 0.99, 1)
     np.testing.assert_allclose(quantile(values, shares), np.quantile(values, shares), rtol=1e-12)
     assert median(values) == np.median(values)
+
+
+area_of = numba.njit(lambda excess, top, least: connected_area(excess, top, least, np.zeros(LANES, np.uint16)))
+
+
+def test_a_peaks_area_is_its_connected_component():
+    rng, areas = np.random.default_rng(4), set()
+    for least in np.linspace(-1, 2, 300, dtype=np.float32):
+        excess, top = rng.normal(size=SIZE).astype(np.float32), CENTRE + rng.integers(-1, 2, 2) @ (LANES, 1)
+        lit = (excess > least) & (DISTANCE < RADIUS - 0.5) | (np.arange(SIZE) == top)
+        labels = ndimage.label(lit.reshape(ROWS, LANES), np.ones((3, 3)))[0].ravel()
+        assert (area := area_of(excess, top, least)) == np.count_nonzero(labels == labels[top])
+        areas.add(area)
+    assert min(areas) == 1 and max(areas) > 100

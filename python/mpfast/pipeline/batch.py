@@ -29,15 +29,17 @@ def suits_batch(frame: Frame, search: Search) -> bool:
 def examine_batch(
     frames: Sequence[Frame], search: Search, levelled: bool, hot_pixels: NDArray[np.int64], examiner: Examiner
 ) -> Iterator[tuple[Peaks | None, Gauge]]:
-    """Of up to `BATCH_FRAMES` frames. One has no peaks if its key points did not fit."""
+    """A frame has no peaks if its key points did not fit."""
     first, planes = frames[0].exposure, [read_only(frame.raw_pixels).view(np.uint8) for frame in frames]
     like = scan_input(first, search), masked_frame(first, None, search)
-    kernel = search.margin, search.threshold, search.summary_shift
-    padded = *planes, *planes[:1] * (BATCH_FRAMES - len(planes))  # each length would be compiled apart
-    (peaks, rows), end = scan_and_examine(padded, len(planes), like, kernel, levelled, hot_pixels, examiner), 0
-    for size, row in rows:
-        end += max(size, 0)
-        yield peaks[end - size : end] if size >= 0 else None, Gauge(*row)
+    given = like, (search.margin, search.threshold, search.summary_shift), levelled, hot_pixels, examiner
+    shares = [planes[start : start + BATCH_FRAMES] for start in range(0, len(planes), BATCH_FRAMES)]
+    # Each length of tuple would be compiled apart. Each call leaves the caches cold, so Python's turn comes after all.
+    for peaks, rows in [scan_and_examine((*own * BATCH_FRAMES,)[:BATCH_FRAMES], len(own), *given) for own in shares]:
+        end = 0
+        for size, row in rows:
+            end += max(size, 0)
+            yield peaks[end - size : end] if size >= 0 else None, Gauge(*row)
 
 
 @compiled

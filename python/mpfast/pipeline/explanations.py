@@ -1,6 +1,7 @@
 """What a run shows of its own detector and beamline, and what that leaves unexplained in a frame."""
 
 from collections.abc import Sequence
+from operator import is_
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from mpfast.detector import Detector
 from mpfast.pipeline.features import CLEAR_SNR, Peaks, join, select
-from mpfast.pipeline.fixed_peaks import FixedPeaks, Sites, is_absent, learn_fixed_peaks
+from mpfast.pipeline.fixed_peaks import FixedPeaks, Places, Sites, is_absent, learn_fixed_peaks
 from mpfast.pipeline.floor import learn_floor
 from mpfast.pipeline.noisy_pixels import noisy_pixels
 from mpfast.pipeline.result import STATISTICS
@@ -43,7 +44,8 @@ class Explanations:
             if frame.is_whole
         }
         numbers = np.array(list(first.values()), np.intp)
-        peaks, frame = join([frames[number].peaks for number in first.values()])
+        lists = [frames[number].peaks for number in first.values()]
+        peaks, frame = join(lists)
         if len(numbers) >= LEAST_FRAMES:
             self.fixed = learn_fixed_peaks(
                 Sites(peaks, frame, len(numbers), detector.shape[1]), numbers, detector, brief
@@ -52,13 +54,18 @@ class Explanations:
             self.fixed = FixedPeaks(np.empty(0, np.int64), 0, 0, np.bincount(frame, minlength=len(numbers)) > 0)
         resting = set(numbers[self.fixed.resting].tolist())
         self.resting = {number for number, original in originals.items() if original in resting}
-        loose = is_absent(peaks, self.fixed.pixels)
-        self.floor = learn_floor(select(peaks, loose), frame[loose], ~self.fixed.resting, detector.shape)
+        self._lists, self._loose = lists, self._less_fixed(peaks, frame)
+        self.floor = learn_floor(*self._loose[:2], ~self.fixed.resting, detector.shape)
+
+    def _less_fixed(self, peaks: Peaks, frame: Places) -> tuple[Peaks, Places, Places]:
+        """The other peaks, their frames, and their places among all of their frame's."""
+        loose, counts = np.flatnonzero(is_absent(peaks, self.fixed.pixels)), np.bincount(frame)
+        own = frame[loose]
+        return peaks.take(loose), own, loose - (np.cumsum(counts) - counts)[own]
 
     def apply(self, frames: Sequence[Peaks]) -> Unexplained:
-        peaks, frame = join(frames)
-        loose, starts = is_absent(peaks, self.fixed.pixels), np.searchsorted(frame, range(len(frames)))
-        peaks, frame = select(peaks, loose), frame[loose]
+        learned_from = len(frames) == len(self._lists) and all(map(is_, frames, self._lists))
+        peaks, frame, place = self._loose if learned_from else self._less_fixed(*join(frames))
         weights, scores = self.floor.weigh(peaks, frame, len(frames))
         suspect = np.zeros(len(frames), bool)
         if len(self.fixed.suspects):  # they keep a frame, but make no hit of it
@@ -76,7 +83,7 @@ class Explanations:
             frame,
             np.column_stack([scores.round(2), *statistics]).astype(np.float32),
             (strong + tracks).astype(np.int32),
-            np.flatnonzero(loose)[listed] - starts[frame],
+            place[listed],
             suspect,
         )
 

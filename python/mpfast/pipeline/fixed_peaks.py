@@ -50,8 +50,8 @@ class Sites:
 
     def __init__(self, peaks: Peaks, frame: NDArray[np.intp], frames: int, width: int) -> None:
         self.peaks, self.frame, self.frames, self.width = peaks, frame, frames, width
-        self.pixels, self.site = number_sites(np.sort(peaks["pixel"].astype(np.int64) << 32 | np.arange(len(peaks))))
-        self.counts = np.bincount(self.site)
+        self.keys = np.sort(peaks["pixel"].astype(np.int64) << 32 | np.arange(len(peaks)))
+        self.pixels, self.counts, self.site = number_sites(self.keys)
 
     def mean(self, values: NDArray[Any]) -> NDArray[np.float64]:
         return np.bincount(self.site, values, len(self.pixels)) / self.counts
@@ -78,43 +78,43 @@ class Sites:
         sites[sites] = 3 * self.counts[sites] > self.around(sites, SPOT_REACH)[1].sum(axis=1)
         return sites
 
-    def mean_shapes(self) -> tuple[NDArray[np.float64], ...]:
-        """Each site's mean top, the sum and the least of its four mean sides, and its share of broad spots."""
-        top, *sides, broad = sum_shapes(self.peaks, self.site, len(self.pixels)).T / self.counts
-        return top, np.sum(sides, axis=0), np.min(sides, axis=0), broad
-
-    def shapes(self) -> tuple[Flags, Flags]:
-        """Which sites are single pixels, and which are spots; the rest are clusters. Means resolve even faint ones."""
-        top, shoulders, far_side, broad_share = self.mean_shapes()
-        noise, broad = 2 / np.sqrt(self.counts), broad_share > 0.5
-        single = ~broad & (shoulders < NARROW * top + 2 * noise)
-        return single, broad | ~single & (far_side > FAR_SIDE * top + noise)
+    def shapes(self) -> tuple[Flags, Flags, Flags]:
+        """Which sites are single pixels, which surely so, and which are spots; the rest are clusters."""
+        return site_shapes(self.peaks, self.keys, self.counts)
 
 
 @compiled
-def sum_shapes(peaks: Peaks, site: Places, sites: int) -> NDArray[np.float64]:
-    sums = np.zeros((sites, 6))
-    for peak, own in zip(peaks, site):  # noqa: B905 (Numba has no `strict`)
-        for column, value in enumerate((peak["top"], peak["above"], peak["below"], peak["left"], peak["right"])):
-            sums[own, column] += value
-        sums[own, 5] += peak["shape"] == BROAD
-    return sums
+def site_shapes(peaks: Peaks, keys: NDArray[np.int64], counts: Places) -> tuple[Flags, Flags, Flags]:
+    """From the means of each site's peaks, which resolve even faint ones."""
+    (single, sure, spot), end = np.empty((3, len(counts)), np.bool_), 0
+    for site, count in enumerate(counts):
+        top = above = below = left = right = broad = 0.0
+        for index in range(end, end + count):
+            peak = peaks[keys[index] & 0xFFFFFFFF]
+            top, above, below = top + peak["top"], above + peak["above"], below + peak["below"]
+            left, right, broad = left + peak["left"], right + peak["right"], broad + (peak["shape"] == BROAD)
+        shoulders, far_side, noise = above + below + left + right, min(above, below, left, right), 2 * np.sqrt(count)
+        single[site] = (2 * broad <= count) & (shoulders < NARROW * top + 2 * noise)
+        sure[site] = shoulders + 2 * noise < NARROW * top
+        spot[site] = (2 * broad > count) | (not single[site]) & (far_side > FAR_SIDE * top + noise)
+        end += count
+    return single, sure, spot
 
 
 @compiled
-def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places]:
-    """As `np.unique` with its inverse, but faster. Each sorted key holds a pixel above a peak's place."""
-    pixels, site, count = np.empty_like(keys), np.empty(len(keys), np.intp), 0
+def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places, Places]:
+    """As `np.unique` with its counts and inverse, but faster. Each sorted key holds a pixel above a peak's place."""
+    pixels, counts, site = np.empty_like(keys), np.zeros(len(keys), np.intp), np.empty(len(keys), np.intp)
+    last, pixel = -1, -1 << 32
     for key in keys:
-        if not count or pixels[count - 1] != key >> 32:
-            pixels[count], count = key >> 32, count + 1
-        site[key & 0xFFFFFFFF] = count - 1
-    return pixels[:count], site
+        last, pixel = last + (key >> 32 != pixel), key >> 32
+        pixels[last], counts[last], site[key & 0xFFFFFFFF] = pixel, counts[last] + 1, last
+    return pixels[: last + 1], counts[: last + 1], site
 
 
 def learn_fixed_peaks(sites: Sites, numbers: NDArray[np.intp], detector: Detector, brief: bool) -> FixedPeaks:
     """`numbers` are the frames' places in the run. If they are `brief`, one crystal may have outlasted them all."""
-    recurring, (single, spot) = sites.recurring(), sites.shapes()
+    recurring, (single, _, spot) = sites.recurring(), sites.shapes()
     beamline, beamline_spots = beamline_sites(sites, recurring & spot, detector)
     visiting = switching_together(sites, recurring & ~beamline, single, without_crystal(sites, beamline), numbers)
     spots = sites.per_frame(recurring & spot & ~beamline)
@@ -188,6 +188,8 @@ def is_periodic(numbers: NDArray[np.intp]) -> bool:
 def beamline_sites(sites: Sites, spots: Flags, detector: Detector) -> tuple[Flags, int]:
     """Parasitic scatter gives a few spots near the beam that never leave. Returns their sites, and their number."""
     beamline = np.zeros(len(spots), bool)
+    if not spots.any():
+        return beamline, 0
     nearest, exists = sites.around(spots, SPOT_REACH)
     counts = sites.counts[nearest] * (exists & spots[nearest])
     strongest = nearest[np.arange(len(nearest)), counts.argmax(axis=1)] == np.flatnonzero(spots)
@@ -209,11 +211,10 @@ def beamline_sites(sites: Sites, spots: Flags, detector: Detector) -> tuple[Flag
 
 def sure_hot_pixels(sites: Sites) -> NDArray[np.int64]:
     """From a few frames far apart: pixels that stand alone in all of them, and so need no measuring in the others."""
-    always = sites.counts == sites.frames
-    if np.count_nonzero(always & sites.shapes()[1]) > BEAMLINE_SPOTS:  # a crystal rests, and these may be its sharpest
+    always, (_, sure, spot) = sites.counts == sites.frames, sites.shapes()
+    if np.count_nonzero(always & spot) > BEAMLINE_SPOTS:  # a crystal rests, and these may be its sharpest
         return sites.pixels[:0]
-    top, shoulders, _, _ = sites.mean_shapes()
-    return sites.pixels.compress(always & (shoulders + 4 / np.sqrt(sites.frames) < NARROW * top))
+    return sites.pixels.compress(always & sure)
 
 
 @brief

@@ -67,7 +67,7 @@ def single_photon(spikes: Peaks, blanks: int) -> float:
 def places(peaks: Peaks, columns: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Each peak's class of strength, and its tile."""
     row, column = (np.maximum(peaks[name], 0).astype(np.intp) // TILE for name in ("row", "column"))
-    return np.searchsorted(SNR_CLASSES, peaks["snr"]), row * columns + column
+    return np.add(*(peaks["snr"] > least for least in SNR_CLASSES), dtype=np.intp), row * columns + column
 
 
 def learn_floor(peaks: Peaks, frame: NDArray[np.intp], candidates: NDArray[np.bool_], shape: tuple[int, int]) -> Floor:

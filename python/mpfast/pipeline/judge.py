@@ -8,6 +8,7 @@ import numpy as np
 from mpfast.backends.interface import Backend
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
+from mpfast.frame_buffers import keep_freed_memory
 from mpfast.pipeline.background import SEED_FRAMES, Background
 from mpfast.pipeline.block_reader import BlockReader, kind_of
 from mpfast.pipeline.blocks import BLOCK_FRAMES, LONG_BLOCK
@@ -47,6 +48,7 @@ class Judge:
     ) -> None:
         self.samples, self.settings, self.backend, self.model, self.causal = samples, settings, backend, model, causal
         self.profiles, self.fed = profiles, 0
+        keep_freed_memory()
         self.learned_earlier: list[Learned] = []  # of calibrations that are past
         self._backgrounds: dict[Hashable, Background] = {}  # by the kind of frame
         self._window: dict[int, Searched] = {}  # what is learned from
@@ -184,8 +186,12 @@ def judge_block(
     readers: int = 1,
     profiles: bool = True,
     on_searched: OnSearched | None = None,
+    in_memory: bool = False,
 ) -> BlockResult:
-    """The result depends on the block's frames and the settings alone. So many `readers` read at once."""
+    """The result depends on the block's frames and the settings alone. So many `readers` read at once.
+
+    Frames that lie `in_memory` cost nothing while they wait, so their batches are long.
+    """
     reader, trusted = BlockReader(frames, block, CALIBRATION_FRAMES, readers), not backend.discredited
     results: dict[int, FrameResult] = {}
     judges: dict[tuple[int, int], Judge] = {}
@@ -195,7 +201,8 @@ def judge_block(
         if judge and (searcher := judge.searcher_after(index + 1 - block.start - judge.fed)):
             searcher.find_ahead([frame])
 
-    for batch in reader.batches(block, backend.batch_for, find_ahead):
+    size_for = (lambda _: REFRESH_FRAMES) if in_memory and backend.scans_on_host else backend.batch_for
+    for batch in reader.batches(block, size_for, find_ahead):
         if isinstance(batch, tuple):
             results[batch[0]] = FrameResult.unjudged(str(batch[1]), settings.regions, readable=False)
             on_frame()

@@ -122,14 +122,23 @@ def cut(frame: MaskedFrame, records: Records, number: int, panels: NDArray[np.in
 
 
 @inlined
+def fetch_rows(array: NDArray[Any], corner: int, width: int, items: int) -> None:
+    """A pixel is so many of the array's `items`."""
+    at, stride, last = corner * items, width * items, (LANES - 1) * items
+    for _ in range(ROWS):
+        prefetch(array, at)
+        prefetch(array, at + last)
+        at += stride
+
+
+@inlined
 def fetch(frame: MaskedFrame, records: Records, number: int) -> None:
     """The kernel has pushed most of the frame out of the nearer caches."""
     corner = (records[number, 0] - RADIUS) * frame.width + records[number, 1] - RADIUS
-    for down in range(0 if frame.gathered else ROWS):
-        for end in (corner + down * frame.width, corner + down * frame.width + LANES - 1):
-            prefetch(frame.stored.data, end * frame.stored.itemsize)
-            if frame.background.size:
-                prefetch(frame.background, end)
+    if not frame.gathered:
+        fetch_rows(frame.stored.data, corner, frame.width, frame.stored.itemsize)
+    if frame.background.size:
+        fetch_rows(frame.background, corner, frame.width, 1)
 
 
 @step

@@ -31,12 +31,12 @@ from mpfast.pipeline.surroundings import (
     bridge_holes,
     brightest_near_centre,
     centroid,
+    connected_area,
     is_saturated,
     least_variance,
     saddle_and_ridge,
     seam_level,
     smooth,
-    take_connected,
     take_level,
 )
 
@@ -127,7 +127,7 @@ def measure_peaks(
     numbers, patches = wanted(records, ignored, frame.width), aligned(GROUP * (SIZE + SPARE)).reshape(GROUP, -1)
     steps, surveys = aligned(GROUP * 2 * SIZE).reshape(GROUP, -1), np.empty(GROUP, SURVEY)
     scratch, peaks = (
-        (patches, steps, surveys, aligned(SIZE), aligned(SIZE), np.empty(SIZE, np.int64)),
+        (patches, steps, surveys, aligned(SIZE), aligned(SIZE), np.zeros(LANES, np.uint16)),
         np.empty(len(numbers), PEAK),
     )
     return peaks[: measure_each(frame, records, numbers, panels, limits, sift, scratch, peaks)]
@@ -144,7 +144,7 @@ def measure_each(
     scratch: tuple[NDArray[Any], ...],
     peaks: Peaks,
 ) -> int:
-    (patches, steps, surveys, excess, smoothed, members), count = scratch, 0
+    (patches, steps, surveys, excess, smoothed, rows), count = scratch, 0
     for index, number in enumerate(numbers):
         if not index % GROUP:
             for place in range(min(GROUP, len(numbers) - index)):
@@ -184,6 +184,6 @@ def measure_each(
         classify(peak, excess, top, sigma, limits)
         if saturated and is_overload(excess, top, sigma, limits):
             peak["shape"], peak["strong"] = SPOT, True
-        peak["size"] = take_connected(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), members)
+        peak["size"] = connected_area(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), rows)
         count += not (sift and is_repeat(peaks, count))
     return count

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
-from mpfast.backends.cpu.backend import BATCH_FRAMES
 from mpfast.backends.interface import (
     Backend,
     Exposure,
@@ -145,11 +144,9 @@ class Searcher:
     def find_ahead(self, frames: Sequence[Frame]) -> None:
         """For the thread that has just decoded them, and has them in its cache. `find` then has the answers."""
         search, own = self.search, [frame for frame in frames if kind_of(frame) == self.kind]
-        for start in range(0, len(own), BATCH_FRAMES):
-            share = own[start : start + BATCH_FRAMES]
-            for frame, found in zip(share, self.find_usual(share, search), strict=True):
-                if found:
-                    self.found_ahead[frame] = search, found
+        for frame, found in zip(own, self.find_usual(own, search) if own else (), strict=True):
+            if found:
+                self.found_ahead[frame] = search, found
 
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         if not self.found_ahead:
@@ -163,7 +160,7 @@ class Searcher:
     def find_now(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         """Only a frame that needs a calibration of its own has its pixels fetched."""
         if len(frames) > 1 and self.backend.scans_on_host:
-            size = min(-(-len(frames) // self.backend.threads), BATCH_FRAMES) if suits_batch(frames[0], search) else 1
+            size = -(-len(frames) // self.backend.threads) if suits_batch(frames[0], search) else 1
             shares = [frames[start : start + size] for start in range(0, len(frames), size)]
             usual = chain.from_iterable(map_now(partial(self.find_usual, search=search), shares, self.backend.threads))
             return [found or self.find([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mpfast.compiled import called, inlined
 from mpfast.pipeline.calibration import Calibration
-from mpfast.pipeline.patches import ACROSS, CORE_RADIUS, DISTANCE, DOWN, LANES, RADIUS, SIZE, Patch, fill, floats, load
+from mpfast.pipeline.patches import ACROSS, CORE_RADIUS, DISTANCE, DOWN, LANES, RADIUS, SIZE, Patch, floats, load
 from mpfast.vector import absolute, is_nan, lane_sum, maximum, minimum, store, where
 
 SPOT_SIGMAS = (0.5, 0.85, 1.4)  # of the matched filters, in pixels
@@ -83,7 +83,7 @@ def filter_noises(correlation: float) -> tuple[float, ...]:
 @inlined
 def take_steps(patch: Patch, steps: Patch) -> tuple[np.float32, np.float32]:
     """Between pixels two apart, outside the core: their sum and their number."""
-    total, count = floats(0), fill(np.int32(0))
+    total = count = floats(0)
     for at in range(0, SIZE, LANES):
         level = load(patch, at)
         across = absolute(load(patch, at + 2) - level) + load(PAIRS_ACROSS, at)
@@ -94,7 +94,7 @@ def take_steps(patch: Patch, steps: Patch) -> tuple[np.float32, np.float32]:
         total = total + (across + down)
         store(steps, at, across)
         store(steps, SIZE + at, down)
-    return lane_sum(total), np.float32(lane_sum(count))
+    return lane_sum(total), lane_sum(count)
 
 
 @inlined
@@ -108,12 +108,12 @@ def capped_sum(steps: Patch, cap: np.float32) -> np.float32:
 @inlined
 def ring_excess(patch: Patch, level: np.float32, reach: np.float32) -> tuple[np.float32, np.float32]:
     """The sum above `level` of the ring's pixels within `reach` of it, and their number."""
-    total, count = floats(0), fill(np.int32(0))
+    total = count = floats(0)
     for at in range(LANES, SIZE - LANES, LANES):
         excess = load(patch, at) + load(RING, at) - level
         near = absolute(excess) <= reach
         total, count = where(near, total + excess, total), where(near, count + 1, count)
-    return lane_sum(total), np.float32(lane_sum(count))
+    return lane_sum(total), lane_sum(count)
 
 
 @inlined

@@ -17,6 +17,7 @@ from mpfast.pipeline.patches import (
     ROWS,
     SIZE,
     Patch,
+    fill,
     floats,
     from_left,
     from_right,
@@ -24,6 +25,8 @@ from mpfast.pipeline.patches import (
 )
 from mpfast.vector import (
     absolute,
+    any_set,
+    bit_counts,
     count_bits,
     is_nan,
     item,
@@ -44,7 +47,8 @@ two_out, three_out, four_out, five_out, six_out = (
     for step in range(2, RADIUS)
 )
 halfway = shuffler(range(LANES // 2, LANES // 2 + LANES))
-JOINABLE = np.where(DISTANCE < RADIUS - 0.5, -np.inf, np.inf).astype(np.float32)  # the least excess, for each pixel
+ROW_NUMBERS = np.arange(LANES, dtype=np.uint16)
+JOINABLE = np.append((DISTANCE < RADIUS - 0.5).reshape(ROWS, LANES) @ (1 << ROW_NUMBERS), np.uint16(0))
 
 
 @inlined
@@ -158,19 +162,24 @@ def area_at_half_height(excess: Patch, top: int) -> int:
 
 
 @inlined
-def take_connected(excess: Patch, top: int, least: np.float32, members: NDArray[np.int64]) -> int:
-    """Clears the top, and the pixels above `least` that are joined to it by sides or corners. Returns their number."""
-    members[0], excess[top], count, done = top, 0, 1, 0
-    while done < count:
-        for step in (-LANES - 1, -LANES, 1 - LANES, -1, 1, LANES - 1, LANES, LANES + 1):
-            at = item(members, done) + step
-            own = item(excess, at)
-            joins = own > max(least, item(JOINABLE, at))
-            store(members, count, at)
-            store(excess, at, np.float32(0) if joins else own)
-            count += joins
-        done += 1
-    return count
+def grown(rows: Any, allowed: Any) -> Any:
+    wider = rows | rows << 1 | rows >> 1
+    return (wider | from_left(wider, wider) | from_right(wider, wider)) & allowed
+
+
+@inlined
+def connected_area(excess: Patch, top: int, least: np.float32, rows: NDArray[np.uint16]) -> int:
+    """The top, and the pixels above `least` that are joined to it by sides or corners. `rows` is scratch, of zeros."""
+    for row in range(1, ROWS - 1):
+        store(rows, row, np.uint16(lane_bits(load(excess, row * LANES) > least)))
+    # A lane for each row, and a bit for each column.
+    joined = where(load(ROW_NUMBERS, 0) == top // LANES, fill(np.uint16(1 << top % LANES)), 0)
+    allowed = load(rows, 0) & load(JOINABLE, 0) | joined
+    while True:
+        before = grown(joined, allowed)
+        joined = grown(before, allowed)
+        if not any_set(joined - before):
+            return lane_sum(bit_counts(joined))  # type: ignore[no-any-return, unused-ignore]
 
 
 @inlined

@@ -44,6 +44,7 @@ from mpfast.backends.cpu.window import ScanInput, Upcoming, fetch, filled, moved
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
 from mpfast.vector import (
+    any_set,
     convert,
     lane_bits,
     lane_sum,
@@ -161,7 +162,12 @@ def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, foll
 @inlined
 def take_marks(marks: Marks, top: int, records: Records, found: int) -> int:
     """Records them in raster order, and clears them."""
-    for row in range(TILE_ROWS):
+    rows = 0
+    for first in range(0, marks.bits.shape[1], LANES):
+        for row in range(TILE_ROWS):
+            rows |= any_set(load(marks.bits, row * marks.bits.shape[1] + first)) << row
+    while rows:
+        row, rows = lowest_bit(rows), rows & (rows - 1)
         for first in range(0, marks.bits.shape[1], LANES):
             tiles = lane_bits(load(marks.bits, row * marks.bits.shape[1] + first) > 0)
             while tiles:
