@@ -90,6 +90,7 @@ def test_a_peaks_area_is_its_connected_component():
         excess, top = rng.normal(size=SIZE).astype(np.float32), CENTRE + rng.integers(-1, 2, 2) @ (LANES, 1)
         lit = (excess > least) & (DISTANCE < RADIUS - 0.5) | (np.arange(SIZE) == top)
         labels = ndimage.label(lit.reshape(ROWS, LANES), np.ones((3, 3)))[0].ravel()
-        assert (area := area_of(excess, top, least)) == np.count_nonzero(labels == labels[top])
+        area = area_of(excess, top, least)
+        assert area == np.count_nonzero(labels == labels[top])
         areas.add(area)
     assert min(areas) == 1 and max(areas) > 100

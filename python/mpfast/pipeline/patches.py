@@ -59,16 +59,6 @@ def floats(value: float | np.floating[Any]) -> Any:
 
 
 @inlined
-def floats_as(stored: StoredPixels, pixel: Any, index: int) -> Any:
-    """A vector of pixels, with NaN for those out of bounds."""
-    values, valid = read_as(stored, pixel, index, bounds_as(stored, pixel))
-    return where(valid, values, np.nan)
-
-
-read = by_type(floats_as)
-
-
-@inlined
 def under(frame: MaskedFrame, index: int) -> Any:
     """A vector of the background in detector units, with NaN for masked pixels."""
     level = floats(0)
@@ -90,7 +80,7 @@ def moved(row: Any, lanes: int, patch: Patch) -> Any:
     if not lanes:
         return row
     store(patch, SIZE + RADIUS, row)
-    return load(patch, SIZE + RADIUS + lanes)
+    return load(patch, SIZE + RADIUS + min(max(lanes, -RADIUS), LANES - RADIUS))
 
 
 @inlined
@@ -101,22 +91,37 @@ def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
     return len(panels) - 1
 
 
+@inlined
+def read_rows_as(stored: StoredPixels, pixel: Any, given: tuple[int, int, Patch]) -> None:
+    """From a `corner` on, with NaN for values out of bounds. What lies outside the array is arbitrary."""
+    (corner, stride, patch), bounds, size = given, bounds_as(stored, pixel), stored.data.size // stored.itemsize
+    for down in range(ROWS):
+        at = within(corner + down * stride, size)
+        values, valid = read_as(stored, pixel, at, bounds)
+        store(patch, down * LANES, moved(where(valid, values, np.nan), corner + down * stride - at, patch))
+
+
+read_rows = by_type(read_rows_as)
+
+
 @called
 def cut(frame: MaskedFrame, records: Records, number: int, panels: NDArray[np.int64], patch: Patch) -> None:
     """`panels` has rows of top, bottom, left and right. Invalid pixels, and those of other panels, become NaN."""
     row, column = records[number, 0] + 0, records[number, 1] + 0  # signed
+    corner, masked = (
+        (row - RADIUS) * frame.width + column - RADIUS,
+        max(frame.stored.invalid.size, frame.background.size),
+    )
+    read_rows(frame.stored, (number * SIZE, LANES, patch) if frame.gathered else (corner, frame.width, patch))
     panel, columns = panels[panel_at(panels, row, column)], load(COLUMNS, 0) + floats(column)
-    inside, masked = (columns >= panel[2]) & (columns < panel[3]), max(frame.stored.invalid.size, frame.background.size)
-    pixels = frame.stored.data.size // frame.stored.itemsize
-    for down in range(ROWS):
-        level, index = floats(np.nan), (row + down - RADIUS) * frame.width + column - RADIUS
+    inner = panel[0] + RADIUS <= row < panel[1] - RADIUS and panel[2] + RADIUS <= column <= panel[3] + RADIUS - LANES
+    for down in range(0 if inner and not masked and frame.unit == 1 else ROWS):
+        level, index = floats(np.nan), corner + down * frame.width
         if panel[0] <= row + down - RADIUS < panel[1]:
-            own = (number * ROWS + down) * LANES if frame.gathered else index
-            at = within(own, pixels)
-            level = moved(read(frame.stored, at), own - at, patch) * floats(frame.unit)
+            level = load(patch, down * LANES) * floats(frame.unit)
             if masked:
                 level = level - moved(under(frame, within(index, masked)), index - within(index, masked), patch)
-        store(patch, down * LANES, where(inside, level, np.nan))
+        store(patch, down * LANES, where((columns >= panel[2]) & (columns < panel[3]), level, np.nan))
     for start in range(SIZE, SIZE + SPARE, LANES):
         store(patch, start, floats(0))
 

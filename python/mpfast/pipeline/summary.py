@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import CELL_SIDE, INVALID
+from mpfast.backends.arithmetic import CELL_SIDE, INVALID, TILE_COLUMNS
+from mpfast.backends.cpu.source import load as load_cells
 from mpfast.backends.interface import Plane
 from mpfast.compiled import brief, called, inlined
 from mpfast.pipeline.diffuse import Diffuse
-from mpfast.pipeline.patches import LANES, fill, floats, from_left, from_right, load
+from mpfast.pipeline.patches import LANES, floats, from_left, from_right, load
 from mpfast.pipeline.quantiles import insert
 from mpfast.vector import (
     absolute,
-    any_set,
     convert,
     count_bits,
     item,
@@ -22,7 +22,6 @@ from mpfast.vector import (
     maximum,
     minimum,
     store,
-    subtract_saturating,
     where,
 )
 
@@ -71,12 +70,11 @@ def pixel_of(cell: float) -> float:
 def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
     """The valid pixels, those of them beyond the range of 16 bits, and if `levelled`, the `usual_cell`."""
     invalid = clipped = 0
-    for start in range(0, cells.size - LANES + 1, LANES):
-        some = load(cells, start)
-        if any_set(subtract_saturating(some, INVALID - 2)) or (zero_is_clipped and lane_bits(some == 0)):
-            invalid += count_bits(lane_bits(some == INVALID))
-            clipped += count_bits(lane_bits(some == INVALID - 1) | lane_bits(some == 0) * zero_is_clipped)
-    for cell in cells.ravel()[cells.size // LANES * LANES :]:
+    for start in range(0, cells.size - TILE_COLUMNS + 1, TILE_COLUMNS):
+        some = load_cells(cells, start)
+        invalid += count_bits(lane_bits(some == INVALID))
+        clipped += count_bits(lane_bits((some == INVALID - 1) | (some == (0 if zero_is_clipped else INVALID - 1))))
+    for cell in cells.ravel()[cells.size // TILE_COLUMNS * TILE_COLUMNS :]:
         invalid = invalid + (cell == INVALID)
         clipped = clipped + (cell == INVALID - 1 or (zero_is_clipped and cell == 0))
     return (cells.size - invalid) * CELL_SIDE**2, clipped * CELL_SIDE**2, usual_cell(cells) if levelled else np.nan
@@ -132,11 +130,11 @@ def detail(image: SummaryImage, at: int) -> np.float32:
 @inlined
 def mean_detail(image: SummaryImage, first: int, rows: int, step: int, cap: float) -> float:
     """Over `rows` vectors, each `step` rows below the last."""
-    total, count = floats(0), fill(np.int32(0))
+    total = count = floats(0)
     for at in range(first, first + rows * step * image.stride, step * image.stride):
         own = detail(image, at)
         total, count = total + minimum(maximum(own, 0), cap), where(own >= 0, count + 1, count)
-    return lane_sum(total) / max(lane_sum(count), 1)  # type: ignore[no-any-return, unused-ignore]
+    return lane_sum(total) / max(np.float64(lane_sum(count)), 1)  # type: ignore[no-any-return, unused-ignore]
 
 
 @inlined

@@ -48,6 +48,7 @@ from mpfast.vector import (
     convert,
     lane_bits,
     lane_sum,
+    lane_union,
     lowest_bit,
     maximum,
     minimum,
@@ -127,9 +128,10 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
 
 @inlined
 def mark_tile(band: Band, column: int, least: int, marks: Marks) -> None:
-    rows = 0
+    each = fill(np.uint16(0))
     for row in range(TILE_ROWS):
-        rows |= (lane_bits(load(band.rises, row * LANES) > least) != 0) << row
+        each = where(load(band.rises, row * LANES) > least, each | 1 << row, each)
+    rows = lane_union(each) + 0  # signed
     while rows:
         row, rows = lowest_bit(rows), rows & (rows - 1)
         above = lane_bits(load(band.rises, row * LANES) > least)
