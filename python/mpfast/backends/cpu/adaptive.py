@@ -40,12 +40,14 @@ from mpfast.backends.cpu.source import (
     record,
 )
 from mpfast.backends.cpu.summary import add_steps, summarise_tiles
-from mpfast.backends.cpu.window import ScanInput, Upcoming, fetch, filled, moved_to, open_window
+from mpfast.backends.cpu.window import ScanInput, Upcoming, begin_fetch, fetch_lines, filled, moved_to, open_window
 from mpfast.backends.interface import Plane, Records
 from mpfast.compiled import called, compiled, inlined
+from mpfast.frame_buffers import CACHE_LINE
 from mpfast.vector import (
     any_set,
     convert,
+    item,
     lane_bits,
     lane_sum,
     lane_union,
@@ -112,8 +114,9 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
     """Fills `band.rises`, and returns the limit, or `NONE_ABOVE`."""
     count, width = fill(np.uint16(0)), source.pixels.shape[1]
     highest, total = convert(count, band.smoothed.dtype), view(count, np.int32)
+    ahead = begin_fetch(marks.upcoming, source, (top + TILE_ROWS + HALO) * width + column * TILE_ROWS)
     for row in range(0, TILE_ROWS, 2):
-        fetch(marks.upcoming, source, (top + TILE_ROWS + HALO) * width + column * TILE_ROWS + row * LANES)
+        fetch_lines(marks.upcoming.data, ahead + row * CACHE_LINE, 2)
         at = place(REACH + row, column)
         (even, magnitude), odd = contrast(band, at), contrast(band, at + STRIDE)[0]
         store(band.rises, row * LANES, even)
@@ -146,8 +149,8 @@ def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, foll
         from_pixels = own == top and stands_as_levels(source, band, top)
         # Each step is a tile behind the one before it, which it looks into, or whose last sum it would wait for.
         least = NONE_ABOVE
-        for column in range(left - 2 * LANES, right + 2 * LANES, LANES):
-            if not from_pixels:
+        for column in range(left - LANES, right + 2 * LANES, LANES):
+            if not from_pixels and column <= right:
                 subtract(source, band, own, start, column)
             if column >= left:
                 smooth(source, band, own, start, column - LANES, from_pixels)
@@ -155,7 +158,7 @@ def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, foll
             if least != NONE_ABOVE:
                 mark_tile(band, (tile - 1) * LANES, least, marks)
             least = NONE_ABOVE
-            if own == top and tile * LANES >= left and not (is_narrow(band) and band.strays[tile + 1] >= top):
+            if own == top and tile * LANES >= left and not (is_narrow(band) and item(band.strays, tile + 1) >= top):
                 least = measure_tile(source, band, top, tile * LANES, marks)
         if least != NONE_ABOVE:
             mark_tile(band, right - LANES, least, marks)

@@ -3,7 +3,7 @@
 The rows then stay in cache, and memory delivers the next band while the rule works on this one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from mpfast.backends.cpu.source import LANES, KernelInput, load
 from mpfast.backends.interface import Plane
 from mpfast.compiled import inlined, step
 from mpfast.frame_buffers import CACHE_LINE
-from mpfast.vector import prefetch, store
+from mpfast.vector import lane_bytes, prefetch, store
 
 WINDOW_ROWS = TILE_ROWS + 2 * HALO + 2  # a vector may reach into the row before or after
 
@@ -62,12 +62,21 @@ def moved_to(given: ScanInput, source: KernelInput, top: int) -> KernelInput:
 
 
 @inlined
-def fetch(upcoming: Upcoming, source: KernelInput, index: int) -> None:
-    """Two vectors of the next band. Memory is fastest when they come in order."""
-    for line in range(2):
-        prefetch(upcoming.data, index * upcoming.itemsize + line * CACHE_LINE)
-        if source.background.size:
-            prefetch(source.background, index + line * LANES)
+def fetch_lines(array: NDArray[Any], start: int, lines: int) -> None:
+    for line in range(lines):
+        prefetch(array, start + line * (CACHE_LINE // lane_bytes(array)))
+
+
+@inlined
+def begin_fetch(upcoming: Upcoming, source: KernelInput, index: int) -> int:
+    """Of a tile's worth of the next band, in address order, which memory delivers fastest.
+
+    It leaves a line for each row of the tile, to be fetched between the rule's steps, and returns their start.
+    """
+    at = index * upcoming.itemsize
+    if source.background.size:
+        fetch_lines(source.background, index, TILE_ROWS)
     if upcoming.itemsize > 2:
-        for line in range(2, 4):
-            prefetch(upcoming.data, index * upcoming.itemsize + line * CACHE_LINE)
+        fetch_lines(upcoming.data, at, TILE_ROWS)
+        at += TILE_ROWS * CACHE_LINE
+    return at
