@@ -1,5 +1,6 @@
 """Every backend equals the reference, bit for bit. To test another, add its name to `BACKENDS`."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from mpfast import InputError
 from mpfast.backends import open_backend
 from mpfast.backends.cases import median_cases, search_cases
-from mpfast.backends.interface import Exposure, Search
+from mpfast.backends.interface import Conditioning, Exposure, Search
 from mpfast.backends.verify import compare_scans
 
 BACKENDS = ["cpu", "hls-sim", "rtl-sim", "emulated-gpu", "gpu", "fpga"]
@@ -185,7 +186,8 @@ def test_a_difference_in_any_part_of_a_scan_is_named():
 
 @pytest.mark.parametrize("background", ["none", "mask", "pedestal"])
 @pytest.mark.parametrize("seed", range(12))
-def test_the_cpus_shortcuts_for_low_counts_change_nothing(background, seed):
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f8"])
+def test_the_cpus_shortcuts_for_low_counts_change_nothing(dtype, background, seed):
     """Frames of several bands, whose bright pixels send tiles, or whole bands, from 16 bits to 32 and back."""
     rng = np.random.default_rng(seed)
     shape = rng.integers(17, 260), rng.choice([32, 64, 256, *rng.integers(33, 400, 5)])
@@ -197,5 +199,9 @@ def test_the_cpus_shortcuts_for_low_counts_change_nothing(background, seed):
     plane = np.where(rng.random(shape) < 0.02, 65535, (rng.random(shape) < 0.001) * (background == "pedestal"))
     plane[rng.integers(shape[0]) :][:5] = 65535
     search = Search("adaptive", 20, 600, None if background == "none" else plane.astype("u2"), summary_shift=seed % 4)
-    (scan,), (wanted,) = (own.scan([Exposure(pixels)], search) for own in (open_backend("cpu"), REFERENCE))
-    assert len(wanted.records) and compare_scans(scan, wanted, Exposure(pixels)) is None
+    frame = Exposure(pixels)
+    if dtype != "u2":  # these are conditioned a band at a time
+        frame = Exposure(pixels.astype(dtype), rng.random(shape) < 0.01 if seed % 2 else None)
+        search = replace(search, conditioning=Conditioning(offset=3000 * (dtype == "f8"), valid_range=(0, 65534)))
+    (scan,), (wanted,) = (own.scan([frame], search) for own in (open_backend("cpu"), REFERENCE))
+    assert len(wanted.records) and compare_scans(scan, wanted, frame) is None

@@ -76,6 +76,7 @@ class Marks(NamedTuple):
     threshold: int
     bits: NDArray[np.uint32]  # for each row and tile, a bit for each column
     upcoming: Upcoming
+    one: int  # LLVM would turn a minimum with the constant into two slower steps
 
 
 @inlined
@@ -122,7 +123,7 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
         store(band.rises, row * LANES, even)
         store(band.rises, (row + 1) * LANES, odd)
         highest = maximum(highest, maximum(even, odd))
-        count, total = count + minimum(magnitude, 1), total + logarithms(magnitude)
+        count, total = count + minimum(magnitude, marks.one), total + logarithms(magnitude)
     samples = lane_sum(count)
     noise = (lane_sum(total) - samples * FLOAT_BIAS) * RECIPROCAL_TABLE[samples] >> MEAN_SHIFT
     least = limit(noise + marks.margin, marks.threshold)
@@ -215,7 +216,7 @@ def adaptive(
     strays = np.full(tiles + 2, -TILE_ROWS)
     narrow = new_band(tiles, np.uint16, narrow_base(given, source), strays, cells, shift)
     wide = new_band(tiles, np.uint32, -INVALID, strays, cells, shift)
-    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32), upcoming)
+    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32), upcoming, 1)
     return sweep_frame(given, source, narrow, wide, marks, records, steps)
 
 
