@@ -289,12 +289,12 @@ KILLED_EARLY = """
 import os, sys
 from mpfast.live import session
 session.TICK_SECONDS = 1e6
-record = session._Session._record
-def record_and_die(self, frame, result):
-    record(self, frame, result)
-    if frame.number == 9:
+record = session._Session._record_decided
+def record_and_die(self):
+    record(self)
+    if self.counts["unjudged"] == 10:
         os.kill(os.getpid(), 9)
-session._Session._record = record_and_die
+session._Session._record_decided = record_and_die
 session.run_live(sys.argv[1], sys.argv[2], backend="reference")
 """
 

@@ -5,7 +5,9 @@ It is only appended to, so a kill can tear no more than its last record; an open
 
 import os
 from array import array
+from collections import deque
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -24,6 +26,7 @@ from mpfast.results.sample import MISS_SAMPLE_RATE
 JOURNAL = "live.journal"
 MAGIC = b"mpfast journal 3\n"
 READABLE = (b"mpfast journal 1\n", b"mpfast journal 2\n", MAGIC)
+MOST_PARTS = 1024  # of one `pwritev`, on Linux
 KEPT_SHARED = 40  # a few series, and each storage cell's conversion in both gains
 SHARED, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number
 CODEC = Codec(
@@ -37,31 +40,44 @@ class JournalWriter:
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
         self._end = self._file.write(MAGIC)
-        self._lock = RLock()
+        self._lock, self._unwritten, self._written = RLock(), deque[bytes](), self._end
         self._places = WeakKeyDictionary[SeriesSetup | Conversion, int]()
 
     def frame(self, number: int, arrival: Arrival, result: FrameResult, weight: float) -> None:
-        """`weight` is how many frames it stands for, and 0 if its pixels are not saved."""
+        """`weight` is how many frames it stands for, and 0 if its pixels are not saved. `flush` writes it."""
         pixels = (list(arrival.channels.items()), arrival.mask) if weight else ([], None)
         series, conversion = self._shared(arrival.series), self._shared(arrival.conversion) if arrival.conversion else 0
-        self.add(number, [series, arrival.image_id, result, *pixels, arrival.values, weight, conversion])
+        self._append(number, [series, arrival.image_id, result, *pixels, arrival.values, weight, conversion])
 
     def _shared(self, content: SeriesSetup | Conversion) -> int:
         """What many frames have in common is written once."""
         with self._lock:
             if content not in self._places:
-                self._places[content] = self.add(SHARED, content)
+                self._places[content] = self._append(SHARED, content)
             return self._places[content]
 
-    def add(self, kind: int, content: object) -> int:
+    def add(self, kind: int, content: object) -> None:
+        self._append(kind, content)
+        self.flush()
+
+    def _append(self, kind: int, content: object) -> int:
         """Returns the record's place."""
-        record = memoryview(CODEC.encode(kind, content))
+        parts = CODEC.encode(kind, content)
         with self._lock:
-            place, written = self._end, 0
-            while written < len(record):  # what a failed write leaves is covered by the next
-                written += os.pwrite(self._file.fileno(), record[written:], place + written)
-            self._end += written
+            self._unwritten += filter(None, parts)
+            place, self._end = self._end, self._end + sum(map(len, parts))
         return place
+
+    def flush(self) -> None:
+        """Many records go in one call, since each lets the other threads in. After a failure, the next goes on."""
+        with self._lock:
+            while self._unwritten:
+                count = os.pwritev(self._file.fileno(), list(islice(self._unwritten, MOST_PARTS)), self._written)
+                self._written += count
+                while count > 0:
+                    count -= len(part := self._unwritten.popleft())
+                if count:
+                    self._unwritten.appendleft(part[count:])
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

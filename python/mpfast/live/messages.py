@@ -1,20 +1,18 @@
 """The messages of DECTRIS's stream 2: one CBOR map each."""
 
-import io
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import cbor2
 import numpy as np
 from cbor2 import CBORTag
 
 from mpfast.frame import Values
+from mpfast.live import cbor
 from mpfast.live.arrivals import shot_values
 from mpfast.live.packed import Packed
 from mpfast.readers.source import Setup, positive
 
-MOST_FIELDS = 100_000  # a byte of CBOR can become a whole Python object
-MOST_DEPTH = 64
 MOST_CHANNELS = 8
 NOT_VALUES = ("type", "data", "series_id", "series_unique_id", "image_id")
 SELF_DESCRIBED, ARRAY, COMPRESSED = 55799, 40, 56500
@@ -45,38 +43,9 @@ class End(NamedTuple):
     series: SeriesId
 
 
-class _PlainTags(dict[int, Callable[..., Any]]):
-    """Leaves every tag as it is: cbor2 would compile patterns, follow references and expand numbers."""
-
-    def __missing__(self, tag: int) -> Callable[..., Any]:
-        return lambda value, _immutable: CBORTag(tag, value)
-
-
-class _Rationed(io.RawIOBase):
-    """Unseekable, so that the decoder asks for each field apart."""
-
-    def __init__(self, data: bytes | memoryview) -> None:
-        self._data, self._place, self._reads = data, 0, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1, /) -> bytes:
-        self._reads += 1
-        if self._reads > MOST_FIELDS:
-            raise ValueError(f"more than {MOST_FIELDS:,} fields")
-        self._place += size
-        return bytes(self._data[self._place - size : self._place])
-
-
 def parse(data: bytes | memoryview) -> Start | ImageMessage | End:
     """Raises `ValueError`, and nothing else, for a bad message. Decompresses nothing."""
-    try:
-        fields = cbor2.load(
-            cast(IO[bytes], _Rationed(data)), semantic_decoders=_PlainTags(), max_depth=MOST_DEPTH, read_size=1
-        )
-    except (cbor2.CBORError, TypeError) as error:
-        raise ValueError(f"not CBOR: {str(error.__cause__ or error)[:200]}") from error
+    fields = cbor.load(data)
     if isinstance(fields, CBORTag) and fields.tag == SELF_DESCRIBED:
         fields = fields.value
     if not isinstance(fields, dict) or fields.get("type") not in ("start", "image", "end"):

@@ -71,13 +71,16 @@ class ZeroMqSource(LiveSource):
         self, socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes], stop: Event
     ) -> Iterator[Parts | Rejected]:
         """ZeroMQ connects again by itself, except to a sender that broke its rules."""
-        cut_off, silent = False, 0
+        cut_off, silent, poller = False, 0, zmq.Poller()
+        for each in socket, monitor:
+            poller.register(each, zmq.POLLIN)
         while not stop.is_set():
-            if socket.poll(POLL_MILLISECONDS):
+            ready = dict(poller.poll(POLL_MILLISECONDS))
+            if socket in ready:
                 yield _take(socket)
                 if not stop.is_set():
                     self.ask(socket)
-            elif cut_off and (silent := silent + 1) >= SILENT_POLLS:
+            elif not ready and cut_off and (silent := silent + 1) >= SILENT_POLLS:
                 too_long = f"a message of over {self.most_part_bytes >> 20:,} MiB, or " * bool(
                     self.counts["connections"]
                 )
@@ -87,7 +90,7 @@ class ZeroMqSource(LiveSource):
                 return
             elif time.monotonic() - self._rejected_at > FOREIGN_SECONDS and not self.counts["series"]:
                 raise self._refusal()
-            while monitor.poll(0):
+            while monitor in ready and monitor.poll(0):
                 event = recv_monitor_message(monitor)["event"]
                 cut_off, silent = event == zmq.EVENT_DISCONNECTED, 0
                 if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:

@@ -230,6 +230,7 @@ class _Session:
         while self._decided:
             self._record(*self._decided[0])
             self._decided.popleft()
+        self.journal.flush()
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -266,6 +267,7 @@ class _Session:
 
     def _keep(self, frame: Numbered, reason: str) -> None:
         self._record(frame, kept_unjudged(frame.arrival.pixels.shape, reason, self.judge.settings.regions))
+        self.journal.flush()
 
     def _record(self, frame: Numbered, result: FrameResult) -> None:
         with self._counting:

@@ -22,7 +22,8 @@ HEADER = struct.Struct("<qQQI")  # a number for the record's kind, the sizes of 
 class Codec:
     types: Mapping[str, type[Any]]  # the dataclasses that records may hold, by their stored names
 
-    def encode(self, kind: int, content: object) -> bytes:
+    def encode(self, kind: int, content: object) -> list[bytes]:
+        """The record in parts, so that long ones are not copied."""
         blobs: list[bytes] = []
 
         def blob(data: bytes) -> object:
@@ -41,9 +42,7 @@ class Codec:
 
         text = json.dumps(content, default=plain, check_circular=False)
         head = f"{list(map(len, blobs))}\n{text}".encode()
-        return b"".join(
-            [HEADER.pack(kind, len(head), sum(map(len, blobs)), _checksum(kind, head, *blobs)), head, *blobs]
-        )
+        return [HEADER.pack(kind, len(head), sum(map(len, blobs)), _checksum(kind, head, *blobs)), head, *blobs]
 
     @cached_property
     def _layouts(self) -> dict[type[Any], tuple[str, list[str]]]:

@@ -99,7 +99,7 @@ class Journal:
             self._commit_frames(judged, self.save_from)
         content = [to_columns(judged.frames), judged.learned, judged.notes, judged.counters, judged.failure]
         with committing(self._path(judged.block)) as file:
-            file.write(CODEC.encode(JOURNAL_VERSION, content))
+            file.writelines(CODEC.encode(JOURNAL_VERSION, content))
 
     def find(self, block: range) -> BlockResult | None:
         for read in (_read_block, _read_version_1):
@@ -183,10 +183,10 @@ class Journal:
                     continue
                 index = judged.block[offset]
                 waiting = put_aside(frame.pixels, index, frame.copied)
-                file.write(
+                file.writelines(
                     CODEC.encode(offset, replace(frame, pixels=waiting, raw=frame.raw and put_aside(frame.raw, index)))
                 )
-            file.write(CODEC.encode(END, None))
+            file.writelines(CODEC.encode(END, None))
 
     def _path(self, block: range, suffix: str = "block") -> Path:
         return self._blocks / f"{block.start}-{block.stop}.{suffix}"
