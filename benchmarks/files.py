@@ -4,6 +4,7 @@ A long run is one file named many times, so every frame comes from the page cach
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from statistics import median
 import h5py
 from markdown_table import print_markdown
 
+import mpfast
 from mpfast.readers.hdf5_files import open_file
 from mpfast.readers.hdf5_tree import image_datasets
 
@@ -57,6 +59,7 @@ def main() -> None:
     args = parser.parse_args()
 
     inputs = [args.run] * args.times
+    compileall.compile_dir(mpfast.__path__[0], quiet=1)  # as pip does, but for an editable install
     find([args.run], "--save-hits")  # compiles, and fills the page cache
     if args.memory:
         rows = [

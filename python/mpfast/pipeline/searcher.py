@@ -95,7 +95,8 @@ class Searcher:
         self.background_level = 0.0
         self.others: list[Searcher] = []  # for frames in other units, darks and the like
 
-        summaries = [backend.summarise(frame.exposure, self.adaptive) for frame in samples]
+        threads = backend.threads if backend.scans_on_host else 1
+        summaries = map_now(lambda frame: backend.summarise(frame.exposure, self.adaptive), samples, threads)
         gauges = [self.gauge(summary, self.adaptive) for summary in summaries]
         self.usual_valid, self.usual_clipped = (
             max(1, *(own.valid for own in gauges)),
@@ -158,19 +159,24 @@ class Searcher:
         return [found or next(later) for found in known]
 
     def find_now(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
+        batched = suits_batch(frames[0], search)
+        # A frame in other units is scanned again after its batch, so where they occur, a lone frame goes in turn.
+        if not (self.backend.scans_on_host and (len(frames) > 1 or (batched and not self.others))):
+            return self.find_in_turn(frames, search)
+        size = -(-len(frames) // self.backend.threads) if batched else 1
+        shares = [frames[start : start + size] for start in range(0, len(frames), size)]
+        usual = chain.from_iterable(map_now(partial(self.find_usual, search=search), shares, self.backend.threads))
+        return [found or self.find_in_turn([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]
+
+    def find_in_turn(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
         """Only a frame that needs a calibration of its own has its pixels fetched."""
-        if len(frames) > 1 and self.backend.scans_on_host:
-            size = -(-len(frames) // self.backend.threads) if suits_batch(frames[0], search) else 1
-            shares = [frames[start : start + size] for start in range(0, len(frames), size)]
-            usual = chain.from_iterable(map_now(partial(self.find_usual, search=search), shares, self.backend.threads))
-            return [found or self.find([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]
         try:
             exposures = [frame.exposure for frame in frames]
             scans = scan_by_module(self.backend, exposures, search)
             return [self.look_at(*each, search) for each in zip(frames, exposures, scans, strict=True)]
         except UnreadableFrame as error:
             if len(frames) > 1:
-                return [searched for frame in frames for searched in self.find([frame], search)]
+                return [searched for frame in frames for searched in self.find_in_turn([frame], search)]
             return [Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)]
 
     def find_usual(self, frames: Sequence[Frame], search: Search) -> list[Searched | None]:

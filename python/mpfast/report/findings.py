@@ -16,7 +16,7 @@ from mpfast.report.charts import Chart
 from mpfast.report.digest import Digest
 from mpfast.report.examples import SIDE, ExampleFrames
 from mpfast.report.images import BLUES, GREYS, Picture
-from mpfast.report.page import write_page
+from mpfast.report.page import compile_templates, write_page
 from mpfast.report.scan import ScanMap
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.powder import Powder
@@ -35,6 +35,10 @@ class _Maps:
     background_limits: tuple[float, float] | None
     fixed_pixels: int
     profiles: Chart | None
+
+
+def prepare_report() -> None:
+    compile_templates("findings.html", "page.html", "page.css", "parts.html", "chart.html")
 
 
 def write_report(

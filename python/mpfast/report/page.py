@@ -13,6 +13,12 @@ def render(template: str, **content: object) -> str:
     return _environment().get_template(template).render(content)
 
 
+def compile_templates(*templates: str) -> None:
+    """Ahead of their use, while another thread does something that needs no GIL."""
+    for template in templates:
+        _environment().get_template(template)
+
+
 def write_page(path: Path, template: str, **content: object) -> None:
     """Bytes of a file name that are not UTF-8 are shown as escapes."""
     path.write_text(render(template, **content), encoding="utf-8", errors="backslashreplace")

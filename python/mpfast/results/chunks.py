@@ -57,7 +57,7 @@ def compress(image: NDArray[Any], compression: str) -> bytes:
         planes = np.ascontiguousarray(image).view(np.uint8).reshape(-1, image.itemsize).T  # HDF5's shuffle
         # Noise has no repeats to search for, so run-length matching packs it as tightly and takes less time.
         deflate = zlib.compressobj(DEFLATE_LEVEL, strategy=zlib.Z_RLE)
-        return deflate.compress(np.ascontiguousarray(planes).data) + deflate.flush()
+        return b"".join([*(deflate.compress(plane.copy().data) for plane in planes), deflate.flush()])
     with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
         dataset = file.create_dataset("image", data=image, chunks=image.shape, **FILTERS[compression])
         return bytes(dataset.id.read_direct_chunk((0,) * image.ndim)[1])

@@ -25,7 +25,7 @@ from mpfast.pipeline.verdict import decision_threshold, keeps_margin
 from mpfast.readers.source import ID_PATHS, full_path
 from mpfast.report.digest import Digest
 from mpfast.report.examples import ExampleFrames
-from mpfast.report.findings import write_report
+from mpfast.report.findings import prepare_report, write_report
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.archive import Archive
 from mpfast.results.cxi import append_rows, create_cxi
@@ -197,9 +197,10 @@ class ResultWriter:
         for shape, powder in self._digest.commonest():
             if examples := frames.like(shape):
                 mask, pattern = self.folder.free_name("mask", ".h5"), self.folder.free_name("powder", ".h5")
-                jobs = [
-                    partial(self.maps.write_mask, self.folder.stage(mask), examples),
+                jobs: list[Callable[[], None]] = [
                     partial(powder.write, self.folder.stage(pattern), examples[0]),
+                    prepare_report,
+                    partial(self.maps.write_mask, self.folder.stage(mask), examples),
                 ]
                 map_now(lambda job: job(), jobs, self.threads)
                 written.append({"shape": list(map(int, shape)), "file": mask, "powder": pattern})
