@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from itertools import chain, cycle, islice
 from pathlib import Path
 
@@ -16,8 +17,9 @@ import h5py
 
 from mpfast.job import find_hits
 from mpfast.live.finish import finish_live
+from mpfast.live.journal import JOURNAL, JournalReader
 from mpfast.live.replay import send, series_of, serving, shots_of
-from mpfast.live.session import run_live
+from mpfast.live.session import BEHIND, run_live
 from mpfast.pipeline.causal import LEARNING_FRAMES
 from mpfast.pipeline.conditioning import invalid_pixels
 from mpfast.readers import InputOptions, open_run
@@ -103,6 +105,13 @@ def trial(pipe, frames, rate, folder, **options):
     return {"sent": pipe.recv(), "seconds": seconds, "cpu": cpu / frames, "behind": live["behind"], "memory": memory}
 
 
+def last_behind(folder):
+    """The number in its series of the last frame that was saved for want of time."""
+    with closing(JournalReader(folder / JOURNAL)) as journal:
+        numbers = reversed(range(len(journal.places)))
+        return next(number for number in numbers if journal.frame(number)[1].reason == BEHIND) - LEAD_FRAMES
+
+
 def check_results(folder, path, frames):
     """Each frame has its row, and each kept frame is saved; some are compared pixel for pixel."""
     with (folder / "frames.csv").open() as file:
@@ -141,6 +150,8 @@ def main():
         paced = trial(pipe, frames, rate, scratch / "paced", **options)
         lag, memory = paced["seconds"] - frames / paced["sent"], paced["memory"]
         print(f"live, sent {frames:,} frames at {paced['sent']:,.0f} a second: {paced['behind']} left unjudged,")
+        if paced["behind"]:
+            print(f"  the last of those {last_behind(scratch / 'paced') / paced['sent']:.1f} s into the series")
         print(f"  done {lag:.2f} s after the last; {1e3 * paced['cpu']:.2f} ms of CPU a frame")
         print(f"  at most {max(memory[: len(memory) // 10]):,.0f} MB in the first tenth, and {max(memory):,.0f} in all")
         fastest = trial(pipe, frames, 0, scratch / "fastest", **options)

@@ -35,6 +35,7 @@ from mpfast.live.arrivals import Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES
 from mpfast.live.dectris import DectrisStream
 from mpfast.live.finish import finish_live
+from mpfast.live.journal import JournalWriter
 from mpfast.live.judge import LiveJudge
 from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
@@ -307,6 +308,30 @@ def test_after_a_kill_finish_says_what_may_be_missing(tmp_path, capsys):
     assert (summary["frames"], summary["unreadable"]) == (10, 0)
     assert summary["live"]["killed"] == {"last_series": "series_1_id_7", "last_image": 9, "announced_after": 50}
     assert "after image 9 of series_1_id_7" in said and "50 more" in said
+
+
+@pytest.mark.parametrize("room", [session.UNRECORDED_BYTES, 0])
+def test_the_judge_goes_on_while_the_disk_stalls_but_only_so_far(tmp_path, monkeypatch, room):
+    decide, write, judged, moved_on, outcomes = LiveJudge.decide, JournalWriter.frame, [], threading.Event(), []
+
+    def counted(judge, arrivals):
+        judged.extend(each for each in arrivals if each.series.name != "rehearsal")
+        if len(judged) == len(FRAMES):
+            moved_on.set()
+        return decide(judge, arrivals)
+
+    def stalled(journal, number, *record):
+        if number == 0:
+            outcomes.append(moved_on.wait(120 if room else 1))
+        write(journal, number, *record)
+
+    monkeypatch.setattr(session, "UNRECORDED_BYTES", room)
+    monkeypatch.setattr("mpfast.live.backlog.BATCH_BYTES", FRAMES[0].nbytes)
+    monkeypatch.setattr(LiveJudge, "decide", counted)
+    monkeypatch.setattr(JournalWriter, "frame", stalled)
+    run_live(FRAMES, tmp_path, wait=True, threads=1)
+    assert outcomes == [bool(room)]
+    assert hit_numbers(tmp_path) == HITS
 
 
 def test_the_hit_finder_yields_each_result_as_live_decides_it(tmp_path):

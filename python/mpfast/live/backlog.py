@@ -15,6 +15,10 @@ class Numbered(NamedTuple):
     number: int  # its row in the results
     arrival: Arrival
 
+    @property
+    def size(self) -> int:
+        return self.arrival.size + OVERHEAD_BYTES
+
 
 class Backlog:
     def __init__(self, limit: int) -> None:
@@ -28,7 +32,7 @@ class Backlog:
 
     def put(self, frame: Numbered, wait: bool) -> list[Numbered]:
         """Returns the frames that must make room: the oldest, so that the hit rate shown stays fresh."""
-        size = frame.arrival.size + OVERHEAD_BYTES
+        size = frame.size
         with self._changed:
             self._changed.wait_for(lambda: not wait or self.closed or self._has_room(size))
             if self.closed:
@@ -62,5 +66,5 @@ class Backlog:
 
     def _pop(self) -> Numbered:
         frame = self._frames.popleft()
-        self.bytes -= frame.arrival.size + OVERHEAD_BYTES
+        self.bytes -= frame.size
         return frame

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.live.accounts import counts_of
 from mpfast.live.addresses import SourceOptions, open_source
 from mpfast.live.arrivals import Arrival, InRing, Rejected
-from mpfast.live.backlog import Backlog, Numbered
+from mpfast.live.backlog import OVERHEAD_BYTES, Backlog, Numbered
 from mpfast.live.display import PAGE, Display, Reading
 from mpfast.live.finish import REJECTED, RESULTS, publish_journal
 from mpfast.live.journal import JOURNAL, LEARNED, STATE, JournalWriter
@@ -43,6 +43,7 @@ from mpfast.runs.pool import available_cores, count_threads
 from mpfast.runs.writer import describe_backend, describe_decisions
 
 QUEUE_BYTES = 256 << 20
+UNRECORDED_BYTES = 64 << 20
 BEHIND = "the judge was behind"
 INTERRUPTED = "the run was stopped before its turn"
 TICK_SECONDS = 1.0
@@ -169,7 +170,7 @@ class _Session:
         self.backlog.most_frames = self.source.most_waiting or math.inf
         self._latest_hit: tuple[Arrival, FrameResult] | None = None
         self._decided, self._recorder = deque[tuple[Numbered, FrameResult]](), ThreadPoolExecutor(1)
-        self._recording = self._recorder.submit(self._record_decided)
+        self._recordings = deque[tuple[Future[None], int]]()  # each with the bytes that its frames hold
         self._reasons: dict[str, str] = {}
         self._sample = StreamSample(self.about)
         self._counting, self._taking, self._ended = threading.Lock(), threading.Lock(), threading.Event()
@@ -194,7 +195,7 @@ class _Session:
                     if self.stop.is_set() and not self.source.heeds_stop:
                         intake.join(PATIENCE_SECONDS)
                         self.backlog.close()
-            self._recording.result()
+            self._await_recorder(0)
         finally:
             self._ended.set()
             if intake.is_alive() and not self.backlog.closed:
@@ -221,10 +222,17 @@ class _Session:
         taken += self.backlog.take(most, 0, threads) if threads > 1 else []
         self.judge.prepare([frame.arrival for frame in taken])
         results = self.judge.decide([frame.arrival for frame in batch])
-        self._recording.result()
+        self._await_recorder(0 if self.source.most_waiting else UNRECORDED_BYTES)
         self._decided += zip(batch, results, strict=True)
         del taken[: len(batch)]
-        self._recording = self._recorder.submit(self._record_decided)
+        size = OVERHEAD_BYTES + sum(frame.size for frame in batch)
+        self._recordings.append((self._recorder.submit(self._record_decided), size))
+
+    def _await_recorder(self, most_bytes: int) -> None:
+        """The judge may be so far ahead, so that it need not stop whenever the disk does."""
+        waiting = self._recordings
+        while waiting and (waiting[0][0].done() or sum(size for _, size in waiting) > most_bytes):
+            waiting.popleft()[0].result()
 
     def _record_decided(self) -> None:
         while self._decided:
