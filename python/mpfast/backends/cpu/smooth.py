@@ -160,14 +160,13 @@ def smooth_row(band: Band, out: int, before: Any, level: Any, after: Any, above:
 
 @inlined
 def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, Any]:
-    """The vectors at `at - 1`, `at` and `at + 1`. A load that splits a cache line costs more than a shuffle."""
+    """The vectors at `at - 1`, `at` and `at + 1`. With a mask, shuffles cost less than six loads."""
     before = load_pixels(source, at - 1)
-    if masked:
-        before, end = before | load(source.background, at - 1), at + LANES - 1
-        two = load_two(source.pixels, end - source.first) | load_two(source.background, end)
-        after = two_on(before, widened(two, two))
-    else:
-        after = load_pixels(source, at + 1)
+    if not masked:
+        return before, load_pixels(source, at), load_pixels(source, at + 1)
+    before, end = before | load(source.background, at - 1), at + LANES - 1
+    two = load_two(source.pixels, end - source.first) | load_two(source.background, end)
+    after = two_on(before, widened(two, two))
     return before, between(before, after), after
 
 
@@ -185,8 +184,9 @@ def smooth_pixels(
         for row in range(CELL_SIDE):
             at, out = (top + HALO + cell_top + row) * width + column, place(2 * REACH + cell_top + row, column)
             before, level, after = pixels_about(source, at, masked)
-            level = level | beyond
-            lanes = convert(before | first, kind), convert(level, kind), convert(after | last, kind)
+            if not 0 < column < width - LANES:
+                before, level, after = before | first, level | beyond, after | last
+            lanes = convert(before, kind), convert(level, kind), convert(after, kind)
             (above, upper), extent = smooth_row(band, out, *lanes, above, upper), extent | (level + 1)
             if row % 2:
                 pairs = add_saturating(minimum(earlier, crossed(level)), DIFFERENCE_BIAS * masked)
