@@ -224,7 +224,6 @@ subtract_saturating = _binary(lambda builder, _, a, b: _call_on_lanes(builder, "
 absolute, round_even, bit_counts = _unary("fabs"), _unary("rint"), _unary("ctpop")
 is_nan = _operation(lambda v: v.of(types.boolean), lambda _, builder, __, v: builder.fcmp_unordered("uno", v, v))
 lane_sum, lane_maximum = _reduction(_arithmetic("add", "fadd")), _reduction(_extreme("max", ">"))
-lane_union = _reduction(_arithmetic("or_"))
 lane_bits = _operation(lambda flags: types.int64, _lane_bits)
 evens, odds = _every_other(0), _every_other(1)
 any_set = _operation(lambda vector: types.boolean, _any_set)

@@ -11,7 +11,7 @@ from mpfast.compiled import called, inlined, step
 from mpfast.pipeline.calibration import Calibration
 from mpfast.pipeline.diffuse import Diffuse, share_in
 from mpfast.pipeline.features import BROAD, CLEAR_SNR, PEAK, SNR_RAMP, SPOT, Peaks
-from mpfast.pipeline.patches import LANES, fill, floats, load
+from mpfast.pipeline.patches import LANES, floats, load
 from mpfast.pipeline.peaks import LEAST_PROMINENCE
 from mpfast.pipeline.significance import ROUNDING_NOISE
 from mpfast.pipeline.summary import (
@@ -25,7 +25,7 @@ from mpfast.pipeline.summary import (
     place,
     take_cells,
 )
-from mpfast.vector import item, lane_bits, lane_union, lowest_bit, maximum, where
+from mpfast.vector import item, lane_bits, lowest_bit, maximum
 
 SNR_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
 CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
@@ -71,22 +71,26 @@ def summits(image: SummaryImage, at: int, least: np.float32) -> int:
     return bits
 
 
+@inlined
+def least_contrast(image: SummaryImage, first: int, limits: BroadLimits) -> np.float32:
+    noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
+    return np.float32(max((limits.threshold - 1) * noise, FAINTEST * limits.quantum, 0.5))
+
+
 @called
 def screen(image: SummaryImage, limits: BroadLimits) -> int:
     """Fills `image.candidates`, and returns their number."""
     smoothed, stride, count = image.smoothed, image.stride, 0
     for top in range(0, image.rows, TILE_ROWS):
+        upcoming = least_contrast(image, place(image, top, 0), limits)
         for column in range(0, image.columns, LANES):
-            first = place(image, top, column)
-            noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
-            least = np.float32(max((limits.threshold - 1) * noise, FAINTEST * limits.quantum, 0.5))
-            each = fill(np.int32(0))
+            first, least, rows = place(image, top, column), upcoming, 0
+            upcoming = least_contrast(image, first + LANES, limits)  # a tile early, since its sums take long
             for row in range(TILE_ROWS):  # two directions rule out nearly all cells
                 at = first + row * stride
                 arms = maximum(load(smoothed, at - ARM) + load(smoothed, at + ARM), -np.inf)
                 arms = maximum(load(smoothed, at - ARM * stride) + load(smoothed, at + ARM * stride), arms)
-                each = where(load(smoothed, at) - arms * floats(0.5) > least, each | 1 << row, each)
-            rows = lane_union(each) + 0
+                rows |= (lane_bits(load(smoothed, at) - arms * floats(0.5) > least) != 0) << row
             while rows:
                 at, rows = first + lowest_bit(rows) * stride, rows & (rows - 1)
                 bits = summits(image, at, least)

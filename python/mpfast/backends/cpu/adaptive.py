@@ -50,7 +50,6 @@ from mpfast.vector import (
     item,
     lane_bits,
     lane_sum,
-    lane_union,
     lowest_bit,
     maximum,
     minimum,
@@ -132,10 +131,9 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
 
 @inlined
 def mark_tile(band: Band, column: int, least: int, marks: Marks) -> None:
-    each = fill(np.uint16(0))
+    rows = 0
     for row in range(TILE_ROWS):
-        each = where(load(band.rises, row * LANES) > least, each | 1 << row, each)
-    rows = lane_union(each) + 0  # signed
+        rows |= (lane_bits(load(band.rises, row * LANES) > least) != 0) << row
     while rows:
         row, rows = lowest_bit(rows), rows & (rows - 1)
         above = lane_bits(load(band.rises, row * LANES) > least)
@@ -237,6 +235,7 @@ def sweep_frame(
 
     source = moved_to(given, source, -TILE_ROWS)
     summarise_tiles(source, HALO - TILE_ROWS, 0, width, shift, cells)
+    add_steps(source, 0, cells, steps)
     for top in range(0, source.height, TILE_ROWS):
         source = moved_to(given, source, top)
         summarised = not wide_bands and stands_as_levels(source, narrow, top)
@@ -255,6 +254,6 @@ def sweep_frame(
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
         if not summarised:
             summarise_tiles(source, top + HALO, 0, width, shift, cells)
-        add_steps(source, top, cells, steps)
+        add_steps(source, top + TILE_ROWS, cells, steps)  # the next band's, whose first rows were just read
         found = take_marks(marks, top, records, found)
     return found
