@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, NOISE_FRACTION_BITS
+from mpfast.backends.arithmetic import INVALID, NOISE_FRACTION_BITS
 from mpfast.backends.interface import (
     Backend,
     Exposure,
@@ -21,7 +21,6 @@ from mpfast.backends.interface import (
     Scan,
     Search,
     Summary,
-    roughness_of,
     summary_shape,
     usual_capacity,
 )
@@ -32,7 +31,7 @@ from mpfast.frame import Frame
 from mpfast.pipeline.batch import examine_batch, suits_batch
 from mpfast.pipeline.block_reader import kind_of
 from mpfast.pipeline.broad_spots import broad_limits
-from mpfast.pipeline.calibration import NOISE_RANGE, Calibration, calibrate
+from mpfast.pipeline.calibration import Calibration, calibrate
 from mpfast.pipeline.conditioning import unrounded
 from mpfast.pipeline.diffuse import learn_diffuse
 from mpfast.pipeline.examine import Examiner, Gauge, examine
@@ -43,20 +42,13 @@ from mpfast.pipeline.ridges import beam_of
 from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.significance import SNR_AT_512, peak_limits
 from mpfast.pipeline.summary import gauge_cells, new_summary_image, usual_cell
+from mpfast.pipeline.usual import UsualFrame
 from mpfast.threads import map_now
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
 KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
 SIGMA_PER_NOISE = 1.96  # Gaussian sigma over the kernel's geometric mean
-CLIPPED_SHARE = 0.05  # of a frame, more than usual, from which it needs another calibration
-PAPER_QUIET = 10  # times less noise than usual, from which the paper rule's threshold may be lost in rounding
-MISSING_BACKGROUND = 0.3  # share of its level
-PAIR_BIAS = 0.75  # of the roughness: how far the lower pixel of a pair lies under the mean
-LEAST_STEPS = 32  # between neighbours, to tell a frame's noise by
 OTHER_CALIBRATIONS = 3  # that are remembered
-LEAST_VALID_PIXELS = 400
-LEAST_VALID_SHARE = 0.25  # of the pixels that the static mask leaves
-WHOLE_COVERAGE = 0.99
 
 
 class Searched(NamedTuple):
@@ -92,19 +84,13 @@ class Searcher:
             self.search = self.with_background(Search("paper", threshold, 0, None, conditioning, 3), None)
         self.hot_pixels = np.empty(0, np.int64)
         self.subtracts = False  # whether `search` has a learned background
-        self.background_level = 0.0
         self.others: list[Searcher] = []  # for frames in other units, darks and the like
 
         threads = backend.threads if backend.scans_on_host else 1
         summaries = map_now(lambda frame: backend.summarise(frame.exposure, self.adaptive), samples, threads)
         gauges = [self.gauge(summary, self.adaptive) for summary in summaries]
-        self.usual_valid, self.usual_clipped = (
-            max(1, *(own.valid for own in gauges)),
-            min(own.clipped for own in gauges),
-        )
-        self.roughness = float(np.median([self.units(gauges[at], self.adaptive) for at in self.calibration.alike]))
+        self.usual = UsualFrame(gauges, self.calibration, self.adaptive, self.unmasked_pixels())
         self.diffuse = learn_diffuse([summaries[at].cells for at in self.calibration.alike])
-        self.least_valid = max(LEAST_VALID_PIXELS, LEAST_VALID_SHARE * self.unmasked_pixels())
 
     def unmasked_pixels(self) -> int:
         """As a summary counts them."""
@@ -139,7 +125,7 @@ class Searcher:
         conditioned = [self.backend.condition(frame.exposure, self.search.conditioning) for frame in misses]
         median = self.backend.median(conditioned)
         # First, since `find_ahead` may take up the new search at any moment.
-        self.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
+        self.usual.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
         self.search, self.subtracts = self.with_background(self.search, median), True
 
     def find_ahead(self, frames: Sequence[Frame]) -> None:
@@ -216,37 +202,10 @@ class Searcher:
         counts = gauge_cells(summary.cells, bool(search.conditioning.offset), search is not self.adaptive)
         return Gauge(*counts, summary.step_logarithms, summary.steps)
 
-    def units(self, gauge: Gauge | Summary, search: Search) -> float:
-        return roughness_of(gauge.step_logarithms, gauge.steps) / search.conditioning.scale
-
     def is_usual(self, frame: Frame, gauge: Gauge, search: Search) -> bool:
-        return self.fits(gauge, search) and not self.lacks_background(frame, gauge, search)
-
-    def fits(self, gauge: Gauge, search: Search) -> bool:
-        """Whether the frame is in the units that were calibrated. A change of gain shows in its noise."""
-        if gauge.clipped > self.usual_clipped + CLIPPED_SHARE * gauge.valid:
-            return False
-        if not gauge.valid:
-            return True
-        if self.calibration.counts_photons:  # unless all of it has sunk below zero
-            return bool(gauge.steps) or search.conditioning.valid_range[0] >= 0
-        roughness = self.units(gauge, search)
-        if search.rule == "paper":
-            return roughness * PAPER_QUIET >= self.roughness or search.background is not self.adaptive.background
-        if gauge.steps < LEAST_STEPS and roughness >= self.roughness:  # a few cosmic rays or spots in a dark frame
-            return True
-        quieter = roughness * NOISE_RANGE < self.roughness and search is self.adaptive  # a background takes noise away
-        return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
-
-    def lacks_background(self, frame: Frame, gauge: Gauge, search: Search) -> bool:
-        """After a fall in gain, subtracting would print the fixed pattern over the spots. The level gives a hint."""
-        if search is self.adaptive or search.rule == "paper":
-            return False
-        roughness = roughness_of(gauge.step_logarithms, gauge.steps)
-        level = gauge.level * 2**search.summary_shift / CELL_PAIRS + PAIR_BIAS * roughness
-        if level - DIFFERENCE_BIAS >= -MISSING_BACKGROUND * self.background_level:
-            return False
-        return NOISE_RANGE * self.units(self.scan(frame, self.adaptive).summary, search) < self.roughness
+        return self.usual.fits(gauge, search) and not self.usual.lacks_background(
+            gauge, search, lambda: self.scan(frame, self.adaptive).summary
+        )
 
     def other_for(self, frame: Frame, scan: Scan, search: Search) -> tuple["Searcher", Scan]:
         """One whose calibration fits the frame, and its scan."""
@@ -255,10 +214,10 @@ class Searcher:
             return self, self.scan(frame, self.search_under(search.rule))
         for other in self.others:
             scan = other.scan(frame, own_search := other.search_under(search.rule))
-            if other.fits(other.gauge(scan.summary, own_search), own_search):
+            if other.usual.fits(other.gauge(scan.summary, own_search), own_search):
                 return other, scan
         other = Searcher([frame], self.settings, self.backend)
-        if other.roughness:
+        if other.usual.roughness:
             self.others = [other, *self.others][:OTHER_CALIBRATIONS]
         return other, other.scan(frame, other.search_under(search.rule))
 
@@ -276,10 +235,5 @@ class Searcher:
         return cast(Examiner, self.scratch.examiner)
 
     def assess(self, peaks: Peaks, gauge: Gauge, doubt: str) -> Searched:
-        coverage = min((valid := gauge.valid) / self.usual_valid, 1)
-        if valid < self.least_valid:
-            doubt = f"too little valid area: {valid} of {self.detector.shape[0] * self.detector.shape[1]} pixels"
-        elif gauge.clipped > valid / 2:
-            doubt = "most of the frame is beyond the range of 16 bits"
-        is_whole = not doubt and coverage >= WHOLE_COVERAGE and bool(gauge.steps or len(peaks))
-        return Searched(peaks, coverage, doubt, is_whole, self.detector)
+        state = self.usual.assess(gauge, doubt, bool(len(peaks)), math.prod(self.detector.shape))
+        return Searched(peaks, *state, self.detector)
