@@ -71,7 +71,7 @@ def main() -> None:
     jobs = [("--workers", cores, *saving) for cores in "12" for saving in ((), ("--save-hits",))]
     rounds = [[find(inputs, *job)[0] for job in jobs] for _ in range(args.rounds)]
     one, one_saving, two, two_saving = map(median, zip(*rounds, strict=True))
-    frames, reading = (args.times * figure for figure in read_with_h5py(args.run))
+    frames, reading = (args.times * figure for figure in min(read_with_h5py(args.run) for _ in range(args.rounds)))
     rows = [
         [
             name,

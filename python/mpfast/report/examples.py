@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from PIL.Image import Image
-
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.report.digest import Digest, Example
-from mpfast.report.images import RED, Picture, draw_frame
+from mpfast.report.images import RED, draw_frame
+from mpfast.report.page import data_url
 from mpfast.threads import map_now
 
 SIDE = 512  # of each picture; sixteen of pure noise stay under 5 MB
@@ -25,13 +24,13 @@ class Shown:
     example: Example
     name: str
     event: int | None
-    image: Image | None = None
+    image: str = ""  # a data URL
     problem: str = ""  # why there is no image; empty if the time ran out
 
 
 class ExampleFrames:
     def __init__(self, run: FrameSource, digest: Digest, threads: int) -> None:
-        self._run, self._digest, self._threads = run, digest, threads
+        self._run, self._digest, self.threads = run, digest, threads
         self._frames: dict[tuple[int, int], dict[int, Frame]] = {}
 
     def like(self, shape: tuple[int, int]) -> list[Frame]:
@@ -49,24 +48,21 @@ class ExampleFrames:
         groups = [list(map(self._describe, own)) for own in (self._digest.weakest_hits, self._digest.strongest_misses)]
         deadline, at_hand = time.perf_counter() + PICTURE_SECONDS, ChainMap(*self._frames.values())
 
-        def draw(task: tuple[int, Shown | None]) -> Picture | None:
+        def draw(task: tuple[int, Shown | None]) -> None:
             turn, shown = task
             if shown is None or (turn >= len(groups) and time.perf_counter() > deadline):
-                return None
+                return
             try:
                 frame = at_hand.get(shown.example.frame) or self._run.read(shown.example.frame)
             except UnreadableFrame as error:
                 shown.problem = str(error)
-                return None
-            return draw_frame(frame, SIDE)
+                return
+            picture, peaks = draw_frame(frame, SIDE), shown.example.result.peaks
+            picture.label_rings(picture.rings(), peaks)
+            picture.circle(peaks, *((9, RED, 2) if len(peaks) < FEW_PEAKS else (5, RED, 1)))
+            shown.image = data_url(picture.image)
 
-        tasks = list(enumerate(chain.from_iterable(zip_longest(*groups))))
-        for (_, shown), picture in zip(tasks, map_now(draw, tasks, self._threads), strict=True):
-            if picture:
-                peaks = shown.example.result.peaks
-                picture.label_rings(picture.rings(), peaks)
-                picture.circle(peaks, *((9, RED, 2) if len(peaks) < FEW_PEAKS else (5, RED, 1)))
-                shown.image = picture.image
+        map_now(draw, list(enumerate(chain.from_iterable(zip_longest(*groups)))), self.threads)
         return groups
 
     def _describe(self, example: Example) -> Shown:

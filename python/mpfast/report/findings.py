@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
 
 from mpfast.detector import Detector
 from mpfast.frame import Frame
@@ -16,10 +16,11 @@ from mpfast.report.charts import Chart
 from mpfast.report.digest import Digest
 from mpfast.report.examples import SIDE, ExampleFrames
 from mpfast.report.images import BLUES, GREYS, Picture
-from mpfast.report.page import compile_templates, write_page
+from mpfast.report.page import compile_templates, data_url, write_page
 from mpfast.report.scan import ScanMap
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.powder import Powder
+from mpfast.threads import begin
 
 INPUTS_SHOWN = 10
 SHAPES_SHOWN = 2
@@ -28,10 +29,10 @@ SHAPES_SHOWN = 2
 @dataclass
 class _Maps:
     shape: tuple[int, int]
-    powder: Image
+    powder: str  # a data URL, as is `learned`
     peaks: int
     most_peaks: int
-    learned: Image | None
+    learned: str
     background_limits: tuple[float, float] | None
     fixed_pixels: int
     profiles: Chart | None
@@ -50,6 +51,8 @@ def write_report(
     scan: ScanMap,
     saved_bytes: int,
 ) -> None:
+    shown = [(frames.like(shape), powder, maps) for shape, powder in digest.commonest()[:SHAPES_SHOWN]]
+    drawn_maps = begin(lambda: list(starmap(_maps, shown)), frames.threads)
     (hits, misses), inputs, groups = frames.pictures(), summary["inputs"], summary.get("groups")
     write_page(
         path,
@@ -66,7 +69,7 @@ def write_report(
         histogram=run_charts.score_histogram(digest),
         hits=hits,
         misses=misses,
-        maps=[_maps(frames.like(shape), powder, maps) for shape, powder in digest.commonest()[:SHAPES_SHOWN]],
+        maps=drawn_maps(),
         settings=dict(_settings(summary)),
     )
 
@@ -90,9 +93,9 @@ def _maps(examples: list[Frame], powder: Powder, maps: LearnedMaps) -> _Maps:
     else:
         learned.paint(np.zeros(counts.shape), step, (-1, 20))
     learned.circle(np.column_stack(np.divmod(fixed, shape[1])), radius=3)
-    image = learned.image if limits or len(fixed) else None
+    image = data_url(learned.image) if limits or len(fixed) else ""
     profiles = run_charts.radial_profiles(powder.profiles(example))
-    return _Maps(shape, summed.image, int(counts.sum()), most, image, limits, len(fixed), profiles)
+    return _Maps(shape, data_url(summed.image), int(counts.sum()), most, image, limits, len(fixed), profiles)
 
 
 def _settings(summary: dict[str, Any]) -> Iterator[tuple[str, object]]:
