@@ -7,10 +7,14 @@ from scenes import make_run
 from scipy import ndimage
 
 from mpfast import HitFinder
+from mpfast.backends import open_backend
 from mpfast.backends.interface import Conditioning, Exposure, Search, gather, usual_capacity
+from mpfast.detector import Detector
+from mpfast.frame import Frame
 from mpfast.pipeline import batch, searcher
 from mpfast.pipeline.patches import CENTRE, DISTANCE, LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
 from mpfast.pipeline.quantiles import median, quantile
+from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.surroundings import connected_area
 from mpfast.results.columns import to_columns
 
@@ -42,6 +46,17 @@ def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, dtype, fixed
     sizes.clear()
     np.testing.assert_equal(to_columns(batched.process(frames)), together)
     assert not sizes
+
+
+def test_counts_in_the_last_rows_alone_show_that_a_frame_was_not_dropped():
+    pixels = np.random.default_rng(4).poisson(3, (4, 160, 128)).astype(np.uint16)
+    pixels[2], pixels[3] = 0, 0
+    pixels[3, 144, 64] = 1
+    frames = [Frame(own, Detector.plain(own.shape)) for own in pixels]
+    own = searcher.Searcher(frames[:2], Settings(), open_backend("cpu"))
+    assert not own.usual.needs_noise
+    for find in own.find, own.find_in_turn:
+        assert [found.is_whole for found in find(frames, own.search)] == [True, True, False, True]
 
 
 @numba.njit

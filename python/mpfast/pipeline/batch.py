@@ -60,7 +60,7 @@ def scan_and_examine(
             break
         stored, steps = StoredPixels(plane, *masked.stored[1:]), np.zeros(2, np.int64)
         source = ScanInput(Unconditioned(stored, *given.frame[1:]), *given[1:])
-        found = adaptive(source, margin, threshold, own.records, shift, own.cells, steps)
+        found = adaptive(source, margin, threshold, own.records, shift, own.cells, steps, levelled or own.needs_noise)
         frame, size = MaskedFrame(stored, *masked[1:]), -1
         if found <= len(own.records):
             lists.append(examine(frame, own.records[:found], own.cells, hot_pixels, own, True))

@@ -37,6 +37,7 @@ class Examiner(NamedTuple):
     broad_limits: BroadLimits
     diffuse: Diffuse
     beam: BeamInCells
+    needs_noise: bool  # to tell a frame's units by
     image: SummaryImage  # scratch, as are these
     records: Records
     cells: Plane

@@ -231,7 +231,8 @@ class Searcher:
             detector, shape = self.detector, summary_shape(self.detector.shape)
             known = detector.bounds, self.peak_limits, self.broad_limits, self.diffuse, beam_of(detector)
             records = np.empty((usual_capacity(math.prod(detector.shape)), 2), np.uint16)
-            self.scratch.examiner = Examiner(*known, new_summary_image(shape), records, np.empty(shape, np.uint16))
+            scratch = new_summary_image(shape), records, np.empty(shape, np.uint16)
+            self.scratch.examiner = Examiner(*known, self.usual.needs_noise, *scratch)
         return cast(Examiner, self.scratch.examiner)
 
     def assess(self, peaks: Peaks, gauge: Gauge, doubt: str) -> Searched:

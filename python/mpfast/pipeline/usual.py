@@ -26,7 +26,7 @@ def roughness_in_units(gauge: Gauge | Summary, search: Search) -> float:
 class UsualFrame:
     def __init__(self, samples: Sequence[Gauge], calibration: Calibration, plain: Search, unmasked: int) -> None:
         """The samples were gauged under the `plain` search, which subtracts no background."""
-        self._plain, self._counts_photons = plain, calibration.counts_photons
+        self._plain, self.needs_noise = plain, not calibration.counts_photons
         self._valid, self._clipped = max(1, *(own.valid for own in samples)), min(own.clipped for own in samples)
         self._least_valid = max(LEAST_VALID_PIXELS, LEAST_VALID_SHARE * unmasked)
         self.roughness = float(np.median([roughness_in_units(samples[at], plain) for at in calibration.alike]))
@@ -38,7 +38,7 @@ class UsualFrame:
             return False
         if not gauge.valid:
             return True
-        if self._counts_photons:  # unless all of it has sunk below zero
+        if not self.needs_noise:  # counts fit, unless all of the frame has sunk below zero
             return bool(gauge.steps) or search.conditioning.valid_range[0] >= 0
         roughness = roughness_in_units(gauge, search)
         if search.rule == "paper":

@@ -207,15 +207,19 @@ def adaptive(
     shift: int,
     cells: Plane,
     steps: NDArray[np.int64],
+    all_steps: bool,
 ) -> int:
-    """Also summarises each band while it is in cache, unless there are no `cells`."""
+    """Also summarises each band while it is in cache, unless there are no `cells`.
+
+    Without `all_steps`, the `steps` only show whether there are any.
+    """
     source, upcoming = open_window(given), Upcoming(given.frame.stored.data, given.frame.stored.itemsize)
     tiles = -(-source.pixels.shape[1] // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
     narrow = new_band(tiles, np.uint16, narrow_base(given, source), strays, cells, shift)
     wide = new_band(tiles, np.uint32, -INVALID, strays, cells, shift)
     marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32), upcoming, 1)
-    return sweep_frame(given, source, narrow, wide, marks, records, steps)
+    return sweep_frame(given, source, narrow, wide, marks, records, steps, all_steps)
 
 
 @called
@@ -227,6 +231,7 @@ def sweep_frame(
     marks: Marks,
     records: Records,
     steps: NDArray[np.int64],
+    all_steps: bool,
 ) -> int:
     width, strays, shift, cells = source.pixels.shape[1], narrow.strays, narrow.shift, narrow.cells
     tiles = len(strays) - 2
@@ -254,6 +259,7 @@ def sweep_frame(
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
         if not summarised:
             summarise_tiles(source, top + HALO, 0, width, shift, cells)
-        add_steps(source, top + TILE_ROWS, cells, steps)  # the next band's, whose first rows were just read
+        if all_steps or not steps[1]:
+            add_steps(source, top + TILE_ROWS, cells, steps)  # the next band's, whose first rows were just read
         found = take_marks(marks, top, records, found)
     return found

@@ -143,5 +143,5 @@ def _pass(levels: _Levels, search: Search, capacity: int, shape: tuple[int, int]
         summarise(source, search.summary_shift, cells, steps)
     else:
         given = scan_input(levels.frame, search, levels.max_valid)
-        found = adaptive(given, search.margin, search.threshold, records, search.summary_shift, cells, steps)
+        found = adaptive(given, search.margin, search.threshold, records, search.summary_shift, cells, steps, True)
     return KeyPoints(found, records[:found].copy()), Summary(cells, *steps.tolist())
