@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from mpfast.commands import simulate
 
-FINDING = "Finding hits with no geometry, mask or threshold (the first run compiles for about a minute)"
+FINDING = "Finding hits with no geometry, mask or threshold (the first run compiles for up to a minute)"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
