@@ -1,6 +1,8 @@
 import errno
 import os
+import sys
 from contextlib import closing
+from itertools import count
 
 import numpy as np
 import pytest
@@ -17,15 +19,15 @@ def pixels(number):
     return np.arange(number, number + 20, dtype=np.uint16).reshape(4, 5)
 
 
-def add_frames(journal, count):
-    for number in range(count):
+def add_frames(journal, frames):
+    for number in range(frames):
         journal.frame(number, Arrival(SERIES, number, {"one": Packed.of(pixels(number))}), RESULT, 1)
 
 
-def check(path, count):
+def check(path, frames):
     with closing(JournalReader(path)) as reader:
-        assert (len(reader.places), reader.unread_bytes) == (count, 0)
-        for number in range(count):
+        assert (len(reader.places), reader.unread_bytes) == (frames, 0)
+        for number in range(frames):
             np.testing.assert_array_equal(reader.frame(number)[0].pixels.unpack(), pixels(number))
 
 
@@ -34,6 +36,26 @@ def test_more_frames_than_one_write_takes(tmp_path):
         add_frames(journal, MOST_PARTS)
         journal.add(STATE, {"received": MOST_PARTS})
     check(tmp_path / "journal", MOST_PARTS)
+
+
+@pytest.mark.parametrize("step", range(1, 60, 3))
+def test_a_ctrl_c_at_any_line_of_a_flush_loses_nothing(tmp_path, step):
+    lines = count(1)
+
+    def interrupt(frame, event, _):
+        if event == "line" and frame.f_code is JournalWriter.flush.__code__ and next(lines) == step:
+            raise KeyboardInterrupt
+        return interrupt
+
+    with closing(JournalWriter(tmp_path / "journal")) as journal:
+        add_frames(journal, 10)
+        usual = sys.gettrace()
+        with pytest.raises(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            journal.flush()
+        sys.settrace(usual)
+        journal.add(STATE, {"received": 10})
+    check(tmp_path / "journal", 10)
 
 
 @pytest.mark.parametrize("most", [1, 28, 333])

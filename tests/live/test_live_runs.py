@@ -334,6 +334,23 @@ def test_the_judge_goes_on_while_the_disk_stalls_but_only_so_far(tmp_path, monke
     assert hit_numbers(tmp_path) == HITS
 
 
+def test_frames_before_one_that_cannot_be_recorded_reach_the_disk(tmp_path, monkeypatch):
+    write = JournalWriter.frame
+
+    def failing(journal, number, *record):
+        if number == 37:
+            raise MemoryError
+        write(journal, number, *record)
+
+    monkeypatch.setattr(session, "TICK_SECONDS", 1e6)
+    monkeypatch.setattr(JournalWriter, "frame", failing)
+    with pytest.raises(MemoryError):
+        run_live(FRAMES, tmp_path, wait=True)
+    finish_live(tmp_path)
+    assert [row["event"] for row in rows(tmp_path)[:37]] == list(map(str, range(37)))
+    assert len(saved(tmp_path)) >= 32
+
+
 def test_the_hit_finder_yields_each_result_as_live_decides_it(tmp_path):
     given, buffer, results = [], np.empty(SHAPE, np.uint16), []
     for result in HitFinder().stream(given.append(frame) or np.add(frame, 0, out=buffer) for frame in FRAMES):

@@ -7,7 +7,7 @@ import os
 from array import array
 from collections import deque
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -39,8 +39,8 @@ class JournalWriter:
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
-        self._end = self._file.write(MAGIC)
-        self._lock, self._unwritten, self._written = RLock(), deque[bytes](), self._end
+        # Each part has its place, so that one may be written twice after a Ctrl-C. The last is empty, at the end.
+        self._lock, self._unwritten = RLock(), deque([(self._file.write(MAGIC), b"")])
         self._places = WeakKeyDictionary[SeriesSetup | Conversion, int]()
 
     def frame(self, number: int, arrival: Arrival, result: FrameResult, weight: float) -> None:
@@ -62,22 +62,22 @@ class JournalWriter:
 
     def _append(self, kind: int, content: object) -> int:
         """Returns the record's place."""
-        parts = CODEC.encode(kind, content)
+        parts = [*CODEC.encode(kind, content), b""]
         with self._lock:
-            self._unwritten += filter(None, parts)
-            place, self._end = self._end, self._end + sum(map(len, parts))
+            place = self._unwritten[-1][0]
+            self._unwritten += list(zip(accumulate(map(len, parts), initial=place), parts, strict=False))
         return place
 
     def flush(self) -> None:
         """Many records go in one call, since each lets the other threads in. After a failure, the next goes on."""
         with self._lock:
-            while self._unwritten:
-                count = os.pwritev(self._file.fileno(), list(islice(self._unwritten, MOST_PARTS)), self._written)
-                self._written += count
-                while count > 0:
-                    count -= len(part := self._unwritten.popleft())
-                if count:
-                    self._unwritten.appendleft(part[count:])
+            waiting = self._unwritten
+            while (place := waiting[0][0]) < waiting[-1][0]:
+                end = place + os.pwritev(self._file.fileno(), [part for _, part in islice(waiting, MOST_PARTS)], place)
+                while len(waiting) > 1 and waiting[1][0] <= end:
+                    waiting.popleft()
+                place, part = waiting[0]
+                waiting[0] = end, part[end - place :]
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

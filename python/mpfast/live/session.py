@@ -235,10 +235,12 @@ class _Session:
             waiting.popleft()[0].result()
 
     def _record_decided(self) -> None:
-        while self._decided:
-            self._record(*self._decided[0])
-            self._decided.popleft()
-        self.journal.flush()
+        try:
+            while self._decided:
+                self._record(*self._decided[0])
+                self._decided.popleft()
+        finally:
+            self.journal.flush()
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
