@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -309,12 +310,15 @@ def test_a_ctrl_c_that_lands_in_a_finaliser_still_stops_the_run(monkeypatch, cap
 
     def run(args):
         Interrupted()
-        for _ in range(1000):
-            time.sleep(0.01)
+        given_up.wait()  # as on a file server that does not answer
         return 0
 
+    given_up = threading.Event()
+    (watchdog := threading.Timer(20, given_up.set)).start()
     monkeypatch.setattr("mpfast.commands.find.run", run)
     assert find("run.h5", "-o", "out") == 130
+    watchdog.cancel()
+    assert not given_up.is_set()
     assert capsys.readouterr().err == "mpfast: interrupted\n"
 
 

@@ -73,7 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in a finaliser, and h5py runs several for every frame."""
     if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        # Sent to the timer's own thread, it would not end a wait of the main one.
+        threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
     else:
         sys.__unraisablehook__(lost)
 
