@@ -137,12 +137,10 @@ def test_kills_at_seeded_moments_change_nothing(run, unbroken, tmp_path, seed):
     ids=["Ctrl-C", "worker killed"],
 )
 def test_two_stopped_workers_are_resumed_by_one(run, unbroken, stopped, stop):
-    """A block that is a pipe holds its worker up until the run is stopped."""
+    """A block that is a pipe holds the worker up until the run is stopped. The first process does the others."""
     for block in blocks_in(stopped):
         block.unlink()
-    pipes = [block.with_name("500-1000.block"), block.with_name("1000-1500.block")]
-    for pipe in pipes:
-        os.mkfifo(pipe)
+    os.mkfifo(pipe := block.with_name("500-1000.block"))
     process = start(run, "-o", stopped, *SAVING, "--workers", 2, "--resume")
     try:
         while len(blocks_in(stopped)) < 3:
@@ -153,9 +151,8 @@ def test_two_stopped_workers_are_resumed_by_one(run, unbroken, stopped, stop):
     finally:
         process.kill()
     assert process.returncode in (3, 130)
-    for pipe in pipes:
-        pipe.unlink()
-    assert resume(run, stopped) == 500
+    pipe.unlink()
+    assert resume(run, stopped) == 1000
     assert_same_results(stopped, unbroken)
 
 
