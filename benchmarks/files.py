@@ -17,8 +17,8 @@ import h5py
 from markdown_table import print_markdown
 
 import mpfast
-from mpfast.readers.hdf5_files import open_file
-from mpfast.readers.hdf5_tree import image_datasets
+from mpfast.readers.hdf5.files import open_file
+from mpfast.readers.hdf5.tree import image_datasets
 
 LONGER = 10
 

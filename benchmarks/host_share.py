@@ -21,13 +21,13 @@ from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.guarded import GuardedBackend
 from mpfast.backends.interface import RemotePixels
 from mpfast.backends.options import DeviceOptions
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE
-from mpfast.live.card import CardReceiver
-from mpfast.live.packets import ClosedModule, PacketSource
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE
 from mpfast.live.session import run_live
-from mpfast.live.udp import UdpReceiver
+from mpfast.live.sources.card import CardReceiver
+from mpfast.live.sources.packets import ClosedModule, PacketSource
+from mpfast.live.sources.udp import UdpReceiver
 from mpfast.pipeline.blocks import BLOCK_FRAMES
-from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions
 
 ADU_PER_PHOTON = 12.4 * 41

@@ -10,7 +10,7 @@ from markdown_table import print_markdown
 
 import mpfast
 from mpfast.simulation import Experiment
-from mpfast.simulation.experiment import HIT, MISS, STRONG_SNR
+from mpfast.simulation.experiment import HIT, MISS, VISIBLE_SNR
 from mpfast.simulation.files import geometry_of
 from mpfast.simulation.presets import PRESETS
 from mpfast.simulation.score import share
@@ -48,7 +48,7 @@ def score(preset: str, frames: int, size: int, seed: int) -> Counter[tuple[str, 
             counts.update(("lost", not own[number].kept) for number in hits)
         for number, result in enumerate(results):
             snr, places = spots[number][:, 3], spots[number][:, :2].round().astype(int)
-            for least in (3, STRONG_SNR) if np.sum(snr >= STRONG_SNR) >= MANY_SPOTS else ():
+            for least in (3, VISIBLE_SNR) if np.sum(snr >= VISIBLE_SNR) >= MANY_SPOTS else ():
                 truth = 1 / np.quantile(experiment.scatter.q[tuple(places[snr >= least].T)], 0.95)
                 counts[f"resolved {least}", bool(abs(result.resolution / truth - 1) <= 0.15)] += 1
             if icy and labels[number] == MISS:

@@ -13,7 +13,7 @@ from mpfast.backends.interface import PHOTON_CONDITIONING, Conversion, Exposure,
 from mpfast.backends.options import DeviceOptions
 from mpfast.backends.verify import compare_scans
 from mpfast.fpga.selection import open_fpga
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE, Fate
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE, Fate
 
 MODULES, PEAKS, CLOCK, TARGET_HZ = 5, 200, 300e6, 2000
 SHAPE = JUNGFRAU_MODULE.shape

@@ -20,8 +20,8 @@ from mpfast.live.finish import finish_live
 from mpfast.live.journal import JOURNAL, JournalReader
 from mpfast.live.replay import send, series_of, serving, shots_of
 from mpfast.live.session import BEHIND, run_live
-from mpfast.pipeline.causal import LEARNING_FRAMES
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions, open_run
 from mpfast.results import frame_stack
 from mpfast.results.chunks import create_stack

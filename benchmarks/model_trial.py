@@ -7,7 +7,7 @@ from labelled import examples_of, runs_in
 
 from mpfast.learning.examples import confusion_of
 from mpfast.learning.training import TrainingOptions, train
-from mpfast.pipeline.predictors import PREDICTORS
+from mpfast.pipeline.decide.predictors import PREDICTORS
 from mpfast.pipeline.settings import Settings
 from mpfast.results.metrics import FIGURES, Confusion, table
 

@@ -18,8 +18,8 @@ from mpfast import HitFinder, InputError
 from mpfast.learning.estimators import estimator, fit
 from mpfast.learning.examples import Examples, confusion_of
 from mpfast.learning.training import Trained, TrainingOptions, train
-from mpfast.pipeline.model import features_of, scaled
-from mpfast.pipeline.predictors import PREDICTORS
+from mpfast.pipeline.decide.model import features_of, scaled
+from mpfast.pipeline.decide.predictors import PREDICTORS
 from mpfast.pipeline.settings import RULES, Settings
 from mpfast.results.metrics import FIGURES, Confusion, percent, table
 from mpfast.simulation.files import DATASET, truth_path

@@ -12,10 +12,10 @@ from mpfast.fpga import layout
 from mpfast.fpga.interface import MAPS, RING_STRIPES, STATUS, Flag, NetworkKernel
 from mpfast.fpga.network import COMMAND, LOG_ENTRY, LOGGED_MODULES, ORDER_CAPACITY, STATE
 from mpfast.fpga.network_driver import PIECE, NetworkBackend
-from mpfast.fpga.runtime import Bank, KernelRun, Runtime, Unit
-from mpfast.fpga.simulated_card import HBM_CHANNEL
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE
-from mpfast.live.packets import USUAL_DAQ_INFO
+from mpfast.fpga.runtimes.interface import Bank, KernelRun, Runtime, Unit
+from mpfast.fpga.runtimes.simulated_card import HBM_CHANNEL
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE
+from mpfast.live.sources.packets import USUAL_DAQ_INFO
 
 SHAPE = JUNGFRAU_MODULE.shape
 
@@ -71,7 +71,7 @@ class StandInCard(Unit, KernelRun):
     def proceed(self):
         started, command = time.thread_time(), self.command.copy()
         if command["order"] != self.state["finished"]:
-            names = "conversion", "threshold", "margin", "summary_shift", "background", "use_background"
+            names = "conversion", "threshold", "margin", "thumbnail_shift", "background", "use_background"
             settings, scan = command[list(names)].item(), self.scan if command["use_background"] else self.scan_once
             self.store([scan(int(slot), *settings) for slot in self.ordered["slot"][: command["last_frame"] + 1]])
         self.state["finished"], self.state["drained"] = command["order"], not command["listening"]
@@ -90,10 +90,10 @@ class StandInCard(Unit, KernelRun):
         return CpuBackend().scan([Exposure(self.slots[slot], None, Conversion(*maps))], search)[0]
 
     def store(self, scans):
-        summaries = np.frombuffer(self.memory["summaries"], layout.summary_type(SHAPE), len(scans))
+        thumbnails = np.frombuffer(self.memory["thumbnails"], layout.thumbnail_type(SHAPE), len(scans))
         patches = np.concatenate([scan.patches for scan in scans]).reshape(-1)
         self.memory["patches"].view(np.uint16)[: patches.size] = patches
-        for frame, (records, _, summary) in enumerate(scans):
+        for frame, (records, _, thumbnail) in enumerate(scans):
             self.memory["status"].view(STATUS)[frame] = len(records), Flag.WRITTEN
             self.memory["records"].view(np.uint16).reshape(-1, ORDER_CAPACITY, 2)[frame, : len(records)] = records
-            summaries[frame] = tuple(summary)
+            thumbnails[frame] = tuple(thumbnail)

@@ -6,7 +6,7 @@ import sys
 from mpfast.backends import open_backend
 from mpfast.backends.verify import first_difference, self_test
 from mpfast.commands.device_options import add_device_options, device_options
-from mpfast.diagnosis import diagnose_fpga
+from mpfast.commands.diagnosis import diagnose_fpga
 from mpfast.errors import InputError
 
 

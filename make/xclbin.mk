@@ -8,7 +8,7 @@ STRICT ?= ## 1 makes `make xclbin` fail if a loop or the clock misses its target
 
 .PHONY: xclbin
 xclbin: $(PACKAGE) ## build the kernels for a card, with Vitis
-	@$(BIN)/python -m mpfast.fpga.xclbin "$(strip $(PLATFORM))" "$(strip $(TARGET))" "$(strip $(SOURCE))" \
+	@$(BIN)/python -m mpfast.fpga.build.xclbin "$(strip $(PLATFORM))" "$(strip $(TARGET))" "$(strip $(SOURCE))" \
 		"$(BUILD)/xclbin" $(KERNELS) $(if $(filter-out 0,$(STRICT)),--strict) --vnx="$(strip $(VNX))"
 
 # The tests run the packaging script with stand-ins for Vivado's commands.

@@ -1,6 +1,6 @@
 # Packages an RTL kernel as a Vitis object, in the current folder:
 #   vivado -mode batch -source package_rtl.tcl -tclargs KERNEL.tcl
-# KERNEL.tcl, which mpfast.fpga.xclbin writes, sets `kernel`, `sources`, `masters`, `streams`, `parameters` and
+# KERNEL.tcl, which mpfast.fpga.build.xclbin writes, sets `kernel`, `sources`, `masters`, `streams`, `parameters` and
 # `registers`.
 source [lindex $argv 0]
 

@@ -48,9 +48,9 @@ def search(height, width, frames, capacity=200, use_background=True):
         if SCANS:
             patches += gather(levels, records[:capacity]).tobytes()
             expected.buffers["patches"][: len(patches)] = patches
-            cells, *roughness = reference.summary(levels, cropped, max_valid)
+            cells, *roughness = reference.thumbnail(levels, cropped, max_valid)
             cells = np.pad(cells, ((0, 0), (0, padded[1] // 4 - cells.shape[1])), constant_values=TOP)
-            expected.buffers["summaries"].view(layout.summary_type(padded))[number] = cells, *roughness
+            expected.buffers["thumbnails"].view(layout.thumbnail_type(padded))[number] = cells, *roughness
         rooms[number, : len(records)] = records[:capacity]
         expected.status[number] = len(records), Flag.WRITTEN | Flag.OVERFLOW * (len(records) > capacity)
     return launch, expected
@@ -143,7 +143,7 @@ async def bus_errors(dut):
     card = await new_card(dut)
     # A buffer, the place of the fault as a share of it, and the frames that are flagged.
     if SCANS:  # which may flag earlier frames too
-        faults = [("pixels0", 0.999, [1]), ("factors2", 0, [0, 1]), ("patches", 0, [1]), ("summaries", 0.999, [1])]
+        faults = [("pixels0", 0.999, [1]), ("factors2", 0, [0, 1]), ("patches", 0, [1]), ("thumbnails", 0.999, [1])]
     elif SEARCHES:
         last = KERNEL.stripes - 1
         faults = [(f"pixels{last}", 0.5, [1]), ("pixels0", 0.499, [0, 1]), (f"background{last}", 0, [0, 1])]

@@ -13,7 +13,7 @@ from icarus import pauses
 from packet_cases import CASES, FRAME_BITS, SMALL, TICK, TIME_OUT, Outcome, Traffic, ascending, chaotic, check_survivors
 
 from mpfast.fpga.network import BUFFERED_PACKETS, RING_STRIPES, UNLOGGED_MODULES
-from mpfast.jungfrau_packets import Fate
+from mpfast.jungfrau.packets import Fate
 
 WORD = 32  # bytes of a stripe
 SLOT = SMALL.shape[0] * SMALL.shape[1] * 2 // RING_STRIPES

@@ -1,4 +1,4 @@
-"""The scan core's five streams against the reference: conversion, key points, patches and summary."""
+"""The scan core's five streams against the reference: conversion, key points, patches and thumbnail."""
 
 import logging
 from dataclasses import replace
@@ -15,12 +15,12 @@ from cocotbext.axi.stream import define_stream
 from icarus import pauses
 
 from mpfast.backends import reference
-from mpfast.backends.arithmetic import ERROR_CODES, INVALID, MAX_SUMMARY_SHIFT, SATURATED_CODE
+from mpfast.backends.arithmetic import ERROR_CODES, INVALID, MAX_THUMBNAIL_SHIFT, SATURATED_CODE
 from mpfast.backends.interface import Conversion, Search, gather
 from mpfast.fpga import layout
 from mpfast.fpga.interface import SCAN_LANES, SCAN_PLANES, Flag
 
-SETTINGS = [*keypoints_stream.SETTINGS, "use_background", "raw", "summary_shift"]
+SETTINGS = [*keypoints_stream.SETTINGS, "use_background", "raw", "thumbnail_shift"]
 ConfigBus, Config, ConfigSource, _, _ = define_stream("Scan", ["tvalid", "tready", *SETTINGS], valid_signal="tvalid")
 bench_test = cocotb.test(timeout_time=100, timeout_unit="us")
 
@@ -39,9 +39,9 @@ class Bench:
         Clock(dut.clk, keypoints_stream.PERIOD, "ns").start(start_high=False)
         self.config = ConfigSource(ConfigBus.from_prefix(dut, "s_config"), dut.clk, dut.rst)
         self.source = AxiStreamSource(AxiStreamBus.from_prefix(dut, "s_axis"), dut.clk, dut.rst, byte_lanes=1)
-        self.records, self.patches, self.summary = self.sinks = [
+        self.records, self.patches, self.thumbnail = self.sinks = [
             AxiStreamSink(AxiStreamBus.from_prefix(dut, f"m_{name}"), dut.clk, dut.rst, byte_lanes=1)
-            for name in ("records", "patches", "summary")
+            for name in ("records", "patches", "thumbnail")
         ]
 
     async def reset(self):
@@ -59,7 +59,7 @@ class Bench:
         odd = self.rng.random(planes.shape) < 0.03
         planes[odd] = self.rng.choice([0, SATURATED_CODE, *ERROR_CODES], odd.sum())
         usual = {"width": width, "height": height, "threshold": 1, "margin": 0, "max_valid": INVALID - 1}
-        usual |= {"capacity": 12, "use_background": 1, "raw": 1, "summary_shift": 3}
+        usual |= {"capacity": 12, "use_background": 1, "raw": 1, "thumbnail_shift": 3}
         return Frame(planes, usual | settings)
 
     def send(self, frame):
@@ -81,11 +81,11 @@ class Bench:
         for patch in gather(levels, records[:capacity]):
             assert as_bytes(self.patches.recv_nowait(), 32) == patch.tobytes(), "patches"
 
-        (found,) = layout.unpack_summaries(as_bytes(await self.summary.recv(), 16), levels.shape, 1)
-        right = reference.summary(
-            levels, replace(search, summary_shift=settings["summary_shift"]), settings["max_valid"]
+        (found,) = layout.unpack_thumbnails(as_bytes(await self.thumbnail.recv(), 16), levels.shape, 1)
+        right = reference.thumbnail(
+            levels, replace(search, thumbnail_shift=settings["thumbnail_shift"]), settings["max_valid"]
         )
-        assert (found.cells.tolist(), found[1:]) == (right.cells.tolist(), right[1:]), "summary"
+        assert (found.cells.tolist(), found[1:]) == (right.cells.tolist(), right[1:]), "thumbnail"
         return records[:capacity]
 
     async def check(self, *frames):
@@ -107,8 +107,8 @@ async def frames_of_mixed_settings_under_stalls(dut):
     for stream in bench.config, bench.source, *bench.sinks:
         stream.set_pause_generator(pauses(0.4))
     frames = [
-        bench.frame(21 + n, 41 - n, raw=n % 2, use_background=n // 2, summary_shift=n, max_valid=INVALID - 300 * n)
-        for n in range(MAX_SUMMARY_SHIFT + 1)
+        bench.frame(21 + n, 41 - n, raw=n % 2, use_background=n // 2, thumbnail_shift=n, max_valid=INVALID - 300 * n)
+        for n in range(MAX_THUMBNAIL_SHIFT + 1)
     ]
     assert all(map(len, await bench.check(*frames)))
 
@@ -132,7 +132,7 @@ async def small_frames_and_overflow(dut):
 
 
 @bench_test
-@cocotb.parametrize(output=["patches", "summary"])
+@cocotb.parametrize(output=["patches", "thumbnail"])
 async def the_widest_frame_while_an_output_waits(dut, output):
     """Its queue fills, and then those before it."""
     bench = await Bench(dut).reset()

@@ -11,14 +11,14 @@ WIDEST, RESET = "output=patches", "reset_in_mid_frame"
 FAULTS = {  # the file, its text, the faulty text and the test that fails
     "no rounding": ("scan_convert.sv", "2 * ZERO_LEVEL + 1", "2 * ZERO_LEVEL", STALLS),
     "a dead pixel is valid": ("scan_convert.sv", " || chosen_factor == '0", "", STALLS),
-    "pairs are not diagonal": ("scan_summary.sv", "(lane^1)", "lane", STALLS),
-    "part of a cell counts": ("scan_summary.sv", "< width[COLUMN_BITS:2]", "<= width[COLUMN_BITS:2]", STALLS),
-    "steps outlive a reset": ("scan_summary.sv", "if (rst) {samples, ends_cells}", "if (rst) ends_cells", RESET),
+    "pairs are not diagonal": ("scan_thumbnail.sv", "(lane^1)", "lane", STALLS),
+    "part of a cell counts": ("scan_thumbnail.sv", "< width[COLUMN_BITS:2]", "<= width[COLUMN_BITS:2]", STALLS),
+    "steps outlive a reset": ("scan_thumbnail.sv", "if (rst) {samples, ends_cells}", "if (rst) ends_cells", RESET),
     "a patch passes the edge": ("scan_gather.sv", "(n) < to_edge", "(n) <= to_edge", EDGES),
     "the window is a row short": ("scan_gather.sv", "4'(PATCH_RADIUS)", "4'(PATCH_RADIUS - 1)", EDGES),
     "patches overrun their queue": ("scan_gather.sv", ".SLACK(6)", ".SLACK(0)", WIDEST),
     "levels overrun their queue": ("scan_queue.sv", "SLACK = 12", "SLACK = 4", WIDEST),
-    "cells overrun their queue": ("scan_summary.sv", "SLACK(STEPS + 4)", "SLACK(-2)", "output=summary"),
+    "cells overrun their queue": ("scan_thumbnail.sv", "SLACK(STEPS + 4)", "SLACK(-2)", "output=thumbnail"),
     "the delay line is too short": ("scan_core.sv", "GATHER_DELAY_ROWS *", "8 *", WIDEST),
 }
 

@@ -30,7 +30,7 @@ from test_find_command import (
     write_run,
 )
 
-from mpfast.pipeline.model import Model
+from mpfast.pipeline.decide.model import Model
 from mpfast.pipeline.settings import Settings
 from mpfast.runs.ranks import SIZE_VARIABLES, launched_ranks
 from mpfast.runs.resuming import _change

@@ -5,11 +5,11 @@ import sys
 
 from test_find_command import make_frames, write_run
 
-from mpfast import compiled
+from mpfast.support import compiled
 
 
 def test_a_change_to_a_step_from_another_folder_renews_the_cache(tmp_path, monkeypatch):
-    uses = "from mpfast.compiled import compiled\n"
+    uses = "from mpfast.support.compiled import compiled\n"
     sources = {
         "pipeline/outer.py": uses + "from mpfast.cpu.kernel import kernel\n",
         "cpu/kernel.py": uses + "from mpfast.cpu.constants import LIMIT\n",

@@ -9,7 +9,7 @@ import pytest
 from test_find_command import DATA, contents, datasets, make_frames, summary, table, write_run
 
 from mpfast.commands.main import main
-from mpfast.pipeline.model import load_model
+from mpfast.pipeline.decide.model import load_model
 from mpfast.pipeline.searcher import Searcher
 from mpfast.simulation import simulate_frames
 

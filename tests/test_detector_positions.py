@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mpfast.readers import InputOptions, open_run
-from mpfast.spi.sources import PatternOptions, open_patterns
+from mpfast.spi.input.sources import PatternOptions, open_patterns
 
 PANEL = """res = 10000\nclen = 0.1\nphoton_energy = 9000\ndata = /data\ndim0 = %\ndim1 = ss\ndim2 = fs
 p/min_fs = 0\np/max_fs = 79\np/min_ss = 0\np/max_ss = 63\np/fs = -y\np/ss = x\np/corner_x = -50\np/corner_y = 40

@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "python" / "mpfast"
 LAYERS = [
     "__main__",
     "commands",
-    "bench diagnosis job pedestal redecide live spi",
+    "bench job redecide live spi",
     "learning simulation",
     "api runs",
     "report",
@@ -20,10 +20,8 @@ LAYERS = [
     "backends.__init__",
     "fpga",
     "backends",
-    "powder",
-    "packet_ring vector",
-    "threads",
-    "compiled detector frame_buffers jungfrau_packets look_ahead model_file perceptron text_files",
+    "jungfrau",
+    "detector support",
     "errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}

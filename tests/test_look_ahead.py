@@ -1,6 +1,6 @@
 import pytest
 
-from mpfast.look_ahead import look_ahead
+from mpfast.support.look_ahead import look_ahead
 
 
 @pytest.mark.parametrize("count", [0, 1, 3, 9])

@@ -16,12 +16,13 @@ from mpfast.live.arrivals import Arrival, SeriesSetup
 from mpfast.live.judge import LiveJudge
 from mpfast.live.replay import compressed
 from mpfast.live.unpacker import Unpacker
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.searcher import Searcher
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions
 from mpfast.results.columns import to_columns
 from mpfast.simulation.hard import Traits, hard_run
-from mpfast.threads import map_ahead, map_now
+from mpfast.support.threads import map_ahead, map_now
 
 STORAGE = {
     "bitshuffle": hdf5plugin.Bitshuffle(),
@@ -81,7 +82,7 @@ def test_frames_that_are_searched_as_they_are_decoded_get_the_same_results(tmp_p
 
     def streamed(threads):
         backend, results = open_backend("cpu", threads), []
-        with closing(LiveJudge(Unpacker(InputOptions()), Settings(), backend, None, id, threads)) as judge:
+        with closing(LiveJudge(Unpacker(InputOptions()), HitCriteria(Settings()), backend, id, threads)) as judge:
             for start in range(0, len(arrivals), 12):
                 judge.prepare(arrivals[start : start + 24])
                 results += judge.decide(arrivals[start : start + 12])

@@ -21,7 +21,7 @@ struct NetworkKernel {
 
     static void run(Sink<Piece> ring0, Sink<Piece> ring1, Sink<Piece> ring2, Sink<Piece> ring3, Slots slots0,
                     Slots slots1, Slots slots2, Slots slots3, Port background, Port map0, Port map1, Port map2,
-                    Port map3, Port map4, Port map5, Sink<PatchRow> patches, Sink<SummaryWord> summaries,
+                    Port map3, Port map4, Port map5, Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails,
                     Sink<ResultWord> records, Sink<ResultWord> status, SharedSource<MailboxWord> commands,
                     SharedSink<MailboxWord> reports, Register modules, Register two_interfaces, Register frame_bits,
                     Stream<Transfer>& packets, Stream<Transfer>& replies) {
@@ -29,7 +29,7 @@ struct NetworkKernel {
         const Settings settings = {modules, two_interfaces, frame_bits};
         if (settings.legal()) {
             serve(ring0, ring1, ring2, ring3, slots0, slots1, slots2, slots3, background, map0, map1, map2, map3, map4,
-                  map5, patches, summaries, records, status, commands, reports, settings, packets, replies);
+                  map5, patches, thumbnails, records, status, commands, reports, settings, packets, replies);
         } else {
             reports[0] = state_word({}, 0, 0, FLAG_WRITTEN | FLAG_ILLEGAL, true);
         }
@@ -37,7 +37,7 @@ struct NetworkKernel {
 
     static void serve(Sink<Piece> ring0, Sink<Piece> ring1, Sink<Piece> ring2, Sink<Piece> ring3, Slots slots0,
                       Slots slots1, Slots slots2, Slots slots3, Port background, Port map0, Port map1, Port map2,
-                      Port map3, Port map4, Port map5, Sink<PatchRow> patches, Sink<SummaryWord> summaries,
+                      Port map3, Port map4, Port map5, Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails,
                       Sink<ResultWord> records, Sink<ResultWord> status, SharedSource<MailboxWord> commands,
                       SharedSink<MailboxWord> reports, Settings settings, Stream<Transfer>& packets,
                       Stream<Transfer>& replies) {
@@ -51,7 +51,7 @@ struct NetworkKernel {
         MPFAST_DEPTH(tallies, BUFFERED_PACKETS);
 
         MPFAST_PROCESS(obey(commands, signals, finished, slots0, slots1, slots2, slots3, background, map0, map1, map2,
-                            map3, map4, map5, patches, summaries, records, status));
+                            map3, map4, map5, patches, thumbnails, records, status));
         MPFAST_PROCESS(intake(packets, replies, signals, arrivals));
         MPFAST_PROCESS(front_end(arrivals, closed, tallies, ring0, ring1, ring2, ring3, settings));
         MPFAST_PROCESS(report(closed, tallies, finished, reports));
@@ -60,7 +60,7 @@ struct NetworkKernel {
     // Polls the host's command, and carries out each new order.
     static void obey(SharedSource<MailboxWord> commands, Stream<Signals>& signals, Stream<Finished>& finished,
                      Slots slots0, Slots slots1, Slots slots2, Slots slots3, Port background, Port map0, Port map1,
-                     Port map2, Port map3, Port map4, Port map5, Sink<PatchRow> patches, Sink<SummaryWord> summaries,
+                     Port map2, Port map3, Port map4, Port map5, Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails,
                      Sink<ResultWord> records, Sink<ResultWord> status) {
         uint16_t ticks = 0, order = 0;
         for (;;) {
@@ -72,7 +72,7 @@ struct NetworkKernel {
             if (!running) break;
             if (field<COMMAND_ORDER_AT, 16>(command) != order) {
                 const Arguments arguments = arguments_of(command);
-                const uint8_t shift = field<COMMAND_SUMMARY_SHIFT_AT, 16>(command) & MAX_SUMMARY_SHIFT;
+                const uint8_t shift = field<COMMAND_THUMBNAIL_SHIFT_AT, 16>(command) & MAX_THUMBNAIL_SHIFT;
                 const ScanConfig config = {arguments.config(), arguments.use_background != 0, true, shift};
                 Descriptor descriptors[ORDER_FRAMES];
                 for (Register frame = 0; frame < arguments.frames; ++frame) {
@@ -82,7 +82,7 @@ struct NetworkKernel {
                 const uint64_t maps = field<COMMAND_CONVERSION_AT, 16>(command) * PLANE_WORDS;
                 scan(descriptors, slots0, slots1, slots2, slots3,
                      background + field<COMMAND_BACKGROUND_AT, 16>(command) * PLANE_WORDS, map0 + maps, map1 + maps,
-                     map2 + maps, map3 + maps, map4 + maps, map5 + maps, patches, summaries, records, status, arguments,
+                     map2 + maps, map3 + maps, map4 + maps, map5 + maps, patches, thumbnails, records, status, arguments,
                      config, arguments.frames, arguments.use_background, 1);
                 order = field<COMMAND_ORDER_AT, 16>(command);
                 finished.write({order, false});
@@ -107,14 +107,14 @@ struct NetworkKernel {
 
     static void scan(const Descriptor descriptors[ORDER_FRAMES], Slots slots0, Slots slots1, Slots slots2, Slots slots3,
                      Port background, Port map0, Port map1, Port map2, Port map3, Port map4, Port map5,
-                     Sink<PatchRow> patches, Sink<SummaryWord> summaries, Sink<ResultWord> records,
+                     Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails, Sink<ResultWord> records,
                      Sink<ResultWord> status, Arguments arguments, ScanConfig config, Register frames,
                      Register use_background, Register raw) {
 #pragma HLS dataflow
         Stream<typename Scanner::Word> pixels;
 
         MPFAST_PROCESS(reader(descriptors, frames, pixels, slots0, slots1, slots2, slots3));
-        MPFAST_PROCESS(Scanner::scan_stream(pixels, background, map0, map1, map2, map3, map4, map5, patches, summaries,
+        MPFAST_PROCESS(Scanner::scan_stream(pixels, background, map0, map1, map2, map3, map4, map5, patches, thumbnails,
                                             records, status, arguments, config, frames, use_background, raw));
     }
 };

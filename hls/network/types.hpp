@@ -1,4 +1,4 @@
-// What the stages of the network front end pass on. mpfast/jungfrau_packets.py lays down the formats.
+// What the stages of the network front end pass on. mpfast/jungfrau/packets.py lays down the formats.
 #pragma once
 
 #include "common/types.hpp"

@@ -1,4 +1,4 @@
-// Takes raw JUNGFRAU pixels to levels, and deals each beat to the search, the summary and `gather`.
+// Takes raw JUNGFRAU pixels to levels, and deals each beat to the search, the thumbnail and `gather`.
 #pragma once
 
 #include "scan/types.hpp"
@@ -23,13 +23,13 @@ inline int converted(const ScanInput& beat, int lane) {
 
 template <class K>
 void convert(Stream<ScanConfig>& config_in, Stream<ScanInput>& in, Stream<Config>& search_config,
-             Stream<typename K::Input>& to_search, Stream<ScanConfig>& summary_config,
-             Stream<typename K::Input>& to_summary, Stream<Config>& gather_config, Stream<Levels>& to_gather,
+             Stream<typename K::Input>& to_search, Stream<ScanConfig>& thumbnail_config,
+             Stream<typename K::Input>& to_thumbnail, Stream<Config>& gather_config, Stream<Levels>& to_gather,
              Register frames) {
     for (Register frame = 0; frame < frames; ++frame) {
         const ScanConfig config = config_in.read();
         search_config.write(config.search);
-        summary_config.write(config);
+        thumbnail_config.write(config);
         gather_config.write(config.search);
         const int steps = config.search.height * K::beats(config.search.width);
 
@@ -44,7 +44,7 @@ void convert(Stream<ScanConfig>& config_in, Stream<ScanInput>& in, Stream<Config
             }
             out.last = step == steps - 1;
             to_search.write(out);
-            to_summary.write(out);
+            to_thumbnail.write(out);
             to_gather.write(levels);
         }
     }

@@ -23,15 +23,15 @@ struct ScanKernel {
     };
 
     static void run(Port pixels, Port background, Port map0, Port map1, Port map2, Port map3, Port map4, Port map5,
-                    Sink<PatchRow> patches, Sink<SummaryWord> summaries, Sink<ResultWord> records,
+                    Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails, Sink<ResultWord> records,
                     Sink<ResultWord> status, Register width, Register height, Register frames, Register threshold,
                     Register margin, Register max_valid, Register use_background, Register capacity, Register raw,
-                    Register summary_shift) {
+                    Register thumbnail_shift) {
 #pragma HLS inline
         const Arguments arguments = {width, height, frames, threshold, margin, max_valid, use_background, capacity};
-        if (arguments.legal(K::BITS) && raw <= 1 && summary_shift <= MAX_SUMMARY_SHIFT) {
-            const ScanConfig config = {arguments.config(), use_background != 0, raw != 0, uint8_t(summary_shift)};
-            scan(pixels, background, map0, map1, map2, map3, map4, map5, patches, summaries, records, status, arguments,
+        if (arguments.legal(K::BITS) && raw <= 1 && thumbnail_shift <= MAX_THUMBNAIL_SHIFT) {
+            const ScanConfig config = {arguments.config(), use_background != 0, raw != 0, uint8_t(thumbnail_shift)};
+            scan(pixels, background, map0, map1, map2, map3, map4, map5, patches, thumbnails, records, status, arguments,
                  config, frames, use_background, raw);
         } else {
             status[0] = result_word(0, FLAG_WRITTEN | FLAG_ILLEGAL);
@@ -39,19 +39,19 @@ struct ScanKernel {
     }
 
     static void scan(Port pixels, Port background, Port map0, Port map1, Port map2, Port map3, Port map4, Port map5,
-                     Sink<PatchRow> patches, Sink<SummaryWord> summaries, Sink<ResultWord> records,
+                     Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails, Sink<ResultWord> records,
                      Sink<ResultWord> status, Arguments arguments, ScanConfig config, Register frames,
                      Register use_background, Register raw) {
 #pragma HLS dataflow
         Stream<Word> pixel_words;
 
         MPFAST_PROCESS(load_pixels<P>(pixel_words, arguments, pixels));
-        MPFAST_PROCESS(scan_stream(pixel_words, background, map0, map1, map2, map3, map4, map5, patches, summaries,
+        MPFAST_PROCESS(scan_stream(pixel_words, background, map0, map1, map2, map3, map4, map5, patches, thumbnails,
                                    records, status, arguments, config, frames, use_background, raw));
     }
 
     static void scan_stream(Stream<Word>& pixel_words, Port background, Port map0, Port map1, Port map2, Port map3,
-                            Port map4, Port map5, Sink<PatchRow> patches, Sink<SummaryWord> summaries,
+                            Port map4, Port map5, Sink<PatchRow> patches, Sink<ThumbnailWord> thumbnails,
                             Sink<ResultWord> records, Sink<ResultWord> status, Arguments arguments, ScanConfig config,
                             Register frames, Register use_background, Register raw) {
 #pragma HLS dataflow
@@ -62,8 +62,8 @@ struct ScanKernel {
         Stream<Output> found, listed;
         Stream<PatchRow> patch_rows;
         MPFAST_DEPTH(patch_rows, 2 * PATCH_ROWS);
-        Stream<SummaryOutput> summary_words;
-        MPFAST_DEPTH(summary_words, 2 * WRITE_BURST);
+        Stream<ThumbnailOutput> thumbnail_words;
+        MPFAST_DEPTH(thumbnail_words, 2 * WRITE_BURST);
         Stream<ResultWord> batched;
         MPFAST_DEPTH(batched, BATCHED_WORDS);
         Stream<Burst> bursts;
@@ -72,8 +72,8 @@ struct ScanKernel {
         MPFAST_PROCESS(load_repeated<P>(background_words, arguments, use_background, background));
         MPFAST_PROCESS(load_repeated<Maps>(map_words, arguments, raw, map0, map1, map2, map3, map4, map5));
         MPFAST_PROCESS(join(pixel_words, background_words, map_words, configs, beats, arguments, config));
-        MPFAST_PROCESS(scan_core<K>(configs, beats, found, patch_rows, summary_words, frames));
-        MPFAST_PROCESS(store_summaries(summary_words, summaries, arguments));
+        MPFAST_PROCESS(scan_core<K>(configs, beats, found, patch_rows, thumbnail_words, frames));
+        MPFAST_PROCESS(store_thumbnails(thumbnail_words, thumbnails, arguments));
         MPFAST_PROCESS(store_patches(found, patch_rows, listed, patches, frames));
         MPFAST_PROCESS(batch(listed, batched, bursts, frames));
         MPFAST_PROCESS(store(batched, bursts, records, status, arguments));
@@ -108,12 +108,12 @@ struct ScanKernel {
         }
     }
 
-    static void store_summaries(Stream<SummaryOutput>& in, Sink<SummaryWord> summaries, Arguments arguments) {
+    static void store_thumbnails(Stream<ThumbnailOutput>& in, Sink<ThumbnailWord> thumbnails, Arguments arguments) {
         const uint32_t frame_words = uint16_t(arguments.height) / CELL_SIDE * K::beats(uint16_t(arguments.width)) + 1;
         const uint64_t words = uint64_t{frame_words} * uint16_t(arguments.frames);
         for (uint64_t index = 0; index < words; ++index) {
 #pragma HLS pipeline II=1
-            summaries[index] = in.read().data;
+            thumbnails[index] = in.read().data;
         }
     }
 

@@ -12,13 +12,13 @@ constexpr int BEAT_CELLS = SCAN_LANES / CELL_SIDE;
 
 using Levels = Lanes<uint16_t, SCAN_LANES>;
 using PatchRow = ap_uint<16 * PATCH_COLUMNS>;
-using SummaryWord = ap_uint<16 * BEAT_CELLS>;
+using ThumbnailWord = ap_uint<16 * BEAT_CELLS>;
 
 // One a frame, before its planes.
 struct ScanConfig {
     Config search;
     bool use_background, raw;
-    uint8_t summary_shift;
+    uint8_t thumbnail_shift;
 };
 
 // Each row starts on a new beat. Spare lanes, and planes that the configuration does not use, are ignored.
@@ -27,8 +27,8 @@ struct ScanInput {
 };
 
 // A word of cells for each beat of every fourth row, then a `last` one of {steps, step logarithms}.
-struct SummaryOutput {
-    SummaryWord data;
+struct ThumbnailOutput {
+    ThumbnailWord data;
     bool last;
 };
 

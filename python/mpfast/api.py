@@ -23,13 +23,14 @@ from mpfast.backends.options import DeviceOptions
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame, Origin
+from mpfast.pipeline.block_judge import judge_block
 from mpfast.pipeline.blocks import BLOCK_FRAMES, cut_blocks
-from mpfast.pipeline.causal import CausalJudge, Incoming
-from mpfast.pipeline.judge import judge_block
-from mpfast.pipeline.model import Model, model_for
+from mpfast.pipeline.decide.model import Model, model_for
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.searcher import Searcher
 from mpfast.pipeline.settings import Rule, Settings
+from mpfast.pipeline.stream_judge import Incoming, StreamJudges
 
 
 class HitFinder:
@@ -73,6 +74,7 @@ class HitFinder:
         self._input_options: dict[str, Any] = {name: own for name, own in described.items() if own not in (None, "")}
         self.settings = Settings(**settings)
         self.model = model_for(self.settings, model)
+        self._criteria = HitCriteria(self.settings, self.model)
         rule, depth = self.settings.rule, self.settings.background_depth
         self.backend, self.why = choose_backend(backend, threads, device or DeviceOptions(), rule, depth)
 
@@ -88,8 +90,8 @@ class HitFinder:
             run = _Arrays([], self)
             blocks = _buffered_blocks(iter(frames), run.frames)
         failed_before = self.backend.failure
-        judge = partial(judge_block, model=self.model, profiles=False, in_memory=_is_read_in_place(frames))
-        judged = (judge(run, block, self.settings, self.backend) for block in blocks)
+        judge = partial(judge_block, profiles=False, in_memory=_is_read_in_place(frames))
+        judged = (judge(run, block, self._criteria, self.backend) for block in blocks)
         with closing(run):
             results = [result for block in judged for result in block.frames]
         self._warn_of_failure(failed_before)
@@ -102,7 +104,7 @@ class HitFinder:
         """
         if isinstance(frames, Path | str):
             raise InputError(f"{frames}: HitFinder takes arrays; mpfast.live.session.run_live follows files")
-        judge = CausalJudge(self.settings, self.backend, self.model)
+        judge = StreamJudges(self._criteria, self.backend)
         with closing(_Arrays([], self)) as run:
             for number, given in enumerate(frames):
                 run.frames, failed_before = {number: _own_copy(given)}, self.backend.failure
@@ -168,7 +170,7 @@ class _Arrays:
         h5py = sys.modules.get("h5py")
         if not (h5py and isinstance(frames, h5py.Dataset)) or frames.dtype.kind not in "uif":
             return None
-        from mpfast.readers.hdf5_files import Array, Files
+        from mpfast.readers.hdf5.files import Array, Files
 
         self._files = self._files or Files()
         return Array(frames, self._files) if frames.ndim >= 2 and frames.size else None

@@ -13,9 +13,10 @@ from mpfast.backends.choice import choose_backend
 from mpfast.backends.interface import Backend
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError
+from mpfast.pipeline.block_judge import judge_block
 from mpfast.pipeline.blocks import cut_blocks
-from mpfast.pipeline.judge import OnSearched, judge_block
-from mpfast.pipeline.model import Model, model_for
+from mpfast.pipeline.decide.model import Model, model_for
+from mpfast.pipeline.judge import HitCriteria, OnSearched
 from mpfast.pipeline.result import BlockResult
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, Run, open_run
@@ -85,7 +86,7 @@ def find_hits(
                 return finished
 
             on_searched = journal.likely_hits.offer if save_hits else None
-            here = _BlockJudge(run, settings, chosen.name, device, model, threads, on_searched, chosen)
+            here = _BlockTask(run, HitCriteria(settings, model), chosen.name, device, threads, on_searched, chosen)
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
             others = replace(here, backend_name="cpu" if backend == "auto" else chosen.name, backend=None)
             file_run = FileRun(run, state, journal, progress, ranks)
@@ -103,14 +104,13 @@ def find_hits(
 
 
 @dataclass
-class _BlockJudge:
+class _BlockTask:
     """Judges blocks in whichever process it is sent to."""
 
     run: Run
-    settings: Settings
+    criteria: HitCriteria
     backend_name: str
     device: DeviceOptions
-    model: Model | None
     threads: int
     on_searched: OnSearched | None
     backend: Backend | None = None  # opened where the work is done
@@ -127,9 +127,7 @@ class _BlockJudge:
         failed_before = bool(self.backend and self.backend.failure)
         backend = self.backend = self.backend or self._open_backend()
         counted_before = Counter(backend.counters())
-        judged = judge_block(
-            self.run, block, self.settings, backend, on_frame, self.model, self.threads, True, self.on_searched
-        )
+        judged = judge_block(self.run, block, self.criteria, backend, on_frame, self.threads, True, self.on_searched)
         if backend.failure and not failed_before:
             judged = replace(judged, failure=f"in frames {block[0]} to {block[-1]}, {backend.failure}")
         return replace(judged, notes=self.run.notes, counters=Counter(backend.counters()) - counted_before)

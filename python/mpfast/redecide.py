@@ -10,10 +10,10 @@ from typing import Any
 from mpfast.errors import InputError
 from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
-from mpfast.pipeline.model import Model, model_for
+from mpfast.pipeline.decide.model import Model, model_for
+from mpfast.pipeline.decide.verdict import Evidence, verdict_on, with_reason
 from mpfast.pipeline.result import BlockResult
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence, verdict_on, with_reason
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
 from mpfast.results.stored import StoredRun

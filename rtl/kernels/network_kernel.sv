@@ -7,7 +7,7 @@ module network_kernel
     localparam int PLANES = mpfast_pkg::SCAN_PLANES - 1,  // all but the pixels
     localparam int PLANE_BITS = scan_pkg::PLANE_BITS,
     localparam int PATCH_ROW_BITS = scan_pkg::PATCH_ROW_BITS,
-    localparam int SUMMARY_BITS = scan_pkg::SUMMARY_BITS
+    localparam int THUMBNAIL_BITS = scan_pkg::THUMBNAIL_BITS
 ) (
     input  logic clk,
     input  logic rst,
@@ -16,7 +16,7 @@ module network_kernel
 
     input logic [RING_STRIPES*64-1:0] ring, slots,
     input logic [PLANES*64-1:0] planes,
-    input logic [63:0] patches, summaries, records, status, commands, reports,
+    input logic [63:0] patches, thumbnails, records, status, commands, reports,
     input logic [31:0] modules, two_interfaces, frame_bits,
 
     input  logic         packets_tvalid, packets_tlast,
@@ -43,20 +43,20 @@ module network_kernel
     input  logic [         PLANES*2-1:0] planes_rresp,
 
     output logic patches_awvalid, patches_wvalid, patches_wlast, patches_bready,
-    output logic summaries_awvalid, summaries_wvalid, summaries_wlast, summaries_bready,
+    output logic thumbnails_awvalid, thumbnails_wvalid, thumbnails_wlast, thumbnails_bready,
     output logic results_awvalid, results_wvalid, results_wlast, results_bready,
     output logic mailbox_awvalid, mailbox_wvalid, mailbox_wlast, mailbox_bready, mailbox_arvalid, mailbox_rready,
     input  logic patches_awready, patches_wready, patches_bvalid,
-    input  logic summaries_awready, summaries_wready, summaries_bvalid,
+    input  logic thumbnails_awready, thumbnails_wready, thumbnails_bvalid,
     input  logic results_awready, results_wready, results_bvalid,
     input  logic mailbox_awready, mailbox_wready, mailbox_bvalid, mailbox_arready, mailbox_rvalid,
-    output logic [63:0] patches_awaddr, summaries_awaddr, results_awaddr, mailbox_awaddr, mailbox_araddr,
-    output logic [ 7:0] patches_awlen, summaries_awlen, results_awlen, mailbox_awlen, mailbox_arlen,
-    input  logic [ 1:0] patches_bresp, summaries_bresp, results_bresp, mailbox_bresp, mailbox_rresp,
+    output logic [63:0] patches_awaddr, thumbnails_awaddr, results_awaddr, mailbox_awaddr, mailbox_araddr,
+    output logic [ 7:0] patches_awlen, thumbnails_awlen, results_awlen, mailbox_awlen, mailbox_arlen,
+    input  logic [ 1:0] patches_bresp, thumbnails_bresp, results_bresp, mailbox_bresp, mailbox_rresp,
     output logic [  PATCH_ROW_BITS-1:0] patches_wdata,
     output logic [PATCH_ROW_BITS/8-1:0] patches_wstrb,
-    output logic [    SUMMARY_BITS-1:0] summaries_wdata,
-    output logic [  SUMMARY_BITS/8-1:0] summaries_wstrb,
+    output logic [    THUMBNAIL_BITS-1:0] thumbnails_wdata,
+    output logic [  THUMBNAIL_BITS/8-1:0] thumbnails_wstrb,
     output logic [                63:0] results_wdata,
     output logic [                 7:0] results_wstrb,
     output logic [    MAILBOX_BITS-1:0] mailbox_wdata,
@@ -145,7 +145,7 @@ module network_kernel
   wire [31:0] width = COLUMNS, height = ROWS, capacity = ORDER_CAPACITY, raw = 1;
   wire [31:0] threshold = 32'(command[COMMAND_THRESHOLD_AT+:16]), max_valid = 32'(command[COMMAND_MAX_VALID_AT+:16]);
   wire [31:0] margin = 32'(command[COMMAND_MARGIN_AT+:keypoints_pkg::MARGIN_BITS]);
-  wire [31:0] summary_shift = 32'(command[COMMAND_SUMMARY_SHIFT_AT+:scan_pkg::SHIFT_BITS]);
+  wire [31:0] thumbnail_shift = 32'(command[COMMAND_THUMBNAIL_SHIFT_AT+:scan_pkg::SHIFT_BITS]);
   wire [31:0] use_background = 32'(command[COMMAND_USE_BACKGROUND_AT]);
   wire [PLANE_BITS-1:0] half = upper_q ? word[PLANE_BITS+:PLANE_BITS] : word[0+:PLANE_BITS];
 

@@ -10,9 +10,9 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
     output logic done,
 
     input logic [SCAN_PLANES*64-1:0] planes,  // in the order of the core's
-    input logic [63:0] patches, summaries, records, status,
+    input logic [63:0] patches, thumbnails, records, status,
     input logic [31:0] width, height, frames, threshold, margin, max_valid, use_background, capacity,
-    input logic [31:0] raw, summary_shift,
+    input logic [31:0] raw, thumbnail_shift,
 
     output logic [           SCAN_PLANES-1:0] planes_arvalid,
     input  logic [           SCAN_PLANES-1:0] planes_arready,
@@ -36,18 +36,18 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
     output logic                        patches_bready,
     input  logic [                 1:0] patches_bresp,
 
-    output logic                      summaries_awvalid,
-    input  logic                      summaries_awready,
-    output logic [              63:0] summaries_awaddr,
-    output logic [               7:0] summaries_awlen,
-    output logic                      summaries_wvalid,
-    input  logic                      summaries_wready,
-    output logic [  SUMMARY_BITS-1:0] summaries_wdata,
-    output logic [SUMMARY_BITS/8-1:0] summaries_wstrb,
-    output logic                      summaries_wlast,
-    input  logic                      summaries_bvalid,
-    output logic                      summaries_bready,
-    input  logic [               1:0] summaries_bresp,
+    output logic                      thumbnails_awvalid,
+    input  logic                      thumbnails_awready,
+    output logic [              63:0] thumbnails_awaddr,
+    output logic [               7:0] thumbnails_awlen,
+    output logic                      thumbnails_wvalid,
+    input  logic                      thumbnails_wready,
+    output logic [  THUMBNAIL_BITS-1:0] thumbnails_wdata,
+    output logic [THUMBNAIL_BITS/8-1:0] thumbnails_wstrb,
+    output logic                      thumbnails_wlast,
+    input  logic                      thumbnails_bvalid,
+    output logic                      thumbnails_bready,
+    input  logic [               1:0] thumbnails_bresp,
 
     output logic        results_awvalid,
     input  logic        results_awready,
@@ -67,7 +67,7 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
   logic [COUNT_BITS-1:0] frame_words;
   logic checked, legal, launch;
 
-  wire others_legal = raw[31:1] == '0 && summary_shift[31:SHIFT_BITS] == '0;
+  wire others_legal = raw[31:1] == '0 && thumbnail_shift[31:SHIFT_BITS] == '0;
 
   search_arguments #(.BITS(LEVEL_BITS), .WORD_PIXELS(SCAN_LANES), .MAX_WIDTH(MAX_WIDTH)) i_arguments (
       .clk, .rst, .start, .width, .height, .frames, .threshold, .margin, .max_valid, .use_background, .capacity,
@@ -106,9 +106,9 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
   logic [31:0] found_data;
   logic [FLAG_BITS-1:0] found_flags;
   logic [PATCH_ROW_BITS-1:0] patch_data;
-  logic [SUMMARY_BITS-1:0] summary_data;
+  logic [THUMBNAIL_BITS-1:0] thumbnail_data;
   logic config_ready, all_configured, found_valid, found_ready, found_last;
-  logic patch_valid, patch_ready, patch_last, summary_valid, summary_ready, summary_last;
+  logic patch_valid, patch_ready, patch_last, thumbnail_valid, thumbnail_ready, thumbnail_last;
   logic [4:0] unused_flags;
 
   countdown #(.BITS(16)) i_configurations (
@@ -122,18 +122,18 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
       .s_config_width(width[13:0]), .s_config_height(height[15:0]), .s_config_threshold(threshold[15:0]),
       .s_config_margin(margin[11:0]), .s_config_max_valid(max_valid[15:0]), .s_config_capacity(capacity[28:0]),
       .s_config_use_background(use_background[0]), .s_config_raw(raw[0]),
-      .s_config_summary_shift(summary_shift[SHIFT_BITS-1:0]),
+      .s_config_thumbnail_shift(thumbnail_shift[SHIFT_BITS-1:0]),
       .s_axis_tvalid(beat_valid), .s_axis_tready(beat_ready), .s_axis_tdata(beat_data),
       .m_records_tvalid(found_valid), .m_records_tready(found_ready), .m_records_tlast(found_last),
       .m_records_tdata(found_data), .m_records_tuser(found_flags),
       .m_patches_tvalid(patch_valid), .m_patches_tready(patch_ready), .m_patches_tlast(patch_last),
       .m_patches_tdata(patch_data),
-      .m_summary_tvalid(summary_valid), .m_summary_tready(summary_ready), .m_summary_tlast(summary_last),
-      .m_summary_tdata(summary_data)
+      .m_thumbnail_tvalid(thumbnail_valid), .m_thumbnail_tready(thumbnail_ready), .m_thumbnail_tlast(thumbnail_last),
+      .m_thumbnail_tdata(thumbnail_data)
   );
 
-  // Store. The frames' shape and capacity bound the patches and summaries, which need no limit of their own.
-  logic patches_idle, patches_failed, summaries_idle, summaries_failed;
+  // Store. The frames' shape and capacity bound the patches and thumbnails, which need no limit of their own.
+  logic patches_idle, patches_failed, thumbnails_idle, thumbnails_failed;
 
   axi_writer #(.BITS(PATCH_ROW_BITS), .COUNT_BITS(48)) i_patches (
       .clk, .rst, .open(launch), .address(patches), .words({48{1'b1}}),
@@ -144,28 +144,28 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
       .wvalid(patches_wvalid), .wready(patches_wready), .wdata(patches_wdata), .wstrb(patches_wstrb),
       .wlast(patches_wlast), .bvalid(patches_bvalid), .bready(patches_bready), .bresp(patches_bresp)
   );
-  axi_writer #(.BITS(SUMMARY_BITS), .COUNT_BITS(48)) i_summaries (
-      .clk, .rst, .open(launch), .address(summaries), .words({48{1'b1}}),
-      .full(unused_flags[2]), .idle(summaries_idle), .failed(summaries_failed),
-      .s_valid(summary_valid), .s_ready(summary_ready), .s_data(summary_data), .s_strobes({SUMMARY_BITS / 8{1'b1}}),
-      .s_last(summary_last),
-      .awvalid(summaries_awvalid), .awready(summaries_awready), .awaddr(summaries_awaddr), .awlen(summaries_awlen),
-      .wvalid(summaries_wvalid), .wready(summaries_wready), .wdata(summaries_wdata), .wstrb(summaries_wstrb),
-      .wlast(summaries_wlast), .bvalid(summaries_bvalid), .bready(summaries_bready), .bresp(summaries_bresp)
+  axi_writer #(.BITS(THUMBNAIL_BITS), .COUNT_BITS(48)) i_thumbnails (
+      .clk, .rst, .open(launch), .address(thumbnails), .words({48{1'b1}}),
+      .full(unused_flags[2]), .idle(thumbnails_idle), .failed(thumbnails_failed),
+      .s_valid(thumbnail_valid), .s_ready(thumbnail_ready), .s_data(thumbnail_data), .s_strobes({THUMBNAIL_BITS / 8{1'b1}}),
+      .s_last(thumbnail_last),
+      .awvalid(thumbnails_awvalid), .awready(thumbnails_awready), .awaddr(thumbnails_awaddr), .awlen(thumbnails_awlen),
+      .wvalid(thumbnails_wvalid), .wready(thumbnails_wready), .wdata(thumbnails_wdata), .wstrb(thumbnails_wstrb),
+      .wlast(thumbnails_wlast), .bvalid(thumbnails_bvalid), .bready(thumbnails_bready), .bresp(thumbnails_bresp)
   );
 
   // The last status waits for all else, and so reports any bus error of the run.
   logic [31:0] result_data;
   logic [FLAG_BITS-1:0] result_flags;
-  logic result_valid, result_ready, result_last, queue_ready, last_frame, all_summarised, stored_q, failed_q;
+  logic result_valid, result_ready, result_last, queue_ready, last_frame, all_binned, stored_q, failed_q;
 
   wire [FLAG_BITS-1:0] failure = FLAG_BITS'(failed_q) << FLAG_BUS_ERROR;
   wire held = found_last && last_frame && !stored_q;
   assign found_ready = queue_ready && !held;
 
-  countdown #(.BITS(16)) i_summarised (
-      .clk, .load(launch), .count(frames[15:0]), .step(summary_valid && summary_ready && summary_last),
-      .last(unused_flags[3]), .none(all_summarised)
+  countdown #(.BITS(16)) i_binned (
+      .clk, .load(launch), .count(frames[15:0]), .step(thumbnail_valid && thumbnail_ready && thumbnail_last),
+      .last(unused_flags[3]), .none(all_binned)
   );
   countdown #(.BITS(16)) i_listed (
       .clk, .load(launch), .count(frames[15:0]), .step(found_valid && found_ready && found_last),
@@ -173,8 +173,8 @@ module scan_kernel import mpfast_pkg::*, scan_pkg::*; #(
   );
 
   always_ff @(posedge clk) begin
-    stored_q <= found_valid && found_last && last_frame && all_summarised && patches_idle && summaries_idle;
-    failed_q <= !launch && (failed_q || |(plane_valid & plane_error) || patches_failed || summaries_failed);
+    stored_q <= found_valid && found_last && last_frame && all_binned && patches_idle && thumbnails_idle;
+    failed_q <= !launch && (failed_q || |(plane_valid & plane_error) || patches_failed || thumbnails_failed);
   end
 
   stream_fifo #(.BITS(33 + FLAG_BITS), .DEPTH(512)) i_results (

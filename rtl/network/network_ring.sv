@@ -1,4 +1,4 @@
-// Gives each packet its place in the ring or drops it, and closes frames, as mpfast/packet_ring.py specifies.
+// Gives each packet its place in the ring or drops it, and closes frames, as mpfast/jungfrau/ring.py specifies.
 // A packet takes about ten clocks here, of the 129 that it takes to arrive.
 module network_ring
   import network_pkg::*;

@@ -1,5 +1,5 @@
 // All that touches every pixel, on AXI4-Stream: each frame's settings and then its planes go in; its key points, their
-// patches and its summary come out. docs/hardware.md has the contract. No output depends on an input in the same clock.
+// patches and its thumbnail come out. docs/hardware.md has the contract. No output depends on an input in the same clock.
 module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
     parameter int ADAPTIVE  = 1,
     parameter int MAX_WIDTH = 8192
@@ -17,7 +17,7 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
     input  logic [CAPACITY_BITS-1:0] s_config_capacity,
     input  logic                     s_config_use_background,
     input  logic                     s_config_raw,
-    input  logic [   SHIFT_BITS-1:0] s_config_summary_shift,
+    input  logic [   SHIFT_BITS-1:0] s_config_thumbnail_shift,
 
     input  logic                              s_axis_tvalid,
     output logic                              s_axis_tready,
@@ -34,10 +34,10 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
     output logic                      m_patches_tlast,
     output logic [PATCH_ROW_BITS-1:0] m_patches_tdata,
 
-    output logic                    m_summary_tvalid,
-    input  logic                    m_summary_tready,
-    output logic                    m_summary_tlast,
-    output logic [SUMMARY_BITS-1:0] m_summary_tdata
+    output logic                    m_thumbnail_tvalid,
+    input  logic                    m_thumbnail_tready,
+    output logic                    m_thumbnail_tlast,
+    output logic [THUMBNAIL_BITS-1:0] m_thumbnail_tdata
 );
   localparam int MAPS_BITS = GAIN_STAGES * PLANE_BITS, LANE_BITS = $clog2(SCAN_LANES);
   localparam int COUNT_BITS = COLUMN_BITS + 1 - LANE_BITS;
@@ -45,7 +45,7 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
   localparam int SEARCH_DEPTH = ADAPTIVE != 0 ? 32 : SEARCH_DELAY_ROWS * MAX_WIDTH / SCAN_LANES;
   localparam int GATHER_DEPTH = ADAPTIVE != 0 ? GATHER_DELAY_ROWS * MAX_WIDTH / SCAN_LANES : 32;
 
-  // Hold the settings until the frame is summarised, and count its beats in.
+  // Hold the settings until the frame is binned, and count its beats in.
   logic [COLUMN_BITS:0] width;
   logic [COUNT_BITS-1:0] row_beats;
   logic [ROW_BITS-1:0] height;
@@ -53,8 +53,8 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
   logic [MARGIN_BITS-1:0] margin;
   logic [LEVEL_BITS-1:0] max_valid;
   logic [CAPACITY_BITS-1:0] capacity;
-  logic [SHIFT_BITS-1:0] summary_shift;
-  logic use_background, raw, busy, starting, taking, search_unset, search_ready, shapes_ready, summarised;
+  logic [SHIFT_BITS-1:0] thumbnail_shift;
+  logic use_background, raw, busy, starting, taking, search_unset, search_ready, shapes_ready, binned;
   logic search_room, gather_room, ends_row, last_row;
   logic [1:0] unused_none;
 
@@ -68,12 +68,12 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
   always_ff @(posedge clk) begin
     if (!busy) begin
       {width, height, threshold, margin} <= {s_config_width, s_config_height, s_config_threshold, s_config_margin};
-      {max_valid, capacity, summary_shift} <= {s_config_max_valid, s_config_capacity, s_config_summary_shift};
+      {max_valid, capacity, thumbnail_shift} <= {s_config_max_valid, s_config_capacity, s_config_thumbnail_shift};
       {use_background, raw} <= {s_config_use_background, s_config_raw};
       row_beats <= COUNT_BITS'((s_config_width + (COLUMN_BITS + 1)'(SCAN_LANES - 1)) >> LANE_BITS);
     end
     starting <= start;
-    busy <= start || busy && !summarised;
+    busy <= start || busy && !binned;
     taking <= starting || taking && !(next_row && last_row);
     search_unset <= start || search_unset && !search_ready;
     if (rst) {starting, busy, taking, search_unset} <= '0;
@@ -111,12 +111,12 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
       .m_valid(levels_valid), .m_ready(levels_ready), .m_data({levels_end_frame, levels_end_row, background, levels})
   );
 
-  // Each beat goes to the search and the summary at once, so the search's least time for a row is the summary's too.
+  // Each beat goes to the search and the thumbnail at once, so the search's least time for a row is the thumbnail's too.
   logic [31:0] found_data;
   logic [FLAG_BITS-1:0] found_flags;
-  logic found_valid, found_ready, found_last, search_takes, summary_room;
+  logic found_valid, found_ready, found_last, search_takes, thumbnail_room;
 
-  assign levels_ready = search_takes && summary_room;
+  assign levels_ready = search_takes && thumbnail_room;
   wire deal = levels_valid && levels_ready;
 
   keypoints_core #(
@@ -125,16 +125,16 @@ module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
       .clk, .rst, .s_config_tvalid(search_unset), .s_config_tready(search_ready), .s_config_width(width),
       .s_config_height(height), .s_config_threshold(threshold), .s_config_margin(margin),
       .s_config_max_valid(max_valid), .s_config_capacity(capacity),
-      .s_axis_tvalid(levels_valid && summary_room), .s_axis_tready(search_takes),
+      .s_axis_tvalid(levels_valid && thumbnail_room), .s_axis_tready(search_takes),
       .s_axis_tlast(levels_end_frame), .s_axis_tdata({background, levels}),
       .m_axis_tvalid(found_valid), .m_axis_tready(found_ready), .m_axis_tlast(found_last), .m_axis_tdata(found_data),
       .m_axis_tuser(found_flags)
   );
 
-  scan_summary #(.MAX_WIDTH(MAX_WIDTH)) i_summary (
-      .clk, .rst, .width, .height, .max_valid, .biased(use_background), .shift(summary_shift), .done(summarised),
-      .room(summary_room), .in_beat({deal && levels_end_frame, deal && levels_end_row, deal}), .levels, .background,
-      .m_valid(m_summary_tvalid), .m_ready(m_summary_tready), .m_last(m_summary_tlast), .m_data(m_summary_tdata)
+  scan_thumbnail #(.MAX_WIDTH(MAX_WIDTH)) i_thumbnail (
+      .clk, .rst, .width, .height, .max_valid, .biased(use_background), .shift(thumbnail_shift), .done(binned),
+      .room(thumbnail_room), .in_beat({deal && levels_end_frame, deal && levels_end_row, deal}), .levels, .background,
+      .m_valid(m_thumbnail_tvalid), .m_ready(m_thumbnail_tready), .m_last(m_thumbnail_tlast), .m_data(m_thumbnail_tdata)
   );
 
   // Gather.

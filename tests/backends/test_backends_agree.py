@@ -167,7 +167,7 @@ def test_scan(backend, family):
         _, frames, search, _ = CASES[name]
         for frame, scan, right in zip(frames, backend.scan(frames, search), expected_scans(name), strict=True):
             assert compare_scans(scan, right, frame) is None, name
-        assert_equal(backend.summarise(frames[0], search), expected_scans(name)[0].summary, name)
+        assert_equal(backend.make_thumbnail(frames[0], search), expected_scans(name)[0].thumbnail, name)
 
 
 def test_a_difference_in_any_part_of_a_scan_is_named():
@@ -177,8 +177,8 @@ def test_a_difference_in_any_part_of_a_scan_is_named():
         "key points": right._replace(records=right.records[:-1]),
         "of patch 0": right._replace(patches=right.patches ^ 1),
         "no patches": right._replace(patches=None),
-        "in the summary": right._replace(summary=right.summary._replace(cells=right.summary.cells ^ 1)),
-        "steps": right._replace(summary=right.summary._replace(steps=0)),
+        "in the thumbnail": right._replace(thumbnail=right.thumbnail._replace(cells=right.thumbnail.cells ^ 1)),
+        "steps": right._replace(thumbnail=right.thumbnail._replace(steps=0)),
     }
     for words, scan in wrong.items():
         assert words in compare_scans(scan, right, frame)
@@ -198,7 +198,7 @@ def test_the_cpus_shortcuts_for_low_counts_change_nothing(dtype, background, see
     pixels[(rng.random(shape) < 0.01) | (rng.random(shape[1]) < 0.02)] = 65535
     plane = np.where(rng.random(shape) < 0.02, 65535, (rng.random(shape) < 0.001) * (background == "pedestal"))
     plane[rng.integers(shape[0]) :][:5] = 65535
-    search = Search("adaptive", 20, 600, None if background == "none" else plane.astype("u2"), summary_shift=seed % 4)
+    search = Search("adaptive", 20, 600, None if background == "none" else plane.astype("u2"), thumbnail_shift=seed % 4)
     frame = Exposure(pixels)
     if dtype != "u2":  # these are conditioned a band at a time
         frame = Exposure(pixels.astype(dtype), rng.random(shape) < 0.01 if seed % 2 else None)

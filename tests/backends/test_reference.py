@@ -157,34 +157,34 @@ def test_the_bit_widths_hold_at_the_extremes():
     assert reference.limit(np.int32([4095]), MAX_MARGIN, INVALID).tolist() == [MAX_CONTRAST - 1]
 
 
-def summary_of(frame, **search):
-    return REFERENCE.summarise(Exposure(frame.astype(np.uint16)), Search("adaptive", 0, **search))
+def thumbnail_of(frame, **search):
+    return REFERENCE.make_thumbnail(Exposure(frame.astype(np.uint16)), Search("adaptive", 0, **search))
 
 
-def test_the_summary_keeps_a_spot_and_drops_spikes_and_thin_lines():
+def test_the_thumbnail_keeps_a_spot_and_drops_spikes_and_thin_lines():
     frame = np.full((13, 14), 10)
     frame[1, 1], frame[6], frame[:, 9] = 5000, 300, 300
     frame[6, 9] = 10  # two lines that cross share a diagonal pair
     frame[7, 9], frame[8:10, :2] = 10, 110
-    assert summary_of(frame).cells.tolist() == [[80, 80, 80], [80, 80, 80], [280, 80, 80]]
+    assert thumbnail_of(frame).cells.tolist() == [[80, 80, 80], [80, 80, 80], [280, 80, 80]]
 
 
-def test_in_the_summary_a_valid_pixel_stands_in_for_its_partner():
+def test_in_the_thumbnail_a_valid_pixel_stands_in_for_its_partner():
     frame = np.full((4, 12), 10)
     frame[0, 0] = frame[0, 4] = frame[1, 5] = INVALID
     frame[:, 8:] = 20000
     flagged = Conditioning(valid_range=(0, TOP))
-    assert summary_of(frame, conditioning=flagged).cells.tolist() == [[80, INVALID, TOP]]
-    assert summary_of(frame, conditioning=flagged, summary_shift=3).cells.tolist() == [[10, INVALID, 20000]]
+    assert thumbnail_of(frame, conditioning=flagged).cells.tolist() == [[80, INVALID, TOP]]
+    assert thumbnail_of(frame, conditioning=flagged, thumbnail_shift=3).cells.tolist() == [[10, INVALID, 20000]]
 
 
-def test_the_summary_of_a_difference_can_be_negative():
-    summary = summary_of(np.full((4, 4), 10), background=np.full((4, 4), 13, np.uint16), summary_shift=3)
-    assert summary.cells.tolist() == [[DIFFERENCE_BIAS - 3]]
+def test_the_thumbnail_of_a_difference_can_be_negative():
+    thumbnail = thumbnail_of(np.full((4, 4), 10), background=np.full((4, 4), 13, np.uint16), thumbnail_shift=3)
+    assert thumbnail.cells.tolist() == [[DIFFERENCE_BIAS - 3]]
 
 
 def test_roughness_is_the_usual_step_between_pixels_that_differ():
     frame = np.zeros((32, 32))
-    assert summary_of(frame).roughness == 0
+    assert thumbnail_of(frame).roughness == 0
     frame[0, 3], frame[17, 20] = 4, 16
-    assert (summary_of(frame).steps, summary_of(frame).roughness) == (2, 8)
+    assert (thumbnail_of(frame).steps, thumbnail_of(frame).roughness) == (2, 8)

@@ -13,8 +13,8 @@ from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import driver, hls, layout, packing
 from mpfast.fpga.driver import FpgaBackend
 from mpfast.fpga.interface import Flag, KeypointKernel, MedianKernel
+from mpfast.fpga.runtimes.simulated_card import Fault, SimulatedCard, SimulatedRun, SimulatedUnit
 from mpfast.fpga.selection import open_fpga
-from mpfast.fpga.simulated_card import Fault, SimulatedCard, SimulatedRun, SimulatedUnit
 
 NARROW = KeypointKernel("paper", 8, 64)
 VISIBLE = {"hang": "timed out", "error": "ERROR", "corrupt": "outside the frame|words of medians"}

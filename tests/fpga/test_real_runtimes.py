@@ -7,7 +7,7 @@ import pytest
 from card_fixtures import ADAPTIVE, PAPER, check_median, check_search, search_for, spotted, write_xclbin
 
 from mpfast.backends.options import DeviceOptions
-from mpfast.diagnosis import diagnose_fpga
+from mpfast.commands.diagnosis import diagnose_fpga
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import hls
 from mpfast.fpga.launch import Launch

@@ -18,7 +18,7 @@ from mpfast.fpga import driver, hls, rtl
 from mpfast.fpga.driver import FpgaBackend
 from mpfast.fpga.interface import PATCH, Flag, ScanKernel
 from mpfast.fpga.launch import UNWRITTEN, search_launch
-from mpfast.fpga.simulated_card import SimulatedCard, SimulatedRun
+from mpfast.fpga.runtimes.simulated_card import SimulatedCard, SimulatedRun
 from mpfast.fpga.simulator import Simulator
 from mpfast.job import find_hits
 from mpfast.readers import InputOptions
@@ -40,7 +40,7 @@ def check_noise(simulator, shape, capacity=None, frames=2):
     rng, capacity = np.random.default_rng(shape), 2 * shape[0] * shape[1] if capacity is None else capacity
     stack = rng.integers(0, 1 << 16, (frames, *shape), np.uint16)
     conversion = Conversion(*rng.integers(0, 1 << 16, (2, 3, *shape), np.uint16))
-    search = Search(simulator.kernel.rule, 1, 0, stack[0] >> 3, summary_shift=shape[1] % 4)
+    search = Search(simulator.kernel.rule, 1, 0, stack[0] >> 3, thumbnail_shift=shape[1] % 4)
     launch = search_launch(simulator.kernel, stack, search, INVALID - 1, capacity, conversion)
     launch.run(simulator)
     written = 0
@@ -48,7 +48,7 @@ def check_noise(simulator, shape, capacity=None, frames=2):
         frame = Exposure(raw, None, conversion)
         levels = reference.convert(raw, conversion)
         records = reference.kernel(levels, search, INVALID - 1)
-        right = Scan(records[:capacity], gather(levels, records[:capacity]), REFERENCE.summarise(frame, search))
+        right = Scan(records[:capacity], gather(levels, records[:capacity]), REFERENCE.make_thumbnail(frame, search))
         assert compare_scans(scan, right, frame) is None
         assert status == (len(records), Flag.WRITTEN | Flag.OVERFLOW * (len(records) > capacity))
         written += len(scan.records)
@@ -72,7 +72,7 @@ def test_the_tallest_frame(source):
 
 
 @both_sources
-@pytest.mark.parametrize(("name", "value"), [("raw", 2), ("summary_shift", 4), ("width", 8193), ("capacity", 3)])
+@pytest.mark.parametrize(("name", "value"), [("raw", 2), ("thumbnail_shift", 4), ("width", 8193), ("capacity", 3)])
 def test_an_illegal_argument_is_refused(source, name, value):
     launch = search_launch(SCAN, [np.zeros(SHAPE, np.uint16)], RAW_SEARCH, 9, 2)
     launch.scalars[name] = value
@@ -162,12 +162,12 @@ def test_a_key_point_kernel_has_raw_frames_converted_for_it():
     check_scans(on_card(ADAPTIVE), raw_frames(2, conversion_for(SHAPE)))
 
 
-def test_an_impossible_summary_is_refused(monkeypatch):
+def test_an_impossible_thumbnail_is_refused(monkeypatch):
     execute = SimulatedRun.execute
 
     def spoiling(run, clocks):
         execute(run, clocks)
-        run.launch.buffers["summaries"][:] = UNWRITTEN
+        run.launch.buffers["thumbnails"][:] = UNWRITTEN
 
     monkeypatch.setattr(SimulatedRun, "execute", spoiling)
     with pytest.raises(DeviceError, match="more steps"):

@@ -12,7 +12,7 @@ import pytest
 from card_fixtures import ADAPTIVE, U280, search_for, spotted, write_xclbin
 
 from mpfast.backends.options import DeviceOptions
-from mpfast.diagnosis import diagnose_fpga
+from mpfast.commands.diagnosis import diagnose_fpga
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import selection
 from mpfast.fpga.selection import open_fpga
@@ -34,7 +34,7 @@ def pyxrt(monkeypatch, tmp_path):
     for variable in "MPFAST_XCLBIN", "MPFAST_RUNTIME", "XCL_EMULATION_MODE":
         monkeypatch.delenv(variable, raising=False)
     yield module
-    sys.modules.pop("mpfast.fpga.pyxrt_runtime", None)
+    sys.modules.pop("mpfast.fpga.runtimes.pyxrt_runtime", None)
 
 
 def test_the_xclbin_built_for_a_card_is_loaded_on_it(pyxrt, tmp_path):

@@ -10,18 +10,18 @@ from mutations import mutate_arrays, mutate_bytes, mutate_text
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.learning.labels import read_labels
-from mpfast.live.messages import ImageMessage, Start, encode, parse
 from mpfast.live.packed import Packed
 from mpfast.live.replay import compressed
-from mpfast.pipeline import model as hit_model
+from mpfast.live.sources.messages import ImageMessage, Start, encode, parse
+from mpfast.pipeline.decide import model as hit_model
 from mpfast.pipeline.result import STATISTICS
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, open_run
 from mpfast.readers.source import Setup
 from mpfast.spi import model as spi_model
-from mpfast.spi.annulus import Annulus
-from mpfast.spi.dragonfly import EmcFile, read_detector
 from mpfast.spi.gml.selector import GmlSelector
+from mpfast.spi.input.annulus import Annulus
+from mpfast.spi.input.dragonfly import EmcFile, read_detector
 
 FRAMES = np.arange(3 * 2 * 8 * 16, dtype=np.uint16).reshape(3, 2, 8, 16)
 PANEL = (

@@ -19,8 +19,8 @@ from mpfast.backends.verify import compare_scans, first_difference
 from mpfast.detector import Detector
 from mpfast.errors import InputError
 from mpfast.frame import Frame
+from mpfast.pipeline.explain.resolution import rings_of
 from mpfast.pipeline.judge import CALIBRATION_FRAMES
-from mpfast.pipeline.resolution import rings_of
 
 REFERENCE = ReferenceBackend()
 FLAGGED = Conditioning(valid_range=(0, 65534))

@@ -13,7 +13,7 @@ from emulated_gpu import Cupy, emulated_gpu, install
 from mpfast.backends.gpu import backend, driver, lane
 from mpfast.backends.interface import Conditioning, Exposure, Search
 from mpfast.backends.options import DeviceOptions
-from mpfast.diagnosis import diagnose_gpu
+from mpfast.commands.diagnosis import diagnose_gpu
 from mpfast.errors import DeviceError, InputError
 
 HERE = Path(__file__).parent
@@ -81,7 +81,7 @@ def test_the_ranks_of_a_node_spread_over_its_gpus(monkeypatch, environment, devi
 def test_any_frame_takes_one_more_launch_and_gives_its_patches(dtype, width):
     cupy = Cupy()
     scans = emulated_gpu(cupy=cupy).scan([Exposure(frame.pixels[:, :width].astype(dtype)) for frame in FRAMES], SEARCH)
-    assert cupy.launches == ["condition", "paper", "scan", "scatter", "summary", "gather"]
+    assert cupy.launches == ["condition", "paper", "scan", "scatter", "thumbnail", "gather"]
     assert all(scan.patches.shape == (len(scan.records), 15, 16) and scan.patches.dtype == dtype for scan in scans)
 
 
@@ -132,4 +132,4 @@ def test_no_access_is_out_of_bounds_or_misaligned():
     environment = os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
     run = subprocess.run([sys.executable, "-c", SANITIZED], cwd=HERE, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert run.stdout.strip() == "adaptive condition convert gather median paper scan scatter summary"
+    assert run.stdout.strip() == "adaptive condition convert gather median paper scan scatter thumbnail"

@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 
 from mpfast.learning.examples import Examples
+from mpfast.pipeline.decide.verdict import Evidence
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence
 
 SHAPE = (96, 96)
 PLACES = np.argwhere(np.ones((7, 7))) * 12 + 12

@@ -18,10 +18,10 @@ from mpfast import InputError
 from mpfast.learning import estimators
 from mpfast.learning.examples import confusion_of
 from mpfast.learning.training import TrainingOptions, hits_needed, threshold_for, train
-from mpfast.pipeline.model import load_model
-from mpfast.pipeline.predictors import PREDICTORS
+from mpfast.pipeline.decide.model import load_model
+from mpfast.pipeline.decide.predictors import PREDICTORS
+from mpfast.pipeline.decide.verdict import verdict_on
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import verdict_on
 from mpfast.results.metrics import Confusion
 
 

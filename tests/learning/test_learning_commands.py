@@ -16,9 +16,9 @@ from mpfast import HitFinder, InputError
 from mpfast.commands.main import main
 from mpfast.learning.examples import load_examples
 from mpfast.learning.training import TrainingOptions, train
-from mpfast.pipeline.model import load_model
+from mpfast.pipeline.decide.model import load_model
+from mpfast.pipeline.decide.verdict import verdict_on
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import verdict_on
 from mpfast.results.stored import StoredRun
 
 SPOTS = [0, 14, 40, 0] * 15  # the labels call 14 spots a miss, which the count rule does not

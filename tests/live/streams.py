@@ -9,9 +9,9 @@ import h5py
 import numpy as np
 
 from mpfast.commands.main import main
-from mpfast.live.messages import encode
 from mpfast.live.replay import compressed, serving
-from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.live.sources.messages import encode
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions
 
 SHAPE = (96, 128)

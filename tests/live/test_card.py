@@ -19,14 +19,14 @@ from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import hls
 from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.network_driver import NetworkBackend
-from mpfast.fpga.runtime import Runtime
-from mpfast.fpga.simulated_card import SimulatedCard
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE
-from mpfast.live import addresses, packets
-from mpfast.live.card import open_receiver
+from mpfast.fpga.runtimes.interface import Runtime
+from mpfast.fpga.runtimes.simulated_card import SimulatedCard
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE
 from mpfast.live.replay_packets import packets_of
 from mpfast.live.session import run_live
-from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.live.sources import addresses, packets
+from mpfast.live.sources.card import open_receiver
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions, open_run
 
 HOST, MODULE = "127.0.0.1", JUNGFRAU_MODULE.shape

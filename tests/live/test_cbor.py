@@ -2,7 +2,7 @@ import cbor2
 import pytest
 from cbor2 import CBORTag
 
-from mpfast.live import cbor
+from mpfast.live.sources import cbor
 
 LONG = bytes(range(256)) * 40
 

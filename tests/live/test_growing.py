@@ -14,9 +14,9 @@ import pytest
 from streams import SHAPE, assert_kept_frames_saved, hit_numbers, make_frames, rows, saved
 
 from mpfast.commands.main import main
-from mpfast.live import growing
-from mpfast.live.growing import GrowingFiles
 from mpfast.live.session import run_live
+from mpfast.live.sources import growing
+from mpfast.live.sources.growing import GrowingFiles
 from mpfast.results.options import OutputOptions
 
 HITS = [35, 41]

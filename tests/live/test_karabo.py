@@ -13,8 +13,8 @@ from streams import SHAPE, assert_kept_frames_saved, hit_numbers, make_frames, r
 
 from mpfast.commands.main import main
 from mpfast.errors import InputError
-from mpfast.live.addresses import SourceOptions, open_source
-from mpfast.live.karabo import KaraboBridge, by_pulse, each_pulse
+from mpfast.live.sources.addresses import SourceOptions, open_source
+from mpfast.live.sources.karabo import KaraboBridge, by_pulse, each_pulse
 
 LOOPBACK, DETECTOR = "tcp://127.0.0.1:*", "SPB_DET_AGIPD1M-1/CAL/APPEND_CORRECTED"
 

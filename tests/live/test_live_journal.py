@@ -10,7 +10,7 @@ import pytest
 from mpfast.live.arrivals import Arrival, SeriesSetup
 from mpfast.live.journal import MOST_PARTS, STATE, JournalReader, JournalWriter
 from mpfast.live.packed import Packed
-from mpfast.pipeline.causal import kept_unjudged
+from mpfast.pipeline.stream_judge import kept_unjudged
 
 SERIES, RESULT = SeriesSetup("series"), kept_unjudged((4, 5), "a test", 4)
 

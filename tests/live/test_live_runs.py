@@ -29,25 +29,26 @@ from mpfast import HitFinder
 from mpfast.backends import open_backend
 from mpfast.commands.main import main
 from mpfast.errors import InputError
-from mpfast.frame_buffers import FrameBuffers
 from mpfast.live import session
 from mpfast.live.arrivals import Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES
-from mpfast.live.dectris import DectrisStream
 from mpfast.live.finish import finish_live
 from mpfast.live.journal import JournalWriter
 from mpfast.live.judge import LiveJudge
-from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
 from mpfast.live.rehearsal import rehearse
 from mpfast.live.replay import compressed, serving
 from mpfast.live.session import run_live
-from mpfast.live.source import IterableSource
+from mpfast.live.sources.dectris import DectrisStream
+from mpfast.live.sources.interface import IterableSource
+from mpfast.live.sources.messages import encode
 from mpfast.live.unpacker import Unpacker
-from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions
 from mpfast.results import frame_stack, sample
+from mpfast.support.frame_buffers import FrameBuffers
 
 HITS = [35, 40, 47, 58]
 FRAMES = make_frames(60, [3, *HITS])
@@ -80,7 +81,7 @@ def test_an_iterator_gives_the_result_files(tmp_path):
 @pytest.mark.parametrize("rule", ["adaptive", "paper"])
 def test_a_decision_depends_on_no_later_frame_nor_on_batches_or_backend(rule):
     def decided(frames, batch, backend):
-        judge = LiveJudge(Unpacker(InputOptions()), Settings(rule), open_backend(backend), None, lambda _: None)
+        judge = LiveJudge(Unpacker(InputOptions()), HitCriteria(Settings(rule)), open_backend(backend), lambda _: None)
         arrivals = list(IterableSource(frames).arrivals(threading.Event()))
         results = [each for at in range(0, len(frames), batch) for each in judge.decide(arrivals[at : at + batch])]
         return [(result.decision, result.statistics.tolist(), result.peaks.tolist()) for result in results]
@@ -112,7 +113,7 @@ def test_few_frames_are_sampled_until_a_background_is_needed(monkeypatch):
     hits, pattern = list(range(33, 1532, 13)), np.random.default_rng(1).integers(0, 200, SHAPE, np.uint16)
     frames, sampled = make_frames(1532, hits) * np.uint16(10), []
     frames[532:] += 10 * pattern
-    monkeypatch.setattr("mpfast.pipeline.causal.is_informative", lambda frame: not sampled.append(frame))
+    monkeypatch.setattr("mpfast.pipeline.stream_judge.is_informative", lambda frame: not sampled.append(frame))
     decisions = [result.decision for result in HitFinder().stream(frames)]
     assert len(sampled) == 32 + 2 * 6 + 30
     assert [number for number in range(1032, 1532) if decisions[number] != "miss"] == [n for n in hits if n >= 1032]
@@ -121,7 +122,7 @@ def test_few_frames_are_sampled_until_a_background_is_needed(monkeypatch):
 def test_samples_do_not_keep_step_with_darks(monkeypatch):
     frames, lit = make_frames(532, []), []
     frames[:, 0, 0] = np.arange(532) % 2
-    monkeypatch.setattr("mpfast.pipeline.causal.is_informative", lambda frame: not lit.append(frame.pixels[0, 0]))
+    monkeypatch.setattr("mpfast.pipeline.stream_judge.is_informative", lambda frame: not lit.append(frame.pixels[0, 0]))
     assert len(list(HitFinder().stream(frames))) == 532
     assert sorted(lit[32:]) == [0] * 3 + [1] * 3
 

@@ -16,15 +16,16 @@ from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import RemotePixels
 from mpfast.commands.main import main
 from mpfast.errors import UnreadableFrame
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE, OVERWRITTEN
-from mpfast.live import packets, session, udp
-from mpfast.live.packets import ClosedModule, PacketReceiver, PacketSource
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE, OVERWRITTEN
+from mpfast.jungfrau.ring import PacketRing
+from mpfast.live import session
 from mpfast.live.replay_packets import packets_of
 from mpfast.live.session import run_live
-from mpfast.live.udp import UdpReceiver
-from mpfast.packet_ring import PacketRing
-from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.live.sources import packets, udp
+from mpfast.live.sources.packets import ClosedModule, PacketReceiver, PacketSource
+from mpfast.live.sources.udp import UdpReceiver
 from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions, open_run
 
 MODULE, SHAPE, BLANKS = (512, 1024), (1024, 1024), 6

@@ -17,9 +17,9 @@ from streams import SHAPE, assert_kept_frames_saved, hit_numbers, make_frames, r
 from mpfast.commands.main import main
 from mpfast.errors import InputError
 from mpfast.live.arrivals import Rejected
-from mpfast.live.dectris import DectrisStream, messages_in
-from mpfast.live.messages import ImageMessage
 from mpfast.live.replay import compressed, serving
+from mpfast.live.sources.dectris import DectrisStream, messages_in
+from mpfast.live.sources.messages import ImageMessage
 from mpfast.results import frame_stack
 
 FRAMES = make_frames(40, [34, 37])

@@ -12,10 +12,10 @@ from cbor2 import CBORTag
 from streams import end, image, make_frames, start
 
 from mpfast.live.arrivals import Arrival
-from mpfast.live.dectris import DectrisStream
-from mpfast.live.messages import End, ImageMessage, parse
 from mpfast.live.packed import Packed
 from mpfast.live.replay import compressed
+from mpfast.live.sources.dectris import DectrisStream
+from mpfast.live.sources.messages import End, ImageMessage, parse
 
 PIXELS = make_frames(1)[0, :21, :37].copy()
 

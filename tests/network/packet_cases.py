@@ -8,7 +8,7 @@ import numpy as np
 from mpfast.fpga import rtl
 from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.network import BUFFERED_PACKETS, MIN_FRAME_BITS
-from mpfast.jungfrau_packets import (
+from mpfast.jungfrau.packets import (
     CLOSING_TICKS,
     DESCRIPTOR,
     FORGETTING_TICKS,
@@ -17,7 +17,7 @@ from mpfast.jungfrau_packets import (
     Fate,
     ModuleFormat,
 )
-from mpfast.packet_ring import PacketRing
+from mpfast.jungfrau.ring import PacketRing
 
 SMALL = ModuleFormat(packets=8, packet_rows=2, columns=128)
 FRAME_BITS = MIN_FRAME_BITS

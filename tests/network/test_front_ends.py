@@ -23,7 +23,7 @@ from packet_cases import (
 from mpfast.fpga import hls, network
 from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.simulator import HARNESS, run_tool
-from mpfast.jungfrau_packets import DESCRIPTOR, JUNGFRAU_MODULE, Fate
+from mpfast.jungfrau.packets import DESCRIPTOR, JUNGFRAU_MODULE, Fate
 
 FOLDER = Path(__file__).parent
 CLOCK = 300e6

@@ -17,9 +17,9 @@ from mpfast.fpga import hls, mailbox, network_driver, rtl
 from mpfast.fpga.driver import FpgaBackend
 from mpfast.fpga.interface import NetworkKernel
 from mpfast.fpga.network import UNLOGGED_MODULES
-from mpfast.fpga.simulated_card import SimulatedCard
+from mpfast.fpga.runtimes.simulated_card import SimulatedCard
 from mpfast.fpga.simulator import run_tool
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE, OVERWRITTEN, Fate
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE, OVERWRITTEN, Fate
 
 SHAPE, SOURCES = JUNGFRAU_MODULE.shape, {"rtl-sim": rtl, "hls-sim": hls}
 CONVERSION = conversion_for(SHAPE)

@@ -8,8 +8,8 @@ from packet_cases import CASES, FRAME_BITS, SMALL, Traffic, chaotic
 
 from mpfast.backends.arithmetic import ERROR_CODES
 from mpfast.errors import InputError
-from mpfast.jungfrau_packets import DESCRIPTOR, JUNGFRAU_MODULE, MISSING_PIXEL, Fate, is_overwritten
-from mpfast.packet_ring import PacketRing
+from mpfast.jungfrau.packets import DESCRIPTOR, JUNGFRAU_MODULE, MISSING_PIXEL, Fate, is_overwritten
+from mpfast.jungfrau.ring import PacketRing
 
 RING = 1 << FRAME_BITS
 # The frame, module and mask of each that closes, in order; and the packets dropped.

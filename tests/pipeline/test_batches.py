@@ -8,15 +8,16 @@ from scipy import ndimage
 
 from mpfast import HitFinder
 from mpfast.backends import open_backend
+from mpfast.backends.cpu import backend as cpu_backend
 from mpfast.backends.interface import Conditioning, Exposure, Search, gather, usual_capacity
 from mpfast.detector import Detector
 from mpfast.frame import Frame
-from mpfast.pipeline import batch, searcher
-from mpfast.pipeline.patches import CENTRE, DISTANCE, LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
-from mpfast.pipeline.quantiles import median, quantile
+from mpfast.pipeline import searcher
+from mpfast.pipeline.measure.patches import CENTRE, DISTANCE, LANES, RADIUS, ROWS, SIZE, SPARE, cut, masked_frame
+from mpfast.pipeline.measure.surroundings import connected_area
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.surroundings import connected_area
 from mpfast.results.columns import to_columns
+from mpfast.support.quantiles import median, quantile
 
 TYPES = "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"
 
@@ -31,15 +32,15 @@ def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, dtype, fixed
     frames = (frames * (0.37 if dtype == "f4" else 1)).astype(dtype)
     frames[18, :100] = {"u2": 65535, "f4": np.nan}.get(dtype, -1)
     mask = rng.random(shape) < 0.01
-    sizes, batched, usual = [], HitFinder(mask=mask), batch.scan_and_examine
-    monkeypatch.setattr(searcher, "usual_capacity", lambda pixels: usual_capacity(pixels) // 100)
+    sizes, batched, usual = [], HitFinder(mask=mask), cpu_backend.examine_batch
+    monkeypatch.setattr(cpu_backend, "usual_capacity", lambda pixels: usual_capacity(pixels) // 100)
 
     def noting(*given):
-        peaks, rows = usual(*given)
-        sizes.extend(size for size, _ in rows)
-        return peaks, rows
+        examined = usual(*given)
+        sizes.extend(len(own[0]) if own else -1 for own in examined)
+        return examined
 
-    monkeypatch.setattr(batch, "scan_and_examine", noting)
+    monkeypatch.setattr(cpu_backend, "examine_batch", noting)
     together = to_columns(batched.process(frames))
     assert min(sizes) == -1 < np.median(sizes) and max(sizes) >= 20  # some overflow, and some hits do not
     monkeypatch.setattr(batched.backend, "scans_on_host", False)
@@ -55,8 +56,8 @@ def test_counts_in_the_last_rows_alone_show_that_a_frame_was_not_dropped():
     frames = [Frame(own, Detector.plain(own.shape)) for own in pixels]
     own = searcher.Searcher(frames[:2], Settings(), open_backend("cpu"))
     assert not own.usual.needs_noise
-    for find in own.find, own.find_in_turn:
-        assert [found.is_whole for found in find(frames, own.search)] == [True, True, False, True]
+    for own.backend.scans_on_host in True, False:
+        assert [found.is_whole for found in own.find(frames, own.search)] == [True, True, False, True]
 
 
 @numba.njit

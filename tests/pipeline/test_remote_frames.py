@@ -10,7 +10,8 @@ from mpfast.backends.interface import RemotePixels, gather
 from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, Origin
-from mpfast.pipeline.judge import CALIBRATION_FRAMES, judge_block
+from mpfast.pipeline.block_judge import judge_block
+from mpfast.pipeline.judge import CALIBRATION_FRAMES, HitCriteria
 from mpfast.pipeline.settings import Settings
 
 FRAMES, HITS = 40, {3, 17, 18, 33}
@@ -55,7 +56,7 @@ class Ring(CpuBackend):
         ]
 
     def judged(self, rule="adaptive"):
-        return judge_block(self, range(len(self.frames)), Settings(rule), self).frames
+        return judge_block(self, range(len(self.frames)), HitCriteria(Settings(rule)), self).frames
 
 
 class OnHost(Ring):
@@ -63,7 +64,7 @@ class OnHost(Ring):
         return Frame(self.frames[index], self.detector, conversion=self.conversion)
 
     def judged(self, rule="adaptive"):
-        return judge_block(self, range(len(self.frames)), Settings(rule), open_backend("cpu")).frames
+        return judge_block(self, range(len(self.frames)), HitCriteria(Settings(rule)), open_backend("cpu")).frames
 
 
 def run_of(shape, raw=True, frames=FRAMES):

@@ -40,7 +40,7 @@ def test_spots_wider_than_those_of_the_other_crystals_make_a_hit(rng, sigma):
     assert judge(run.frames)[2].decision == "hit"
 
 
-def test_spots_too_wide_for_a_patch_are_found_in_the_summary(rng):
+def test_spots_too_wide_for_a_patch_are_found_in_the_thumbnail(rng):
     positions = scattered(rng, 14, step=36)
     result = among_blanks(rng, spots(positions, 700, 3.5))
     assert result.decision == "hit"
@@ -64,13 +64,13 @@ def test_a_few_thin_strong_spots_are_too_many_for_a_run_without_cosmic_rays(rng,
     assert among_blanks(rng, spots(scattered(rng, 5, step=44), 8000, sigma)).kept
 
 
-def test_a_cluster_within_one_cell_of_the_summary_is_not_a_strong_spot(rng):
+def test_a_cluster_within_one_cell_of_the_thumbnail_is_not_a_strong_spot(rng):
     results = judge(expose(rng, [blocks(scattered(rng, 8), 80, (2, 2)) for _ in range(30)]))
     assert not any(result.strong_spots for result in results)
 
 
 @pytest.mark.parametrize(("photons", "sigma"), [(800, 2.5), (8000, (0.4, 3.5))], ids=["wide", "long"])
-def test_the_summary_shows_that_a_spot_is_strong_where_its_patch_cannot(rng, photons, sigma):
+def test_the_thumbnail_shows_that_a_spot_is_strong_where_its_patch_cannot(rng, photons, sigma):
     images = [spots(scattered(rng, 5, step=44), photons, sigma) for _ in range(8)]
     assert kept(judge(expose(rng, images))).all()
 

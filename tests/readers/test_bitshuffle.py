@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from mpfast.errors import UnreadableFrame
-from mpfast.readers.bitshuffle import decompress
-from mpfast.readers.hdf5_files import Files
+from mpfast.readers.hdf5.bitshuffle import decompress
+from mpfast.readers.hdf5.files import Files
 
 
 def packed_by_the_plugin(values, block=0):

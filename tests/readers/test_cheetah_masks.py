@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mpfast.readers import InputOptions, open_run
-from mpfast.readers.masks import read_mask
+from mpfast.readers.geometry.masks import read_mask
 
 MASK = "/entry_1/data_1/mask"
 

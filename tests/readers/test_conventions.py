@@ -6,7 +6,7 @@ import pytest
 from fabio.sparseimage import densify
 
 from mpfast.errors import InputError
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
 
 DATA, DETECTOR = "entry/data/data", "entry/instrument/detector"
 CXI, CXI_DETECTOR = "entry_1/data_1/data", "entry_1/instrument_1/detector_1"

@@ -11,7 +11,7 @@ from xfel_runs import AGIPD, FIRST_TRAIN, LPD, SHAPE, label, write_jungfrau, wri
 from mpfast.commands.main import main
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.job import find_hits
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
 from mpfast.redecide import decide_again
 
 ID_PATHS = ("entry_1/trainId", "entry_1/pulseId", "entry_1/cellId")

@@ -18,7 +18,7 @@ import pytest
 
 from mpfast import HitFinder
 from mpfast.commands.main import main
-from mpfast.pipeline.model import load_model
+from mpfast.pipeline.decide.model import load_model
 from mpfast.results.stored import StoredRun
 
 
@@ -104,12 +104,11 @@ def test_saved_hits_are_read_with_their_geometry_and_values():
             np.testing.assert_array_equal(ours[name][:][again], theirs[name][:][kept])
 
 
-def test_a_stopped_run_is_resumed_with_a_note():
+def test_a_stopped_run_starts_again():
     assert mpfast("find run.h5 -o stopped --save-hits --resume --quiet") == 1
-    assert_like_found("stopped")
     summary = StoredRun(Path("stopped")).summary
-    assert summary["resumed_frames"] == 48
-    assert any("judged by mpfast 0.1.0" in note for note in summary["notes"])
+    assert summary["frames"] == 48 and "resumed_frames" not in summary
+    assert not Path("stopped/.mpfast-unfinished").exists()
 
 
 def test_a_live_journal_is_finished(expected):

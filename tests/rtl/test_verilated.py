@@ -13,7 +13,7 @@ from mpfast.fpga import rtl
 from mpfast.fpga.interface import MAX_FRAMES, Flag, KeypointKernel, MedianKernel
 from mpfast.fpga.launch import median_launch, search_launch
 from mpfast.fpga.simulator import Simulator
-from mpfast.pipeline.calibration import calibrate
+from mpfast.pipeline.calibrate.calibration import calibrate
 from mpfast.pipeline.searcher import adaptive_search
 from mpfast.readers.opening import open_run
 from mpfast.readers.options import InputOptions

@@ -13,10 +13,11 @@ import pytest
 from pattern_files import spi
 
 from mpfast.errors import UnreadableFrame
-from mpfast.spi import saving, training
-from mpfast.spi.dragonfly import EmcFile
+from mpfast.spi import training
+from mpfast.spi.input.dragonfly import EmcFile
+from mpfast.spi.input.stream import Stream
 from mpfast.spi.model import load_model
-from mpfast.spi.stream import Stream
+from mpfast.spi.output import saving
 
 DATA = "entry_1/data_1/data"
 

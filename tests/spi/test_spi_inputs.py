@@ -7,11 +7,11 @@ import pytest
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers import InputOptions
-from mpfast.spi import dragonfly
-from mpfast.spi.annulus import MOST_BINS, Annulus
-from mpfast.spi.photons import bin_photons, measure_gain
-from mpfast.spi.sources import PatternOptions, open_patterns, read_truth
-from mpfast.spi.stream import Stream
+from mpfast.spi.input import dragonfly
+from mpfast.spi.input.annulus import MOST_BINS, Annulus
+from mpfast.spi.input.photons import bin_photons, measure_gain
+from mpfast.spi.input.sources import PatternOptions, open_patterns, read_truth
+from mpfast.spi.input.stream import Stream
 
 
 @pytest.fixture

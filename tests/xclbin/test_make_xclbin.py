@@ -12,8 +12,9 @@ import pytest
 from card_fixtures import write_xclbin
 
 from mpfast import InputError
-from mpfast.fpga import vnx, xclbin
-from mpfast.fpga.cards import card_names, connectivity, read_card
+from mpfast.fpga import vnx
+from mpfast.fpga.build import xclbin
+from mpfast.fpga.build.cards import card_names, connectivity, read_card
 from mpfast.fpga.interface import KeypointKernel, MedianKernel, NetworkKernel, bus
 from mpfast.fpga.simulator import CHECKOUT
 

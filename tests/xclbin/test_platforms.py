@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from mpfast import InputError
-from mpfast.fpga import cards
-from mpfast.fpga.cards import card_names, connectivity, read_card
+from mpfast.fpga.build import cards
+from mpfast.fpga.build.cards import card_names, connectivity, read_card
 from mpfast.fpga.interface import KeypointKernel, MedianKernel, NetworkKernel, ScanKernel
 
 # The kind of memory, its banks, and the SLRs.

@@ -19,10 +19,10 @@ RECIPROCAL_BITS: Final = 18
 RECIPROCALS: Final = tuple((1 << RECIPROCAL_BITS) // max(count, MIN_SAMPLES) for count in range(MAX_SAMPLES + 1))
 MEAN_SHIFT: Final = RECIPROCAL_BITS + LOG_FRACTION_BITS - NOISE_FRACTION_BITS
 
-CELL_SIDE: Final = 4  # pixels of a summary's cell, each way
+CELL_SIDE: Final = 4  # pixels of a thumbnail's cell, each way
 CELL_PAIRS: Final = CELL_SIDE * CELL_SIDE // 2
-MAX_SUMMARY_SHIFT: Final = 3  # a cell is then the mean of its pairs, and cannot saturate
-DIFFERENCE_BIAS: Final = 4096  # added where a background is subtracted, so that the summary can show negative values
+MAX_THUMBNAIL_SHIFT: Final = 3  # a cell is then the mean of its pairs, and cannot saturate
+DIFFERENCE_BIAS: Final = 4096  # added where a background is subtracted, so that the thumbnail can show negative values
 
 PATCH_RADIUS: Final = 7  # a patch's first pixel lies so far above and left of its key point
 PATCH_ROWS: Final = 2 * PATCH_RADIUS + 1

@@ -18,7 +18,7 @@ from mpfast.backends.arithmetic import (
     INVALID,
     MAX_MARGIN,
     MAX_MEDIAN_DEPTH,
-    MAX_SUMMARY_SHIFT,
+    MAX_THUMBNAIL_SHIFT,
     SATURATED_CODE,
     STAGE_CODES,
     TILE_COLUMNS,
@@ -90,7 +90,7 @@ def median_cases(seed: int = 0) -> Iterator[MedianCase]:
 
 
 def _under_both_rules(scene: _Scene, place: int = 0) -> Iterator[SearchCase]:
-    """The scenes of a family take the summary's shifts in turn."""
+    """The scenes of a family take the thumbnail's shifts in turn."""
     masks = scene.masks or [None] * len(scene.frames)
     frames = [Exposure(np.ascontiguousarray(f, scene.dtype), mask) for f, mask in zip(scene.frames, masks, strict=True)]
     if scene.conversions:
@@ -98,7 +98,7 @@ def _under_both_rules(scene: _Scene, place: int = 0) -> Iterator[SearchCase]:
     background = None if scene.background is None else np.ascontiguousarray(scene.background, np.uint16)
     for search in Search("paper", scene.threshold), Search("adaptive", scene.threshold, scene.margin):
         search = replace(search, background=background, conditioning=scene.conditioning)
-        search = replace(search, summary_shift=place % (MAX_SUMMARY_SHIFT + 1))
+        search = replace(search, thumbnail_shift=place % (MAX_THUMBNAIL_SHIFT + 1))
         yield SearchCase(f"{scene.name}/{search.rule}", frames, search, frames[0].pixels.size)
 
 

@@ -15,7 +15,7 @@ from mpfast.backends.interface import (
     RemotePixels,
     Scan,
     Search,
-    Summary,
+    Thumbnail,
 )
 from mpfast.backends.verify import compare_lists, compare_planes, compare_scans
 from mpfast.errors import DeviceError
@@ -67,8 +67,8 @@ class GuardedBackend(Backend):
         self._counts["searches_on_cpu"] += len(frames)
         return work(self.cpu)
 
-    def summarise(self, frame: Exposure, search: Search) -> Summary:
-        return self.cpu.summarise(frame, search)
+    def make_thumbnail(self, frame: Exposure, search: Search) -> Thumbnail:
+        return self.cpu.make_thumbnail(frame, search)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         return self.cpu.condition(frame, conditioning)

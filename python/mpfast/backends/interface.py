@@ -1,10 +1,10 @@
 """What a backend is given and what it returns. It knows nothing of files or decisions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,14 +128,14 @@ class Conversion:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Everything that decides the key points and the summary of a frame, but the frame."""
+    """Everything that decides the key points and the thumbnail of a frame, but the frame."""
 
     rule: Literal["adaptive", "paper"]
     threshold: int  # paper: the least difference. adaptive: added to the noise limit
     margin: int = 0  # adaptive: log2 of the limit over the noise, in 1/256
     background: Plane | None = None
     conditioning: Conditioning = Conditioning()
-    summary_shift: int = 0  # bits dropped from each cell's sum, up to `MAX_SUMMARY_SHIFT`
+    thumbnail_shift: int = 0  # bits dropped from each cell's sum, up to `MAX_THUMBNAIL_SHIFT`
 
     @cached_property
     def plane(self) -> Plane:
@@ -205,7 +205,7 @@ class KeyPoints(NamedTuple):
         return self.found > len(self.records)
 
 
-class Summary(NamedTuple):
+class Thumbnail(NamedTuple):
     """A frame reduced sixteenfold, without its spikes and thin lines; and the size of what that took away."""
 
     cells: Plane  # `INVALID` where a pair has no valid pixel
@@ -231,7 +231,7 @@ class Scan(NamedTuple):
 
     records: Records  # all of them
     patches: Patches | None
-    summary: Summary
+    thumbnail: Thumbnail
 
 
 def gather(values: NDArray[Any], records: Records) -> Patches:
@@ -245,12 +245,30 @@ def gather(values: NDArray[Any], records: Records) -> Patches:
     return patches
 
 
-def summary_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+def thumbnail_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0] // CELL_SIDE, shape[1] // CELL_SIDE
 
 
 def usual_capacity(pixels: int) -> int:
     return max(4096, pixels // 64)
+
+
+Examined = tuple[NDArray[np.void] | None, tuple[Any, ...]]  # a frame's features, if any were sought, and some figures
+
+
+class Examination(Protocol):
+    """What the host does with the scan of each frame. A backend knows only how to call it.
+
+    The CPU calls its compiled form between the scans of a batch, which spares a return to Python for every frame:
+    `compiled_step(stored_pixels, records, cells, steps, compiled_context(first_frame))`.
+    """
+
+    compiled_step: Callable[..., Examined]
+    needs_roughness: bool  # if not, a backend may stop counting a thumbnail's steps once it has found one
+
+    def compiled_context(self, first: Exposure) -> Any: ...
+
+    def __call__(self, frame: Exposure, scan: Scan) -> Examined: ...
 
 
 class Backend(ABC):
@@ -265,7 +283,8 @@ class Backend(ABC):
     failure = ""  # why the CPU has taken over from its device
     discredited = False  # whether that device gave a wrong result, which casts doubt on its earlier ones
 
-    def batch_for(self, frame_bytes: int) -> int:
+    def batch_for(self, frame_bytes: int, in_memory: bool = False) -> int:
+        """Returns how many such frames it likes at once. Frames that lie `in_memory` cost nothing while they wait."""
         return self.batch_size
 
     def counters(self) -> dict[str, int]:
@@ -281,8 +300,8 @@ class Backend(ABC):
         """Key points of frames of one shape and type, at most `capacity` records each."""
 
     @abstractmethod
-    def summarise(self, frame: Exposure, search: Search) -> Summary:
-        """The despiked summary, after the background."""
+    def make_thumbnail(self, frame: Exposure, search: Search) -> Thumbnail:
+        """The despiked thumbnail, after the background."""
 
     @abstractmethod
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
@@ -306,7 +325,13 @@ class Backend(ABC):
             Scan(
                 records,
                 gather(self.condition(frame, search.conditioning), records) if frame.conversion else None,
-                self.summarise(frame, search),
+                self.make_thumbnail(frame, search),
             )
             for frame, records in zip(frames, self.keypoints(frames, search), strict=True)
         ]
+
+    def examine(self, frames: Sequence[Exposure], search: Search, examination: Examination) -> list[Examined]:
+        """Scans frames of one shape and type, and has each scan examined."""
+        from mpfast.backends.modules import scan_by_module  # which builds on this module
+
+        return list(map(examination, frames, scan_by_module(self, frames, search)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpfast.backends.arithmetic import MODULE_COLUMNS, MODULE_ROWS
-from mpfast.backends.interface import Backend, Exposure, Scan, Search, Summary, module_rows
+from mpfast.backends.interface import Backend, Exposure, Scan, Search, Thumbnail, module_rows
 
 
 def scan_by_module(backend: Backend, frames: Sequence[Exposure], search: Search) -> list[Scan]:
@@ -28,8 +28,8 @@ def _module(frame: Exposure, number: int, rows: slice) -> Exposure:
 
 
 def _stacked(scans: Sequence[Scan]) -> Scan:
-    lists, patches, summaries = zip(*scans, strict=True)
-    cells, logarithms, steps = zip(*summaries, strict=True)
+    lists, patches, thumbnails = zip(*scans, strict=True)
+    cells, logarithms, steps = zip(*thumbnails, strict=True)
     records = np.concatenate(lists)
     records[:, 0] += np.arange(0, len(lists) * MODULE_ROWS, MODULE_ROWS, dtype=np.uint16).repeat(list(map(len, lists)))
-    return Scan(records, np.concatenate(patches), Summary(np.concatenate(cells), sum(logarithms), sum(steps)))
+    return Scan(records, np.concatenate(patches), Thumbnail(np.concatenate(cells), sum(logarithms), sum(steps)))

@@ -37,9 +37,9 @@ from mpfast.backends.interface import (
     Records,
     Scan,
     Search,
-    Summary,
+    Thumbnail,
     gather,
-    summary_shape,
+    thumbnail_shape,
 )
 
 Integers = NDArray[np.int32]
@@ -179,21 +179,21 @@ def kernel(frame: Plane, search: Search, max_valid: int) -> Records:
     return np.argwhere(adaptive(difference, search.margin, search.threshold)).astype(np.uint16)
 
 
-def summary(frame: Plane, search: Search, max_valid: int) -> Summary:
+def thumbnail(frame: Plane, search: Search, max_valid: int) -> Thumbnail:
     """Each cell sums the lower pixel of its eight diagonal pairs. No spike and no thin row or column survives that."""
     difference = subtract(frame, search.background, min(max_valid, INVALID - 1))
     bias = 0 if search.background is None else DIFFERENCE_BIAS
     level = np.where(difference.valid, np.clip(difference.value + bias, 0, INVALID - 1), INVALID)
-    rows, columns = summary_shape(frame.shape)
+    rows, columns = thumbnail_shape(frame.shape)
     level = level[: rows * CELL_SIDE, : columns * CELL_SIDE]
     above, below = level[::2], level[1::2, np.arange(level.shape[1]) ^ 1]
     lower, higher = np.minimum(above, below), np.maximum(above, below)
 
     pairs = lower.reshape(rows, CELL_SIDE // 2, columns, CELL_SIDE)
-    sums = np.minimum(pairs.sum(axis=(1, 3)) >> search.summary_shift, INVALID - 1)
+    sums = np.minimum(pairs.sum(axis=(1, 3)) >> search.thumbnail_shift, INVALID - 1)
     cells = np.where((pairs == INVALID).any(axis=(1, 3)), INVALID, sums).astype(np.uint16)
     steps = np.where(higher == INVALID, 0, higher - lower)[:: TILE_ROWS // 2]
-    return Summary(cells, int(logarithm(steps).sum()), int(np.count_nonzero(steps)))
+    return Thumbnail(cells, int(logarithm(steps).sum()), int(np.count_nonzero(steps)))
 
 
 class ReferenceBackend(Backend):
@@ -209,8 +209,8 @@ class ReferenceBackend(Backend):
             for frame, scan in zip(frames, super().scan(frames, search), strict=True)
         ]
 
-    def summarise(self, frame: Exposure, search: Search) -> Summary:
-        return summary(condition(frame, search.conditioning), search, search.conditioning.ceiling)
+    def make_thumbnail(self, frame: Exposure, search: Search) -> Thumbnail:
+        return thumbnail(condition(frame, search.conditioning), search, search.conditioning.ceiling)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         return condition(frame, conditioning)

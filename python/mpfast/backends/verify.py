@@ -15,7 +15,7 @@ from mpfast.backends.reference import ReferenceBackend, condition
 from mpfast.errors import DeviceError
 
 Case = SearchCase | MedianCase
-FORMAT_VERSION = 1  # of a saved difference
+FORMAT_VERSION = 2  # of a saved difference
 SELF_TEST_STEP = 7  # odd, so that the rules take turns
 SELF_TEST_DEPTH = 32
 
@@ -66,10 +66,10 @@ def compare_planes(plane: Plane, right: Plane) -> str | None:
 def compare_scans(scan: Scan, right: Scan, frame: Exposure) -> str | None:
     if text := compare_lists(*(KeyPoints(len(own.records), own.records) for own in (scan, right))):
         return text
-    if text := compare_planes(scan.summary.cells, right.summary.cells):
-        return f"in the summary, {text}"
-    if scan.summary[1:] != right.summary[1:]:
-        return f"the summary's logarithms and steps are {scan.summary[1:]}, and should be {right.summary[1:]}"
+    if text := compare_planes(scan.thumbnail.cells, right.thumbnail.cells):
+        return f"in the thumbnail, {text}"
+    if scan.thumbnail[1:] != right.thumbnail[1:]:
+        return f"the thumbnail's logarithms and steps are {scan.thumbnail[1:]}, and should be {right.thumbnail[1:]}"
     if scan.patches is None:
         return "a raw frame has no patches" if frame.conversion else None
     wanted = gather(frame.pixels, right.records) if right.patches is None else right.patches

@@ -15,7 +15,7 @@ def run(args: Namespace) -> int:
     from llvmlite.binding import get_host_cpu_name
 
     from mpfast.backends.choice import choose_backend
-    from mpfast.diagnosis import Finding, diagnose_fpga, diagnose_gpu
+    from mpfast.commands.diagnosis import Finding, diagnose_fpga, diagnose_gpu
     from mpfast.runs.pool import available_cores
 
     cpu = f"{available_cores()} cores of {get_host_cpu_name()}; mpfast {mpfast.__version__}, Numba {numba.__version__}"

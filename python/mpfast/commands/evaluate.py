@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from mpfast.learning.examples import confusion_of
     from mpfast.learning.training import TrainingOptions, train
-    from mpfast.pipeline.model import model_for
+    from mpfast.pipeline.decide.model import model_for
     from mpfast.results.metrics import FIGURES, Confusion, percent, table
 
     def show(title: str, outcomes: list[tuple[str, Confusion]]) -> None:

@@ -14,8 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from mpfast.pedestal import make_pedestal
     from mpfast.readers import InputOptions
+    from mpfast.readers.jungfrau.pedestal import make_pedestal
 
     darks = make_pedestal(args.inputs, args.output, InputOptions(dataset=args.dataset), args.overwrite, progress=True)
     for mode, counts in darks.frames.items():

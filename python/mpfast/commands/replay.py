@@ -74,8 +74,8 @@ def _serve(frames: "Run", args: Namespace) -> tuple[int, float, str]:
 
 
 def _send(frames: "Run", args: Namespace) -> tuple[int, float, str]:
-    from mpfast.live.addresses import SourceOptions, split_address
     from mpfast.live.replay_packets import module_places, packets_of, repeated, send_packets
+    from mpfast.live.sources.addresses import SourceOptions, split_address
 
     _, host, port = split_address(f"udp://{(args.udp or PACKETS).removeprefix('udp://')}")
     modules = len(module_places(frames))

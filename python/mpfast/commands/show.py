@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
     if output.exists() and not args.overwrite:
         raise InputError(f"{output} exists; choose another name with -o, or pass --overwrite")
     from mpfast.readers import InputOptions
-    from mpfast.readers.conventions.xfel_index import is_xfel_run
+    from mpfast.readers.hdf5.conventions.xfel_index import is_xfel_run
     from mpfast.report.closeup import draw_searched, draw_stored
     from mpfast.results.folder import SUMMARY
 

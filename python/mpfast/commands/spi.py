@@ -14,8 +14,8 @@ from mpfast.commands.train import check_output
 from mpfast.spi.methods import DEFAULT, METHODS, SHAPES
 
 if TYPE_CHECKING:
-    from mpfast.spi.publishing import Destination
-    from mpfast.spi.sources import PatternOptions
+    from mpfast.spi.input.sources import PatternOptions
+    from mpfast.spi.output.publishing import Destination
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -102,7 +102,7 @@ def _finite(text: str) -> float:
 
 def _pattern_options(args: Namespace) -> "PatternOptions":
     from mpfast.readers.source import Setup
-    from mpfast.spi.sources import PatternOptions
+    from mpfast.spi.input.sources import PatternOptions
 
     setup = Setup(
         wavelength=args.wavelength and args.wavelength * 1e-10,
@@ -148,7 +148,7 @@ def _select(args: Namespace) -> int:
 
 
 def _destination(args: Namespace) -> "Destination":
-    from mpfast.spi.publishing import Destination
+    from mpfast.spi.output.publishing import Destination
 
     return Destination(args.output, args.save, args.truth, args.overwrite, progress=not args.quiet)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mpfast.errors import InputError
 from mpfast.fpga.interface import Kernel, kernel_named
-from mpfast.fpga.runtime import Bank
+from mpfast.fpga.runtimes.interface import Bank
 
 MAGIC = b"xclbin2\0"
 HEADER = struct.Struct("<8s296xQ20xH18x64s32xI4x")  # magic, length, mode, platform, number of sections

@@ -23,7 +23,7 @@ from mpfast.backends.interface import (
     Plane,
     Scan,
     Search,
-    Summary,
+    Thumbnail,
 )
 from mpfast.errors import DeviceError, InputError
 from mpfast.fpga import layout
@@ -41,8 +41,8 @@ from mpfast.fpga.interface import (
 from mpfast.fpga.launch import search_scalars
 from mpfast.fpga.network_driver import NetworkBackend
 from mpfast.fpga.packing import NARROW_INVALID, is_conditioned, narrowed, pack_frame, widened
-from mpfast.fpga.readback import read_counts, read_key_points, read_patches, read_summaries
-from mpfast.fpga.runtime import Buffer, Runtime
+from mpfast.fpga.readback import read_counts, read_key_points, read_patches, read_thumbnails
+from mpfast.fpga.runtimes.interface import Buffer, Runtime
 from mpfast.fpga.scheduler import BufferedUnit, Buffers, Started, overlap, split, with_buffers
 
 RUN_PIXELS = 4 << 20  # enough for PCIe's full rate on each of four stripes, and few enough to leave runs to overlap
@@ -88,8 +88,8 @@ class FpgaBackend(Backend):
         unit = self._networks.get(rule)
         return NetworkBackend(self.name, self.runtime, unit, self._threads) if unit else self
 
-    def summarise(self, frame: Exposure, search: Search) -> Summary:
-        return self._cpu.summarise(frame, search)
+    def make_thumbnail(self, frame: Exposure, search: Search) -> Thumbnail:
+        return self._cpu.make_thumbnail(frame, search)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         return self._cpu.condition(frame, conditioning)
@@ -119,14 +119,14 @@ class FpgaBackend(Backend):
         """Of frames with one conversion, or none."""
         units, shape = self._scanners[search.rule], frames[0].stored.shape
         most_patches = min(buffered.room["patches"] for buffered in units) // PATCH.itemsize // 2 * 2
-        results: list[tuple[KeyPoints, Patches, Summary]] = []
+        results: list[tuple[KeyPoints, Patches, Thumbnail]] = []
 
         def collect(slot: Buffers, lists: list[KeyPoints]) -> None:
-            results.extend(zip(lists, read_patches(slot, lists), read_summaries(slot, len(lists), shape), strict=True))
+            results.extend(zip(lists, read_patches(slot, lists), read_thumbnails(slot, len(lists), shape), strict=True))
 
         as_they_are = self._search(units, frames, search, min(capacity, most_patches), collect)
         scans = []
-        for frame, own_values, (points, patches, summary) in zip(frames, as_they_are, results, strict=True):
+        for frame, own_values, (points, patches, thumbnail) in zip(frames, as_they_are, results, strict=True):
             if points.found > most_patches:
                 self._counts.update(frames_too_crowded=1)
                 scans += self._cpu.scan([frame], search)
@@ -134,7 +134,7 @@ class FpgaBackend(Backend):
                 scans += self._scan([frame], search, points.found)
             else:
                 wanted = patches.astype(frame.stored.dtype, copy=False) if own_values else None
-                scans.append(Scan(points.records, patches if frame.conversion else wanted, summary))
+                scans.append(Scan(points.records, patches if frame.conversion else wanted, thumbnail))
         return scans
 
     def _search(
@@ -304,7 +304,7 @@ def _frame_bytes(kernel: KeypointKernel, shape: tuple[int, ...], capacity: int) 
     sizes = {f"pixels{number}": layout.stripe_bytes(kernel, shape) for number in range(kernel.stripes)}
     sizes |= {"records": capacity * RECORD.itemsize, "status": STATUS.itemsize}
     if isinstance(kernel, ScanKernel):
-        sizes |= {"patches": capacity * PATCH.itemsize, "summaries": layout.summary_type(shape).itemsize}
+        sizes |= {"patches": capacity * PATCH.itemsize, "thumbnails": layout.thumbnail_type(shape).itemsize}
     return sizes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpfast.backends.arithmetic import CELL_SIDE, MAX_MEDIAN_DEPTH, PATCH_COLUMNS, PATCH_ROWS, STAGE_CODES
 from mpfast.errors import InputError
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE, ModuleFormat
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE, ModuleFormat
 
 VERSION: Final = 1  # of all that this file lays down; it is part of each kernel's name
 
@@ -21,7 +21,7 @@ POINTER_SPAN, SCALAR_SPAN = 12, 8  # bytes of register space, as Vitis HLS assig
 NARROWEST_PORT: Final = 64  # bits
 STRIPE_BITS: Final = 256  # at 300 MHz, a little less than one HBM channel delivers
 RECORD_PORT_BITS: Final = 64
-WRITTEN_PORTS: Final = ("medians", "patches", "summaries", "results")
+WRITTEN_PORTS: Final = ("medians", "patches", "thumbnails", "results")
 TWO_WAY_PORTS: Final = ("ring", "mailbox")  # by their names without a number; a kernel only reads the others
 ALIGNMENT: Final = 64  # bytes, of every pointer
 MAX_FRAMES: Final = 0xFFFF  # in a run
@@ -147,9 +147,9 @@ class KeypointKernel:
 
 @dataclass(frozen=True)
 class ScanKernel(KeypointKernel):
-    """Also converts frames that are `raw`, and writes each one's summary and the patch of each record.
+    """Also converts frames that are `raw`, and writes each one's thumbnail and the patch of each record.
 
-    Summaries and patches each follow one another without a gap, from frame to frame.
+    Thumbnails and patches each follow one another without a gap, from frame to frame.
     """
 
     bits: int = field(default=16, init=False)
@@ -167,12 +167,12 @@ class ScanKernel(KeypointKernel):
     def ports(self) -> tuple[Port, ...]:
         *planes, results = super().ports
         maps = (Port(name, planes[0].bits) for name in MAPS)
-        written = Port("patches", PATCH_COLUMNS * self.bits), Port("summaries", planes[0].bits // CELL_SIDE)
+        written = Port("patches", PATCH_COLUMNS * self.bits), Port("thumbnails", planes[0].bits // CELL_SIDE)
         return *planes, *maps, *written, results
 
     @property
     def scalars(self) -> tuple[str, ...]:
-        return *super().scalars, "raw", "summary_shift"
+        return *super().scalars, "raw", "thumbnail_shift"
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from mpfast.fpga.interface import (
     ScanKernel,
 )
 from mpfast.fpga.layout import Bytes
-from mpfast.fpga.runtime import PAGE
+from mpfast.fpga.runtimes.interface import PAGE
 from mpfast.fpga.simulator import Simulator
 
 UNWRITTEN = 0xA4  # fills the output buffers; as a status, it lacks `Flag.WRITTEN`
@@ -46,7 +46,7 @@ class Launch:
         patches = layout.unpack_patches(self.buffers["patches"], list(map(len, records)))
         shape = self.scalars["height"], self.scalars["width"]
         return list(
-            map(Scan, records, patches, layout.unpack_summaries(self.buffers["summaries"], shape, len(records)))
+            map(Scan, records, patches, layout.unpack_thumbnails(self.buffers["thumbnails"], shape, len(records)))
         )
 
     def medians(self, like: NDArray[Any]) -> NDArray[Any]:
@@ -107,7 +107,7 @@ def search_launch(
         for name, plane in layout.maps(conversion).items() if conversion else ():
             layout.pack_frame(kernel, plane, [buffers[name]])
         buffers["patches"] = _buffer(len(frames) * capacity * PATCH.itemsize)
-        buffers["summaries"] = _buffer(len(frames) * layout.summary_type((height, width)).itemsize)
+        buffers["thumbnails"] = _buffer(len(frames) * layout.thumbnail_type((height, width)).itemsize)
     buffers["records"] = _buffer(len(frames) * capacity * RECORD.itemsize)
     buffers["status"] = _buffer(len(frames) * STATUS.itemsize)
     scalars = search_scalars(kernel, (height, width), search, max_valid, capacity, conversion is not None)
@@ -119,7 +119,7 @@ def search_scalars(
 ) -> dict[str, int]:
     """All but `frames`."""
     scalars = {"height": shape[0], "width": shape[1], "capacity": capacity, "max_valid": max_valid}
-    scalars |= {"threshold": search.threshold, "margin": search.margin, "summary_shift": search.summary_shift}
+    scalars |= {"threshold": search.threshold, "margin": search.margin, "thumbnail_shift": search.thumbnail_shift}
     scalars |= {"use_background": int(search.background is not None), "raw": int(raw)}
     return {name: value for name, value in scalars.items() if name in kernel.scalars}
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import Conversion, Patches, Plane, Summary, summary_shape
+from mpfast.backends.interface import Conversion, Patches, Plane, Thumbnail, thumbnail_shape
 from mpfast.fpga.interface import MAPS, PATCH, SCAN_LANES, Kernel, KeypointKernel, MedianKernel
 
 Bytes = NDArray[np.uint8]
@@ -34,16 +34,16 @@ def maps(conversion: Conversion) -> dict[str, Plane]:
     return dict(zip(MAPS, [*conversion.pedestals, *conversion.factors], strict=True))
 
 
-def summary_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
+def thumbnail_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
     """Its rows of cells are padded as the frame's are."""
-    cells = summary_shape((shape[0], shape[1] + -shape[1] % SCAN_LANES))
+    cells = thumbnail_shape((shape[0], shape[1] + -shape[1] % SCAN_LANES))
     return np.dtype([("cells", "<u2", cells), ("step_logarithms", "<u8"), ("steps", "<u8")])
 
 
-def unpack_summaries(buffer: Bytes, shape: tuple[int, ...], frames: int) -> list[Summary]:
-    packed = np.frombuffer(buffer, summary_type(shape), frames)
-    cells = packed["cells"][..., : summary_shape(shape)[1]].copy()
-    return list(map(Summary, cells, packed["step_logarithms"].tolist(), packed["steps"].tolist()))
+def unpack_thumbnails(buffer: Bytes, shape: tuple[int, ...], frames: int) -> list[Thumbnail]:
+    packed = np.frombuffer(buffer, thumbnail_type(shape), frames)
+    cells = packed["cells"][..., : thumbnail_shape(shape)[1]].copy()
+    return list(map(Thumbnail, cells, packed["step_logarithms"].tolist(), packed["steps"].tolist()))
 
 
 def unpack_patches(buffer: Bytes, counts: Sequence[int]) -> list[Patches]:

@@ -9,9 +9,9 @@ import numpy as np
 from mpfast.errors import DeviceError
 from mpfast.fpga.interface import Flag
 from mpfast.fpga.network import COMMAND, LOG_ENTRY, LOGGED_MODULES, ORDER_FRAMES, STATE, UNLOGGED_MODULES
-from mpfast.fpga.runtime import patience
+from mpfast.fpga.runtimes.interface import patience
 from mpfast.fpga.scheduler import Buffers
-from mpfast.jungfrau_packets import DESCRIPTOR, Records
+from mpfast.jungfrau.packets import DESCRIPTOR, Records
 
 WORD = LOG_ENTRY.itemsize
 ENDING_CLOCKS = 10_000_000  # for an order under way, and all that is still to be logged

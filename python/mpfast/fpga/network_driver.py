@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.arithmetic import MAX_MARGIN, MAX_SUMMARY_SHIFT
+from mpfast.backends.arithmetic import MAX_MARGIN, MAX_THUMBNAIL_SHIFT
 from mpfast.backends.cpu.backend import CpuBackend
 from mpfast.backends.interface import Conversion, Exposure, Plane, RemotePixels, Scan, Search
 from mpfast.errors import DeviceError, InputError, UnreadableFrame, cause
@@ -18,10 +18,10 @@ from mpfast.fpga import layout
 from mpfast.fpga.interface import MAPS, PATCH, RECORD, RING_STRIPES, STATUS, STRIPE_BITS, NetworkKernel
 from mpfast.fpga.mailbox import Mailbox
 from mpfast.fpga.network import MAX_FRAME_BITS, MAX_MODULES, MIN_FRAME_BITS, ORDER_CAPACITY, ORDER_FRAMES
-from mpfast.fpga.readback import read_key_points, read_patches, read_summaries
-from mpfast.fpga.runtime import Runtime, Unit
+from mpfast.fpga.readback import read_key_points, read_patches, read_thumbnails
+from mpfast.fpga.runtimes.interface import Runtime, Unit
 from mpfast.fpga.scheduler import LARGEST_BUFFER, Buffers
-from mpfast.jungfrau_packets import DESCRIPTOR, OVERWRITTEN, Records
+from mpfast.jungfrau.packets import DESCRIPTOR, OVERWRITTEN, Records
 
 CONVERSIONS, BACKGROUNDS = 16, 4  # of each module, that stay on the card; there are 16 storage cells
 BATCH_FRAMES = 16  # few, since a hit must still be in the ring when its batch has been decided
@@ -84,7 +84,7 @@ class NetworkBackend(CpuBackend):
         unit, stripe = self._buffers.unit, self._plane_bytes // RING_STRIPES
         sizes = dict.fromkeys(MAPS, modules * CONVERSIONS * self._plane_bytes)
         sizes["background0"] = modules * BACKGROUNDS * self._plane_bytes
-        sizes["summaries"] = ORDER_FRAMES * layout.summary_type(self.form.shape).itemsize
+        sizes["thumbnails"] = ORDER_FRAMES * layout.thumbnail_type(self.form.shape).itemsize
         sizes["patches"] = ORDER_FRAMES * ORDER_CAPACITY * PATCH.itemsize
         sizes |= {"records": ORDER_FRAMES * ORDER_CAPACITY * RECORD.itemsize, "status": ORDER_FRAMES * STATUS.itemsize}
         room = min(LARGEST_BUFFER, *(unit.banks[name].size for name in RING))
@@ -175,18 +175,18 @@ class NetworkBackend(CpuBackend):
         buffers.clear_status(count)
         self.mailbox.order(descriptors, self._fields(*settled), count * FRAME_CLOCKS)
         lists = read_key_points(buffers, count, shape, ORDER_CAPACITY)
-        results = zip(slots, lists, read_patches(buffers, lists), read_summaries(buffers, count, shape), strict=True)
-        for slot, points, patches, summary in results:
+        results = zip(slots, lists, read_patches(buffers, lists), read_thumbnails(buffers, count, shape), strict=True)
+        for slot, points, patches, thumbnail in results:
             if not self.mailbox.may_be_overwritten(slot.module, slot.serial):
-                slot.scanned = settled, None if points.overflow else Scan(points.records, patches, summary)
+                slot.scanned = settled, None if points.overflow else Scan(points.records, patches, thumbnail)
         crowded = sum(points.overflow for points in lists)
         self._counts.update(runs=1, frames=count, pixels=count * prod(shape), frames_too_crowded=crowded)
 
     def _fields(self, search: Search, conversion: Conversion) -> dict[str, int]:
         """Of an order, whose planes are sent unless they are on the card."""
-        if not (0 <= search.margin <= MAX_MARGIN and search.summary_shift <= MAX_SUMMARY_SHIFT):
-            raise DeviceError(f"no kernel takes the margin {search.margin} with the shift {search.summary_shift}")
-        fields = {"threshold": search.threshold, "margin": search.margin, "summary_shift": search.summary_shift}
+        if not (0 <= search.margin <= MAX_MARGIN and search.thumbnail_shift <= MAX_THUMBNAIL_SHIFT):
+            raise DeviceError(f"no kernel takes the margin {search.margin} with the shift {search.thumbnail_shift}")
+        fields = {"threshold": search.threshold, "margin": search.margin, "thumbnail_shift": search.thumbnail_shift}
         fields |= {"max_valid": search.conditioning.ceiling, "use_background": int(search.background is not None)}
         fields["conversion"] = self._conversions.of(conversion, lambda at: self._send(layout.maps(conversion), at))
         if (plane := search.background) is not None:

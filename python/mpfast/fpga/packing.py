@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.interface import Conditioning, Exposure, Plane, read_only
-from mpfast.compiled import compiled
 from mpfast.errors import DeviceError
 from mpfast.fpga import layout
 from mpfast.fpga.interface import STRIPE_BITS, KeypointKernel
 from mpfast.fpga.layout import Bytes
-from mpfast.vector import loader, store
+from mpfast.support.compiled import compiled
+from mpfast.support.vector import loader, store
 
 PIECE = STRIPE_BITS // 8
 NARROW_INVALID = 0xFF

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import KeyPoints, Patches, Summary
+from mpfast.backends.interface import KeyPoints, Patches, Thumbnail
 from mpfast.errors import DeviceError
 from mpfast.fpga import layout
 from mpfast.fpga.interface import PATCH, RECORD, STATUS, Flag
@@ -46,9 +46,9 @@ def read_patches(slot: Buffers, lists: Sequence[KeyPoints]) -> list[Patches]:
     return layout.unpack_patches(slot.fetch("patches", sum(counts) * PATCH.itemsize), counts)
 
 
-def read_summaries(slot: Buffers, frames: int, shape: tuple[int, ...]) -> list[Summary]:
-    host = slot.fetch("summaries", frames * layout.summary_type(shape).itemsize)
-    summaries = layout.unpack_summaries(host, shape, frames)
-    if any(summary.steps > shape[0] * shape[1] for summary in summaries):
+def read_thumbnails(slot: Buffers, frames: int, shape: tuple[int, ...]) -> list[Thumbnail]:
+    host = slot.fetch("thumbnails", frames * layout.thumbnail_type(shape).itemsize)
+    thumbnails = layout.unpack_thumbnails(host, shape, frames)
+    if any(thumbnail.steps > shape[0] * shape[1] for thumbnail in thumbnails):
         raise DeviceError(f"{slot.unit.name} counted more steps than a frame has pixels")
-    return summaries
+    return thumbnails

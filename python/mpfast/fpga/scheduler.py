@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from mpfast.fpga.interface import MAPS, STATUS
 from mpfast.fpga.layout import Bytes
-from mpfast.fpga.runtime import PAGE, Bank, Buffer, KernelRun, Unit
-from mpfast.look_ahead import look_ahead
+from mpfast.fpga.runtimes.interface import PAGE, Bank, Buffer, KernelRun, Unit
+from mpfast.support.look_ahead import look_ahead
 
 SLOTS = 2  # outstanding runs of a unit
 LARGEST_BUFFER = 1 << 30  # XRT fails obscurely at 4 GB

@@ -15,7 +15,7 @@ from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError
 from mpfast.fpga.contents import Contents, read_xclbin
 from mpfast.fpga.interface import kernel_named
-from mpfast.fpga.runtime import Runtime, Unit
+from mpfast.fpga.runtimes.interface import Runtime, Unit
 from mpfast.fpga.simulator import CHECKOUT, HARNESS
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def find_runtime(xclbin: Path | None = None) -> tuple[str, Library]:
     names = (chosen,) if chosen else RUNTIMES
     for name in filter(find_spec, names):
         try:
-            return name, import_module(f"mpfast.fpga.{name}_runtime")
+            return name, import_module(f"mpfast.fpga.runtimes.{name}_runtime")
         except Exception as error:
             raise InputError(f"{name} does not load ({error}): see docs/card.md") from error
     if "pyxrt" in names:
@@ -150,7 +150,7 @@ def check_simulator(name: str) -> None:
 
 def _simulated_card(name: str, options: DeviceOptions) -> Runtime:
     from mpfast.fpga import hls, rtl
-    from mpfast.fpga.simulated_card import DEEP_MEDIAN, DEFAULT_KERNELS, NETWORK_KERNELS, Fault, SimulatedCard
+    from mpfast.fpga.runtimes.simulated_card import DEEP_MEDIAN, DEFAULT_KERNELS, NETWORK_KERNELS, Fault, SimulatedCard
 
     check_simulator(name)
     if options.xclbin:

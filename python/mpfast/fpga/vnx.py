@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mpfast.errors import InputError
 from mpfast.fpga.interface import PACKET_PORT, REPLY_PORT
-from mpfast.fpga.runtime import Registers
+from mpfast.fpga.runtimes.interface import Registers
 
 LAYER, MAC = "networklayer", "cmac_0"  # its kernels
 LAYER_UNIT = f"{LAYER}_0"

@@ -10,7 +10,7 @@ from scipy.special import gammaincinv
 
 from mpfast.errors import InputError
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
-from mpfast.pipeline.verdict import MARGIN_SCORE
+from mpfast.pipeline.decide.verdict import MARGIN_SCORE
 from mpfast.results.groups import wilson_interval
 from mpfast.results.stored import StoredRun
 

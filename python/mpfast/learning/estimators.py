@@ -12,8 +12,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from mpfast.perceptron import ACTIVATIONS
-from mpfast.pipeline.predictors import FOREST_DEPTH, Arrays, Floats
+from mpfast.pipeline.decide.predictors import FOREST_DEPTH, Arrays, Floats
+from mpfast.support.perceptron import ACTIVATIONS
 
 LAYERS = (50, 30, 20, 20)
 SHAPES = {"hidden_layer_sizes": [(50,), LAYERS], "activation": list(ACTIVATIONS), "alpha": [1e-5, 1e-4, 0.05]}

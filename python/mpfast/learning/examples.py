@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from mpfast.errors import InputError
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
-from mpfast.pipeline.model import Model, as_options, differences
+from mpfast.pipeline.decide.model import Model, as_options, differences
+from mpfast.pipeline.decide.verdict import Evidence, verdict_on
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence, verdict_on
 from mpfast.results.metrics import Confusion
 from mpfast.results.stored import StoredRun
 

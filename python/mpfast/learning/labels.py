@@ -11,7 +11,7 @@ from typing import NamedTuple
 import h5py
 
 from mpfast.errors import InputError, cause
-from mpfast.text_files import text_lines
+from mpfast.support.text_files import text_lines
 
 MAX_LABELS = 1 << 25
 STREAM_START = "CrystFEL stream format"

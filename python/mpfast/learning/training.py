@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 from mpfast.errors import InputError
 from mpfast.learning.estimators import arrays_of, estimator, fit, search_grid
 from mpfast.learning.examples import Examples
-from mpfast.pipeline.model import SCORE_DECIMALS, Model, features_of, scaled
-from mpfast.pipeline.predictors import PREDICTORS, Arrays, Floats
+from mpfast.pipeline.decide.model import SCORE_DECIMALS, Model, features_of, scaled
+from mpfast.pipeline.decide.predictors import PREDICTORS, Arrays, Floats
 from mpfast.pipeline.settings import Settings
 from mpfast.results.metrics import Confusion
 

@@ -27,7 +27,7 @@ from mpfast.results.stored import options_to_store, stored_options
 from mpfast.runs.pool import available_cores, count_threads
 from mpfast.runs.shot_columns import ShotColumns
 from mpfast.runs.writer import ResultWriter, result_names
-from mpfast.threads import map_ahead
+from mpfast.support.threads import map_ahead
 
 RESULTS = result_names(save_hits=True)
 REJECTED = "rejected"

@@ -25,7 +25,7 @@ from mpfast.results.sample import MISS_SAMPLE_RATE
 
 JOURNAL = "live.journal"
 MAGIC = b"mpfast journal 3\n"
-READABLE = (b"mpfast journal 1\n", b"mpfast journal 2\n", MAGIC)
+READABLE = (b"mpfast journal 1\n", MAGIC)
 MOST_PARTS = 1024  # of one `pwritev`, on Linux
 KEPT_SHARED = 40  # a few series, and each storage cell's conversion in both gains
 SHARED, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number
@@ -117,8 +117,8 @@ class JournalReader:
         if not self.places[number]:
             return None
         series, image_id, result, channels, mask, *later = self.read(self.places[number])
-        absent: list[Any] = [{}, 1.0 if result.kept else 1 / MISS_SAMPLE_RATE, 0]  # from versions 1 and 2
-        values, weight, conversion = later + absent[len(later) :]
+        version_1: list[Any] = [{}, 1.0 if result.kept else 1 / MISS_SAMPLE_RATE, 0]
+        values, weight, conversion = later or version_1
         conversion = self._shared(conversion) if conversion else None
         return Arrival(self._shared(series), image_id, dict(channels), mask, values, None, conversion), result, weight
 

@@ -10,11 +10,10 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame
 from mpfast.live.arrivals import Arrival
 from mpfast.live.unpacker import Unpacker
-from mpfast.pipeline.causal import CausalJudge, Incoming, kept_unjudged
-from mpfast.pipeline.model import Model
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.result import FrameResult, Learned
 from mpfast.pipeline.searcher import Searcher
-from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.stream_judge import Incoming, StreamJudges, kept_unjudged
 
 SHARE_BYTES = 16 << 20
 
@@ -23,14 +22,13 @@ class LiveJudge:
     def __init__(
         self,
         unpacker: Unpacker,
-        settings: Settings,
+        criteria: HitCriteria,
         backend: Backend,
-        model: Model | None,
         on_learned: Callable[[Learned], object],
         threads: int = 1,
     ) -> None:
-        self.unpacker, self.settings, self.backend, self.threads = unpacker, settings, backend, threads
-        self._judge, self._pool = CausalJudge(settings, backend, model, on_learned), ThreadPoolExecutor(threads)
+        self.unpacker, self.settings, self.backend, self.threads = unpacker, criteria.settings, backend, threads
+        self._judge, self._pool = StreamJudges(criteria, backend, on_learned), ThreadPoolExecutor(threads)
         self._unpacking: dict[Arrival, Future[dict[Arrival, Frame | str]]] = {}
 
     def prepare(self, arrivals: Sequence[Arrival]) -> None:

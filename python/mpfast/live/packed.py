@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH
-from mpfast.readers import bitshuffle
+from mpfast.readers.hdf5 import bitshuffle
 
 MOST_FRAME_BYTES = 256 << 20
 FRAMING = struct.Struct(">QI")  # of both HDF5 filters: the bytes in all, and in a block

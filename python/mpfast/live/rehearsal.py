@@ -10,8 +10,9 @@ from mpfast.live.arrivals import Arrival, SeriesSetup
 from mpfast.live.judge import LiveJudge
 from mpfast.live.packed import Packed
 from mpfast.live.unpacker import Unpacker
-from mpfast.pipeline.causal import LEARNING_FRAMES
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions
 from mpfast.results.chunks import compress
 
@@ -23,7 +24,9 @@ def rehearse(settings: Settings) -> Iterator[None]:
     """Each step judges a few small frames of one pixel type. The run's own judge and device see nothing of them."""
     series = SeriesSetup("rehearsal", flags_top_value=True)
     photons = np.random.default_rng(0).poisson(3, (LEARNING_FRAMES + 2, *SHAPE))
-    with closing(LiveJudge(Unpacker(InputOptions()), settings, open_backend("cpu"), None, lambda _: None)) as judge:
+    with closing(
+        LiveJudge(Unpacker(InputOptions()), HitCriteria(settings), open_backend("cpu"), lambda _: None)
+    ) as judge:
         for dtype in TYPES:
             chunks = (Packed(SHAPE, dtype, "bslz4", compress(frame, "bslz4")) for frame in photons.astype(dtype))
             judge.decide([Arrival(series, number, {"": chunk}) for number, chunk in enumerate(chunks)])

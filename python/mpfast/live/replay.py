@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from mpfast.detector import Detector
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame
-from mpfast.live.messages import encode
 from mpfast.live.packed import Packed
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.live.sources.messages import encode
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
 from mpfast.readers import Run
 from mpfast.results.chunks import compress
 

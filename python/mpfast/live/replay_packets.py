@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.errors import InputError, UnreadableFrame, cause
-from mpfast.jungfrau_packets import JUNGFRAU_MODULE, MISSING_PIXEL, Records
-from mpfast.live.packets import USUAL_DAQ_INFO
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE, MISSING_PIXEL, Records
+from mpfast.live.sources.packets import USUAL_DAQ_INFO
 from mpfast.readers import Run
 from mpfast.readers.source import slab_shape
 

@@ -17,7 +17,6 @@ from mpfast.backends.choice import choose_backend
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.live.accounts import counts_of
-from mpfast.live.addresses import SourceOptions, open_source
 from mpfast.live.arrivals import Arrival, InRing, Rejected
 from mpfast.live.backlog import OVERHEAD_BYTES, Backlog, Numbered
 from mpfast.live.display import PAGE, Display, Reading
@@ -25,12 +24,14 @@ from mpfast.live.finish import REJECTED, RESULTS, publish_journal
 from mpfast.live.journal import JOURNAL, LEARNED, STATE, JournalWriter
 from mpfast.live.judge import LiveJudge
 from mpfast.live.rehearsal import rehearse
-from mpfast.live.source import IterableSource, LiveSource
+from mpfast.live.sources.addresses import SourceOptions, open_source
+from mpfast.live.sources.interface import IterableSource, LiveSource
 from mpfast.live.unpacker import Unpacker
-from mpfast.pipeline.causal import LEARNING, kept_unjudged
-from mpfast.pipeline.model import Model, model_for
+from mpfast.pipeline.decide.model import Model, model_for
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.stream_judge import LEARNING, kept_unjudged
 from mpfast.readers import InputOptions
 from mpfast.readers.source import full_path
 from mpfast.results.folder import claim_folder
@@ -110,7 +111,7 @@ def run_live(
                 f"and write its results with `mpfast live --finish -o {output}`"
             )
         with closing(JournalWriter(output / JOURNAL)) as journal, _stopping_on_signals(stop):
-            judge = LiveJudge(unpacker, settings, chosen, model, partial(journal.add, LEARNED), threads)
+            judge = LiveJudge(unpacker, HitCriteria(settings, model), chosen, partial(journal.add, LEARNED), threads)
             display, about["inputs"] = Display(output, source.name, progress, unpacker), [source.name]
             session = _Session(output, source, journal, judge, Backlog(queue_bytes), display, stop, about, idle)
             if progress:

@@ -12,13 +12,13 @@ from numpy.typing import DTypeLike
 from mpfast.backends.interface import Conversion
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk, Frame
-from mpfast.frame_buffers import FrameBuffers
 from mpfast.live.arrivals import Arrival, InFile, InRing, SeriesSetup
 from mpfast.live.files import FileReader
 from mpfast.live.packed import Packed
 from mpfast.readers import InputOptions
-from mpfast.readers.detectors import Detectors, FrameReader
+from mpfast.readers.geometry.detectors import Detectors, FrameReader
 from mpfast.readers.source import FrameFormat, Shape, as_slab
+from mpfast.support.frame_buffers import FrameBuffers
 
 KEPT_SERIES = 4
 

@@ -10,8 +10,8 @@ from mpfast.backends.arithmetic import ADU_BITS
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame, FrameSource
 from mpfast.pipeline.blocks import LONG_BLOCK
-from mpfast.pipeline.conditioning import invalid_pixels
-from mpfast.threads import map_ahead
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
+from mpfast.support.threads import map_ahead
 
 SOME_ROWS = 37  # a step that usually spares a look at the whole frame
 

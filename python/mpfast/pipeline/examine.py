@@ -1,32 +1,23 @@
 """All that the host does with a frame's scan, in one compiled call."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.backends.cpu.stored import StoredPixels
 from mpfast.backends.interface import Plane, Records
-from mpfast.compiled import compiled
-from mpfast.pipeline.broad_spots import BroadLimits, find_broad_spots, merge
-from mpfast.pipeline.diffuse import Diffuse
-from mpfast.pipeline.features import Peaks
-from mpfast.pipeline.patches import MaskedFrame
-from mpfast.pipeline.peaks import measure_peaks
-from mpfast.pipeline.ridges import BeamInCells
-from mpfast.pipeline.rings import explain_rings
-from mpfast.pipeline.significance import PeakLimits
-from mpfast.pipeline.streaks import explain_streaks
-from mpfast.pipeline.summary import SummaryImage
-
-
-class Gauge(NamedTuple):
-    """What a summary tells of a frame's units and extent."""
-
-    valid: int  # pixels
-    clipped: int  # those beyond the range of 16 bits
-    level: float  # the usual cell, if a background was subtracted
-    step_logarithms: int
-    steps: int
+from mpfast.pipeline.explain.ridges import BeamInCells
+from mpfast.pipeline.explain.rings import explain_rings
+from mpfast.pipeline.explain.streaks import explain_streaks
+from mpfast.pipeline.measure.broad_spots import BroadLimits, find_broad_spots, merge
+from mpfast.pipeline.measure.diffuse import Diffuse
+from mpfast.pipeline.measure.features import Peaks
+from mpfast.pipeline.measure.patches import MaskedFrame
+from mpfast.pipeline.measure.peaks import measure_peaks
+from mpfast.pipeline.measure.significance import PeakLimits
+from mpfast.pipeline.measure.thumbnail import ThumbnailImage, gauge_cells
+from mpfast.support.compiled import compiled, step
 
 
 class Examiner(NamedTuple):
@@ -37,17 +28,14 @@ class Examiner(NamedTuple):
     broad_limits: BroadLimits
     diffuse: Diffuse
     beam: BeamInCells
-    needs_noise: bool  # to tell a frame's units by
-    image: SummaryImage  # scratch, as are these
-    records: Records
-    cells: Plane
+    image: ThumbnailImage  # scratch
 
 
 @compiled
 def examine(
     frame: MaskedFrame, records: Records, cells: Plane, hot_pixels: NDArray[np.int64], own: Examiner, sift: bool
 ) -> Peaks:
-    """The peaks and the summary's broad spots, less those of streaks and rings. Without `sift`, every key point."""
+    """The peaks and the thumbnail's broad spots, less those of streaks and rings. Without `sift`, every key point."""
     peaks = measure_peaks(frame, records, hot_pixels if sift else hot_pixels[:0], own.panels, own.peak_limits, sift)
     if not sift or not cells.size:
         return peaks
@@ -60,3 +48,17 @@ def examine(
         features[count] = features[index]
         count += not explained[index]
     return features[:count]
+
+
+@step
+def examine_in_batch(
+    stored: StoredPixels,
+    records: Records,
+    cells: Plane,
+    steps: NDArray[np.int64],
+    context: tuple[MaskedFrame, NDArray[np.int64], Examiner, bool],
+) -> tuple[Peaks, tuple[Any, ...]]:
+    """Returns the features and the fields of the `Gauge` of one frame in a batch of the CPU."""
+    like, hot_pixels, own, levelled = context
+    peaks = examine(MaskedFrame(stored, *like[1:]), records, cells, hot_pixels, own, True)
+    return peaks, (*gauge_cells(cells, False, levelled), steps[0], steps[1])

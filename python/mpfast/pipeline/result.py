@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.powder import BINS
+BINS = 256  # of a radial profile: of equal width, from the beam to the farthest pixel
 
 Decision = Literal["hit", "miss", "unjudged"]
 
-# Of a frame's peaks: the count rule's score, their summed certainty, and how many are strong, or on a ridge.
-STATISTICS = ("count_score", "certainty", "strong", "on_ridge")
+# Of a frame's peaks: the count rule's score, their summed certainty, and how many are clear, or on a ridge.
+STATISTICS = ("count_score", "certainty", "clear", "on_ridge")
 NO_VALUES, NO_PROFILE = np.empty(0, np.float32), np.full(BINS, np.nan, np.float32)
 
 

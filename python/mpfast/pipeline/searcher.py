@@ -2,11 +2,8 @@
 
 import math
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -16,34 +13,33 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID, NOISE_FRACTION_BITS
 from mpfast.backends.interface import (
     Backend,
+    Examined,
     Exposure,
     Plane,
     Scan,
     Search,
-    Summary,
-    summary_shape,
-    usual_capacity,
+    Thumbnail,
+    thumbnail_shape,
 )
 from mpfast.backends.modules import scan_by_module
 from mpfast.detector import Detector
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Frame
-from mpfast.pipeline.batch import examine_batch, suits_batch
 from mpfast.pipeline.block_reader import kind_of
-from mpfast.pipeline.broad_spots import broad_limits
-from mpfast.pipeline.calibration import Calibration, calibrate
-from mpfast.pipeline.conditioning import unrounded
-from mpfast.pipeline.diffuse import learn_diffuse
-from mpfast.pipeline.examine import Examiner, Gauge, examine
-from mpfast.pipeline.features import PEAK, Peaks, join
-from mpfast.pipeline.fixed_peaks import Sites, sure_hot_pixels
-from mpfast.pipeline.patches import masked_frame
-from mpfast.pipeline.ridges import beam_of
+from mpfast.pipeline.calibrate.calibration import Calibration, calibrate
+from mpfast.pipeline.calibrate.conditioning import unrounded
+from mpfast.pipeline.calibrate.usual import Gauge, UsualFrame
+from mpfast.pipeline.examine import Examiner, examine, examine_in_batch
+from mpfast.pipeline.explain.fixed_peaks import Sites, sure_hot_pixels
+from mpfast.pipeline.explain.ridges import beam_of
+from mpfast.pipeline.measure.broad_spots import broad_limits
+from mpfast.pipeline.measure.diffuse import learn_diffuse
+from mpfast.pipeline.measure.features import PEAK, Peaks, join
+from mpfast.pipeline.measure.patches import MaskedFrame, masked_frame
+from mpfast.pipeline.measure.significance import SNR_AT_512, peak_limits
+from mpfast.pipeline.measure.thumbnail import gauge_cells, new_thumbnail_image, usual_cell
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.significance import SNR_AT_512, peak_limits
-from mpfast.pipeline.summary import gauge_cells, new_summary_image, usual_cell
-from mpfast.pipeline.usual import UsualFrame
-from mpfast.threads import map_now
+from mpfast.support.threads import map_now
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
 KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
@@ -63,7 +59,7 @@ def adaptive_search(calibration: Calibration, threshold: float = SNR_AT_512) -> 
     conditioning = calibration.conditioning
     floor = min(round(16 * KERNEL_PHOTONS * calibration.gain * conditioning.scale), INVALID)
     margin = np.log2(KERNEL_SNR * threshold / SNR_AT_512 * SIGMA_PER_NOISE) * (1 << NOISE_FRACTION_BITS)
-    return Search("adaptive", floor, round(margin), None, conditioning, calibration.summary_shift)
+    return Search("adaptive", floor, round(margin), None, conditioning, calibration.thumbnail_shift)
 
 
 class Searcher:
@@ -75,7 +71,7 @@ class Searcher:
         self.peak_limits = peak_limits(self.calibration, pixels.size)
         self.broad_limits = broad_limits(self.calibration, pixels.size)
         self.kind, self.scratch = kind_of(samples[0]), threading.local()
-        self.found_ahead = WeakKeyDictionary[Frame, tuple[Search, Searched]]()
+        self._examined_ahead = WeakKeyDictionary[Frame, tuple[Search, Examined | UnreadableFrame]]()
         self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
@@ -87,20 +83,20 @@ class Searcher:
         self.others: list[Searcher] = []  # for frames in other units, darks and the like
 
         threads = backend.threads if backend.scans_on_host else 1
-        summaries = map_now(lambda frame: backend.summarise(frame.exposure, self.adaptive), samples, threads)
-        gauges = [self.gauge(summary, self.adaptive) for summary in summaries]
+        thumbnails = map_now(lambda frame: backend.make_thumbnail(frame.exposure, self.adaptive), samples, threads)
+        gauges = [self.gauge(thumbnail, self.adaptive) for thumbnail in thumbnails]
         self.usual = UsualFrame(gauges, self.calibration, self.adaptive, self.unmasked_pixels())
-        self.diffuse = learn_diffuse([summaries[at].cells for at in self.calibration.alike])
+        self.diffuse = learn_diffuse([thumbnails[at].cells for at in self.calibration.alike])
 
     def unmasked_pixels(self) -> int:
-        """As a summary counts them."""
+        """As a thumbnail counts them."""
         if self.detector.invalid is None:
             return math.prod(self.detector.shape)
         empty, masked = (
             Exposure(np.zeros(self.detector.shape, np.uint16)),
             Search("adaptive", 0, 0, self.adaptive.background),
         )
-        return self.gauge(self.backend.summarise(empty, masked), self.adaptive).valid
+        return self.gauge(self.backend.make_thumbnail(empty, masked), self.adaptive).valid
 
     def learn_hot_pixels(self, samples: Sequence[Frame]) -> None:
         frames = [searched.peaks for searched in self.find(samples, self.adaptive)]
@@ -129,68 +125,40 @@ class Searcher:
         self.search, self.subtracts = self.with_background(self.search, median), True
 
     def find_ahead(self, frames: Sequence[Frame]) -> None:
-        """For the thread that has just decoded them, and has them in its cache. `find` then has the answers."""
+        """Examines frames on the thread that has just decoded them, and has them in its cache. `find` is then quick."""
         search, own = self.search, [frame for frame in frames if kind_of(frame) == self.kind]
-        for frame, found in zip(own, self.find_usual(own, search) if own else (), strict=True):
-            if found:
-                self.found_ahead[frame] = search, found
+        for frame, examined in zip(own, self._examine(own, search), strict=True):
+            self._examined_ahead[frame] = search, examined
 
     def find(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
-        if not self.found_ahead:
-            return self.find_now(frames, search)
-        ahead = [self.found_ahead.pop(frame, None) for frame in frames]
-        known = [own[1] if own and own[0] is search else None for own in ahead]
-        others = [frame for frame, found in zip(frames, known, strict=True) if not found]
-        later = iter(self.find_now(others, search) if others else ())
-        return [found or next(later) for found in known]
+        """Searches frames of this kind. Only one that needs a calibration of its own has its pixels fetched."""
+        ahead = [self._examined_ahead.pop(frame, None) for frame in frames] if self._examined_ahead else []
+        known = [own[1] if own and own[0] is search else None for own in ahead] or [None] * len(frames)
+        later = iter(self._examine([frame for frame, own in zip(frames, known, strict=True) if not own], search))
+        return [self._assess(frame, own or next(later), search) for frame, own in zip(frames, known, strict=True)]
 
-    def find_now(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
-        batched = suits_batch(frames[0], search)
-        # A frame in other units is scanned again after its batch, so where they occur, a lone frame goes in turn.
-        if not (self.backend.scans_on_host and (len(frames) > 1 or (batched and not self.others))):
-            return self.find_in_turn(frames, search)
-        size = -(-len(frames) // self.backend.threads) if batched else 1
-        shares = [frames[start : start + size] for start in range(0, len(frames), size)]
-        usual = chain.from_iterable(map_now(partial(self.find_usual, search=search), shares, self.backend.threads))
-        return [found or self.find_in_turn([frame], search)[0] for frame, found in zip(frames, usual, strict=True)]
-
-    def find_in_turn(self, frames: Sequence[Frame], search: Search) -> list[Searched]:
-        """Only a frame that needs a calibration of its own has its pixels fetched."""
+    def _examine(self, frames: Sequence[Frame], search: Search) -> Sequence[Examined | UnreadableFrame]:
         try:
             exposures = [frame.exposure for frame in frames]
-            scans = scan_by_module(self.backend, exposures, search)
-            return [self.look_at(*each, search) for each in zip(frames, exposures, scans, strict=True)]
+            return self.backend.examine(exposures, search, _Examination(self, search)) if frames else []
         except UnreadableFrame as error:
-            if len(frames) > 1:
-                return [searched for frame in frames for searched in self.find_in_turn([frame], search)]
-            return [Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)]
+            return [own for frame in frames for own in self._examine([frame], search)] if frames[1:] else [error]
 
-    def find_usual(self, frames: Sequence[Frame], search: Search) -> list[Searched | None]:
-        """For any thread: frames that need another calibration must take their turns."""
-        if not all(suits_batch(frame, search) for frame in frames):
-            return [self.find_if_usual(frame, search) for frame in frames]
-        examined = examine_batch(frames, search, search is not self.adaptive, self.hot_pixels, self.examiner())
-        return [
-            self.assess(peaks, gauge, frame.doubt)
-            if peaks is not None and self.is_usual(frame, gauge, search)
-            else None
-            for frame, (peaks, gauge) in zip(frames, examined, strict=True)
-        ]
-
-    def find_if_usual(self, frame: Frame, search: Search) -> Searched | None:
-        with suppress(UnreadableFrame):
-            scan = self.scan(frame, search)
-            if self.is_usual(frame, gauge := self.gauge(scan.summary, search), search):
-                return self.assess(self.features(frame.exposure, scan, search, self.hot_pixels), gauge, frame.doubt)
-        return None
-
-    def look_at(self, frame: Frame, exposure: Exposure, scan: Scan, search: Search) -> Searched:
-        own, gauge = self, self.gauge(scan.summary, search)
-        if not self.is_usual(frame, gauge, search):
-            own, scan = self.other_for(frame, scan, search)
-            search = own.search_under(search.rule)
-            gauge = own.gauge(scan.summary, search)
-        return self.assess(own.features(exposure, scan, search, self.hot_pixels), gauge, frame.doubt)
+    def _assess(self, frame: Frame, examined: Examined | UnreadableFrame, search: Search) -> Searched:
+        """Says how far a frame's features can be trusted. A frame in other units is searched again first."""
+        try:
+            if isinstance(examined, UnreadableFrame):
+                raise examined
+            peaks, gauge = examined[0], Gauge(*examined[1])
+            if peaks is None or not self.is_usual(frame, gauge, search):
+                other, scan = self.other_for(frame, gauge, search)
+                search = other.search_under(search.rule)
+                peaks = other.features(frame.exposure, scan, search, self.hot_pixels)
+                gauge = other.gauge(scan.thumbnail, search)
+        except UnreadableFrame as error:
+            return Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)
+        state = self.usual.assess(gauge, frame.doubt, bool(len(peaks)), math.prod(self.detector.shape))
+        return Searched(peaks, *state, self.detector)
 
     def scan(self, frame: Frame, search: Search) -> Scan:
         return scan_by_module(self.backend, [frame.exposure], search)[0]
@@ -198,23 +166,23 @@ class Searcher:
     def search_under(self, rule: str) -> Search:
         return self.search if rule == "paper" else self.adaptive
 
-    def gauge(self, summary: Summary, search: Search) -> Gauge:
-        counts = gauge_cells(summary.cells, bool(search.conditioning.offset), search is not self.adaptive)
-        return Gauge(*counts, summary.step_logarithms, summary.steps)
+    def gauge(self, thumbnail: Thumbnail, search: Search) -> Gauge:
+        counts = gauge_cells(thumbnail.cells, bool(search.conditioning.offset), search is not self.adaptive)
+        return Gauge(*counts, thumbnail.step_logarithms, thumbnail.steps)
 
     def is_usual(self, frame: Frame, gauge: Gauge, search: Search) -> bool:
         return self.usual.fits(gauge, search) and not self.usual.lacks_background(
-            gauge, search, lambda: self.scan(frame, self.adaptive).summary
+            gauge, search, lambda: self.scan(frame, self.adaptive).thumbnail
         )
 
-    def other_for(self, frame: Frame, scan: Scan, search: Search) -> tuple["Searcher", Scan]:
-        """One whose calibration fits the frame, and its scan."""
-        plain = scan if search is self.adaptive else self.scan(frame, self.adaptive)
-        if not plain.summary.steps and frame.pixels.min() == frame.pixels.max():  # it has no units to learn
+    def other_for(self, frame: Frame, gauge: Gauge, search: Search) -> tuple["Searcher", Scan]:
+        """Returns a searcher whose calibration fits the frame, and its scan of the frame."""
+        steps = gauge.steps if search is self.adaptive else self.scan(frame, self.adaptive).thumbnail.steps
+        if not steps and frame.pixels.min() == frame.pixels.max():  # it has no units to learn
             return self, self.scan(frame, self.search_under(search.rule))
         for other in self.others:
             scan = other.scan(frame, own_search := other.search_under(search.rule))
-            if other.usual.fits(other.gauge(scan.summary, own_search), own_search):
+            if other.usual.fits(other.gauge(scan.thumbnail, own_search), own_search):
                 return other, scan
         other = Searcher([frame], self.settings, self.backend)
         if other.usual.roughness:
@@ -223,18 +191,31 @@ class Searcher:
 
     def features(self, frame: Exposure, scan: Scan, search: Search, hot_pixels: NDArray[np.int64]) -> Peaks:
         picture, sift = masked_frame(frame, scan.patches, search), search.rule == "adaptive"
-        return examine(picture, scan.records, scan.summary.cells, hot_pixels, self.examiner(), sift)
+        return examine(picture, scan.records, scan.thumbnail.cells, hot_pixels, self.examiner(), sift)
 
     def examiner(self) -> Examiner:
         """This thread's own."""
         if not hasattr(self.scratch, "examiner"):
-            detector, shape = self.detector, summary_shape(self.detector.shape)
+            detector, shape = self.detector, thumbnail_shape(self.detector.shape)
             known = detector.bounds, self.peak_limits, self.broad_limits, self.diffuse, beam_of(detector)
-            records = np.empty((usual_capacity(math.prod(detector.shape)), 2), np.uint16)
-            scratch = new_summary_image(shape), records, np.empty(shape, np.uint16)
-            self.scratch.examiner = Examiner(*known, self.usual.needs_noise, *scratch)
+            self.scratch.examiner = Examiner(*known, new_thumbnail_image(shape))
         return cast(Examiner, self.scratch.examiner)
 
-    def assess(self, peaks: Peaks, gauge: Gauge, doubt: str) -> Searched:
-        state = self.usual.assess(gauge, doubt, bool(len(peaks)), math.prod(self.detector.shape))
-        return Searched(peaks, *state, self.detector)
+
+class _Examination:
+    """What a backend does with each scan for a searcher. It seeks no features in a frame that is in other units."""
+
+    def __init__(self, searcher: Searcher, search: Search) -> None:
+        self._searcher, self._search, self._levelled = searcher, search, search is not searcher.adaptive
+        self.compiled_step: Callable[..., Examined] = examine_in_batch
+        self.needs_roughness = self._levelled or searcher.usual.needs_noise
+
+    def compiled_context(self, first: Exposure) -> tuple[MaskedFrame, NDArray[np.int64], Examiner, bool]:
+        searcher = self._searcher
+        return masked_frame(first, None, self._search), searcher.hot_pixels, searcher.examiner(), self._levelled
+
+    def __call__(self, frame: Exposure, scan: Scan) -> Examined:
+        searcher, search = self._searcher, self._search
+        gauge = searcher.gauge(scan.thumbnail, search)
+        fits = searcher.usual.fits(gauge, search)
+        return searcher.features(frame, scan, search, searcher.hot_pixels) if fits else None, gauge

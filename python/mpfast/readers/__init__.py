@@ -1,7 +1,7 @@
 """Detector files, lists, geometries and masks, turned into frames."""
 
-from mpfast.readers.detectors import array_reader, load_detector
-from mpfast.readers.geometry import read_geometry
+from mpfast.readers.geometry.crystfel import read_geometry
+from mpfast.readers.geometry.detectors import array_reader, load_detector
 from mpfast.readers.opening import open_run
 from mpfast.readers.options import InputOptions
 from mpfast.readers.run import Run

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.readers.imgcif import Rows, read_imgcif
+from mpfast.readers.geometry.imgcif import Rows, read_imgcif
 from mpfast.readers.source import Pixels, Setup, check_frame_size
 
 MAGIC = b"###CBF"

@@ -10,11 +10,11 @@ import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame
-from mpfast.readers.geometry import read_geometry
-from mpfast.readers.hdf5_files import open_file
-from mpfast.readers.hdf5_tree import image_datasets
+from mpfast.readers.geometry.crystfel import read_geometry
+from mpfast.readers.geometry.masks import read_mask
+from mpfast.readers.hdf5.files import open_file
+from mpfast.readers.hdf5.tree import image_datasets
 from mpfast.readers.lists import is_list, read_list
-from mpfast.readers.masks import read_mask
 from mpfast.readers.opening import open_run
 from mpfast.readers.options import InputOptions
 from mpfast.readers.source import full_path, locate_file, union

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mpfast.errors import InputError
-from mpfast.text_files import text_lines
+from mpfast.support.text_files import text_lines
 
 MAX_BYTES = 4 << 30
 _PADDING = ' \t\xa0,;"'

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpfast.errors import InputError, cause
-from mpfast.readers.conventions.xfel_index import is_xfel_run
-from mpfast.readers.hdf5_tree import listing
+from mpfast.readers.hdf5.conventions.xfel_index import is_xfel_run
+from mpfast.readers.hdf5.tree import listing
 from mpfast.readers.jungfrau.sls_receiver import master_of
 from mpfast.readers.lists import is_list, read_list
 from mpfast.readers.options import InputOptions, files_of

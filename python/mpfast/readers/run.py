@@ -14,11 +14,11 @@ from typing_extensions import Self
 
 from mpfast.errors import UnreadableFrame, cause
 from mpfast.frame import Chunk, Frame, Origin, Values
-from mpfast.readers.conventions.xfel_folder import XfelFolder
-from mpfast.readers.conventions.xfel_index import RunIndex, index_run
-from mpfast.readers.detectors import Detectors, FrameReader
-from mpfast.readers.hdf5 import open_hdf5
-from mpfast.readers.hdf5_files import Files, is_hdf5
+from mpfast.readers.geometry.detectors import Detectors, FrameReader
+from mpfast.readers.hdf5.conventions.xfel_folder import XfelFolder
+from mpfast.readers.hdf5.conventions.xfel_index import RunIndex, index_run
+from mpfast.readers.hdf5.file import open_hdf5
+from mpfast.readers.hdf5.files import Files, is_hdf5
 from mpfast.readers.images import ArrayFile, ImageFile
 from mpfast.readers.jungfrau.sls_receiver import SlsFile, is_sls_file
 from mpfast.readers.options import InputOptions

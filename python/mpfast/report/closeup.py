@@ -25,12 +25,13 @@ def draw_stored(folder: Path, index: int, side: int) -> tuple[Image, str]:
 
 def draw_searched(file: Path, options: InputOptions, settings: Settings, index: int, side: int) -> tuple[Image, str]:
     """Judges the frame's whole block, which its peaks depend on."""
-    from mpfast.pipeline.judge import judge_block
+    from mpfast.pipeline.block_judge import judge_block
+    from mpfast.pipeline.judge import HitCriteria
 
     with open_run([file], options) as run:
         _check_number(run, index)
         block = next(block for block in cut_blocks(len(run)) if index in block)
-        results = judge_block(run, block, settings, choose_backend("cpu")[0]).frames
+        results = judge_block(run, block, HitCriteria(settings), choose_backend("cpu")[0]).frames
         return _draw(run, index, results[index - block.start], side)
 
 

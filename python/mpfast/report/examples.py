@@ -12,7 +12,7 @@ from mpfast.frame import Frame, FrameSource
 from mpfast.report.digest import Digest, Example
 from mpfast.report.images import RED, draw_frame
 from mpfast.report.page import data_url
-from mpfast.threads import map_now
+from mpfast.support.threads import map_now
 
 SIDE = 512  # of each picture; sixteen of pure noise stay under 5 MB
 PICTURE_SECONDS = 1.0  # from then on, no further frame is read

@@ -20,7 +20,7 @@ from mpfast.report.page import compile_templates, data_url, write_page
 from mpfast.report.scan import ScanMap
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.powder import Powder
-from mpfast.threads import begin
+from mpfast.support.threads import begin
 
 INPUTS_SHOWN = 10
 SHAPES_SHOWN = 2

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from mpfast.detector import Detector, Panel, Scattering
 from mpfast.frame import Frame
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
 
 SHADES = 32  # more would only make a picture of noise larger
 OUTSIDE, IGNORED, RED, BLUE = range(SHADES, SHADES + 4)

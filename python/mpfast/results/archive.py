@@ -10,7 +10,7 @@ import numpy as np
 from mpfast.errors import InputError
 from mpfast.frame import FrameSource
 from mpfast.pipeline.result import FrameResult
-from mpfast.readers.geometry import read_geometry
+from mpfast.readers.geometry.crystfel import read_geometry
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.chunks import WriteChunk, write_chunk
 from mpfast.results.cxi import append_rows, create_cxi

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.frame import Frame, Origin, Values
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
 from mpfast.results.chunks import NEED_NO_PLUGIN, Waiting, WriteChunk, compress, create_stack, write_chunk
 from mpfast.results.cxi import append_rows
 from mpfast.results.peaks import PEAK_GROUP

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.frame import Frame
-from mpfast.pipeline.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import invalid_pixels
 from mpfast.pipeline.result import Learned
 from mpfast.results.chunks import write_image
 from mpfast.results.cxi import append_rows, create_small

@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.pipeline.conditioning import FLAG_CODES
-from mpfast.readers.geometry import GeometryFile, Quantity, value_key
-from mpfast.readers.slab import SENSOR_COMMENT, detector_shift, shifted
+from mpfast.pipeline.calibrate.conditioning import FLAG_CODES
+from mpfast.readers.geometry.crystfel import GeometryFile, Quantity, value_key
+from mpfast.readers.geometry.slab import SENSOR_COMMENT, detector_shift, shifted
 from mpfast.readers.source import EV_METRES
 from mpfast.results.chunks import write_image
 from mpfast.results.cxi import create_small

@@ -12,7 +12,7 @@ from mpfast.pipeline.result import FrameResult
 from mpfast.results.chunks import compress
 from mpfast.results.columns import COUNTS, Columns
 from mpfast.results.cxi import append_rows, create_growing
-from mpfast.threads import map_now
+from mpfast.support.threads import map_now
 
 PEAK_GROUP = "/entry_1/result_1"
 UNFILTERED_GROUP = "/entry_1/unfiltered_1"  # all the peaks, where the user chose among them

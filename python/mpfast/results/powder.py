@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.frame import Frame
-from mpfast.pipeline.result import FrameResult
-from mpfast.powder import BINS
-from mpfast.powder.radial import radial_bins
+from mpfast.pipeline.measure.radial import radial_bins
+from mpfast.pipeline.result import BINS, FrameResult
 from mpfast.results.chunks import write_image
 from mpfast.results.cxi import create_small
 from mpfast.results.frame_stack import DATA

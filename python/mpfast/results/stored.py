@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from mpfast.errors import InputError
 from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
-from mpfast.pipeline.model import SCORE_DECIMALS
+from mpfast.pipeline.decide.model import SCORE_DECIMALS
+from mpfast.pipeline.decide.verdict import Evidence, with_reason
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import Evidence, with_reason
 from mpfast.readers import InputOptions, Run, open_run
 from mpfast.readers.source import full_path
 from mpfast.results import FORMAT_VERSION

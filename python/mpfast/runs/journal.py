@@ -9,15 +9,12 @@ import json
 import os
 import secrets
 import shutil
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
-
-import numpy as np
 
 from mpfast.errors import UnreadableFrame
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
@@ -29,7 +26,7 @@ from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.records import Codec, whole_records
 from mpfast.results.sample import weights
 from mpfast.runs.likely_hits import LikelyHits
-from mpfast.threads import map_ahead
+from mpfast.support.threads import map_ahead
 
 JOURNAL_VERSION = 2
 CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame, "Waiting": Waiting})
@@ -37,7 +34,7 @@ END = -1  # the kind of the last record in a file of frames; that of the others 
 UNFINISHED = ".mpfast-unfinished"
 RECORD = "run.json"
 DRAFT = ".draft"
-DAMAGE = (FileNotFoundError, zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError)
+DAMAGE = (FileNotFoundError, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 @contextmanager
@@ -72,7 +69,9 @@ class Journal:
         return read_record(self._root / RECORD)
 
     def has_work(self) -> bool:
-        return any(path.suffix in (".block", ".npz") for path in self._root.glob("*/*"))
+        """Tells whether it holds finished blocks. Those of an older format do not count: such a run starts again."""
+        is_older = self.record().get("format_version") in range(JOURNAL_VERSION)
+        return not is_older and any(self._root.glob("*/*.block"))
 
     def begin(self, record: dict[str, Any]) -> None:
         self.discard()
@@ -102,11 +101,10 @@ class Journal:
             file.writelines(CODEC.encode(JOURNAL_VERSION, content))
 
     def find(self, block: range) -> BlockResult | None:
-        for read in (_read_block, _read_version_1):
-            with suppress(*DAMAGE):
-                columns, *rest = read(self._path(block))
-                if len(columns[COUNTS]) == len(block):
-                    return BlockResult(block, from_columns(columns), *rest)
+        with suppress(*DAMAGE):
+            columns, *rest = _read_block(self._path(block))
+            if len(columns[COUNTS]) == len(block):
+                return BlockResult(block, from_columns(columns), *rest)
         return None
 
     def result(self, block: range) -> BlockResult:
@@ -195,19 +193,3 @@ class Journal:
 def _read_block(path: Path) -> Any:
     with path.open("rb") as file:
         return CODEC.read(file, {kind: place for kind, place, _ in whole_records(file)}[JOURNAL_VERSION])
-
-
-def _read_version_1(path: Path) -> Any:
-    with path.with_suffix(".npz").open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        arrays = dict(stored)
-    header = json.loads(arrays["header"].item())
-    listed = ("decision", "score", "reason", "readable", "doubtful", "doubt", "shape")
-    columns = dict(zip(listed, zip(*header["frames"], strict=True), strict=True))
-    columns |= {name: arrays[name] for name in (COUNTS, "peaks", "intensities", "snr", "descriptor", "statistics")}
-    learned = [
-        Learned(
-            tuple(shape), gain, fixed, used, arrays[f"fixed_pixels_{number}"], arrays.get(f"background_sample_{number}")
-        )
-        for number, (shape, gain, fixed, used) in enumerate(header["learned"])
-    ]
-    return columns, learned, header["notes"], header["counters"], header["failure"]

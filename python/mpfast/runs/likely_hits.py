@@ -13,7 +13,7 @@ from mpfast.frame import Frame
 from mpfast.pipeline.settings import HIT_SCORE
 from mpfast.results.chunks import Waiting
 from mpfast.results.frame_stack import PackedFrame, pack
-from mpfast.threads import begin
+from mpfast.support.threads import begin
 
 RECENT_FRAMES = 32
 

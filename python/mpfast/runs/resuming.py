@@ -23,7 +23,7 @@ def start_or_resume(
     """Readies the journal. If instead there is nothing left to resume, returns the finished run's summary."""
     record, finished = journal.record(), read_record(folder.path / SUMMARY)
     same_as_finished = bool(finished) and "decided_again" not in finished and not _change(finished, identity)
-    if record.get("format_version") in range(1, JOURNAL_VERSION + 1):
+    if record.get("format_version") == JOURNAL_VERSION:
         change = _change(record, identity)
     else:
         change = "the format of the unfinished work"

@@ -18,10 +18,10 @@ from mpfast.backends.options import DeviceOptions
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import FrameSource, Origin
 from mpfast.pipeline.blocks import BLOCK_FRAMES
-from mpfast.pipeline.model import Model
+from mpfast.pipeline.decide.model import Model
+from mpfast.pipeline.decide.verdict import decision_threshold, keeps_margin
 from mpfast.pipeline.result import BlockResult, FrameResult
 from mpfast.pipeline.settings import Settings
-from mpfast.pipeline.verdict import decision_threshold, keeps_margin
 from mpfast.readers.source import ID_PATHS, full_path
 from mpfast.report.digest import Digest
 from mpfast.report.examples import ExampleFrames
@@ -41,7 +41,7 @@ from mpfast.results.stored import EVENT_NAMES, options_to_store
 from mpfast.results.table import FrameTable, open_text
 from mpfast.results.tally import Tally
 from mpfast.runs.shot_columns import ShotColumns
-from mpfast.threads import map_now
+from mpfast.support.threads import map_now
 
 FIRST_COLUMNS: dict[str, Callable[[FrameResult], Any]] = {
     "decision": attrgetter("decision"),

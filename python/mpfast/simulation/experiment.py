@@ -14,15 +14,15 @@ from mpfast.simulation.readout import Readout
 from mpfast.simulation.scatter import Floats, Scatter
 
 HIT, MISS, WEAK = 1, 0, -1
-STRONG_SNR = 5
-HIT_SPOTS = 10  # strong spots that make a crystal a hit
+VISIBLE_SNR = 5
+HIT_SPOTS = 10  # visible spots that make a crystal a hit
 SECOND_CRYSTAL_RATE = 0.12
 MIN_SIZE, MAX_SIZE = 64, 4096
 
 
 class Shot(NamedTuple):
     pixels: NDArray[Any]
-    label: int  # HIT, MISS (no crystal) or WEAK (a crystal with too few strong spots)
+    label: int  # HIT, MISS (no crystal) or WEAK (a crystal with too few visible spots)
     spots: NDArray[np.float32]  # (n, 4) row, column, photons and SNR of every spot of SNR >= 1
 
 
@@ -77,7 +77,7 @@ class Experiment:
             truth = np.r_[truth, self._measure(spots, background)]
         if self._ice_spots:
             mean = mean + ice_spots(self.scatter, pulse, rng).image(self.size)
-        label = HIT if (truth[:, 3] >= STRONG_SNR).sum() >= HIT_SPOTS else WEAK if count else MISS
+        label = HIT if (truth[:, 3] >= VISIBLE_SNR).sum() >= HIT_SPOTS else WEAK if count else MISS
         return Shot(self._readout.digitise(self._readout.sense(mean * self._readout.area, rng)), label, truth)
 
     def _measure(self, spots: Spots, background: Floats) -> NDArray[np.float32]:

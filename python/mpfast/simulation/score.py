@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from mpfast.errors import InputError
 from mpfast.results.metrics import Confusion, ratio
 from mpfast.results.stored import StoredRun
-from mpfast.simulation.experiment import HIT, MISS, STRONG_SNR, WEAK
+from mpfast.simulation.experiment import HIT, MISS, VISIBLE_SNR, WEAK
 from mpfast.simulation.scatter import Floats
 
 MATCH_RADIUS = 1.5  # pixels
@@ -26,8 +26,8 @@ class Score(Confusion):
     weak_kept: int = 0
     peaks: int = 0
     peaks_on_spots: int = 0
-    strong_spots: int = 0
-    strong_spots_found: int = 0
+    visible_spots: int = 0
+    visible_spots_found: int = 0
 
     @property
     def precision(self) -> float:
@@ -35,7 +35,7 @@ class Score(Confusion):
 
     @property
     def recall(self) -> float:
-        return ratio(self.strong_spots_found, self.strong_spots)
+        return ratio(self.visible_spots_found, self.visible_spots)
 
     def describe(self) -> dict[str, str]:
         """Each figure's name, and its value as text."""
@@ -59,12 +59,12 @@ def score_run(kept: Sequence[bool], peaks: Sequence[Floats], truth_file: Path) -
     score = Score(len(hit), int((~hit).sum()), len(miss), int(miss.sum()), len(weak), int(weak.sum()))
     for frame in np.flatnonzero(labels == HIT).tolist():
         found, own = peaks[frame], spots[spots[:, 0] == frame]
-        strong = own[own[:, 4] >= STRONG_SNR, 1:3]
+        visible = own[own[:, 4] >= VISIBLE_SNR, 1:3]
         score += Score(
             peaks=len(found),
             peaks_on_spots=_matched(found, own[:, 1:3]),
-            strong_spots=len(strong),
-            strong_spots_found=_matched(strong, found),
+            visible_spots=len(visible),
+            visible_spots_found=_matched(visible, found),
         )
     return score
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mpfast.compiled import compiled
 from mpfast.errors import InputError
 from mpfast.spi.particles import Particle
 from mpfast.spi.polar import Floats
+from mpfast.support.compiled import compiled
 
 Amplitudes = NDArray[np.complex64]
 Transforms = NDArray[np.float64]  # (bodies, 3, 3): from q in the laboratory to q in the body's own frame

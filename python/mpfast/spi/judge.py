@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpfast.spi.alignment import Correction, align
-from mpfast.spi.findings import RunFindings
+from mpfast.spi.input.stream import Batch
 from mpfast.spi.interface import Patterns
 from mpfast.spi.methods import METHODS
 from mpfast.spi.model import SelectorModel
 from mpfast.spi.outcome import NO_SCORE, Outcome
+from mpfast.spi.output.findings import RunFindings
 from mpfast.spi.polar import PolarGrid
 from mpfast.spi.sizing import Sizer, common_size
-from mpfast.spi.stream import Batch
 from mpfast.spi.survey import HitSurvey
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mpfast.model_file import ModelFormat
 from mpfast.readers.source import Setup
-from mpfast.spi.annulus import Annulus
+from mpfast.spi.input.annulus import Annulus
 from mpfast.spi.interface import Selector
 from mpfast.spi.methods import selector_type
 from mpfast.spi.sizing import Profile
+from mpfast.support.model_file import ModelFormat
 
 FORMAT = ModelFormat("mpfast_spi_model", version=1, command="mpfast spi train")
 ANNULUS_ARRAYS = {"members": np.int32, "starts": np.int32, "directions": np.float32, "correction": np.float64}

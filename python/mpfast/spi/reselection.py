@@ -13,11 +13,11 @@ from mpfast.readers.source import Setup
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.folder import SUMMARY, TABLE
 from mpfast.results.stored import stored_options
-from mpfast.spi.annulus import Annulus
+from mpfast.spi.input.annulus import Annulus
+from mpfast.spi.input.sources import PatternOptions, PatternReader, open_patterns
+from mpfast.spi.input.stream import Stream
 from mpfast.spi.outcome import Criteria, Outcome
-from mpfast.spi.publishing import Destination, SelectionWriter
-from mpfast.spi.sources import PatternOptions, PatternReader, open_patterns
-from mpfast.spi.stream import Stream
+from mpfast.spi.output.publishing import Destination, SelectionWriter
 
 KEPT = ("input", "gain", "learned", "model", "options", "notes")
 DECISIONS = ("single", "other", "blank", "unjudged")

@@ -10,16 +10,16 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from mpfast.errors import InputError
-from mpfast.look_ahead import look_ahead
 from mpfast.results.stored import options_to_store
-from mpfast.spi.findings import RunFindings
+from mpfast.spi.input.sources import PatternOptions, open_patterns
+from mpfast.spi.input.stream import Stream
 from mpfast.spi.judge import HitJudge
 from mpfast.spi.model import SelectorModel
 from mpfast.spi.outcome import Criteria
-from mpfast.spi.publishing import Destination, SelectionWriter
-from mpfast.spi.sources import PatternOptions, open_patterns
-from mpfast.spi.stream import Stream
+from mpfast.spi.output.findings import RunFindings
+from mpfast.spi.output.publishing import Destination, SelectionWriter
 from mpfast.spi.survey import HitSurvey
+from mpfast.support.look_ahead import look_ahead
 
 JUDGES = 2  # threads; a hit takes longer to judge than to read and save
 

@@ -6,12 +6,12 @@ from itertools import chain
 
 import numpy as np
 
-from mpfast.readers.hdf5_files import ONLY_FILL
+from mpfast.readers.hdf5.files import ONLY_FILL
 from mpfast.spi.blanks import learn_blanks
+from mpfast.spi.input.stream import Batch, Stream
 from mpfast.spi.interface import Patterns
 from mpfast.spi.polar import PolarGrid
 from mpfast.spi.sizing import Profile
-from mpfast.spi.stream import Batch, Stream
 
 ENOUGH_HITS, FARTHEST = 500, 100_000  # the look ahead ends at either; the second is in frames
 CLEAR = 1.5  # in `Blanks.excess`; below it, most frames that are kept are blanks that chanced to look like particles

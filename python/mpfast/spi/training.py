@@ -12,15 +12,15 @@ from threadpoolctl import threadpool_limits
 from mpfast.errors import InputError
 from mpfast.spi import particles
 from mpfast.spi.alignment import align
-from mpfast.spi.annulus import Annulus
-from mpfast.spi.findings import SIZE_TOLERANCE, RunFindings
+from mpfast.spi.input.annulus import Annulus
+from mpfast.spi.input.sources import PatternOptions, PatternReader, open_patterns, read_truth
+from mpfast.spi.input.stream import Stream
 from mpfast.spi.interface import Patterns
 from mpfast.spi.methods import DEFAULT, METHODS, SHAPES, trainer
 from mpfast.spi.model import SelectorModel
+from mpfast.spi.output.findings import SIZE_TOLERANCE, RunFindings
 from mpfast.spi.polar import PolarGrid
 from mpfast.spi.sizing import SEARCHED, Profile, common_size
-from mpfast.spi.sources import PatternOptions, PatternReader, open_patterns, read_truth
-from mpfast.spi.stream import Stream
 from mpfast.spi.survey import HitSurvey
 
 FEWEST_LABELLED, MOST_LABELLED = 10, 100_000  # of each class, and in all

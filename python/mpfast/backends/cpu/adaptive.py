@@ -39,12 +39,12 @@ from mpfast.backends.cpu.source import (
     logarithms,
     record,
 )
-from mpfast.backends.cpu.summary import add_steps, summarise_tiles
+from mpfast.backends.cpu.thumbnail import add_steps, make_thumbnail_tiles
 from mpfast.backends.cpu.window import ScanInput, Upcoming, begin_fetch, fetch_lines, filled, moved_to, open_window
 from mpfast.backends.interface import Plane, Records
-from mpfast.compiled import called, compiled, inlined
-from mpfast.frame_buffers import CACHE_LINE
-from mpfast.vector import (
+from mpfast.support.compiled import called, compiled, inlined
+from mpfast.support.frame_buffers import CACHE_LINE
+from mpfast.support.vector import (
     any_set,
     convert,
     item,
@@ -209,7 +209,7 @@ def adaptive(
     steps: NDArray[np.int64],
     all_steps: bool,
 ) -> int:
-    """Also summarises each band while it is in cache, unless there are no `cells`.
+    """Also bins each band while it is in cache, unless there are no `cells`.
 
     Without `all_steps`, the `steps` only show whether there are any.
     """
@@ -239,11 +239,11 @@ def sweep_frame(
     follows = False
 
     source = moved_to(given, source, -TILE_ROWS)
-    summarise_tiles(source, HALO - TILE_ROWS, 0, width, shift, cells)
+    make_thumbnail_tiles(source, HALO - TILE_ROWS, 0, width, shift, cells)
     add_steps(source, 0, cells, steps)
     for top in range(0, source.height, TILE_ROWS):
         source = moved_to(given, source, top)
-        summarised = not wide_bands and stands_as_levels(source, narrow, top)
+        binned = not wide_bands and stands_as_levels(source, narrow, top)
         if wide_bands:
             sweep(source, wide, top, 0, tiles * LANES, wide_bands < WIDE_BANDS, marks)
             wide_bands, follows = wide_bands - 1, False
@@ -257,8 +257,8 @@ def sweep_frame(
                     sweep(source, wide, top, first * LANES, end * LANES, False, marks)
                     redone += end - first
             wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
-        if not summarised:
-            summarise_tiles(source, top + HALO, 0, width, shift, cells)
+        if not binned:
+            make_thumbnail_tiles(source, top + HALO, 0, width, shift, cells)
         if all_steps or not steps[1]:
             add_steps(source, top + TILE_ROWS, cells, steps)  # the next band's, whose first rows were just read
         found = take_marks(marks, top, records, found)

@@ -2,38 +2,43 @@
 
 import threading
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from mpfast.backends.arithmetic import PATCH_COLUMNS, PATCH_ROWS
 from mpfast.backends.cpu.adaptive import adaptive
+from mpfast.backends.cpu.batch import BATCH_FRAMES, examine_batch, suits_batch
 from mpfast.backends.cpu.condition import condition, unconditioned
 from mpfast.backends.cpu.convert import convert
 from mpfast.backends.cpu.gather import gather
 from mpfast.backends.cpu.median import listed, median, median_network
 from mpfast.backends.cpu.paper import paper
 from mpfast.backends.cpu.source import LANES, KernelInput
-from mpfast.backends.cpu.summary import summarise
+from mpfast.backends.cpu.thumbnail import make_thumbnail
 from mpfast.backends.cpu.window import ScanInput
 from mpfast.backends.interface import (
     Backend,
     Conditioning,
+    Examination,
+    Examined,
     Exposure,
     KeyPoints,
     Plane,
+    Records,
     Scan,
     Search,
-    Summary,
+    Thumbnail,
     read_only,
-    summary_shape,
+    thumbnail_shape,
     usual_capacity,
 )
 from mpfast.backends.reference import ReferenceBackend
-from mpfast.threads import map_now
+from mpfast.support.threads import map_now
 
-BATCH_FRAMES, BATCH_BYTES = 16, 32 << 20  # for each thread; frames that wait longer fall out of the cache
+BATCH_BYTES = 32 << 20  # for each thread; frames that wait longer fall out of the cache
+IN_MEMORY_FRAMES = 125  # a long batch spreads the cost of Python
 
 
 class CpuBackend(Backend):
@@ -45,7 +50,9 @@ class CpuBackend(Backend):
         self.batch_size = 1 if threads == 1 else 2 * threads
         self._scratch = threading.local()  # a large array would be mapped afresh for every frame
 
-    def batch_for(self, frame_bytes: int) -> int:
+    def batch_for(self, frame_bytes: int, in_memory: bool = False) -> int:
+        if in_memory:
+            return IN_MEMORY_FRAMES
         return max(self.batch_size, self.threads * min(BATCH_FRAMES, BATCH_BYTES // frame_bytes))
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:
@@ -55,12 +62,12 @@ class CpuBackend(Backend):
             lambda frame: _pass(self._levels(frame, search), search, capacity, (0, 0))[0], frames, self.threads
         )
 
-    def summarise(self, frame: Exposure, search: Search) -> Summary:
+    def make_thumbnail(self, frame: Exposure, search: Search) -> Thumbnail:
         if frame.stored.shape[1] < LANES:
-            return ReferenceBackend().summarise(frame, search)
-        cells, steps = np.empty(summary_shape(frame.stored.shape), np.uint16), np.zeros(2, np.int64)
-        summarise(_whole(self._levels(frame, search, whole=True), search), search.summary_shift, cells, steps)
-        return Summary(cells, *steps.tolist())
+            return ReferenceBackend().make_thumbnail(frame, search)
+        cells, steps = np.empty(thumbnail_shape(frame.stored.shape), np.uint16), np.zeros(2, np.int64)
+        make_thumbnail(_whole(self._levels(frame, search, whole=True), search), search.thumbnail_shift, cells, steps)
+        return Thumbnail(cells, *steps.tolist())
 
     def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
         if frames[0].stored.shape[1] < LANES:
@@ -68,15 +75,38 @@ class CpuBackend(Backend):
 
         def scan_frame(frame: Exposure) -> Scan:
             levels, shape = self._levels(frame, search), frame.stored.shape
-            points, summary = _pass(levels, search, usual_capacity(shape[0] * shape[1]), summary_shape(shape))
+            points, thumbnail = _pass(levels, search, usual_capacity(shape[0] * shape[1]), thumbnail_shape(shape))
             records = (_pass(levels, search, points.found, (0, 0))[0] if points.overflow else points).records
             if not frame.conversion:
-                return Scan(records, None, summary)
+                return Scan(records, None, thumbnail)
             patches = np.empty((len(records), PATCH_ROWS, PATCH_COLUMNS), np.uint16)
             gather(levels.frame.pixels, records, patches)
-            return Scan(records, patches, summary)
+            return Scan(records, patches, thumbnail)
 
         return map_now(scan_frame, frames, self.threads)
+
+    def examine(self, frames: Sequence[Exposure], search: Search, examination: Examination) -> list[Examined]:
+        one_by_one = super().examine
+        if not self.scans_on_host:
+            return one_by_one(frames, search, examination)
+        batched = all(suits_batch(frame, search) for frame in frames)
+
+        def examine_share(share: Sequence[Exposure]) -> list[Examined]:
+            if not batched:
+                return one_by_one(share, search, examination)
+            found = examine_batch(share, scan_input(share[0], search), search, examination, self._room(share[0]))
+            return [own or one_by_one([frame], search, examination)[0] for frame, own in zip(share, found, strict=True)]
+
+        size = -(-len(frames) // self.threads) if batched else 1
+        shares = [frames[start : start + size] for start in range(0, len(frames), size)]
+        return list(chain.from_iterable(map_now(examine_share, shares, self.threads)))
+
+    def _room(self, frame: Exposure) -> tuple[Records, Plane]:
+        """Returns this thread's memory for the key points and the thumbnail of such a frame."""
+        if getattr(self._scratch, "shape", None) != (shape := frame.stored.shape):
+            records = np.empty((usual_capacity(shape[0] * shape[1]), 2), np.uint16)
+            self._scratch.shape, self._scratch.room = shape, (records, np.empty(thumbnail_shape(shape), np.uint16))
+        return cast(tuple[Records, Plane], self._scratch.room)
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         if frame.pixels.size < LANES:
@@ -135,13 +165,13 @@ def _fill_levels(frame: Exposure, conditioning: Conditioning, out: Plane) -> Non
         condition(unconditioned(frame, conditioning), out)
 
 
-def _pass(levels: _Levels, search: Search, capacity: int, shape: tuple[int, int]) -> tuple[KeyPoints, Summary]:
-    """The key points, and a summary of this `shape`."""
+def _pass(levels: _Levels, search: Search, capacity: int, shape: tuple[int, int]) -> tuple[KeyPoints, Thumbnail]:
+    """The key points, and a thumbnail of this `shape`."""
     records, cells, steps = np.empty((capacity, 2), np.uint16), np.empty(shape, np.uint16), np.zeros(2, np.int64)
     if search.rule == "paper":
         found = paper(source := _whole(levels, search), search.threshold, records)
-        summarise(source, search.summary_shift, cells, steps)
+        make_thumbnail(source, search.thumbnail_shift, cells, steps)
     else:
         given = scan_input(levels.frame, search, levels.max_valid)
-        found = adaptive(given, search.margin, search.threshold, records, search.summary_shift, cells, steps, True)
-    return KeyPoints(found, records[:found].copy()), Summary(cells, *steps.tolist())
+        found = adaptive(given, search.margin, search.threshold, records, search.thumbnail_shift, cells, steps, True)
+    return KeyPoints(found, records[:found].copy()), Thumbnail(cells, *steps.tolist())

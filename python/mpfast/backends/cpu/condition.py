@@ -7,8 +7,8 @@ import numpy as np
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.cpu.stored import LANES, StoredPixels, bounds_as, by_type, read_as, stored_pixels
 from mpfast.backends.interface import Conditioning, Exposure, Plane
-from mpfast.compiled import called, compiled, inlined
-from mpfast.vector import convert, loader, maximum, minimum, round_even, store, where
+from mpfast.support.compiled import called, compiled, inlined
+from mpfast.support.vector import convert, loader, maximum, minimum, round_even, store, where
 
 load = loader(LANES)
 

@@ -17,9 +17,9 @@ from mpfast.backends.arithmetic import (
 )
 from mpfast.backends.cpu.source import LANES, fill, load
 from mpfast.backends.interface import Plane
-from mpfast.compiled import compiled, inlined
-from mpfast.vector import add_saturating, any_set, minimum, store, subtract_saturating, where
-from mpfast.vector import convert as cast
+from mpfast.support.compiled import compiled, inlined
+from mpfast.support.vector import add_saturating, any_set, minimum, store, subtract_saturating, where
+from mpfast.support.vector import convert as cast
 
 SHIFTS = tuple(bits + PEDESTAL_FRACTION_BITS for bits in FACTOR_FRACTION_BITS)
 

@@ -2,8 +2,8 @@
 
 from mpfast.backends.arithmetic import INVALID, PATCH_COLUMNS, PATCH_RADIUS, PATCH_ROWS
 from mpfast.backends.interface import Patches, Plane, Records
-from mpfast.compiled import compiled
-from mpfast.vector import loader, store
+from mpfast.support.compiled import compiled
+from mpfast.support.vector import loader, store
 
 load = loader(PATCH_COLUMNS)
 

@@ -8,8 +8,8 @@ from numba.typed import List
 from numpy.typing import NDArray
 
 from mpfast.backends.cpu.source import LANES, load
-from mpfast.compiled import compiled
-from mpfast.vector import maximum, minimum, store
+from mpfast.support.compiled import compiled
+from mpfast.support.vector import maximum, minimum, store
 
 STRETCH = 256
 

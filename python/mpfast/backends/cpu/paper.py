@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import REACH
 from mpfast.backends.cpu.source import LANES, KernelInput, load, record
 from mpfast.backends.interface import Records
-from mpfast.compiled import compiled, inlined
-from mpfast.vector import convert, lane_bits, lowest_bit, prefetch, store, subtract_saturating, where
+from mpfast.support.compiled import compiled, inlined
+from mpfast.support.vector import convert, lane_bits, lowest_bit, prefetch, store, subtract_saturating, where
 
 RING = 8  # a row and its arms
 

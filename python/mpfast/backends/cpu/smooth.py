@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import CELL_SIDE, DIFFERENCE_BIAS, INVALID, REACH, TILE_ROWS
 from mpfast.backends.cpu.source import LANE_NUMBERS, LANES, KernelInput, fill, load, load_pixels
-from mpfast.backends.cpu.summary import crossed, small_sums, summarise_tiles
+from mpfast.backends.cpu.thumbnail import crossed, make_thumbnail_tiles, small_sums
 from mpfast.backends.interface import Plane
-from mpfast.compiled import inlined, step
-from mpfast.frame_buffers import CACHE_LINE
-from mpfast.vector import (
+from mpfast.support.compiled import inlined, step
+from mpfast.support.frame_buffers import CACHE_LINE
+from mpfast.support.vector import (
     add_saturating,
     any_set,
     convert,
@@ -60,7 +60,7 @@ class Band(NamedTuple):
     base: int
     strays: NDArray[np.int64]
 
-    cells: Plane  # of the summary
+    cells: Plane  # of the thumbnail
     shift: int
 
 
@@ -174,7 +174,7 @@ def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, 
 def smooth_pixels(
     source: KernelInput, band: Band, top: int, column: int, above: Any, upper: Any, masked: bool
 ) -> tuple[Any, Any]:
-    """For pixels that stand as levels. It summarises them too, while they are in registers."""
+    """For pixels that stand as levels. It bins them too, while they are in registers."""
     width, kind, cells = source.pixels.shape[1], band.smoothed.dtype, band.cells
     columns, invalid, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(INVALID)), fill(np.uint16(0))
     first, last = where(columns == 0, invalid, 0), where(columns >= width - 1, invalid, 0)
@@ -197,7 +197,7 @@ def smooth_pixels(
             prefetch(cells, at + LANES)
             store(cells, at, small_sums(upper_pairs, lower_pairs, band.shift))
     if note_strays(band, top, column, extent) or not whole:
-        summarise_tiles(source, top + HALO, column, column + LANES, band.shift, cells)
+        make_thumbnail_tiles(source, top + HALO, column, column + LANES, band.shift, cells)
     return above, upper
 
 

@@ -1,4 +1,4 @@
-"""What both rules and the summary share."""
+"""What both rules and the thumbnail share."""
 
 from typing import Any, NamedTuple
 
@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import LOG_FRACTION_BITS, TILE_COLUMNS
 from mpfast.backends.interface import Plane, Records
-from mpfast.compiled import inlined
-from mpfast.vector import convert, filler, loader, signed, view
+from mpfast.support.compiled import inlined
+from mpfast.support.vector import convert, filler, loader, signed, view
 
 LANES = TILE_COLUMNS
 FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import Conditioning, Exposure
-from mpfast.compiled import inlined
-from mpfast.vector import byte_loader, convert
+from mpfast.support.compiled import inlined
+from mpfast.support.vector import byte_loader, convert
 
 LANES = 16
 UNSIGNED, FLOAT = ord("u"), ord("f")

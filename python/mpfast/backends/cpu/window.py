@@ -13,9 +13,9 @@ from mpfast.backends.cpu.condition import Unconditioned, condition_span
 from mpfast.backends.cpu.smooth import HALO
 from mpfast.backends.cpu.source import LANES, KernelInput, load
 from mpfast.backends.interface import Plane
-from mpfast.compiled import inlined, step
-from mpfast.frame_buffers import CACHE_LINE
-from mpfast.vector import lane_bytes, prefetch, store
+from mpfast.support.compiled import inlined, step
+from mpfast.support.frame_buffers import CACHE_LINE
+from mpfast.support.vector import lane_bytes, prefetch, store
 
 WINDOW_ROWS = TILE_ROWS + 2 * HALO + 2  # a vector may reach into the row before or after
 

@@ -28,12 +28,12 @@ from mpfast.backends.interface import (
     Plane,
     Scan,
     Search,
-    Summary,
+    Thumbnail,
     usual_capacity,
 )
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import DeviceError, InputError
-from mpfast.look_ahead import look_ahead
+from mpfast.support.look_ahead import look_ahead
 
 LANES = 3
 UPLOAD_BYTES = 16 << 20  # of a group from the host: long beside a launch, yet a batch has several to overlap
@@ -100,27 +100,27 @@ class GpuBackend(Backend):
         return self._searched(frames, search, capacity, lambda group, _: group.key_points)
 
     def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
-        def finish(group: Group, lane: Lane) -> Callable[[], list[tuple[KeyPoints, Patches | None, Summary]]]:
-            summaries = group.queue_summaries(search.summary_shift)
+        def finish(group: Group, lane: Lane) -> Callable[[], list[tuple[KeyPoints, Patches | None, Thumbnail]]]:
+            thumbnails = group.queue_thumbnails(search.thumbnail_shift)
 
-            def collect() -> list[tuple[KeyPoints, Patches | None, Summary]]:
+            def collect() -> list[tuple[KeyPoints, Patches | None, Thumbnail]]:
                 patches, lists = group.queue_patches(), group.key_points()
                 lane.wait()
-                return list(zip(lists, patches(), summaries(), strict=True))
+                return list(zip(lists, patches(), thumbnails(), strict=True))
 
             return collect
 
         scans, first = [], self._searched(frames, search, usual_capacity(array_of(frames[0]).size), finish)
-        for frame, (points, patches, summary) in zip(frames, first, strict=True):
+        for frame, (points, patches, thumbnail) in zip(frames, first, strict=True):
             if points.overflow and frame.conversion:
                 ((points, patches, _),) = self._searched([frame], search, points.found, finish)
             elif points.overflow:  # so many patches would be larger than the frame
                 (points,) = self.search([frame], search, points.found)
-            scans.append(Scan(points.records, patches, summary))
+            scans.append(Scan(points.records, patches, thumbnail))
         return scans
 
-    def summarise(self, frame: Exposure, search: Search) -> Summary:
-        return self._searched([frame], search, 0, lambda group, _: group.queue_summaries(search.summary_shift))[0]
+    def make_thumbnail(self, frame: Exposure, search: Search) -> Thumbnail:
+        return self._searched([frame], search, 0, lambda group, _: group.queue_thumbnails(search.thumbnail_shift))[0]
 
     def condition(self, frame: Exposure, conditioning: Conditioning) -> Plane:
         lane, (height, width) = self._lanes[0], frame.stored.shape

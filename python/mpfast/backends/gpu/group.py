@@ -11,7 +11,7 @@ from mpfast.backends.gpu import kernels
 from mpfast.backends.gpu.kernels import COMPACT_THREADS, RUN, WARP, Variant, blocks
 from mpfast.backends.gpu.lane import Lane
 from mpfast.backends.gpu.resident import array_of
-from mpfast.backends.interface import Conditioning, Exposure, KeyPoints, Patches, Search, Summary, summary_shape
+from mpfast.backends.interface import Conditioning, Exposure, KeyPoints, Patches, Search, Thumbnail, thumbnail_shape
 from mpfast.errors import DeviceError
 
 RECORD_BYTES = 4
@@ -76,18 +76,18 @@ class Group:
         self._launch(None, "scatter", (blocks(height, ROWS_A_BLOCK), count), *arguments)
         self._found = lane.fetch("found", 4 * count).view(np.uint32)
 
-    def queue_summaries(self, shift: int) -> Callable[[], list[Summary]]:
+    def queue_thumbnails(self, shift: int) -> Callable[[], list[Thumbnail]]:
         """After `queue_search`. What it returns may be called once the lane has been waited for."""
-        lane, shape = self._lane, (self._count, *summary_shape((self._height, self._width)))
+        lane, shape = self._lane, (self._count, *thumbnail_shape((self._height, self._width)))
         cells, steps = np.zeros(shape, LEVEL), np.zeros((*shape[:2], 2), np.uint32)
         if cells.size:
             out = np.uint64(lane.device("cells", cells.nbytes)), np.uint64(lane.device("steps", steps.nbytes))
             grid = blocks(shape[1], ROWS_A_BLOCK), self._count
-            self._launch(self._variant, "summary", grid, self._search, np.int32(shift), *out)
+            self._launch(self._variant, "thumbnail", grid, self._search, np.int32(shift), *out)
             cells = lane.fetch("cells", cells.nbytes).view(LEVEL).reshape(shape)
             steps = lane.fetch("steps", steps.nbytes).view(np.uint32).reshape(steps.shape)
         return lambda: [
-            Summary(own.copy(), *sums) for own, sums in zip(cells, steps.sum(1, np.int64).tolist(), strict=True)
+            Thumbnail(own.copy(), *sums) for own, sums in zip(cells, steps.sum(1, np.int64).tolist(), strict=True)
         ]
 
     def queue_patches(self) -> Callable[[], list[Patches | None]]:

@@ -34,7 +34,7 @@ PIXEL_TYPES: Final = {
 
 
 class Variant(NamedTuple):
-    """One build: of the steps that take any type, or of the `rules` and the summary, which take uint8 or uint16."""
+    """One build: of the steps that take any type, or of the `rules` and the thumbnail, which take uint8 or uint16."""
 
     dtype: str
     rules: bool = False
@@ -74,7 +74,7 @@ def source(variant: Variant | None) -> str:
     if variant is None:
         stages = ["compact", "median"]
     elif variant.rules:
-        stages = ["subtract", "paper", "adaptive", "summary"]
+        stages = ["subtract", "paper", "adaptive", "thumbnail"]
         lines += [
             f"constexpr bool HAS_BACKGROUND = {variant.has_background:d};",
             f"constexpr bool VALID_PADDING = {variant.valid_padding:d};",

@@ -8,7 +8,7 @@ import numpy as np
 from mpfast.backends.arithmetic import ADU_BITS, MODULE_ROWS
 from mpfast.backends.interface import Conversion
 from mpfast.errors import InputError
-from mpfast.readers.geometry import GeometryFile
+from mpfast.readers.geometry.crystfel import GeometryFile
 from mpfast.readers.jungfrau.modes import ReadoutMode
 from mpfast.readers.jungfrau.planes import GAIN_MAP, PEDESTAL, Planes, read_planes
 from mpfast.readers.options import PHOTON_ENERGIES, InputOptions, files_of

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import ADU_BITS, MODULE_ROWS
 from mpfast.backends.interface import module_rows
 from mpfast.errors import InputError, cause
-from mpfast.readers.hdf5_files import is_hdf5, open_file
-from mpfast.readers.hdf5_tree import image_datasets, numeric
+from mpfast.readers.hdf5.files import is_hdf5, open_file
+from mpfast.readers.hdf5.tree import image_datasets, numeric
 from mpfast.readers.jungfrau.modes import ReadoutMode
 
 Planes = NDArray[np.float32]  # (plane, row, column): G0, G1, G2, and then any for high gain; NaN where unknown

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import INVALID, MODULE_COLUMNS, MODULE_ROWS
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Values
-from mpfast.jungfrau_packets import DETECTOR_TYPE, JUNGFRAU_MODULE
+from mpfast.jungfrau.packets import DETECTOR_TYPE, JUNGFRAU_MODULE
 from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Stored, Wanted, check_frame_size
 
 HEADER = np.dtype(

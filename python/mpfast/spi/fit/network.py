@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpfast import perceptron
 from mpfast.spi.polar import Floats
+from mpfast.support import perceptron
 
 
 @dataclass(frozen=True, eq=False)

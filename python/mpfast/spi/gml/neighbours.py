@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from mpfast.compiled import compiled
+from mpfast.support.compiled import compiled
 
 Points = NDArray[np.float32]
 

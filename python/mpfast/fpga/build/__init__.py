@@ -1,0 +1,1 @@
+"""Builds an xclbin with Vitis, and checks what Vitis reports."""

@@ -1,0 +1,1 @@
+"""JUNGFRAU's UDP packets, and the ring that puts them together into modules."""

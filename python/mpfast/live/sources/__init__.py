@@ -1,0 +1,1 @@
+"""The streams and growing files from which a live run takes its frames."""

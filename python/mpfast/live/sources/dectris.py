@@ -1,0 +1,94 @@
+"""Follows the series of a DECTRIS stream of either kind, and counts what is missing from them."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from mpfast.live.arrivals import Arrival, Rejected, SeriesSetup
+from mpfast.live.sources import stream1
+from mpfast.live.sources.interface import Numbering
+from mpfast.live.sources.messages import End, ImageMessage, SeriesId, Start, parse
+from mpfast.live.sources.receiver import Parts, ZeroMqSource
+
+REMEMBERED_SERIES = 4
+
+
+@dataclass
+class _Series:
+    setup: SeriesSetup
+    numbering: Numbering
+    started: bool  # its start message was seen
+    open: bool = True
+
+
+def messages_in(parts: Parts) -> Iterator[Start | ImageMessage | End | Rejected]:
+    """A detector sends one at a time, but simulators several."""
+    left = deque(parts)
+    try:
+        while left:
+            message = stream1.take_message(left) if stream1.is_json(left[0]) else parse(left.popleft())
+            yield message
+            if isinstance(message, Start) and message.fault:
+                yield Rejected(message.fault, b"".join(parts))
+    except ValueError as error:
+        yield Rejected(str(error), b"".join(parts))
+
+
+class DectrisStream(ZeroMqSource):
+    """It ends with that many `series` whose start was seen."""
+
+    def __init__(self, address: str, series: int | None = None) -> None:
+        super().__init__(address, address)
+        self._last_series, self._known = series, dict[SeriesId, _Series]()
+
+    def decode(self, messages: Iterable[Parts | Rejected]) -> Iterator[Arrival | Rejected]:
+        ended = 0
+        each = ([parts] if isinstance(parts, Rejected) else messages_in(parts) for parts in messages)
+        for message in chain.from_iterable(each):
+            if isinstance(message, Rejected):
+                yield message
+            elif isinstance(message, ImageMessage):
+                yield self._image(message)
+            elif isinstance(message, Start):
+                self._start(message)
+            elif (own := self._known.get(message.series)) and own.open and own.started:
+                self._close(own, ended=True)
+                if (ended := ended + 1) == self._last_series:
+                    return
+
+    def _start(self, start: Start) -> None:
+        for earlier in self._known.values():
+            if earlier.open and earlier.started:
+                self._close(earlier, ended=False)
+        setup = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, True, start.images)
+        self._remember(start.series, _Series(setup, Numbering(0, self.counts), started=True))
+
+    def _close(self, series: _Series, ended: bool) -> None:
+        absent = max(series.setup.images - series.numbering.next, 0)
+        self.counts["aborted_series"] += bool(absent) or not ended
+        self.counts["images_cut_off"] += absent
+        series.open = False
+
+    def _image(self, image: ImageMessage) -> Arrival:
+        number, counts = image.image_id, self.counts
+        if not (series := self._known.get(image.series)):  # left over in the sender, or joined half-way
+            setup = SeriesSetup(self._name(image.series), flags_top_value=True)
+            series = _Series(setup, Numbering(number, counts), started=False)
+            self._remember(image.series, series)
+        counts["images_without_start"] += not series.started
+        if not series.open:
+            counts["images_cut_off"] -= max(min(number + 1, series.setup.images) - series.numbering.next, 0)
+        series.numbering.add(number)
+        return Arrival(series.setup, number, image.channels, None, image.values)
+
+    def _name(self, series: SeriesId) -> str:
+        """A restarted sender uses its numbers again."""
+        self.counts["series"] += 1
+        return f"series_{self.counts['series']}_id_{series[0]}"
+
+    def _remember(self, key: SeriesId, series: _Series) -> None:
+        self._known.pop(key, None)
+        self._known[key] = series
+        if len(self._known) > REMEMBERED_SERIES:
+            del self._known[next(old for old, own in self._known.items() if not (own.open and own.started))]

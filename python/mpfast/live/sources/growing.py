@@ -1,0 +1,233 @@
+"""Follows a folder that a detector fills, or a file that grows, such as HDF5 in SWMR mode."""
+
+import glob
+import math
+import re
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from mpfast.errors import InputError, UnreadableFrame
+from mpfast.frame import Frame, Origin
+from mpfast.live.arrivals import Arrival, InFile, SeriesSetup
+from mpfast.live.files import FileContents
+from mpfast.live.sources.interface import Arrivals, LiveSource
+from mpfast.live.unpacker import Unpacker
+from mpfast.readers.options import files_of
+from mpfast.readers.source import Stored, full_path
+from mpfast.support.threads import map_ahead
+
+POLL_SECONDS = 0.1
+LOOKING_SHARE = 0.2  # of the time, at most, while nothing comes
+RECENT_SECONDS = 2.0  # for which a file is still looked into, since its time stamp is coarse
+PATIENCE_SECONDS = 10.0  # with a frame that cannot be read though later ones can, and with a missing master
+
+HDF5 = r"\.(h5|hdf5?|cxi|nxs|nx5)"
+FRAME_FILE = re.compile(rf"({HDF5}|\.npy|_master_\d+\.json|\.(cbf|tiff?|edf|img|mccd|mar\d+)(\.gz|\.bz2)?)$", re.I)
+ONE_IMAGE = re.compile(r"\.cbf(\.gz|\.bz2)?$", re.I)
+MASTER = re.compile(r"master|\.nxs$")
+DATA_FILE = re.compile(r"(.*?)(?:_data)?_\d{6}\.h5")  # as DECTRIS's and Diamond's masters name theirs
+
+
+@dataclass(eq=False)
+class _Followed:
+    series: SeriesSetup  # its name is the file's
+    stamp: tuple[int, int] = (-1, -1)
+    changed: float = 0.0
+    looked: float = 0.0
+    contents: FileContents = field(default_factory=FileContents)
+    taken: int = 0  # frames
+    problem: str = ""  # with the next
+    stuck_since: float = math.inf
+    readable: int = -1  # a later frame
+
+
+class GrowingFiles(LiveSource):
+    """Those that match a pattern, in the order of their names. Each file's frames come in order."""
+
+    can_wait = True
+
+    def __init__(self, name: str, threads: int) -> None:
+        super().__init__(name)
+        self._is_folder, self._threads = Path(name).is_dir() or name.endswith("/"), threads
+        self._is_one = not self._is_folder and (Path(name).exists() or not glob.has_magic(name))
+        self._pattern = glob.escape(name) + "/*" * self._is_folder if self._is_folder or self._is_one else name
+        self._followed: dict[str, _Followed] = {}
+        self._done: set[str] = set()
+        self._covered: dict[Stored, str] = {}  # the file through which each dataset is read
+        self._changed = self._looked_in_vain = 0.0
+
+    def prepare(self, unpacker: Unpacker) -> None:
+        options = unpacker.detectors.options
+        given = options.mask, *files_of(options.pedestal), *files_of(options.gain_map)
+        self._reader, self._given = unpacker.files, {full_path(path) for path in given if path}
+
+    def idle_seconds(self, last_arrival: float) -> float:
+        """Neither a slow disk nor a file that is still being filled makes a pause."""
+        return self._looked_in_vain - max(last_arrival, self._changed)
+
+    def accounts(self) -> dict[str, Any]:
+        return {"unread_files": self.counts["unread_files"]}
+
+    def arrivals(self, stop: Event) -> Arrivals:
+        while not stop.is_set():
+            started, came = time.monotonic(), False
+            with closing(self._reader):
+                for arrival in self._sweep(stop):
+                    came = True
+                    yield arrival
+            if not came and not any(self._awaits_master(name, started) for name in self._followed):
+                self._looked_in_vain = started
+            stop.wait(0 if came else max(POLL_SECONDS, (time.monotonic() - started) / LOOKING_SHARE))
+        self._look()
+        for name, file in self._followed.items():
+            if file.problem:
+                self.counts["images_cut_off"] += max(file.contents.frames - file.taken - 1, 0)
+                yield self._arrival(file, UnreadableFrame(file.problem))
+            elif not self._has_master(name):
+                self.counts["unread_files"] += file.taken < file.contents.frames
+
+    def _look(self) -> None:
+        now = time.monotonic()
+        for name in glob.iglob(self._pattern, recursive=True):  # noqa: PTH207 (the pattern may be absolute)
+            if name in self._done or name in self._followed:
+                continue
+            if (
+                (self._is_folder and not FRAME_FILE.search(name))
+                or full_path(name) in self._given
+                or Path(name).is_dir()
+            ):
+                self._done.add(name)
+            else:
+                self._followed[name] = _Followed(SeriesSetup(full_path(name), is_file=True))
+        for name, file in list(self._followed.items()):
+            try:
+                status = Path(name).stat()
+            except FileNotFoundError:  # it may have been renamed into place
+                del self._followed[name]
+                continue
+            if (stamp := (status.st_size, status.st_mtime_ns)) != file.stamp:
+                file.stamp, file.changed, self._changed = stamp, now, now
+
+    def _sweep(self, stop: Event) -> Iterator[Arrival]:
+        looked = time.monotonic()
+        self._look()
+        due = sorted(filter(lambda name: self._is_due(name, looked), self._followed), key=_order)
+        firsts = map_ahead(self._open, map(self._followed.__getitem__, due), self._threads)
+        for name, first in zip(due, firsts, strict=True):
+            file = self._followed[name]
+            if stop.is_set():
+                return
+            if not self._is_repeat(file):
+                yield from self._new_frames(file, first, stop)
+            if self._is_repeat(file) or (file.taken and not file.contents.may_grow):
+                self._done.add(name)
+                del self._followed[name]
+
+    def _is_due(self, name: str, looked: float) -> bool:
+        file = self._followed[name]
+        if file.changed >= looked and not re.search(f"{HDF5}$", name):  # it may be of full size, and not yet filled
+            return False
+        if self._awaits_master(name, looked) or (self._has_master(name) and looked - file.changed < PATIENCE_SECONDS):
+            return False
+        if file.problem and file.contents.may_grow:  # as a master that waits for its next data file
+            return self._is_one or file.looked < max(self._changed + RECENT_SECONDS, looked - PATIENCE_SECONDS)
+        return self._is_one or file.looked < file.changed + RECENT_SECONDS
+
+    def _has_master(self, name: str) -> bool:
+        data = DATA_FILE.fullmatch(name)
+        return bool(data and any(data[1] + end in self._followed for end in ("_master.h5", ".nxs")))
+
+    def _awaits_master(self, name: str, now: float) -> bool:
+        is_new_data = now - self._followed[name].changed < PATIENCE_SECONDS and "_data_" in Path(name).name
+        return self._is_folder and is_new_data and bool(DATA_FILE.fullmatch(name)) and not self._has_master(name)
+
+    def _open(self, file: _Followed) -> Frame | UnreadableFrame | None:
+        """Counts its frames, and reads the first of the new ones."""
+        file.looked = time.monotonic()
+        try:
+            if not ONE_IMAGE.search(file.series.name):
+                file.contents = self._reader.contents(file.series.name)
+        except UnreadableFrame as error:
+            return _detached(error)
+        return self._read(file, file.taken) if file.taken < file.contents.frames else None
+
+    def _read(self, file: _Followed, event: int) -> Frame | UnreadableFrame:
+        try:
+            return self._reader.read(Origin(file.series.name, event))
+        except UnreadableFrame as error:
+            return _detached(error)
+
+    def _is_repeat(self, file: _Followed) -> bool:
+        """Whether all its frames come through other files."""
+        name, datasets = file.series.name, file.contents.datasets
+        if datasets and not file.taken and all(self._covered.get(dataset, name) != name for dataset in datasets):
+            return True
+        for dataset in file.contents.covered:
+            self._covered.setdefault(dataset, name)
+        return False
+
+    def _new_frames(self, file: _Followed, first: Frame | UnreadableFrame | None, stop: Event) -> Iterator[Arrival]:
+        file.problem = ""
+        later = map_ahead(partial(self._read, file), range(file.taken + 1, file.contents.frames), self._threads)
+        for frame in chain([first], later) if first else ():
+            if isinstance(frame, Frame):
+                file.stuck_since = math.inf
+                if not self.counts["series"]:
+                    self._reader.refuse_raw(file.series.name)
+                self.counts["series"] = 1
+            elif isinstance(frame.__cause__, InputError) and not self.counts["series"] and self._is_settled(file):
+                raise InputError(str(frame))
+            elif not self._is_passed_over(file):
+                file.problem = str(frame)
+                return
+            yield self._arrival(file, frame)
+            if stop.is_set():
+                return
+
+    def _is_settled(self, file: _Followed) -> bool:
+        """Whether an option is at fault, and not a file that is half written, or one without frames among others."""
+        return file.looked > file.changed + RECENT_SECONDS and (
+            self._is_one or file.contents.may_grow or bool(ONE_IMAGE.search(file.series.name))
+        )
+
+    def _is_passed_over(self, file: _Followed) -> bool:
+        """Whether the writer has long gone on to later frames."""
+        file.stuck_since = min(file.stuck_since, time.monotonic())
+        if file.readable < file.taken and time.monotonic() - file.stuck_since >= PATIENCE_SECONDS:
+            left = max(file.contents.frames - file.taken - 1, 0)
+            later = (file.taken + min(1 << bit, left) for bit in range(left.bit_length() + bool(left)))
+            file.readable = next((event for event in later if isinstance(self._read(file, event), Frame)), -1)
+        return file.readable > file.taken
+
+    def _arrival(self, file: _Followed, frame: Frame | UnreadableFrame) -> Arrival:
+        event, file.taken = file.taken, file.taken + 1
+        if isinstance(frame, UnreadableFrame):
+            return Arrival(file.series, event, {"": InFile(problem=str(frame))})
+        self._reader.held[Origin(file.series.name, event)] = frame
+        return Arrival(file.series, event, {"": InFile(frame.detector.shape, frame.raw_pixels.nbytes)})
+
+
+def _detached(error: UnreadableFrame) -> UnreadableFrame:
+    """Its tracebacks would keep the file open, and HDF5 would then go on showing it as it was."""
+    link: BaseException | None = error
+    while link:
+        traceback.clear_frames(link.__traceback__)
+        link = link.with_traceback(None).__context__
+    return error
+
+
+def _order(name: str) -> list[Any]:
+    """Masters first, and then `9.cbf` before `10.cbf`."""
+    pieces = re.split(r"(\d+)", name, flags=re.ASCII)
+    return [
+        not MASTER.search(Path(name).name),
+        *(int(piece) if place % 2 else piece for place, piece in enumerate(pieces)),
+    ]

@@ -1,0 +1,171 @@
+"""Makes frames of the modules that a ring of JUNGFRAU packets has closed, on the host or on a card."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.interface import RemotePixels
+from mpfast.errors import InputError, UnreadableFrame
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE, LATE_FRAMES, MISSING_PIXEL, ModuleFormat
+from mpfast.live.arrivals import Arrival, InRing, SeriesSetup
+from mpfast.live.packed import Packed
+from mpfast.live.sources.interface import Arrivals, LiveSource, Numbering
+from mpfast.live.unpacker import Unpacker
+
+TICK_SECONDS = 0.2
+PATIENCE_TICKS = 5  # for a frame's other modules; longer than the ring waits for a module's other packets
+MOST_INCOMPLETE = 64  # frames
+USUAL_DAQ_INFO = 0xF00  # storage cell 15, in normal gain
+READOUT_MODES = [cell << 8 | high_gain for high_gain in (0, 1) for cell in reversed(range(16))]
+
+
+class ClosedModule(NamedTuple):
+    descriptor: np.void
+    pixels: RemotePixels  # with missing rows as `MISSING_PIXEL`; any thread may fetch them
+
+
+class PacketReceiver(ABC):
+    """A ring, and the network that feeds it. Its `modules` are stacked along the rows, each of the shape of `form`."""
+
+    modules: int
+    form: ModuleFormat = JUNGFRAU_MODULE
+    frames: int  # the slots of each module
+    is_remote: bool  # frames stay in the ring until they are needed; otherwise they are copied out at once
+
+    @abstractmethod
+    def closed(self) -> list[ClosedModule]:
+        """Those that have closed since the last call. It waits for a tick at most."""
+
+    @abstractmethod
+    def finish(self) -> list[ClosedModule]:
+        """Like `closed`, but it takes the packets that wait and closes all. It is repeated until it gives none."""
+
+    @abstractmethod
+    def fates(self) -> dict[str, int]:
+        """How many packets have met each, `used` included. Any thread may ask."""
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """When no slot is needed any more."""
+
+
+class _AbsentModule(RemotePixels):
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.shape = shape
+
+    def copy_to_host(self) -> NDArray[Any]:
+        return np.full(self.shape, MISSING_PIXEL, np.uint16)
+
+
+class _StackedModules(RemotePixels):
+    def __init__(self, modules: Sequence[RemotePixels]) -> None:
+        self._modules, (self._rows, columns) = modules, modules[0].shape
+        self.shape = len(modules) * self._rows, columns
+
+    def __getitem__(self, rows: slice) -> RemotePixels:
+        return self._modules[int(rows.start) // self._rows]
+
+    def copy_to_host(self) -> NDArray[Any]:
+        return np.concatenate([module.fetch() for module in self._modules])
+
+
+@dataclass
+class _Gathering:
+    first: np.void  # the descriptor
+    tick: int
+    modules: dict[int, tuple[RemotePixels, NDArray[np.bool_]]] = field(default_factory=dict)  # and the missing packets
+
+
+class PacketSource(LiveSource):
+    def __init__(self, name: str, receiver: PacketReceiver) -> None:
+        super().__init__(name)
+        self._receiver, self._gathering = receiver, dict[int, _Gathering]()
+        self._most_incomplete = min(receiver.frames // 4, MOST_INCOMPLETE) if receiver.is_remote else MOST_INCOMPLETE
+        self.most_waiting = receiver.frames // 2 if receiver.is_remote else None
+        rows, columns = receiver.form.shape
+        self._shape = receiver.modules * rows // JUNGFRAU_MODULE.shape[0], JUNGFRAU_MODULE.shape[0], columns
+        self._absent = _AbsentModule(receiver.form.shape), np.ones(receiver.form.packets, bool)
+        self._series, self._numbering = SeriesSetup(""), Numbering(0, self.counts)
+
+    def prepare(self, unpacker: Unpacker) -> None:
+        """Refuses a calibration that fits no storage cell."""
+        if not unpacker.detectors.takes_raw:
+            raise InputError("JUNGFRAU's packets hold raw frames: give --pedestal, --gain-map and --photon-energy")
+        refusals = []
+        for daq_info in READOUT_MODES:
+            try:
+                unpacker.conversion_for(self._series, self._shape, daq_info)
+                return
+            except InputError as error:
+                refusals.append(error)
+        raise min(refusals, key=lambda error: "storage cell" in str(error))
+
+    def arrivals(self, stop: Event) -> Arrivals:
+        tick, ticked = 0, time.monotonic()
+        while not stop.is_set():
+            closed = self._receiver.closed()
+            if time.monotonic() - ticked >= TICK_SECONDS:  # one at a time, so that a stall of ours blames no module
+                tick, ticked = tick + 1, time.monotonic()
+            yield from self._gather(closed, tick)
+        while closed := self._receiver.finish():
+            yield from self._gather(closed, tick)
+        yield from map(self._arrival, list(self._gathering))
+
+    def accounts(self) -> dict[str, Any]:
+        fates, own = self._receiver.fates(), ("incomplete_frames", "lost_packets", "overwritten")
+        return {"packets": {"received": sum(fates.values())} | fates} | {name: self.counts[name] for name in own}
+
+    def close(self) -> None:
+        self._receiver.close()
+
+    def _gather(self, closed: Sequence[ClosedModule], tick: int) -> Arrivals:
+        for descriptor, pixels in closed:
+            number, module = int(descriptor["frame"]), int(descriptor["module"])
+            if number in self._gathering and module in self._gathering[number].modules:  # the numbers began again
+                yield self._arrival(number)
+            if not self._receiver.is_remote:
+                with suppress(UnreadableFrame):  # reported with its frame
+                    pixels.fetch()
+            frame = self._gathering.setdefault(number, _Gathering(descriptor, tick))
+            frame.modules[module] = pixels, self._receiver.form.missing(descriptor)
+        for number, frame in list(self._gathering.items()):
+            is_late = tick - frame.tick > PATIENCE_TICKS or len(self._gathering) > self._most_incomplete
+            if len(frame.modules) < self._receiver.modules and not is_late:
+                break
+            yield self._arrival(number)
+
+    def _arrival(self, number: int) -> Arrival:
+        frame, receiver, image_id = self._gathering.pop(number), self._receiver, number % 2**63
+        modules, missing = zip(
+            *(frame.modules.get(each, self._absent) for each in range(receiver.modules)), strict=True
+        )
+        lost = np.concatenate(missing)
+        self.counts.update(lost_packets=int(lost.sum()), incomplete_frames=int(lost.any()))
+        stacked = _StackedModules(modules) if len(modules) > 1 else modules[0]
+        pixels: Packed | InRing = InRing(self._shape, stacked, np.flatnonzero(lost.repeat(receiver.form.packet_rows)))
+        if not receiver.is_remote:
+            with suppress(UnreadableFrame):
+                pixels = Packed(self._shape, "<u2", "", b"".join(module.fetch().data for module in modules))
+        self._count(image_id)
+        daq_info = frame.first["daq_info"]
+        values = {"/sls/frame_number": frame.first["frame"], "/sls/bunch_id": frame.first["bunch_id"]}
+        values = {path: np.array(value) for path, value in (values | {"/sls/daq_info": daq_info}).items()}
+        return Arrival(self._series, image_id, {"": pixels}, None, values, int(daq_info))
+
+    def _count(self, number: int) -> None:
+        """A series lasts until its numbers begin again."""
+        numbering = self._numbering
+        is_restart = number < numbering.next - self._most_incomplete - LATE_FRAMES and not numbering.gap_at(number)
+        if is_restart or not self.counts["series"]:
+            self.counts["series"] += 1
+            self._series, self._numbering = (
+                SeriesSetup(f"series_{self.counts['series']}"),
+                Numbering(number, self.counts),
+            )
+        self._numbering.add(number)

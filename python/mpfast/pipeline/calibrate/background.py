@@ -1,0 +1,109 @@
+"""Keeps a searcher's background up to date: the per-pixel median of recent misses."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import INVALID
+from mpfast.frame import Frame
+from mpfast.pipeline.decide.descriptor import describe, locate
+from mpfast.pipeline.decide.model import Model
+from mpfast.pipeline.decide.verdict import MARGIN_SCORE, MARGIN_SPOTS
+from mpfast.pipeline.explain.explanations import Explanations, counted
+from mpfast.pipeline.measure.features import Peaks
+from mpfast.pipeline.result import sample_step
+from mpfast.pipeline.searcher import Searched, Searcher
+
+SEED_FRAMES = 32
+BATCH = 64
+WAITING_BYTES = 64 << 20  # of frames that have yet to be decided
+GOLDEN_STEP = 0.618
+LEAST_DEPTH = 5  # fewer frames add more noise than they take away, and cannot outvote a hit among them
+
+
+class Background:
+    def __init__(self, searcher: Searcher, model: Model | None = None) -> None:
+        self.searcher, self.settings, self.model = searcher, searcher.settings, model
+        self.undecided: list[tuple[Frame, Peaks]] = []
+        useful = self.settings.rule == "paper" or searcher.calibration.noise.fixed_pattern
+        self.wanted = useful and self.settings.background_depth > 0
+        self.misses: deque[Frame] = deque(maxlen=self.settings.background_depth)
+        self.changed = False
+        self.explanations: Explanations
+
+    def seed(self, frames: Iterable[tuple[int, Frame]], brief: bool) -> list[int]:
+        """Which of these numbered frames, from all over the block, to start from: the emptiest.
+
+        The adaptive rule judges them, since the paper's finds no misses without a background.
+        If they are `brief`, a crystal that rests in some of them may be in all.
+        """
+        found = {index: self.searcher.find([frame], self.searcher.adaptive)[0] for index, frame in frames}
+        self.explanations = Explanations(found, self.searcher.detector, brief)
+        passing = [index for index in found if not found[index].doubt and index not in self.explanations.resting]
+        scores, empty = self.emptiness([found[index].peaks for index in passing])
+        # In a deep median, crystals that differ from frame to frame are outvoted.
+        outvoted = min(self.settings.background_depth, len(passing)) >= LEAST_DEPTH
+        outvoted &= not (brief and self.explanations.resting)
+        # Equally empty frames come from all over the block, since the pattern may hide a crystal that rests a while.
+        order = np.lexsort((np.arange(len(passing)) * GOLDEN_STEP % 1, np.where(empty & outvoted, 0, scores + 1)))
+        return [passing[place] for place in order if outvoted or empty[place]][: self.settings.background_depth]
+
+    def emptiness(self, frames: list[Peaks]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """The frames' scores, and which are misses whatever the user's threshold."""
+        left = self.explanations.apply(frames)
+        scores = np.maximum(left.statistics[:, 0], left.suspect * np.float32(MARGIN_SCORE))
+        return scores, (scores < MARGIN_SCORE) & (left.strong_spots < MARGIN_SPOTS)
+
+    def add(self, miss: Frame) -> None:
+        self.misses.append(miss)
+        self.changed = True
+
+    def observe(self, frame: Frame, searched: Searched) -> None:
+        if not self.wanted or searched.doubt:
+            return
+        if self.settings.rule == "paper" and not self.model:
+            if len(searched.peaks) < self.settings.min_peaks:
+                self.add(frame)
+            return
+        self.undecided.append((frame, searched.peaks))
+        if len(self.undecided) * math.prod(frame.stored.shape) * frame.stored.dtype.itemsize >= WAITING_BYTES:
+            self.take_misses()
+
+    def take_misses(self) -> None:
+        """From the newest frame back, since only the last misses count."""
+        waiting, self.undecided = self.undecided, []
+        misses: list[Frame] = []
+        while waiting and len(misses) < self.settings.background_depth:
+            frames, peaks = zip(*waiting[-BATCH:], strict=True)
+            del waiting[-BATCH:]
+            misses[:0] = compress(frames, self.are_misses(list(peaks)))
+        for miss in misses:
+            self.add(miss)
+
+    def are_misses(self, frames: list[Peaks]) -> NDArray[np.bool_]:
+        if self.settings.rule == "adaptive" or not self.model:
+            return self.emptiness(frames)[1]
+        left = counted(frames)
+        places = locate(left.peaks, left.frame, [self.searcher.detector] * len(frames))
+        descriptors = describe(places, left.frame, len(frames), self.settings.regions)
+        return self.model.scores(descriptors, left.statistics) < self.model.threshold
+
+    def sample(self) -> NDArray[np.float32] | None:
+        """A coarse copy in detector units, with NaN for masked pixels."""
+        search, step = self.searcher.search, sample_step(self.searcher.detector.shape)
+        if not self.searcher.subtracts or search.background is None:
+            return None
+        plane, conditioning = search.background[::step, ::step], search.conditioning
+        levels = (plane.astype(np.float64) - conditioning.offset) / conditioning.scale
+        return np.where(plane == INVALID, np.nan, levels).astype(np.float32)
+
+    def refresh(self) -> None:
+        self.take_misses()
+        misses = list(filter(Frame.is_at_hand, self.misses)) if self.changed else []
+        if misses and len(misses) >= min(LEAST_DEPTH, self.settings.background_depth):
+            self.searcher.use_background(misses)
+            self.changed = False

@@ -1,0 +1,71 @@
+"""Which pixel values are flags, and how the others are fitted into 16 bits."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import INVALID
+from mpfast.backends.interface import Conditioning
+from mpfast.frame import Frame
+from mpfast.support.quantiles import quantile
+
+FLAG_CODES = {"uint16": 1, "uint32": 2, "uint64": 2, "int32": 1, "int64": 1}  # at the top of the type's range
+STEPS_PER_NOISE = 8  # rounding then adds a thousandth to the variance
+LOUDEST_NOISE = 64  # in steps; the kernel's contrast saturates at about eight times this
+HEADROOM = 4  # for shots brighter than those sampled
+FOOTROOM = 4096  # steps below the lowest sampled level
+
+
+def valid_range(frame: Frame) -> tuple[float, float]:
+    """The detector's own range, less the codes that detectors use for gaps and overflows."""
+    return _unflagged(*frame.detector.valid_range, frame.pixels.dtype)
+
+
+@lru_cache
+def _unflagged(low: float, high: float, dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        high = min(high, limits.max - FLAG_CODES.get(dtype.name, 0))
+        low = max(low, limits.min + (dtype.kind == "i"))
+    return low, high
+
+
+def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bool_]:
+    low, high = Conditioning(valid_range=limits).bounds(values.dtype)
+    if values.dtype.kind in "ui" and low == 0:  # one pass will do, since negative values then lie above all others
+        return values.view(values.dtype.str.replace("i", "u")) <= int(high)
+    return (values >= low) & (values <= high)  # type: ignore[no-any-return, unused-ignore]
+
+
+def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]:
+    invalid = ~is_valid(frame.pixels[rows], valid_range(frame))
+    for mask in frame.invalid, frame.detector.invalid:
+        if mask is not None:
+            invalid |= mask[rows]
+    return invalid
+
+
+def fit_conditioning(
+    levels: Sequence[NDArray[np.float32]], noise: float, whole_numbers: bool, limits: tuple[float, float]
+) -> Conditioning:
+    """A step that resolves the `noise`, and an offset at which the sampled `levels` of each frame fit."""
+    spans = np.array([quantile(values, (0.002, 0.5, 0.99)) for values in levels if values.size] or np.zeros((1, 3)))
+    low, usual, high = float(spans[:, 0].min()), float(np.median(spans[:, 1])), float(spans[:, 2].max())
+    needed = HEADROOM * (high - low)
+    if whole_numbers and low >= 0 and low + needed < INVALID and noise < LOUDEST_NOISE:
+        return Conditioning(valid_range=limits)
+    finest, coarsest = STEPS_PER_NOISE / noise, 1 / noise
+    scale = np.clip((INVALID - FOOTROOM) / max(needed, noise), coarsest, finest)
+    scale = min(2.0 ** np.ceil(np.log2(scale)), 1.0 if whole_numbers else 2.0**100)
+    lowest = max(low * scale, usual * scale - INVALID / 4)
+    return Conditioning(float(scale), int(np.float32(FOOTROOM - np.rint(lowest))), limits)
+
+
+def unrounded(conditioning: Conditioning, dtype: np.dtype[Any]) -> Conditioning:
+    """For the paper rule, which is exact on pixels of up to 16 bits however loud their noise."""
+    if dtype.kind == "f" or dtype.itemsize > 2:
+        return conditioning
+    return Conditioning(1.0, -int(np.iinfo(dtype).min), conditioning.valid_range)

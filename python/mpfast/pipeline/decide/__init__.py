@@ -1,0 +1,1 @@
+"""Turns the unexplained peaks of a frame into a decision."""

@@ -1,0 +1,29 @@
+"""Takes a detector's noisy pixels off a crystal's peak list, by the shape that all of one crystal's spots share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, Peaks, shoulders_of
+from mpfast.pipeline.settings import HIT_SCORE
+
+LEAST_WEAK_PEAKS = 30
+NARROWER = 0.6  # weak peaks' shoulders over clear ones'; among Bragg spots it is 0.8 or more
+SURE_SHOULDERS = 8  # in sigma: four times their noise
+CROSSTALK = 0.05  # of a hot pixel's height, which shows beside it
+
+
+def noisy_pixels(peaks: Peaks, frame: NDArray[np.intp], frames: int) -> NDArray[np.bool_]:
+    """In a frame whose weak peaks are narrower than its clear ones, the peaks that have no sure shoulders.
+
+    The frame's score does not change, and a hit's worth of peaks always stays.
+    """
+    shoulders, measured = shoulders_of(peaks), peaks["shape"] != BROAD
+    width = np.clip(shoulders / np.maximum(peaks["top"], 1), -1, 1)
+    weak, clear = measured & (peaks["snr"] < CLEAR_SNR), measured & (peaks["snr"] >= 2 * CLEAR_SNR)
+    narrow = measured & (shoulders < SURE_SHOULDERS + CROSSTALK * peaks["top"])
+    weaks, clears, weak_widths, clear_widths, staying = (
+        np.bincount(frame, values, frames) for values in (weak, clear, width * weak, width * clear, ~narrow)
+    )
+    noisy = (weaks >= LEAST_WEAK_PEAKS) & (np.minimum(clears, staying) >= HIT_SCORE)
+    noisy &= weak_widths * clears < NARROWER * clear_widths * weaks
+    return narrow & noisy[frame]  # type: ignore[no-any-return, unused-ignore]

@@ -1,0 +1,103 @@
+"""Follows a ridge through a frame's thumbnail. Places and directions are row + 1j * column, in cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import CELL_SIDE
+from mpfast.detector import Detector
+from mpfast.pipeline.measure.patches import panel_at
+from mpfast.pipeline.measure.thumbnail import SMOOTHED_NOISE, ThumbnailImage, cell_noise, cell_of, smoothed_at
+from mpfast.support.compiled import called, inlined
+
+BEAM_ERROR = 0.05  # of the detector's side: without a geometry, the beam is taken to be at the centre
+BEAMSTOP = 0.08  # likewise, the radius within which its edge may lie
+LONG = 9  # cells from a feature; the longest pink-beam spots fade within 7
+DARK_COST = 3  # lit cells that make up for a dark one; a ridge ends when it is three dark cells behind
+
+
+class BeamInCells(NamedTuple):
+    panels: NDArray[np.float64]  # rows of top, bottom, left and right
+    centres: NDArray[np.complex128]  # the beam, in each panel's own plane
+    error: float
+    stop: float
+
+
+class Course(NamedTuple):
+    direction: complex
+    turn: complex  # of the direction, at each step
+    width: int  # from the crest to the cells beside the ridge
+
+
+def beam_of(detector: Detector) -> BeamInCells:
+    side = detector.side / CELL_SIDE
+    centres = ((detector.beam + 0.5) / CELL_SIDE - 0.5) @ np.array([1, 1j])
+    return BeamInCells(detector.bounds / CELL_SIDE - 0.5, centres, max(BEAM_ERROR * side, 3), max(BEAMSTOP * side, 5))
+
+
+@inlined
+def place_of(peak: np.void) -> complex:
+    return complex(cell_of(peak["row"]), cell_of(peak["column"]))
+
+
+@inlined
+def is_at_beamstop(at: complex, beam: BeamInCells) -> bool:
+    return bool(abs(beam.centres[panel_at(beam.panels, at.real, at.imag)] - at) < beam.stop)
+
+
+@inlined
+def panel_and_noise(image: ThumbnailImage, beam: BeamInCells, at: complex, quantum: float) -> tuple[int, float]:
+    """The noise is the smoothed thumbnail's."""
+    row, column = min(max(int(at.real), 0), image.rows - 1), min(max(int(at.imag), 0), image.columns - 1)
+    return panel_at(beam.panels, at.real, at.imag), SMOOTHED_NOISE * cell_noise(image, row, column, quantum)
+
+
+@inlined
+def beside(image: ThumbnailImage, at: complex, side: complex) -> float:
+    """The mean level on both sides. One stands in for the other."""
+    one, other = smoothed_at(image, at + side), smoothed_at(image, at - side)
+    return one if np.isnan(other) else other if np.isnan(one) else (one + other) / 2
+
+
+@inlined
+def ridge_height(image: ThumbnailImage, at: complex, course: Course) -> float:
+    """A straight ridge stands above both its sides, unlike the edge of a shadow.
+
+    A ring may have another beside it, and stands above a parabola, unlike what is left of the water's.
+    """
+    level, side = smoothed_at(image, at), 1j * course.width * course.direction
+    if course.turn == 1:
+        return level - float(np.fmax(smoothed_at(image, at + side), smoothed_at(image, at - side)))
+    near, far = beside(image, at, side), beside(image, at, 2 * side)
+    return level - (near if np.isnan(far) else (4 * near - far) / 3)
+
+
+@called
+def follow(
+    image: ThumbnailImage, panel: NDArray[np.float64], at: complex, course: Course, steps: int, least: float
+) -> tuple[int, bool]:
+    """For how many cells a ridge higher than `least` runs along this course, and whether it ends. Gaps do not count."""
+    lit = dark = 0
+    for _ in range(steps):
+        at, course = at + course.direction, Course(course.direction * course.turn, course.turn, course.width)
+        if not (panel[0] <= at.real < panel[1] and panel[2] <= at.imag < panel[3]):
+            break
+        height = ridge_height(image, at, course)
+        if height > least:
+            lit, dark = lit + 1, max(dark - 1, 0)
+        elif not np.isnan(height):
+            dark += DARK_COST
+            if dark > 2 * DARK_COST:
+                return lit, True
+    return lit, False
+
+
+@called
+def least_level(image: ThumbnailImage, at: complex, course: Course, share: float, lowest: float) -> float:
+    """That share of the ridge's height here or, beside a gap, at the nearest valid cell."""
+    for step in (0, 1, -1, 2, -2, 3, -3):
+        height = ridge_height(image, at + step * course.direction, course)
+        if not np.isnan(height):
+            return max(share * height, lowest)
+    return lowest

@@ -1,0 +1,1 @@
+"""Measures the peaks and broad spots of one frame."""

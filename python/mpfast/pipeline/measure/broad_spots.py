@@ -1,0 +1,240 @@
+"""Finds in a frame's thumbnail the spots that are too wide, long or flat for the stencil."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
+from mpfast.backends.interface import Plane
+from mpfast.pipeline.calibrate.calibration import Calibration
+from mpfast.pipeline.measure.diffuse import Diffuse, share_in
+from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SNR_RAMP, SPOT, Peaks
+from mpfast.pipeline.measure.patches import LANES, floats, load
+from mpfast.pipeline.measure.peaks import LEAST_PROMINENCE
+from mpfast.pipeline.measure.significance import ROUNDING_NOISE
+from mpfast.pipeline.measure.thumbnail import (
+    ARM,
+    SIGMA_PER_DETAIL,
+    SMOOTHED_NOISE,
+    ThumbnailImage,
+    cell_noise,
+    mean_detail,
+    pixel_of,
+    place,
+    take_cells,
+)
+from mpfast.support.compiled import called, inlined, step
+from mpfast.support.vector import item, lane_bits, lowest_bit, maximum
+
+SNR_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
+CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
+TILE_ROWS = 16  # that share an estimate of the noise, while screening
+ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
+SMOOTHED_SHARE = 4  # a cell's excess over what smoothing leaves of it
+LEAST_PHOTON = 0.8  # of its usual size, in a cell
+FAINTEST = 0.2  # of a photon: the least height that is looked at
+
+
+class BroadLimits(NamedTuple):
+    """Levels are in the thumbnail's units."""
+
+    threshold: float
+    quantum: float  # one photon
+    intensity: float  # detector units of a spot for each of those
+
+
+def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
+    step = 2**calibration.thumbnail_shift / calibration.conditioning.scale
+    quantum = max(calibration.gain, calibration.noise.clipped / 2) / step
+    threshold = np.sqrt(SNR_AT_256**2 + 2 * np.log(max(pixels / 256**2, 1)))
+    return BroadLimits(float(threshold), max(quantum, 1.0), step * CELL_SIDE**2 / CELL_PAIRS)
+
+
+@inlined
+def contrasts(image: ThumbnailImage, at: int) -> Any:
+    """Of a vector of cells: how far each stands above both arms' mean, in the least of four directions."""
+    arms = floats(-np.inf)
+    for arm in (ARM, ARM * image.stride, 2 * image.stride + 2, 2 * image.stride - 2):
+        arms = maximum(load(image.smoothed, at - arm) + load(image.smoothed, at + arm), arms)
+    return load(image.smoothed, at) - arms * floats(0.5)
+
+
+@called
+def summits(image: ThumbnailImage, at: int, least: np.float32) -> int:
+    """A bit for each cell whose contrast is above `least` and its neighbours'. Of equal ones, the last wins."""
+    contrast = contrasts(image, at)
+    bits: int = lane_bits((contrast > least) & (contrast < np.inf))
+    for apart in (1, image.stride, image.stride - 1, image.stride + 1):
+        if bits:
+            bits &= ~lane_bits((contrasts(image, at - apart) > contrast) | (contrasts(image, at + apart) >= contrast))
+    return bits
+
+
+@inlined
+def least_contrast(image: ThumbnailImage, first: int, limits: BroadLimits) -> np.float32:
+    noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
+    return np.float32(max((limits.threshold - 1) * noise, FAINTEST * limits.quantum, 0.5))
+
+
+@called
+def screen(image: ThumbnailImage, limits: BroadLimits) -> int:
+    """Fills `image.candidates`, and returns their number."""
+    smoothed, stride, count = image.smoothed, image.stride, 0
+    for top in range(0, image.rows, TILE_ROWS):
+        upcoming = least_contrast(image, place(image, top, 0), limits)
+        for column in range(0, image.columns, LANES):
+            first, least, rows = place(image, top, column), upcoming, 0
+            upcoming = least_contrast(image, first + LANES, limits)  # a tile early, since its sums take long
+            for row in range(TILE_ROWS):  # two directions rule out nearly all cells
+                at = first + row * stride
+                arms = maximum(load(smoothed, at - ARM) + load(smoothed, at + ARM), -np.inf)
+                arms = maximum(load(smoothed, at - ARM * stride) + load(smoothed, at + ARM * stride), arms)
+                rows |= (lane_bits(load(smoothed, at) - arms * floats(0.5) > least) != 0) << row
+            while rows:
+                at, rows = first + lowest_bit(rows) * stride, rows & (rows - 1)
+                bits = summits(image, at, least)
+                while bits:
+                    image.candidates[count], count, bits = at + lowest_bit(bits), count + 1, bits & (bits - 1)
+    return count
+
+
+@inlined
+def heights(image: ThumbnailImage, at: int) -> tuple[float, float]:
+    """The least and the greatest height above the mean of two opposite arms. One arm stands in for the other."""
+    least, greatest = np.inf, -np.inf
+    for down, across in ARMS:
+        ahead = item(image.smoothed, at + down * image.stride + across)
+        behind = item(image.smoothed, at - down * image.stride - across)
+        level = ahead if np.isnan(behind) else behind if np.isnan(ahead) else (ahead + behind) / 2
+        if not np.isnan(level):
+            least, greatest = (
+                min(least, item(image.smoothed, at) - level),
+                max(greatest, item(image.smoothed, at) - level),
+            )
+    return least, greatest
+
+
+@inlined
+def is_one_cell(image: ThumbnailImage, at: int, base: float) -> bool:
+    """Then it is narrow enough for the stencil."""
+    return bool(item(image.levels, at) - base > 0.8 * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
+
+
+@inlined
+def is_finer_than_photons(image: ThumbnailImage, at: int, base: float, noise: float, quantum: float) -> bool:
+    """Cells that clearly hold part of a photon show that the gain has fallen, even if the noise is as it was."""
+    fractions = 0
+    for down in range(-1, 2):
+        for across in range(-1, 2):
+            fractions += (
+                2 * noise < item(image.levels, at + down * image.stride + across) - base < LEAST_PHOTON * quantum
+            )
+    return fractions >= 3
+
+
+@inlined
+def is_corner(image: ThumbnailImage, at: int, height: float, noise: float) -> bool:
+    """A corner of a bright panel or of a shadow is level with what lies behind it. A spot on a slope is not."""
+    highest, farther = -np.inf, np.nan
+    for down, across in ARMS:
+        for arm in (down * image.stride + across, -down * image.stride - across):
+            if item(image.smoothed, at + arm) > highest:
+                highest, farther = item(image.smoothed, at + arm), item(image.smoothed, at + 2 * arm)
+    if farther < highest - height:  # a neighbouring spot
+        return False
+    slope = farther - highest if farther > highest else 0
+    return bool(item(image.smoothed, at) - highest + slope < LEAST_PROMINENCE * height + noise / 2)
+
+
+@inlined
+def locate(image: ThumbnailImage, at: int, base: float) -> tuple[float, float, float]:
+    """The centroid from this cell, and the light above `base`."""
+    light = total = down = across = 0.0
+    for y in range(-2, 3):
+        for x in range(-2, 3):
+            excess = item(image.levels, at + y * image.stride + x) - base
+            if not np.isnan(excess):
+                weight = max(excess, 0) * (3 - max(abs(y), abs(x)))
+                light, total, down, across = light + excess, total + weight, down + weight * y, across + weight * x
+    return down / max(total, 1e-30), across / max(total, 1e-30), light
+
+
+@step
+def find_broad_spots(cells: Plane, diffuse: Diffuse, image: ThumbnailImage, limits: BroadLimits, width: int) -> Peaks:
+    """Fills `image` from the thumbnail's `cells`. A spot's `top` is its smoothed height, in detector units."""
+    take_cells(cells, diffuse, share_in(cells, diffuse), image)
+    found = image.candidates[: screen(image, limits)]
+    spots = np.zeros(len(found), PEAK)
+    return spots[: measure_spots(image, found, limits, width, spots)]
+
+
+@called
+def measure_spots(
+    image: ThumbnailImage, found: NDArray[np.int32], limits: BroadLimits, width: int, spots: Peaks
+) -> int:
+    count = 0
+    for at in found:
+        row, column = divmod(at - place(image, 0, 0), image.stride)
+        height, greatest = heights(image, at)
+        base = item(image.smoothed, at) - (height + greatest) / 2
+        if not 0 < height < np.inf or is_one_cell(image, at, base):
+            continue
+        sigma = max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
+        quantum = 0 if is_finer_than_photons(image, at, base, sigma, limits.quantum) else limits.quantum
+        noise = CONTRAST_NOISE * sigma
+        snr = height / np.sqrt(noise**2 + quantum * height / 16)
+        certainty = min((snr - limits.threshold) / SNR_RAMP + 0.5, 1)
+        if certainty <= 0 or is_corner(image, at, height, noise):
+            continue
+        down, across, light = locate(image, at, base)
+        spot = spots[count]
+        spot["row"], spot["column"] = pixel_of(row + down), pixel_of(column + across)
+        spot["pixel"] = round(spot["row"]) * width + round(spot["column"])
+        spot["intensity"], spot["top"] = light * limits.intensity, height * limits.intensity
+        spot["snr"], spot["certainty"], spot["strong"] = snr, certainty, snr >= CLEAR_SNR
+        spot["shape"], spot["on_ridge"] = BROAD, True
+        spot["size"] = min(max(light / height, 1) * CELL_SIDE**2, 255)
+        count += 1
+    return count
+
+
+@inlined
+def distance(peak: np.void, other: np.void) -> float:
+    return float(np.sqrt((peak["row"] - other["row"]) ** 2 + (peak["column"] - other["column"]) ** 2))
+
+
+@inlined
+def peaks_above(peaks: Peaks, row: float) -> int:
+    low, high = 0, len(peaks)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if peaks[middle]["row"] < row else (low, middle)
+    return low
+
+
+@step
+def merge(peaks: Peaks, spots: Peaks) -> Peaks:
+    """The peaks, in raster order, and those broad spots for which they do not account. A spot replaces its top."""
+    if not len(spots):
+        return peaks
+    merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), np.ones(len(peaks), np.bool_), 0
+    new, reach = np.zeros(len(spots), np.bool_), 2.5 * CELL_SIDE
+    for index, spot in enumerate(spots):
+        first, last = peaks_above(peaks, spot["row"] - reach - 2), peaks_above(peaks, spot["row"] + reach + 2)
+        light = 0.0
+        for peak in peaks[first:last]:
+            light += peak["intensity"] * (distance(peak, spot) < reach)
+        new[index] = light < 0.67 * SMOOTHED_SHARE * spot["top"]
+        wide = spot["strong"] and light < 1.5 * SMOOTHED_SHARE * spot["top"]
+        for other, peak in enumerate(peaks[first:last], first):
+            apart = distance(peak, spot)
+            kept[other] &= not new[index] or apart >= reach or not (peak["on_ridge"] or apart < CELL_SIDE)
+            crest = spot["strong"] and peak["on_ridge"] and apart < 1.5 * CELL_SIDE  # of a long spot
+            if crest or (wide and apart < CELL_SIDE and peak["shape"] == SPOT):
+                peak["shape"], peak["strong"] = SPOT, True
+    for own, chosen in ((peaks, kept), (spots, new)):
+        for index in range(len(own)):
+            if chosen[index]:
+                merged[count], count = own[index], count + 1
+    return merged[:count]

@@ -1,0 +1,64 @@
+"""The record of one significant excess in a frame."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.support.compiled import brief
+
+# Shapes. The first two are what a detector's own faults and cosmic rays look like, and so do the sharpest spots.
+SPIKE = 0  # one pixel
+TRACK = 1  # no wider than the detector's point spread
+SPOT = 2
+BROAD = 3  # seen in the thumbnail, and too wide or long for its key points
+
+PEAK = np.dtype(
+    [
+        ("row", np.float32),  # of the centroid
+        ("column", np.float32),
+        ("intensity", np.float32),
+        ("snr", np.float32),
+        ("certainty", np.float32),  # from 0 to 1: that it is not noise
+        ("top", np.float32),  # the brightest pixel, in units of the noise; then the four beside it
+        ("above", np.float32),
+        ("below", np.float32),
+        ("left", np.float32),
+        ("right", np.float32),
+        ("pixel", np.int32),  # the brightest one's flat index
+        ("shape", np.uint8),
+        ("strong", np.bool_),  # whether it is surely a spot: far above photon noise, and wider than a track
+        ("on_ridge", np.bool_),  # whether something runs through it and on, both ways
+        ("size", np.uint8),  # in pixels
+    ]
+)
+Peaks = NDArray[np.void]
+
+NARROW = 0.25  # the four neighbours over the top; a spot of sigma 0.43 pixels has this even when it is centred
+CLEAR_SNR = 10  # from here on, a peak's shape can be trusted
+SNR_RAMP = 0.6  # certainty rises from 0 to 1 over this range, about the threshold
+
+
+def shoulders_of(peaks: Peaks) -> NDArray[np.float32]:
+    return peaks["above"] + peaks["below"] + peaks["left"] + peaks["right"]  # type: ignore[no-any-return, unused-ignore]
+
+
+def select(peaks: Peaks, chosen: NDArray[np.bool_]) -> Peaks:
+    """`peaks[chosen]` copies field by field, at ten times the cost."""
+    return peaks.compress(chosen)
+
+
+def join(frames: Sequence[Peaks]) -> tuple[Peaks, NDArray[np.intp]]:
+    """All the peaks, and the place in `frames` of each. `np.concatenate` would take longer than the search."""
+    peaks = np.frombuffer(bytearray().join([peaks.tobytes() for peaks in frames]), PEAK)
+    return peaks, np.repeat(np.arange(len(frames)), [len(own) for own in frames])
+
+
+@brief
+def columns_of(peaks: Peaks) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Positions; and a row each of intensities, signal-to-noise ratios and sizes."""
+    positions, values = np.empty((len(peaks), 2), np.float32), np.empty((3, len(peaks)), np.float32)
+    for index, peak in enumerate(peaks):
+        positions[index, 0], positions[index, 1] = peak["row"], peak["column"]
+        values[0, index], values[1, index], values[2, index] = peak["intensity"], peak["snr"], peak["size"]
+    return positions, values

@@ -1,0 +1,189 @@
+"""Measures a frame's key points in their patches, and keeps those that noise does not explain."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.backends.interface import Records
+from mpfast.pipeline.measure.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
+from mpfast.pipeline.measure.patches import (
+    ACROSS,
+    CENTRE,
+    CORE_RADIUS,
+    DISTANCE,
+    DOWN,
+    LANES,
+    RADIUS,
+    SIZE,
+    SPARE,
+    MaskedFrame,
+    Patch,
+    aligned,
+    cut,
+    fetch,
+    wanted,
+)
+from mpfast.pipeline.measure.significance import FILTERS, GROUP, SURVEY, PeakLimits, response, survey
+from mpfast.pipeline.measure.surroundings import (
+    area_at_half_height,
+    bridge_holes,
+    brightest_near_centre,
+    centroid,
+    connected_area,
+    is_saturated,
+    least_variance,
+    saddle_and_ridge,
+    seam_level,
+    smooth,
+    take_level,
+)
+from mpfast.support.compiled import called, inlined, step
+
+APERTURES = np.array([DISTANCE < 1.5, DISTANCE < CORE_RADIUS], np.float32)
+WIDE = 2.0  # the wide filter's response over the narrow one's, from which the larger aperture is used
+
+STRONG_SNR = 15  # with the spot's own photon noise
+RIDGE_SHARE = 0.15  # of a feature's height: what runs through it at this level may be what it is part of
+LEAST_PROMINENCE = 0.25  # of the height: a lower bump is only the pixel grid on something larger
+SIZE_SIGMAS = 3  # above the background, and half a photon more, a pixel counts toward a peak's size
+OVERLOAD_AREA = 10  # pixels
+ZERO = np.float32(0)
+
+
+@inlined
+def is_repeat(peaks: Peaks, count: int) -> bool:
+    """The rim of a saturated spot gives several key points with one centroid."""
+    row, column = peaks[count]["row"], peaks[count]["column"]
+    for earlier in range(count - 1, -1, -1):
+        down, across = row - peaks[earlier]["row"], column - peaks[earlier]["column"]
+        if down > 2 * RADIUS:
+            break
+        if down * down + across * across < 4:
+            return True
+    return False
+
+
+@inlined
+def prominence(patch: Patch, smoothed: Patch, sigma: np.float32, limits: PeakLimits) -> tuple[float, bool]:
+    """The share of the key point's significance that is its own, and whether a ridge runs through it.
+
+    What it stands on, such as a ring or a neighbour's flank, adds to its height and to its photon noise.
+    """
+    height, noise = smoothed[CENTRE], limits.smoothed_noise * sigma
+    if height <= 0:
+        return 0.0, False
+    saddle, ridge, held, ground = saddle_and_ridge(patch, smoothed)
+    under = max(float(saddle - 0.6 * noise), float(min(ridge - 0.4 * noise, held + noise)), 0)  # less noise's own
+    if under > (1 - LEAST_PROMINENCE) * height:
+        return 0.0, False
+    share = (1 - under / height) / np.sqrt(1 + limits.gain * under / (16 * sigma**2))
+    ground = min(ground + noise, np.float32(0))  # a ridge raises the ring, and with it the level
+    return share, min(ridge, held + noise / 2) - ground > RIDGE_SHARE * (height - ground)
+
+
+@inlined
+def classify(peak: np.void, excess: Patch, top: int, sigma: np.float32, limits: PeakLimits) -> None:
+    """Sets the peak's shape, and whether it is strong."""
+    peak["top"] = excess[top] / sigma
+    peak["above"] = excess[top - LANES] / sigma
+    peak["below"] = excess[top + LANES] / sigma
+    peak["left"], peak["right"] = excess[top - 1] / sigma, excess[top + 1] / sigma
+    peak["shape"], peak["strong"] = SPOT, False
+    if peak["above"] + peak["below"] + peak["left"] + peak["right"] < NARROW * peak["top"] + 2:  # 2 is their noise
+        peak["shape"] = SPIKE
+    elif peak["snr"] >= CLEAR_SNR:
+        variance, light = least_variance(excess, top)
+        if variance < limits.track_variance:
+            peak["shape"] = TRACK
+        elif variance - 24 * sigma / light > limits.track_variance:  # by twice the variance's noise
+            peak["strong"] = light > STRONG_SNR * np.sqrt(limits.gain * light + 25 * sigma**2)
+
+
+@inlined
+def is_clear_spike(excess: Patch, top: int, snr: np.float32) -> bool:
+    """Nothing runs through such a pixel, so the costly look around it is spared. Most are hot pixels."""
+    beside = max(max(excess[top - 1], excess[top + 1]), max(excess[top - LANES], excess[top + LANES]))
+    return bool(snr >= CLEAR_SNR and beside < RIDGE_SHARE * excess[top])
+
+
+@inlined
+def is_overload(excess: Patch, top: int, sigma: np.float32, limits: PeakLimits) -> bool:
+    """A key point on the rim of a flat top sees only an edge, which would pass for a track."""
+    bright = excess[top] > STRONG_SNR * np.sqrt(limits.gain * max(excess[top], 0) + sigma**2)
+    return bright and area_at_half_height(excess, top) >= OVERLOAD_AREA
+
+
+@step
+def measure_peaks(
+    frame: MaskedFrame,
+    records: Records,
+    ignored: NDArray[np.int64],
+    panels: NDArray[np.int64],
+    limits: PeakLimits,
+    sift: bool,
+) -> Peaks:
+    """`ignored` is as for `wanted`, and `panels` as for `cut`. Without `sift`, every key point is a certain peak."""
+    numbers, patches = wanted(records, ignored, frame.width), aligned(GROUP * (SIZE + SPARE)).reshape(GROUP, -1)
+    steps, surveys = aligned(GROUP * 2 * SIZE).reshape(GROUP, -1), np.empty(GROUP, SURVEY)
+    scratch, peaks = (
+        (patches, steps, surveys, aligned(SIZE), aligned(SIZE), np.zeros(LANES, np.uint16)),
+        np.empty(len(numbers), PEAK),
+    )
+    return peaks[: measure_each(frame, records, numbers, panels, limits, sift, scratch, peaks)]
+
+
+@called
+def measure_each(
+    frame: MaskedFrame,
+    records: Records,
+    numbers: NDArray[np.int64],
+    panels: NDArray[np.int64],
+    limits: PeakLimits,
+    sift: bool,
+    scratch: tuple[NDArray[Any], ...],
+    peaks: Peaks,
+) -> int:
+    (patches, steps, surveys, excess, smoothed, rows), count = scratch, 0
+    for index, number in enumerate(numbers):
+        if not index % GROUP:
+            for place in range(min(GROUP, len(numbers) - index)):
+                cut(frame, records, numbers[index + place], panels, patches[place])
+            survey(patches, limits, steps, surveys[: len(numbers) - index])
+        fetch(frame, records, numbers[min(index + GROUP, len(numbers) - 1)])
+        patch, own = patches[index % GROUP], surveys[index % GROUP]
+        sigma, snr = own["sigma"], own["snr"]
+        if sift and snr <= limits.threshold - SNR_RAMP / 2:
+            continue
+        row, column = np.int64(records[number, 0]), np.int64(records[number, 1])
+        take_level(patch, own["level"], excess)
+        certainty, on_ridge, top = 1.0, False, brightest_near_centre(excess)
+        saturated = is_saturated(patch, top)
+        spike = sift and not saturated and is_clear_spike(excess, top, snr)
+        if sift and not spike:
+            smooth(excess, smoothed)
+            share, on_ridge = prominence(patch, smoothed, sigma, limits)
+            snr *= share
+            certainty = min(float(snr - limits.threshold) / SNR_RAMP + 0.5, 1)
+            if certainty <= 0 or seam_level(patch, excess, top, sigma) > RIDGE_SHARE * excess[top]:
+                continue
+
+        if saturated:
+            bridge_holes(patch, excess)
+            own["narrow"], own["wide"] = response(excess, ZERO, FILTERS, 0), response(excess, ZERO, FILTERS, 2)
+        wide = own["wide"] > WIDE * max(own["narrow"], sigma)
+        if saturated:
+            down, across = centroid(excess, top, 5 if sift else 1, np.float32(max(excess[top] / 2, 0)))
+        else:
+            down, across = centroid(excess, top, 2 if wide and snr >= CLEAR_SNR else 1, np.float32(0))
+        peak = peaks[count]
+        peak["row"], peak["column"] = row + down, column + across
+        peak["intensity"] = response(excess, ZERO, APERTURES, int(wide))
+        peak["snr"], peak["certainty"], peak["on_ridge"] = snr, certainty, on_ridge
+        peak["pixel"] = (row + DOWN[top]) * frame.width + column + ACROSS[top]
+        classify(peak, excess, top, sigma, limits)
+        if saturated and is_overload(excess, top, sigma, limits):
+            peak["shape"], peak["strong"] = SPOT, True
+        peak["size"] = connected_area(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), rows)
+        count += not (sift and is_repeat(peaks, count))
+    return count

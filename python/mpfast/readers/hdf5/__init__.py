@@ -1,0 +1,1 @@
+"""Reads frames, masks and per-shot values from HDF5 files."""

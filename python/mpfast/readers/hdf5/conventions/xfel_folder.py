@@ -1,0 +1,123 @@
+"""Frames of a calibrated European XFEL run, put together from its modules by train and pulse."""
+
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from mpfast.errors import UnreadableFrame, cause
+from mpfast.frame import Values
+from mpfast.readers.hdf5.conventions.xfel_index import ModuleFile, RunIndex
+from mpfast.readers.hdf5.files import ONLY_FILL, Array, Files, open_file
+from mpfast.readers.hdf5.shot_values import ShotTable
+from mpfast.readers.hdf5.tree import parent
+from mpfast.readers.source import ID_PATHS, Events, FrameFile, Mask, Pixels, Wanted
+
+Place = tuple[ModuleFile, tuple[int, ...]]  # and the index of the frame there
+
+
+class XfelFolder(FrameFile):
+    format = "European XFEL run"
+    without_masks = "the run's own masks apply"
+
+    def __init__(self, path: Path, index: RunIndex, files: Files) -> None:
+        super().__init__(path)
+        self._index, self._files = index, files
+        self.events = Events.stack(len(index.pulses))
+        self._shape = len(index.modules), *index.parts[0].shape[-2:]
+        self.shapes = {"": self._shape}
+        dtype = np.result_type(*{part.dtype for part in index.parts})
+        self.dtype = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+        self._held: dict[int, tuple[ModuleFile, dict[str, Array]]] = {}  # one open file for each module
+        self._train: tuple[int, dict[int, list[Place]]] | None = None
+        self._values: tuple[ModuleFile, ShotTable] | None = None
+        present = {part.module for part in index.parts}
+        absent = [module not in present for module in index.modules]
+        if any(absent):
+            self.static_mask = np.repeat(absent, self._shape[1])[:, None].repeat(self._shape[2], axis=1)
+        self._describe(present)
+
+    def read(self, event: int) -> tuple[Pixels, Mask | None]:
+        train, pulse, _ = self._index.ids(event)
+        places = self._places(train)[pulse]
+        slots = [self._index.modules.index(part.module) for part, _ in places]
+        if len(set(slots)) < len(slots):
+            raise UnreadableFrame(f"a module has several frames for train {train}, pulse {pulse}")
+        pixels, invalid = np.empty(self._shape, self.dtype), np.empty(self._shape, bool)
+        for slot in set(range(len(pixels))).difference(slots):
+            pixels[slot], invalid[slot] = np.nan if self.dtype.kind == "f" else 0, True
+        doubts = [
+            self._read_module(*place, pixels[slot], invalid[slot]) for place, slot in zip(places, slots, strict=True)
+        ]
+        if all(doubts):
+            raise UnreadableFrame(ONLY_FILL)
+        return pixels.reshape(-1, self._shape[2]), invalid.reshape(-1, self._shape[2])
+
+    def beam_values(self, event: int) -> dict[str, float]:
+        return dict(zip(ID_PATHS, self._index.ids(event), strict=True))
+
+    def shot_values(self, event: int, wanted: Wanted = None) -> Values:
+        """With what the first module that has the frame stores beside it, under a path that is the same for all."""
+        values, (train, pulse, _) = super().shot_values(event), self._index.ids(event)
+        if wanted is not None and values.keys() >= set(wanted):
+            return values
+        with suppress(Exception):  # a damaged value must not cost the frame
+            part, at = self._places(train)[pulse][0]
+            if self._values is None or self._values[0] is not part:
+                group, shots = parent(part.data), part.shape[:1]
+                name = f"/INSTRUMENT/{self._index.detector}/{group.rpartition('/')[2]}"
+                self._values = part, ShotTable(open_file(part.path), group, shots, part.shape, self._files, name)
+            values |= self._values[1].row(at[:1], wanted)
+        return values
+
+    def _read_module(self, part: ModuleFile, at: tuple[int, ...], pixels: Pixels, invalid: Mask) -> bool:
+        """Fills in one module, and says whether it may never have been written."""
+        box = *(range(i, i + 1) for i in at), *map(range, pixels.shape)
+        try:
+            values, holes, doubtful = self._array(part, part.data).read(box)
+            mask = self._array(part, part.mask).read_mask(box).reshape(pixels.shape) if part.mask else 0
+        except Exception as error:  # a damaged file can make a decoder raise anything
+            raise UnreadableFrame(f"{part.path.name}: {cause(error)}") from error
+        pixels[:] = values.reshape(pixels.shape)
+        np.not_equal(mask, 0, out=invalid)
+        if holes is not None:
+            invalid |= holes.reshape(pixels.shape)
+        return doubtful
+
+    def _places(self, train: int) -> dict[int, list[Place]]:
+        """Where each pulse of the train is stored."""
+        if self._train is None or self._train[0] != train:
+            places: dict[int, list[Place]] = defaultdict(list)
+            for part, rows in self._index.stretches_of(train):
+                if part.pulses:
+                    array = self._array(part, part.pulses)
+                    pulses = array.read((rows, *map(range, array.shape[1:])), sparse=True).values
+                    for row, pulse in zip(rows, pulses.ravel().astype(np.int64).tolist(), strict=True):
+                        places[pulse].append((part, (row,)))
+                else:
+                    for row, pulse in np.ndindex(len(rows), part.burst):
+                        places[pulse].append((part, (rows[row], pulse)))
+            self._train = train, places
+        return self._train[1]
+
+    def _array(self, part: ModuleFile, name: str) -> Array:
+        held = self._held.get(part.module)
+        if held is None or held[0] is not part:
+            held = self._held[part.module] = part, {}
+        if name not in held[1]:
+            held[1][name] = self._files.array(part.path, name)
+        return held[1][name]
+
+    def _describe(self, present: set[int]) -> None:
+        index, modules = self._index, self._index.modules
+        self.notes.append(f"frames are read from {index.detector}, modules {modules[0]} to {modules[-1]}")
+        self.notes.append("CrystFEL cannot read a run folder, so hits.lst leaves its frames out: use --save-hits")
+        if absent := [str(module) for module in modules if module not in present]:
+            self.notes.append(f"these modules of {self.path} have no frames and are ignored: {', '.join(absent)}")
+        bursts = np.array([part.burst for part in index.parts])
+        stored, whole = int(index.stretches[:, 3] @ bursts[index.stretches[:, 1]]), len(present) * len(self.events)
+        if stored < whole:
+            self.notes.append(f"{whole - stored:,} of {whole:,} module images in {self.path} are missing and ignored")
+        if bare := next((part for part in index.parts if not part.mask), None):
+            self.notes.append(f"{bare.path} holds no mask")

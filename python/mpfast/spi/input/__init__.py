@@ -1,0 +1,1 @@
+"""Reads frames as diffraction patterns, in photons."""

@@ -1,0 +1,1 @@
+"""Writes the result folder and the report of single-particle selection."""

@@ -1,0 +1,66 @@
+"""Tells the user what was learned of a run, and where its hits do not fit the model."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mpfast.spi.alignment import FARTHEST_BEAM, Alignment
+from mpfast.spi.input.annulus import Annulus
+from mpfast.spi.sizing import LEAST_SIZED
+
+LEAST_SHIFT = 0.25  # pixels; less is not worth a note
+SIZE_TOLERANCE = 0.06  # relative
+LEAST_HITS = 30  # from which a lack of rings, or of singles, means something
+LEAST_SINGLES = 0.03  # share of the hits
+CHECK = "check --diameter, the wavelength, the distance and the beam centre"
+
+
+@dataclass
+class RunFindings:
+    notes: list[str]
+    warnings: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # the notes on what differs from the stated values
+    learned: dict[str, float] = field(default_factory=dict)
+
+    def _changed(self, note: str) -> None:
+        self.notes.append(note)
+        self.changes.append(note)
+
+    def on_hits(self, hits: int, has_blanks: bool) -> None:
+        if not has_blanks:
+            self.notes.append("no frames are clearly blank, so all are taken for hits")
+        if hits < LEAST_SIZED:
+            self.warnings.append(f"hits found: {hits}, too few to check the particle's size and the beam centre")
+
+    def on_alignment(self, alignment: Alignment, annulus: Annulus, diameter: float) -> None:
+        distance, masked = math.hypot(*alignment.beam), int(annulus.sizes[alignment.masked].sum())
+        shift = distance / annulus.pixels.spacing * annulus.factor
+        self.learned |= {"beam_shift_pixels": shift, "masked_pixels": masked}
+        if shift >= LEAST_SHIFT:
+            place = annulus.beam_pixel(alignment.beam)
+            to = ", to row {:.1f}, column {:.1f}".format(*place) if place else ""
+            self._changed(f"the beam centre was moved by {shift:.1f} pixels{to}")
+        if distance * diameter > 0.9 * FARTHEST_BEAM:
+            self.warnings.append("the beam is farther from its stated place than can be refined: give --beam-centre")
+        if masked:
+            self._changed(f"{masked:,} pixels were masked as streaks or shadows")
+
+    def on_size(self, size: float | None, diameter: float, hits: int, adopted: bool) -> None:
+        """`size` is that of the hits' rings, relative to `diameter`."""
+        if size is None:
+            if hits >= LEAST_HITS:
+                self.warnings.append(f"the hits show no rings that confirm a size of {diameter:.3g} nm: {CHECK}")
+            return
+        measured = self.learned["diameter_nm"] = size * diameter
+        if adopted:
+            self._changed(f"the diameter was refined from {diameter:.3g} to {measured:.3g} nm")
+        elif abs(np.log(size)) > SIZE_TOLERANCE:
+            self.warnings.append(
+                f"the hits do not fit the model: their rings are those of {measured:.3g} nm, not {diameter:.3g}. "
+                f"If the geometry is right, train again with --diameter {measured:.3g}"
+            )
+
+    def on_singles(self, singles: int, hits: int) -> None:
+        if hits >= LEAST_HITS and singles < LEAST_SINGLES * hits:
+            self.warnings.append(f"only {singles:,} of {hits:,} hits fit the model of a single particle: {CHECK}")
