@@ -124,7 +124,7 @@ def milliseconds(job: Callable[[], object]) -> float:
 
 def table_6(files: list[Path], found: dict[str, list[Examples]], models: dict[str, Models]) -> Iterator[str]:
     """On the run with the fewest key points, whose search is the quickest beside a model."""
-    place = int(np.argmin([run.evidence.descriptor.sum(axis=1).mean() for run in found["paper"]]))
+    place = int(np.argmin([run.grounds.descriptor.sum(axis=1).mean() for run in found["paper"]]))
     file = files[place]
     with h5py.File(file) as run, h5py.File(truth_path(file)) as truth:
         frames, peer = run[DATASET][:], Peakfinder8(truth["mask"][:], (truth.attrs["beam_y"], truth.attrs["beam_x"]))
@@ -132,7 +132,7 @@ def table_6(files: list[Path], found: dict[str, list[Examples]], models: dict[st
     for rule, runs in found.items():
         if (timed := runs[place]) not in models[rule]["mlp"]:
             continue
-        model, (descriptors, statistics, *_) = models[rule]["mlp"][timed].model, timed.evidence
+        model, (descriptors, statistics, *_) = models[rule]["mlp"][timed].model, timed.grounds
         batch, search = slice(TIMED_FRAMES), milliseconds(partial(HitFinder(rule=rule).process, few))
         features = scaled(features_of(descriptors[batch], statistics[batch], rule), model.arrays)
         times[f"{rule}, train"] = search, milliseconds(partial(fit, estimator("mlp"), features, timed.hit[batch]))
@@ -155,10 +155,10 @@ def added_time(frames: np.ndarray, trained: Trained) -> str:
     inside = 0.0
 
     class Timed(type(trained.model)):
-        def scores(self, *evidence: np.ndarray) -> np.ndarray:
+        def scores(self, *grounds: np.ndarray) -> np.ndarray:
             nonlocal inside
             start = time.thread_time()
-            scores = super().scores(*evidence)
+            scores = super().scores(*grounds)
             inside += time.thread_time() - start
             return scores
 
@@ -174,7 +174,7 @@ def figure_17(found: dict[str, list[Examples]], path: Path) -> None:
     grid = figure.subplots(count, len(found), squeeze=False, sharex=True)
     for column, (rule, runs) in zip(grid.T, found.items(), strict=True):
         for axes, run in zip(column, runs, strict=True):
-            points = run.evidence.descriptor.sum(axis=1)
+            points = run.grounds.descriptor.sum(axis=1)
             axes.plot(points[run.hit][:FIGURE_FRAMES], ".", label="hit")
             axes.plot(points[~run.hit][:FIGURE_FRAMES], "x", markersize=4, label="miss")
             axes.set(title=f"{run.name}, {rule} rule", yscale="symlog")

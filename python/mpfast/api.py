@@ -23,6 +23,7 @@ from mpfast.backends.options import DeviceOptions
 from mpfast.detector import MAX_HEIGHT, MAX_WIDTH, Detector
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame, Origin
+from mpfast.pipeline.blank_run import check_shape, learn_blank_run
 from mpfast.pipeline.block_judge import judge_block
 from mpfast.pipeline.blocks import BLOCK_FRAMES, cut_blocks
 from mpfast.pipeline.decide.model import Model, model_for
@@ -39,6 +40,7 @@ class HitFinder:
     `mask` is a boolean array, true for pixels to ignore, or a mask file; `geometry` is a CrystFEL file;
     `gain` is in detector units per photon; `beam_centre` is a row and a column; `model` is from `mpfast train`.
     Raw JUNGFRAU frames need a `pedestal` file, and take a `gain_map` file and a `photon_energy` in eV.
+    `blank_run` holds frames that were taken without sample, in any form that `process` takes.
     The other keywords are those of `Settings`.
     """
 
@@ -56,6 +58,7 @@ class HitFinder:
         photon_energy: float | None = None,
         device: DeviceOptions | None = None,
         model: Model | Path | str | None = None,
+        blank_run: Any = None,
         **settings: Any,
     ) -> None:
         self._mask_file = Path(mask) if isinstance(mask, Path | str) else None
@@ -74,17 +77,18 @@ class HitFinder:
         self._input_options: dict[str, Any] = {name: own for name, own in described.items() if own not in (None, "")}
         self.settings = Settings(**settings)
         self.model = model_for(self.settings, model)
-        self._criteria = HitCriteria(self.settings, self.model)
         rule, depth = self.settings.rule, self.settings.background_depth
         self.backend, self.why = choose_backend(backend, threads, device or DeviceOptions(), rule, depth)
+        self._criteria = HitCriteria(self.settings, self.model)
+        if blank_run is not None:
+            frames = _stack_of(blank_run)
+            frames = frames if _is_stack(frames) else list(map(_own_copy, islice(frames, BLOCK_FRAMES)))
+            with closing(_Arrays(frames, self)) as run:
+                self._criteria = replace(self._criteria, blank_maps=learn_blank_run(run, self.settings, self.backend))
 
     def process(self, frames: Any) -> list[FrameResult]:
         """One result a frame. `frames` is one run: a stack, an HDF5 dataset, any iterable of frames, or one frame."""
-        if isinstance(frames, Path | str):
-            raise InputError(f"{frames}: HitFinder takes arrays; mpfast.job.find_hits reads files")
-        if getattr(frames, "ndim", None) == 2:
-            frames = [frames]
-        if hasattr(frames, "__getitem__") and hasattr(frames, "__len__"):
+        if _is_stack(frames := _stack_of(frames)):
             run, blocks = _Arrays(frames, self), iter(cut_blocks(len(frames)))
         else:
             run = _Arrays([], self)
@@ -119,6 +123,7 @@ class HitFinder:
 
     def _detector(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Detector, Conversion | None]:
         slab = (int(np.prod(shape[:-1])), shape[-1])
+        check_shape(self._criteria.blank_maps, slab)
         detector, conversion = Detector.plain(slab), None
         if len(shape) > 2 or self._input_options:
             from mpfast.readers import InputOptions, array_reader  # slow to import
@@ -133,6 +138,17 @@ class HitFinder:
         return replace(
             detector, invalid=invalid if detector.invalid is None else invalid | detector.invalid
         ), conversion
+
+
+def _stack_of(frames: Any) -> Any:
+    """Makes a run of a lone frame."""
+    if isinstance(frames, Path | str):
+        raise InputError(f"{frames}: HitFinder takes arrays; mpfast.job.find_hits reads files")
+    return [frames] if getattr(frames, "ndim", None) == 2 else frames
+
+
+def _is_stack(frames: Any) -> bool:
+    return hasattr(frames, "__getitem__") and hasattr(frames, "__len__")
 
 
 def _is_read_in_place(frames: Any) -> bool:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from mpfast.backends import DEVICES
 from mpfast.backends.choice import choose_backend
 from mpfast.backends.interface import Backend
 from mpfast.backends.options import DeviceOptions
-from mpfast.errors import InputError
+from mpfast.errors import InputError, UnreadableFrame
+from mpfast.pipeline.blank_run import check_shape
 from mpfast.pipeline.block_judge import judge_block
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.decide.model import Model, model_for
@@ -24,6 +26,7 @@ from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
 from mpfast.results.options import OutputOptions
 from mpfast.results.stored import options_to_store
+from mpfast.runs.blank_run import BlankInputs, read_blank_run
 from mpfast.runs.file_run import FileRun, open_writer
 from mpfast.runs.journal import Journal
 from mpfast.runs.pool import count_cores, count_threads
@@ -47,6 +50,7 @@ def find_hits(
     resume: bool = False,
     ranks: Ranks | None = None,
     output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
+    blank_run: BlankInputs = None,
 ) -> dict[str, Any]:
     """Judges every frame of `inputs`, writes the result files to `output`, and returns the summary.
 
@@ -54,6 +58,7 @@ def find_hits(
     that import the calling script, which therefore needs an `if __name__ == "__main__":` guard.
 
     `resume` finishes a stopped run, or starts one if there is none. `ranks` take the place of local workers.
+    `blank_run` names the files of a run that was taken without sample.
     """
     if resume and overwrite:
         raise InputError("--resume finishes a run and --overwrite starts again: give one of them")
@@ -63,6 +68,10 @@ def find_hits(
     model = model_for(settings, model)
     paths = [Path(file) for file in inputs]
     with open_run(paths, options) as run:
+        blank_maps, blank = read_blank_run(blank_run, options, settings)
+        with suppress(UnreadableFrame):
+            if blank_maps and len(run):
+                check_shape(blank_maps, run.read(0).detector.shape)
         blocks = cut_blocks(len(run))
         cores = count_cores(ranks.size if ranks else workers)
         workers = 1 if not ranks and workers is None and backend in DEVICES else min(cores, len(blocks))
@@ -79,6 +88,7 @@ def find_hits(
                 "inputs": [full_path(path) for path in paths],
                 "input_options": options_to_store(options),
                 "input_state": state.summary(),
+                "blank_run": blank,
             }
             identity = {"version": mpfast.__version__, **read_from, **decided_by}
             journal = Journal(Path(output), run if save_hits else None, decided_by, threads)
@@ -86,7 +96,9 @@ def find_hits(
                 return finished
 
             on_searched = journal.likely_hits.offer if save_hits else None
-            here = _BlockTask(run, HitCriteria(settings, model), chosen.name, device, threads, on_searched, chosen)
+            here = _BlockTask(
+                run, HitCriteria(settings, model, blank_maps), chosen.name, device, threads, on_searched, chosen
+            )
             # Reading costs as much as searching, so beside the device that `auto` chose, the other cores work alone.
             others = replace(here, backend_name="cpu" if backend == "auto" else chosen.name, backend=None)
             file_run = FileRun(run, state, journal, progress, ranks)

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mpfast.errors import InputError
 from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.decide.model import Model, model_for
-from mpfast.pipeline.decide.verdict import Evidence, verdict_on, with_reason
-from mpfast.pipeline.result import BlockResult
+from mpfast.pipeline.decide.verdict import Grounds, verdict_on, with_reason
+from mpfast.pipeline.result import BlockResult, Decision, FrameResult
 from mpfast.pipeline.settings import Settings
 from mpfast.readers.source import full_path
 from mpfast.results.inputs import InputState
@@ -25,7 +27,7 @@ from mpfast.runs.writer import describe_decisions
 # These keys of the summary tell of the search, and so stay as they were.
 SEARCH_KEYS = (
     *("learned", "checks", "notes", "device", "backend", "workers", "threads", "seconds", "frames_per_second"),
-    *("inputs", "input_options", "input_state"),
+    *("inputs", "input_options", "input_state", "blank_run"),
 )
 
 
@@ -79,7 +81,9 @@ def decide_again(
         judge = partial(_decide_block, stored, None if unchanged else settings, model)
         writer.threads = count_threads(cores, 1)
         FileRun(run, state, journal, progress).write(
-            writer, [judge] * (workers if save_hits else 1), lambda judged: _with_reasons(judged, stored.table(run))
+            writer,
+            [judge] * (workers if save_hits else 1),
+            lambda judged: _with_reasons(judged, stored.table(run), unchanged),
         )
         journal.discard()
         seconds = round(time.perf_counter() - started, 3)
@@ -93,9 +97,9 @@ def _decide_block(
     """Without `settings`, the decisions stay as they were."""
     results = stored.results(block)
     if settings:
-        decisions, scores, _ = verdict_on(Evidence.of(results), settings, model)
+        decisions, scores, _ = verdict_on(Grounds.of(results), settings, model)
         results = [
-            with_reason(replace(result, decision=decision, score=score, reason=""))
+            _decided(result, decision, score)
             for result, decision, score in zip(results, decisions.tolist(), scores.tolist(), strict=True)
         ]
     for _ in block:
@@ -103,9 +107,20 @@ def _decide_block(
     return BlockResult(block, results)
 
 
-def _with_reasons(blocks: Iterable[BlockResult], table: Iterator[tuple[Origin, str, str]]) -> Iterator[BlockResult]:
+def _decided(result: FrameResult, decision: Decision, score: float) -> FrameResult:
+    reach = float(np.fmin(result.peak_reach, result.resolution))  # release 0.2.0 stored only the latter
+    resolution = np.nan if decision == "miss" else reach
+    return with_reason(
+        replace(result, decision=decision, score=score, reason="", resolution=resolution, peak_reach=reach)
+    )
+
+
+def _with_reasons(
+    blocks: Iterable[BlockResult], table: Iterator[tuple[Origin, str, str]], unchanged: bool
+) -> Iterator[BlockResult]:
+    """Takes from the stored table the reasons of unreadable frames, or all of them if the decisions are `unchanged`."""
     for judged in blocks:
         for (offset, result), (_, _, reason) in zip(enumerate(judged.frames), table, strict=False):
-            if not result.readable and not result.reason:
+            if reason and (unchanged or not (result.readable or result.reason)):
                 judged.frames[offset] = replace(result, reason=reason)
         yield judged

@@ -31,9 +31,34 @@ def judge(tmp_path, frames, distance=DISTANCE, **settings):
 def test_peaks_and_frames_have_their_resolution(tmp_path):
     rng, spacings = np.random.default_rng(0), np.linspace(12, 4.5, 20)
     result, blank = judge(tmp_path, [expose(rng, on_rings(rng, spacings)), expose(rng)])
-    np.testing.assert_allclose(np.sort(result.spacings), np.sort(spacings), rtol=0.01)
+    np.testing.assert_allclose(np.sort(result.spacings[result.snr > 10]), np.sort(spacings), rtol=0.01)
     assert result.resolution == pytest.approx(spacings[-2], rel=0.005)
     assert result.ice is blank.ice is False
+
+
+def test_false_peaks_far_out_do_not_set_a_weak_hits_resolution(tmp_path):
+    """One is a cosmic ray, and three are as faint as noise."""
+    rng = np.random.default_rng(0)
+    frame = expose(rng, on_rings(rng, np.linspace(14, 7, 12)))
+    frame[20, 20] += 500
+    level = np.median(frame)
+    for row, column in (20, 230), (230, 20), (230, 230):
+        frame[row - 1 : row + 2, column - 1 : column + 2] = level
+        frame[row, column] = level + 12
+    (result,) = judge(tmp_path, [frame])
+    assert (result.spacings < 5).sum() >= 2
+    assert result.resolution == pytest.approx(7, rel=0.01)
+
+
+def test_a_miss_has_no_resolution_until_it_is_decided_again(tmp_path):
+    rng, geom = np.random.default_rng(0), geometry(tmp_path / "run.geom")
+    run = write_run(tmp_path / "run.h5", [expose(rng, on_rings(rng, [6] * 12))])
+    assert command("find", run, "--geom", geom, "-o", tmp_path / "out", "--min-peaks", 20) == 0
+    assert command("decide", tmp_path / "out", "-o", tmp_path / "lower", "--min-peaks", 8) == 0
+    assert command("decide", tmp_path / "lower", "-o", tmp_path / "higher", "--min-peaks", 30) == 0
+    (first,), (lower,), (higher,) = (rows_of(tmp_path / name) for name in ("out", "lower", "higher"))
+    assert (first["decision"], first["resolution"], higher["resolution"]) == ("miss", "", "")
+    assert float(lower["resolution"]) == pytest.approx(6, rel=0.01)
 
 
 def test_without_a_geometry_they_are_unknown(tmp_path):

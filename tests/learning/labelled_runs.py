@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 
 from mpfast.learning.examples import Examples
-from mpfast.pipeline.decide.verdict import Evidence
+from mpfast.pipeline.decide.verdict import Grounds
 from mpfast.pipeline.settings import Settings
 
 SHAPE = (96, 96)
@@ -34,5 +34,7 @@ def examples(hits=60, misses=120, hit_peaks=(20, 60), miss_peaks=(0, 6), seed=0,
     counts = np.where(hit, rng.integers(*hit_peaks, len(hit)), rng.integers(*miss_peaks, len(hit)))
     statistics = np.float32([counts, counts, rng.binomial(counts, 0.4), rng.binomial(counts, 0.1)]).T
     none = np.zeros(len(hit), int)
-    evidence = Evidence(rng.multinomial(counts, [1 / 8] * 8), statistics, none.astype(bool), none, none + 1)
-    return Examples("run", Settings(rule), evidence, hit, counts >= 10)
+    grounds = Grounds(
+        rng.multinomial(counts, [1 / 8] * 8), statistics, none.astype(bool), none, none + 1, none, none + 1
+    )
+    return Examples("run", Settings(rule), grounds, hit, counts >= 10)

@@ -53,7 +53,7 @@ def test_plain_arrays_predict_as_scikit_learn_does(classifier, changes):
 
 @pytest.mark.parametrize("classifier", PREDICTORS)
 def test_a_saved_model_scores_alike_in_any_batch(classifier, tmp_path):
-    model, (descriptors, statistics, *_) = trained(classifier).model, examples(seed=1, miss_peaks=(0, 20)).evidence
+    model, (descriptors, statistics, *_) = trained(classifier).model, examples(seed=1, miss_peaks=(0, 20)).grounds
     model.save(tmp_path / "model")
     loaded = load_model(tmp_path / "model")
     singly = [loaded.scores(descriptors[[row]], statistics[[row]])[0] for row in range(len(descriptors))]
@@ -117,7 +117,7 @@ def test_figures():
 def test_no_model_judges_an_unjudged_frame(threshold, sure, doubtful_hit):
     run, model = examples(), replace(trained("nb").model, threshold=threshold)
     doubtful = np.arange(len(run.hit)) % 2 == 0
-    decisions, scores, _ = verdict_on(run.evidence._replace(doubtful=doubtful), run.settings, model)
+    decisions, scores, _ = verdict_on(run.grounds._replace(doubtful=doubtful), run.settings, model)
     assert set(decisions[~doubtful]) == {sure}
     assert set(decisions[doubtful & ~run.hit]) == {"unjudged"}
     assert set(decisions[doubtful & run.hit]) == {doubtful_hit}

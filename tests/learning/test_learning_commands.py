@@ -58,8 +58,8 @@ def test_a_model_decides_another_run_without_scikit_learn(home, tmp_path):
     model, summary = load_model(home / "model"), json.loads((tmp_path / "summary.json").read_text())
     assert (summary["decision_threshold"], summary["model"]["classifier"]) == (model.threshold, "mlp")
     scores = [float(row["score"]) for row in rows]
-    assert verdict_on(StoredRun(home / "b/out").evidence(), Settings(), model).scores.tolist() == scores
-    counted = verdict_on(StoredRun(tmp_path).evidence(), Settings())
+    assert verdict_on(StoredRun(home / "b/out").grounds(), Settings(), model).scores.tolist() == scores
+    counted = verdict_on(StoredRun(tmp_path).grounds(), Settings())
     assert_array_equal(counted.decisions == "hit", np.array(SPOTS[::-1]) > 0)
     with h5py.File(home / "b/run.h5") as file:
         assert [each.score for each in HitFinder(model=home / "model").process(file["entry_1/data_1/data"])] == scores
@@ -106,7 +106,7 @@ def test_labels_find_their_frames(home, tmp_path):
 
     saved = write_csv(tmp_path / "saved.csv", [("out/hits.cxi", "//0", 0), ("out/hits.cxi", "//1", 1)])
     (run,), _ = load_examples(folders[:1], [saved])
-    assert (run.evidence.descriptor.sum(axis=1).tolist(), run.hit.tolist()) == ([14, 40], [False, True])
+    assert (run.grounds.descriptor.sum(axis=1).tolist(), run.hit.tolist()) == ([14, 40], [False, True])
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from scipy.special import erf
 from mpfast import HitFinder
 
 SHAPE = (192, 224)
+STANDS_OUT = "stands out from the run's blanks"
 
 
 class Run(NamedTuple):
@@ -45,6 +46,17 @@ def judge(frames, **options):
 
 def decisions(results):
     return [result.decision for result in results]
+
+
+def assert_decided(results, labels):
+    """Every decision is right, but that the 2% of blanks which stand out most from the others may be kept in doubt."""
+    stand_out = [
+        label == "miss" and own.kept and STANDS_OUT in own.reason for own, label in zip(results, labels, strict=True)
+    ]
+    assert [own for own, doubt in zip(decisions(results), stand_out, strict=True) if not doubt] == [
+        label for label, doubt in zip(labels, stand_out, strict=True) if not doubt
+    ]
+    assert sum(stand_out) <= np.ceil(0.02 * labels.count("miss"))
 
 
 def distances(positions, peaks):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, Run, assert_right, decisions, distances, judge, make_run, scattered, spots
+from scenes import SHAPE, Run, assert_decided, assert_right, decisions, distances, judge, make_run, scattered, spots
 
 from mpfast import keypoints
 
@@ -87,7 +87,7 @@ def test_200_hot_pixels_make_no_hits(rng, hits, lit):
     hot = rng.choice(run.frames[0].size, 200, replace=False)
     heights = rng.poisson(10 ** rng.uniform(1.5, 4, 200), (40, 200)) * (rng.random((40, 200)) < lit)
     run.frames.reshape(40, -1)[:, hot] += heights.astype(np.uint16)
-    assert decisions(judge(run.frames)) == run.labels
+    assert_decided(judge(run.frames), run.labels)
 
 
 @pytest.mark.parametrize("count", [3, 40, 140])

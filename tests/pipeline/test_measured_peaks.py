@@ -2,7 +2,19 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, Run, assert_identical, assert_right, decisions, distances, judge, make_run, scattered, spots
+from scenes import (
+    SHAPE,
+    STANDS_OUT,
+    Run,
+    assert_identical,
+    assert_right,
+    decisions,
+    distances,
+    judge,
+    make_run,
+    scattered,
+    spots,
+)
 
 from mpfast.simulation import PRESETS, simulate_frames
 
@@ -94,7 +106,9 @@ def test_a_simulated_run(preset):
     strong = np.array([np.count_nonzero(shot.spots[:, 3] >= 5) for shot in shots])
     assert kept[strong >= 12].all()  # 10 make a hit, and at that count noise decides
     assert (~kept[labels == 1]).sum() <= 1
-    assert kept[labels == 0].sum() <= 2
+    stands_out = np.array([STANDS_OUT in result.reason for result in results])
+    assert (kept & ~stands_out)[labels == 0].sum() <= 2
+    assert stands_out[labels == 0].sum() <= 3  # 2% are meant to, and 40 blanks show their spread only roughly
     hits = [(shot.spots, result.peaks) for shot, result in zip(shots, results, strict=True) if shot.label == 1]
     assert np.concatenate([distances(peaks, truth[:, :2]) <= 2 for truth, peaks in hits]).mean() >= 0.9
     assert np.concatenate([distances(truth[truth[:, 3] >= 5, :2], peaks) <= 2 for truth, peaks in hits]).mean() >= 0.7

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, decisions, judge, make_run, scattered, spots
+from scenes import SHAPE, assert_decided, decisions, judge, make_run, scattered, spots
 from trials import assert_sorted, kept, simulated
 
+from mpfast.detector import Detector
+from mpfast.frame import Frame
+from mpfast.pipeline.calibrate.calibration import calibrate
 from mpfast.simulation.hard import Traits, hard_run
 
 
@@ -76,3 +79,84 @@ def test_wide_spots_survive_a_fall_in_gain_that_a_rise_in_noise_hides(rng):
     photons = np.array([rng.poisson(0.005 + spots(scattered(rng, 16), 100, 3.3) * (n % 2)) for n in range(40)])
     frames = 9.3 * (photons * np.where(late, 0.1, 1) + rng.normal(0, 0.05, photons.shape))
     assert kept(judge(frames.astype(np.float32))).tolist() == [False, True] * 20
+
+
+def split_photons(rng, frames):
+    """In keV. Half of the photons share their charge with the next pixel, across or down."""
+    photons = frames.astype(float)
+    for axis in (-1, -2):
+        shared = np.minimum(photons, 1) * rng.uniform(-1.5, 0.5, frames.shape).clip(0)
+        photons += np.roll(shared, 1, axis) - shared
+    return (9.3 * photons + rng.normal(0, 0.4, frames.shape)).astype(np.float32)
+
+
+def calibration_of(frames, **detector):
+    detector = Detector.plain(frames[0].shape, **detector)
+    return calibrate([Frame(frame, detector) for frame in frames])
+
+
+@pytest.mark.parametrize("level", [0.0005, 0.003, 0.02])
+def test_split_photons_give_the_gain_and_no_peaks(rng, level):
+    run = make_run(level=level, photons=40)
+    frames = split_photons(rng, run.frames)
+    assert calibration_of(frames[::4]).gain == pytest.approx(9.3, rel=0.15)
+    assert_decided(judge(frames), run.labels)
+
+
+def test_a_stated_gain_is_confirmed_by_a_few_photons_and_a_wrong_one_is_not(rng):
+    frame = split_photons(rng, make_run(1, hits=(), level=0.0006).frames)
+    assert calibration_of(frame, gain=9.3).gain == pytest.approx(9.3, rel=0.1)
+    assert calibration_of(frame, gain=93).gain < 1
+    assert len(judge(frame, gain=9.3)[0].peaks) == 0
+
+
+@pytest.mark.parametrize("level", [0.1, 0.3, 0.6])
+def test_neither_the_tail_of_photon_noise_nor_sharp_spots_pass_for_rare_photons(rng, level):
+    frames = in_kev(rng, make_run(6, hits=range(6), level=level, photons=30, sigma=0.2, shape=(384, 384)).frames)
+    assert calibration_of(frames).gain == pytest.approx(9.3, rel=0.2)
+
+
+def test_weak_pulses_after_a_calibration_on_darks_are_not_hits(rng):
+    """Their read noise is that of the darks, so nothing but their photons tells them apart."""
+    lit = np.isin(np.arange(31), (2, 3, 4, 8, 9, 10))  # between the frames that are sampled
+    photons = rng.poisson(0.003 * lit[:, None, None], (31, *SHAPE))
+    assert not kept(judge(split_photons(rng, photons))).any()
+
+
+@pytest.mark.parametrize("level", [0.005, 0.3])
+def test_electrons_that_count_in_three_pixels_are_not_peaks(rng, level):
+    run = make_run(level=level, photons=60)
+    echoes = (np.roll(rng.binomial(run.frames, 0.7), step, (1, 2)) for step in ((0, 1), (1, 0), (1, 1)))
+    results = judge((run.frames + sum(echoes)).astype(np.uint16))
+    assert_decided(results, run.labels)
+    assert np.mean([len(result.peaks) for result in results[::4]]) < 1.5
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_gaps_and_dead_pixels_that_read_zero_make_no_peaks(rng, dtype):
+    run, dead = make_run(level=60.0), rng.random(SHAPE) < 0.02
+    dead[57:62], dead[:, 105:111] = True, True
+    results = judge(np.where(dead, 0, run.frames).astype(dtype))
+    assert_decided(results, run.labels)
+    assert np.mean([len(result.peaks) for result in results[::4]]) < 1
+
+
+def test_pixels_that_rare_photons_never_reached_are_not_dead(rng):
+    resting = spots(scattered(rng, 10), 1e5, 2.0)
+    frames = rng.poisson(resting + 0.3 + 40 * (np.arange(SHAPE[1]) < 30), (6, *SHAPE)).astype(np.uint16)
+    frames[:, 100, :20] = 0
+    dead = calibration_of(frames).dead
+    assert dead[100, 10]
+    assert dead.sum() < 0.1 * (frames == 0).all(axis=0).sum()
+
+
+@pytest.mark.parametrize(("level", "photons"), [(0.002, 9), (0.02, 13)])
+def test_spots_of_a_few_photons_make_hits_on_a_sparse_counter(level, photons):
+    run = make_run(level=level, photons=photons, sigma=0.8)
+    assert_decided(judge(run.frames), run.labels)
+
+
+@pytest.mark.parametrize("level", [0.003, 0.03, 0.2, 1, 30])
+def test_noise_alone_gives_about_one_peak_in_512_by_512_pixels_at_any_exposure(level):
+    results = judge(make_run(40, hits=(), level=level, shape=(512, 512)).frames)
+    assert np.mean([result.score for result in results]) < 1.2

@@ -1,11 +1,13 @@
 """A crystal that stays in the beam is not taken for a fault of the detector or the beamline."""
 
+import h5py
 import numpy as np
 import pytest
 from scenes import SHAPE, decisions, distances, judge, scattered, spots
 from trials import blocks, cosmic_rays, crystal, expose, kept
 
 from mpfast import HitFinder
+from mpfast.job import find_hits
 
 
 @pytest.fixture
@@ -74,3 +76,55 @@ def test_spots_too_many_or_too_far_out_for_the_beamline_are_a_crystals(rng, near
 def test_copies_of_a_frame_do_not_make_its_sharp_spots_hot_pixels(rng, copies):
     (frame,) = expose(rng, [spots(scattered(rng).round(), sigma=0.25)])
     assert kept(judge([frame] * copies)).all()
+
+
+def masked(tmp_path, frames):
+    np.save(tmp_path / "run.npy", frames)
+    find_hits([tmp_path / "run.npy"], tmp_path / "out", workers=1)
+    with h5py.File(tmp_path / "out/mask.h5") as file:
+        return file["entry_1/data_1/mask"][:] == 1
+
+
+def test_a_crystal_that_a_scan_returns_to_is_no_memory_cell(rng):
+    """Its spots are each on one pixel, so only the end of its period tells it from one."""
+    visitor = blocks(scattered(rng, 14))
+    results = judge(expose(rng, [visitor * (index in range(3, 80, 16)) for index in range(140)]))
+    assert decisions(results)[3:80:16] == ["hit"] * 5
+
+
+def test_a_crystal_that_returns_all_through_the_run_has_too_many_wide_spots_for_a_memory_cell(rng):
+    sharp, others = np.split(scattered(rng, 16), 2)
+    visitor = blocks(sharp) + spots(others, sigma=0.4)
+    results = judge(expose(rng, [visitor * (index % 12 == 3) for index in range(60)]))
+    assert distances(sharp.astype(int), results[3].peaks).max() < 1
+
+
+def test_reflections_that_a_sweep_passes_through_are_listed_and_not_masked(rng, tmp_path):
+    """Each is lit in five frames of its own, and every third falls on one pixel."""
+    positions, starts = scattered(rng, 30).round(), np.arange(30) % 15 - 2
+    positions[np.arange(30) % 3 > 0] += 0.4
+    lit = [positions[(starts <= index) & (index < starts + 5)] for index in range(15)]
+    frames = expose(rng, [spots(own, sigma=0.22) for own in lit])
+    assert all(distances(own, result.peaks).max() < 1 for own, result in zip(lit, judge(frames), strict=True))
+    assert not masked(tmp_path, frames).any()
+
+
+def test_a_sharp_reflection_that_comes_and_goes_among_crystals_is_no_hot_cluster(rng):
+    (place,) = scattered(rng, 1).round()
+    frames = expose(rng, [crystal(rng) + blocks(place, 90, (1, 2)) * (index % 2) for index in range(16)])
+    assert all(distances(place, result.peaks) < 1.5 for result in judge(frames)[1::2])
+
+
+@pytest.mark.parametrize("reflection", [spots, blocks], ids=["wide", "sharp"])
+def test_a_low_order_reflection_that_the_blanks_lack_is_listed_and_not_masked(rng, tmp_path, reflection):
+    (place,) = around_the_beam(1, 28)
+    frames = expose(rng, [(crystal(rng) + reflection(place)) * (index % 5 > 0) for index in range(30)])
+    assert distances(place, judge(frames)[1].peaks) < 1
+    assert not masked(tmp_path, frames).any()
+
+
+@pytest.mark.parametrize("with_blanks", [False, True])
+def test_a_spot_near_the_beam_is_masked_for_good_only_if_blanks_show_it(rng, tmp_path, with_blanks):
+    (place,) = around_the_beam(1, 28)
+    frames = expose(rng, [spots(place) + crystal(rng) * (index % 2 or not with_blanks) for index in range(24)])
+    assert masked(tmp_path, frames)[tuple(place.astype(int))] == with_blanks

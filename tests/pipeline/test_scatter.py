@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, distances, judge, spots
+from scenes import SHAPE, assert_decided, distances, judge, spots
 from trials import assert_sorted, expose, simulated
 
 BEAM = np.subtract(SHAPE, 1) / 2
@@ -44,7 +44,8 @@ def test_spots_far_brighter_than_the_streak_or_ring_under_them_keep_the_frame(sc
 
 
 def test_pieces_of_ice_rings_that_run_together_are_explained():
-    assert_sorted(simulated("plain faint passing counting ice-rings"), blanks_kept=0)
+    run = simulated("plain faint passing counting ice-rings")
+    assert_decided(judge(run.frames), np.where(run.crystal, "hit", "miss").tolist())
 
 
 def test_the_curvature_of_the_water_ring_makes_no_broad_spots():

@@ -123,8 +123,8 @@ def test_a_live_journal_is_finished(expected):
 
 @pytest.mark.parametrize("classifier", ["mlp", "svm", "rf", "nb"])
 def test_a_classifier_scores_as_it_did_and_judges_frames(expected, classifier):
-    evidence = StoredRun(Path("found")).evidence()
-    scores = load_model(f"{classifier}.model").scores(evidence.descriptor, evidence.statistics)
+    grounds = StoredRun(Path("found")).grounds()
+    scores = load_model(f"{classifier}.model").scores(grounds.descriptor, grounds.statistics)
     assert scores.tolist() == pytest.approx(expected[classifier], abs=1e-5)
     with h5py.File("run.h5") as run:
         results = HitFinder(model=f"{classifier}.model").process(run["entry_1/data_1/data"][16:])

@@ -108,8 +108,8 @@ def test_the_tally_adds_up_and_stays_small():
 
 @pytest.mark.parametrize(
     ("read", "bytes_a_frame"),
-    [(StoredRun.evidence, 100), (lambda stored: all(stored.table()), 50)],
-    ids=["evidence", "table"],
+    [(StoredRun.grounds, 100), (lambda stored: all(stored.table()), 50)],
+    ids=["grounds", "table"],
 )
 def test_reading_a_long_run_back_takes_little_memory(tmp_path, read, bytes_a_frame):
     origins = Listed(Origin("/d/a.h5", event, f"entry/data_000001//{event}") for event in range(10_000))

@@ -18,7 +18,11 @@ from mpfast.results.options import OutputOptions
 
 REASONS_SHOWN = 3
 GROUPS_SHOWN = 16
-MIN_PEAKS_HELP = "your own threshold: the score that makes a hit, and under which a frame is a miss"
+MIN_PEAKS_HELP = (
+    "your own threshold: the score that makes a hit. Every frame under it is a miss, "
+    "even one that would be kept in doubt without this option"
+)
+BLANK_RUN_HELP = "frames taken without sample, whose spots are then not taken for crystals; may be repeated"
 MODEL_HELP = "decide by a model from `mpfast train`"
 SETTING_HELP = {
     "threshold": "threshold of the paper rule, in detector units",
@@ -49,7 +53,8 @@ def add_folder_options(parser: ArgumentParser) -> None:
 def add_settings(parser: ArgumentParser) -> _ArgumentGroup:
     judging = parser.add_argument_group("judging")
     judging.add_argument("--rule", choices=RULES, default=Settings.rule, help="key-point rule (default: %(default)s)")
-    judging.add_argument("--min-peaks", type=int, metavar="N", help=f"{MIN_PEAKS_HELP} (default: 10, with a margin)")
+    judging.add_argument("--min-peaks", type=int, metavar="N", help=MIN_PEAKS_HELP)
+    judging.add_argument("--blank-run", type=Path, action="append", metavar="INPUT", help=BLANK_RUN_HELP)
     for name, text in SETTING_HELP.items():
         flag, default = "--" + name.replace("_", "-"), getattr(Settings, name)
         judging.add_argument(flag, type=int, default=default, metavar="N", help=f"{text} (default: {default})")
@@ -85,6 +90,7 @@ def run(args: Namespace) -> int:
             progress=not args.quiet,
             resume=args.resume,
             ranks=ranks,
+            blank_run=args.blank_run,
             output_options=OutputOptions(**given_output_options(args)),
         )
     if not args.quiet and "resumed_frames" in summary:
@@ -117,6 +123,9 @@ def conclude(summary: dict[str, Any], args: Namespace, speed: str) -> int:
         print_notes(summary["notes"])
         for check in summary.get("checks", ()):
             print(f"Check: {check}", file=sys.stderr)
+        if dropped := summary.get("misses_unlike_blanks"):
+            cause = "the model" if summary["model"] else "--min-peaks"
+            print_notes([f"{cause} dropped {dropped:,} frames that stand out from the blanks; the default keeps them"])
         if len(files := summary.get("saved", ())) > 1:
             names = f"{files[0]['file']}, {files[1]['file']}{' and so on' * (len(files) > 2)}"
             print_notes([f"the saved frames are of {len(files)} kinds: index each of {names}, with its own geometry"])

@@ -62,6 +62,7 @@ def run(args: Namespace) -> int:
                 modules=args.modules,
                 interfaces=args.interfaces,
                 senders=args.senders,
+                blank_run=args.blank_run,
                 output_options=OutputOptions(**given_output_options(args)),
                 progress=not args.quiet,
             )

@@ -29,15 +29,18 @@ def run(args: Namespace) -> int:
         raise InputError(f"{output}: the picture is a PNG, so its name must end in .png")
     if output.exists() and not args.overwrite:
         raise InputError(f"{output} exists; choose another name with -o, or pass --overwrite")
+    from mpfast.pipeline.judge import HitCriteria
     from mpfast.readers import InputOptions
     from mpfast.readers.hdf5.conventions.xfel_index import is_xfel_run
     from mpfast.report.closeup import draw_searched, draw_stored
     from mpfast.results.folder import SUMMARY
+    from mpfast.runs.blank_run import read_blank_run
 
     options, settings = input_options(args), settings_of(args)
     if not args.input.is_dir() or (is_xfel_run(args.input) and not (args.input / SUMMARY).exists()):
-        image, caption = draw_searched(args.input, options, settings, args.frame, args.size)
-    elif (options, settings) == (InputOptions(), Settings()):
+        criteria = HitCriteria(settings, None, read_blank_run(args.blank_run, options, settings)[0])
+        image, caption = draw_searched(args.input, options, criteria, args.frame, args.size)
+    elif (options, settings, args.blank_run) == (InputOptions(), Settings(), None):
         image, caption = draw_stored(args.input, args.frame, args.size)
     else:
         raise InputError(f"{args.input} is drawn as it was searched; to use other options, name the data file")

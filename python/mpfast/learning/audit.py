@@ -59,13 +59,16 @@ def audit(results: Path | str, *streams: Path | str) -> dict[str, Any]:
     most = misses - int(np.sum(sampled & tried & ~indexed))
     low, estimate, high = (min(max(count, len(lost)), most) for count in (low, float(lost.sum()), high))
     fewest_found, most_found = _indexable(indexed[saved_kept & tried], int(np.sum(saved_kept & ~tried)))
-    levels = _levels(scores[sampled & indexed], scores[sampled & tried & ~indexed], bool(summary["model"]))
+    # A threshold also drops the frames under it that are now kept in doubt.
+    at_stake = indexed & ~np.isnan(scores) & (sampled | (scores < summary["decision_threshold"]))
+    levels = _levels(scores[at_stake], scores[sampled & tried & ~indexed], bool(summary["model"])) if len(lost) else []
+    stands_for = np.where(kept, scale_kept, weights)[at_stake]
     steps = [
         {
             "threshold": level,
-            "more_kept": int(np.sum(scores[~kept] >= level)),
+            "more_kept": int(np.sum(scores[~kept] >= level)) - int(np.sum(scores[kept] < level)),
             "lost_share": _share(
-                still := float(lost[scores[sampled & indexed] < level].sum()), found + lost.sum() - still
+                still := float(stands_for[scores[at_stake] < level].sum()), found + lost.sum() - still
             ),
         }
         for level in levels
@@ -112,9 +115,7 @@ def _share(lost: float, found: float) -> float:
 
 
 def _levels(indexed: NDArray[np.float64], unindexed: NDArray[np.float64], by_model: bool) -> list[float]:
-    """Lower thresholds, from the sampled misses' scores. The last goes on to where the sample shows no loss."""
-    if not len(indexed):
-        return []
+    """Returns lower thresholds from frames' scores. The last goes on to where the sample shows no loss."""
     levels = np.unique(np.floor(indexed * 1000) / 1000 if by_model else np.floor(indexed).astype(int))
     shown = levels[np.linspace(0, len(levels) - 1, THRESHOLDS_SHOWN).astype(int)].tolist()
     if not by_model:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mpfast.errors import InputError
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
 from mpfast.pipeline.decide.model import Model, as_options, differences
-from mpfast.pipeline.decide.verdict import Evidence, verdict_on
+from mpfast.pipeline.decide.verdict import Grounds, verdict_on
 from mpfast.pipeline.settings import Settings
 from mpfast.results.metrics import Confusion
 from mpfast.results.stored import StoredRun
@@ -22,7 +22,7 @@ class Examples:
 
     name: str
     settings: Settings
-    evidence: Evidence
+    grounds: Grounds
     hit: NDArray[np.bool_]
     kept: NDArray[np.bool_]  # as the folder has it
 
@@ -44,11 +44,11 @@ def load_examples(
     notes = join_labels(runs, label_files, stream_label)
     for stored, run in zip(folders, runs, strict=True):
         chosen, kept = run.labels != UNLABELLED, np.array([decision != "miss" for _, decision, _ in stored.table()])
-        evidence = Evidence(*(column[chosen] for column in stored.evidence()))
-        examples.append(Examples(str(stored.folder), stored.settings, evidence, run.labels[chosen] == 1, kept[chosen]))
+        grounds = Grounds(*(column[chosen] for column in stored.grounds()))
+        examples.append(Examples(str(stored.folder), stored.settings, grounds, run.labels[chosen] == 1, kept[chosen]))
     return examples, notes
 
 
 def confusion_of(model: Model | None, run: Examples, threshold: float | None = None) -> Confusion:
     """Without a model, that of the count rule. An unjudged frame counts as kept."""
-    return Confusion.of(verdict_on(run.evidence, run.settings, model, threshold).decisions != "miss", run.hit)
+    return Confusion.of(verdict_on(run.grounds, run.settings, model, threshold).decisions != "miss", run.hit)

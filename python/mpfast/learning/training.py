@@ -52,7 +52,7 @@ class Trained:
 
 def train(runs: Sequence[Examples], options: TrainingOptions = TrainingOptions()) -> Trained:
     settings = runs[0].settings
-    descriptors, statistics, doubtful, *_ = map(np.concatenate, zip(*(run.evidence for run in runs), strict=True))
+    descriptors, statistics, doubtful, *_ = map(np.concatenate, zip(*(run.grounds for run in runs), strict=True))
     descriptors, statistics = descriptors[~doubtful], statistics[~doubtful]
     hit = np.concatenate([run.hit for run in runs])[~doubtful]
     features, hits, misses = features_of(descriptors, statistics, settings.rule), int(hit.sum()), int((~hit).sum())

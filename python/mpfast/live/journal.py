@@ -24,8 +24,8 @@ from mpfast.results.records import Codec, whole_records
 from mpfast.results.sample import MISS_SAMPLE_RATE
 
 JOURNAL = "live.journal"
-MAGIC = b"mpfast journal 3\n"
-READABLE = (b"mpfast journal 1\n", MAGIC)
+MAGIC = b"mpfast journal 4\n"
+READABLE = (b"mpfast journal 1\n", b"mpfast journal 3\n", MAGIC)
 MOST_PARTS = 1024  # of one `pwritev`, on Linux
 KEPT_SHARED = 40  # a few series, and each storage cell's conversion in both gains
 SHARED, STATE, LEARNED = -1, -2, -3  # kinds of record; that of a frame is its number

@@ -40,6 +40,7 @@ from mpfast.results.sample import StreamSample
 from mpfast.results.shot_value import ShotValue
 from mpfast.results.stored import options_to_store
 from mpfast.results.table import check_listable
+from mpfast.runs.blank_run import BlankInputs, read_blank_run
 from mpfast.runs.pool import available_cores, count_threads
 from mpfast.runs.writer import describe_backend, describe_decisions
 
@@ -75,6 +76,7 @@ def run_live(
     progress: bool = False,
     finish: bool = True,
     output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
+    blank_run: BlankInputs = None,
 ) -> dict[str, Any]:
     """Judges the frames of an address, growing files or an iterable; writes the results, and returns the summary.
 
@@ -82,6 +84,7 @@ def run_live(
     or at Ctrl-C or SIGTERM. `threads` defaults to the available cores.
     With `wait`, a full queue holds the source up, and no frame is saved unjudged for want of time.
     Without `finish`, the files are left to `finish_live`, and the summary has only `live`.
+    `blank_run` names the files of a run that was taken without sample.
     """
     output, stop = Path(output), stop or threading.Event()
     threads = count_threads(available_cores(), 1) if threads is None else threads
@@ -90,10 +93,11 @@ def run_live(
     for name in filter(None, (output_options.group_by, *(output_options.positions or ()))):
         ShotValue(name)  # refused now if it is no name
     model, unpacker = model_for(settings, model), Unpacker(options)
+    blank_maps, blank = read_blank_run(blank_run, options, settings)
     packets = isinstance(source, str) and source.startswith("udp://")
     chosen, why = choose_backend(backend, threads, device, settings.rule, settings.background_depth, packets)
     about = describe_decisions(settings, model, True, output_options) | describe_backend(chosen, why, device)
-    about |= {"workers": 1, "input_options": options_to_store(options)}
+    about |= {"workers": 1, "input_options": options_to_store(options), "blank_run": blank}
     check_listable(full_path(output / JOURNAL))
     if present := [name for name in RESULTS if (output / name).exists()]:
         raise InputError(f"{output} already holds {present[0]}; a live run needs a folder of its own")
@@ -111,7 +115,9 @@ def run_live(
                 f"and write its results with `mpfast live --finish -o {output}`"
             )
         with closing(JournalWriter(output / JOURNAL)) as journal, _stopping_on_signals(stop):
-            judge = LiveJudge(unpacker, HitCriteria(settings, model), chosen, partial(journal.add, LEARNED), threads)
+            judge = LiveJudge(
+                unpacker, HitCriteria(settings, model, blank_maps), chosen, partial(journal.add, LEARNED), threads
+            )
             display, about["inputs"] = Display(output, source.name, progress, unpacker), [source.name]
             session = _Session(output, source, journal, judge, Backlog(queue_bytes), display, stop, about, idle)
             if progress:

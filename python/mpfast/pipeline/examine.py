@@ -43,8 +43,11 @@ def examine(
     explained = np.zeros(len(features), np.bool_)
     explain_streaks(features, own.image, own.beam, own.broad_limits.quantum, explained)
     explain_rings(features, own.image, own.beam, own.broad_limits, explained)
-    count = 0
+    count, has_ridges = 0, explained.any()
     for index in range(len(features)):
+        # Pieces of a streak or ring may be too short to follow. They add to the score, but cannot keep a frame.
+        if has_ridges and features[index]["on_ridge"] and not features[index]["strong"]:
+            features[index]["evidence"] = 0
         features[count] = features[index]
         count += not explained[index]
     return features[:count]

@@ -5,7 +5,7 @@ Its two policies are in `block_judge.py`, for files and arrays, and `stream_judg
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from mpfast.pipeline.blocks import LONG_BLOCK
 from mpfast.pipeline.calibrate.background import SEED_FRAMES, Background
 from mpfast.pipeline.decide.model import Model
 from mpfast.pipeline.decide.outcome import results_of
+from mpfast.pipeline.explain.blank_map import BlankMap
 from mpfast.pipeline.explain.explanations import Explanations
 from mpfast.pipeline.explain.resolution import Rings, rings_of
+from mpfast.pipeline.measure.features import Peaks
 from mpfast.pipeline.result import FrameResult, Learned
 from mpfast.pipeline.searcher import Searched, Searcher
 from mpfast.pipeline.settings import Settings
@@ -28,7 +30,7 @@ CALIBRATION_FRAMES = 6
 OPEN_DETECTORS = 4  # each may hold a background and its misses
 REFRESH_FRAMES = 125  # between renewals of the background
 
-OnSearched = Callable[[int, Frame, int], None]  # takes a frame's place, the frame, and its number of peaks
+OnSearched = Callable[[int, Frame, Peaks], None]  # takes a frame's place, the frame, and all its peaks
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class HitCriteria:
 
     settings: Settings
     model: Model | None = None
+    blank_maps: dict[tuple[int, int], BlankMap] = field(default_factory=dict)  # from a run without sample, by shape
 
 
 class Judge(ABC):
@@ -47,6 +50,7 @@ class Judge(ABC):
 
     def __init__(self, criteria: HitCriteria, backend: Backend, profiles: bool = True) -> None:
         self.settings, self.model, self.backend, self.profiles = criteria.settings, criteria.model, backend, profiles
+        self._blank_maps = criteria.blank_maps
         self.fed = self._next_refresh = 0
         keep_freed_memory()
         self._backgrounds: dict[Hashable, Background] = {}  # by the kind of frame
@@ -97,7 +101,7 @@ class Judge(ABC):
                 self._window[number] = self._waiting[number] = searched
                 self._rings[number] = rings_of(frame, number, searcher.calibration.gain, self.profiles)
                 if on_searched:
-                    on_searched(number, frame, len(searched.peaks))
+                    on_searched(number, frame, searched.peaks)
             self._used_background |= searcher.subtracts
             self.fed, self._latest = self.fed + len(batch), background
             del numbers[: len(batch)], waiting[: len(batch)]
@@ -120,9 +124,9 @@ class Judge(ABC):
         if not self._explanations:
             return Learned(shape, gain, 0, self._used_background, background_sample=sample)
         fixed, floor = self._explanations.fixed, float(self._explanations.floor.rates.sum())
-        count, pixels = len(hot) + fixed.hot_pixels + fixed.beamline_spots, np.union1d(hot, fixed.to_mask(shape))
+        count, pixels = len(hot) + fixed.hot_pixels + fixed.beamline_spots, np.union1d(hot, fixed.proved)
         if searcher.subtracts:  # which hides the hot pixels here, but not from an indexer
-            pixels = np.union1d(pixels, background.explanations.fixed.to_mask(shape))
+            pixels = np.union1d(pixels, background.explanations.fixed.proved)
         resting = len(self._explanations.resting) / len(self._window)
         return Learned(shape, gain, count, self._used_background, pixels, sample, fixed.beamline_spots, floor, resting)
 
@@ -142,7 +146,7 @@ class Judge(ABC):
         searcher = Searcher(list((also | samples).values()), self.settings, self.backend)
         if self.settings.rule == "adaptive" and len(reader.block) >= LONG_BLOCK and len(samples) >= CALIBRATION_FRAMES:
             searcher.learn_hot_pixels(list(samples.values()))
-        background = Background(searcher, self.model)
+        background = Background(searcher, self.model, self._blank_maps.get(frame.detector.shape))
         if background.wanted:
             seeds = background.seed(reader.like(frame, reader.spread(SEED_FRAMES)), brief)
             for _, miss in reader.like(frame, seeds):
@@ -152,7 +156,8 @@ class Judge(ABC):
 
     def _learn(self, brief: bool = False) -> None:
         if self.settings.rule == "adaptive" and self._window:
-            self._explanations = Explanations(self._window, next(reversed(self._window.values())).detector, brief)
+            detector = next(reversed(self._window.values())).detector
+            self._explanations = Explanations(self._window, detector, brief, self._blank_maps.get(detector.shape))
 
     def _decide_waiting(self) -> None:
         waiting, rings, self._waiting, self._rings = self._waiting, self._rings, {}, {}

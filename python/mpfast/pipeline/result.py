@@ -36,7 +36,7 @@ class FrameResult:
     intensities: NDArray[np.float32]  # (n,) above the local background, in detector units
     snr: NDArray[np.float32]  # (n,)
     descriptor: NDArray[np.int32] = field(metadata=stored_as("i4"))  # peaks in each region
-    # The evidence for a crystal, in peaks, or a model's from 0 to 1; NaN when unjudged.
+    # The number of unexplained peaks, or a model's score from 0 to 1; NaN if a doubt leaves it unjudged.
     score: float = field(metadata=stored_as("f4"))
     reason: str = ""  # why the frame is unjudged
     readable: bool = True
@@ -46,13 +46,18 @@ class FrameResult:
     doubtful: bool = field(default=False, metadata=stored_as("u1"))  # whether the absence of peaks would prove nothing
     doubt: str = field(default="", metadata=stored_as("S80"))  # why, even of a hit
     shape: tuple[int, int] = field(default=(0, 0), metadata=stored_as("i4", "frame_height", "frame_width"))  # if read
-    strong_spots: int = field(default=0, metadata=stored_as("i4"))  # too strong for noise, and no cosmic rays
+    strong_spots: int = field(default=0, metadata=stored_as("i4"))  # too bright for noise, and no cosmic rays
     coverage: float = field(default=1.0, metadata=stored_as("f4"))  # its valid area, as a share of the usual one
     sizes: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # (n,) in pixels
     spacings: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # (n,) in angstrom
-    resolution: float = field(default=math.nan, metadata=stored_as("f4"))  # in angstrom, of 95% of the peaks
+    resolution: float = field(default=math.nan, metadata=stored_as("f4"))  # `peak_reach`, unless it is a miss
     ice: bool | None = field(default=None, metadata=stored_as("i1"))  # None without a geometry
     radial_profile: NDArray[np.float32] = field(default_factory=lambda: NO_PROFILE, metadata=stored_as("f4"))
+
+    # Its unexplained peaks, each weighed by how unlikely it is; and the most that the run's blanks account for.
+    evidence: float = field(default=0.0, metadata=stored_as("f4"))
+    evidence_limit: float = field(default=math.inf, metadata=stored_as("f4"))
+    peak_reach: float = field(default=math.nan, metadata=stored_as("f4"))  # in angstrom, of 95% of the sure peaks
 
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.peaks):  # as in release 0.1.0's files
@@ -62,6 +67,11 @@ class FrameResult:
     @property
     def kept(self) -> bool:
         return self.decision != "miss"
+
+    @property
+    def count_score(self) -> float:
+        """The score under the count rule, whatever decided the frame."""
+        return round(float(self.statistics[0]), 2)
 
     @classmethod
     def of_rows(cls, **columns: Iterable[Any]) -> Iterator["FrameResult"]:

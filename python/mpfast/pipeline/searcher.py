@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -30,19 +31,21 @@ from mpfast.pipeline.calibrate.calibration import Calibration, calibrate
 from mpfast.pipeline.calibrate.conditioning import unrounded
 from mpfast.pipeline.calibrate.usual import Gauge, UsualFrame
 from mpfast.pipeline.examine import Examiner, examine, examine_in_batch
-from mpfast.pipeline.explain.fixed_peaks import Sites, sure_hot_pixels
+from mpfast.pipeline.explain.fixed_peaks import sure_hot_pixels
 from mpfast.pipeline.explain.ridges import beam_of
+from mpfast.pipeline.explain.sites import Sites
 from mpfast.pipeline.measure.broad_spots import broad_limits
 from mpfast.pipeline.measure.diffuse import learn_diffuse
 from mpfast.pipeline.measure.features import PEAK, Peaks, join
 from mpfast.pipeline.measure.patches import MaskedFrame, masked_frame
-from mpfast.pipeline.measure.significance import SNR_AT_512, peak_limits
+from mpfast.pipeline.measure.significance import SIGNIFICANT_AT_512, peak_limits
 from mpfast.pipeline.measure.thumbnail import gauge_cells, new_thumbnail_image, usual_cell
-from mpfast.pipeline.settings import Settings
+from mpfast.pipeline.settings import HIT_SCORE, Settings
 from mpfast.support.threads import map_now
 
 KERNEL_SNR = 3.5  # at 512 x 512: low enough to leave the verdict to `measure_peaks`
-KERNEL_PHOTONS = 2  # in one pixel, which makes a contrast of 16 times its value
+KERNEL_PHOTONS = 2  # in one pixel, on top of that
+CONTRAST_PER_LEVEL = 16  # of one pixel, by the kernel's arithmetic
 SIGMA_PER_NOISE = 1.96  # Gaussian sigma over the kernel's geometric mean
 OTHER_CALIBRATIONS = 3  # that are remembered
 
@@ -55,19 +58,25 @@ class Searched(NamedTuple):
     detector: Detector
 
 
-def adaptive_search(calibration: Calibration, threshold: float = SNR_AT_512) -> Search:
+def adaptive_search(calibration: Calibration, threshold: float = SIGNIFICANT_AT_512) -> Search:
     conditioning = calibration.conditioning
-    floor = min(round(16 * KERNEL_PHOTONS * calibration.gain * conditioning.scale), INVALID)
-    margin = np.log2(KERNEL_SNR * threshold / SNR_AT_512 * SIGMA_PER_NOISE) * (1 << NOISE_FRACTION_BITS)
+    # The floor allows for the long tail of photon noise, which is shorter where photons are rare.
+    floor = KERNEL_PHOTONS * np.clip(2 * calibration.noise.sigma, calibration.gain / 2, calibration.gain)
+    floor = min(round(CONTRAST_PER_LEVEL * floor * conditioning.scale), INVALID)
+    margin = np.log2(KERNEL_SNR * threshold / SIGNIFICANT_AT_512 * SIGMA_PER_NOISE) * (1 << NOISE_FRACTION_BITS)
     return Search("adaptive", floor, round(margin), None, conditioning, calibration.thumbnail_shift)
 
 
 class Searcher:
-    def __init__(self, samples: Sequence[Frame], settings: Settings, backend: Backend) -> None:
+    def __init__(
+        self, samples: Sequence[Frame], settings: Settings, backend: Backend, earlier: Calibration | None = None
+    ) -> None:
         """Raises `UnreadableFrame` if none of the samples can be fetched."""
         samples = list(filter(Frame.is_at_hand, samples)) or samples
         self.settings, self.backend, self.detector = settings, backend, samples[0].detector
-        self.calibration, pixels = calibrate(samples), samples[0].pixels
+        self.calibration, pixels = calibrate(samples, earlier), samples[0].pixels
+        masks = [mask for mask in (self.detector.invalid, self.calibration.dead) if mask is not None]
+        self.mask = reduce(np.logical_or, masks) if masks else None
         self.peak_limits = peak_limits(self.calibration, pixels.size)
         self.broad_limits = broad_limits(self.calibration, pixels.size)
         self.kind, self.scratch = kind_of(samples[0]), threading.local()
@@ -90,7 +99,7 @@ class Searcher:
 
     def unmasked_pixels(self) -> int:
         """As a thumbnail counts them."""
-        if self.detector.invalid is None:
+        if self.mask is None:
             return math.prod(self.detector.shape)
         empty, masked = (
             Exposure(np.zeros(self.detector.shape, np.uint16)),
@@ -106,7 +115,7 @@ class Searcher:
 
     def with_background(self, search: Search, median: Plane | None) -> Search:
         """The background plane carries the static mask too."""
-        mask, plane = self.detector.invalid, median
+        mask, plane = self.mask, median
         if median is not None:
             # A module that the recent misses lacked may be back in the next frame.
             known = median[::4, ::4][median[::4, ::4] != INVALID]
@@ -150,11 +159,8 @@ class Searcher:
             if isinstance(examined, UnreadableFrame):
                 raise examined
             peaks, gauge = examined[0], Gauge(*examined[1])
-            if peaks is None or not self.is_usual(frame, gauge, search):
-                other, scan = self.other_for(frame, gauge, search)
-                search = other.search_under(search.rule)
-                peaks = other.features(frame.exposure, scan, search, self.hot_pixels)
-                gauge = other.gauge(scan.thumbnail, search)
+            if peaks is None or not self.is_usual(frame, gauge, search) or self._is_lit(peaks):
+                peaks, gauge = self._search_apart(frame, gauge, search)
         except UnreadableFrame as error:
             return Searched(np.empty(0, PEAK), 0, str(error), False, self.detector)
         state = self.usual.assess(gauge, frame.doubt, bool(len(peaks)), math.prod(self.detector.shape))
@@ -175,19 +181,30 @@ class Searcher:
             gauge, search, lambda: self.scan(frame, self.adaptive).thumbnail
         )
 
-    def other_for(self, frame: Frame, gauge: Gauge, search: Search) -> tuple["Searcher", Scan]:
-        """Returns a searcher whose calibration fits the frame, and its scan of the frame."""
+    def _is_lit(self, peaks: Peaks) -> bool:
+        """After a calibration on darks, every photon is a peak."""
+        return self.calibration.is_dark and self.settings.rule == "adaptive" and len(peaks) >= HIT_SCORE // 2
+
+    def _search_apart(self, frame: Frame, gauge: Gauge, search: Search) -> tuple[Peaks, Gauge]:
+        """Searches a frame under a calibration that fits it: one that is remembered, or else its own."""
+
+        def under(searcher: Searcher, always: bool) -> tuple[Peaks | None, Gauge]:
+            scan = searcher.scan(frame, own := searcher.search_under(search.rule))
+            gauge = searcher.gauge(scan.thumbnail, own)
+            fits = always or searcher.usual.fits(gauge, own)
+            return searcher.features(frame.exposure, scan, own, self.hot_pixels) if fits else None, gauge
+
         steps = gauge.steps if search is self.adaptive else self.scan(frame, self.adaptive).thumbnail.steps
         if not steps and frame.pixels.min() == frame.pixels.max():  # it has no units to learn
-            return self, self.scan(frame, self.search_under(search.rule))
+            return cast(tuple[Peaks, Gauge], under(self, always=True))
         for other in self.others:
-            scan = other.scan(frame, own_search := other.search_under(search.rule))
-            if other.usual.fits(other.gauge(scan.thumbnail, own_search), own_search):
-                return other, scan
-        other = Searcher([frame], self.settings, self.backend)
+            peaks, gauge = under(other, always=False)
+            if peaks is not None and not other._is_lit(peaks):
+                return peaks, gauge
+        other = Searcher([frame], self.settings, self.backend, self.calibration)
         if other.usual.roughness:
             self.others = [other, *self.others][:OTHER_CALIBRATIONS]
-        return other, other.scan(frame, other.search_under(search.rule))
+        return cast(tuple[Peaks, Gauge], under(other, always=True))
 
     def features(self, frame: Exposure, scan: Scan, search: Search, hot_pixels: NDArray[np.int64]) -> Peaks:
         picture, sift = masked_frame(frame, scan.patches, search), search.rule == "adaptive"

@@ -6,9 +6,10 @@ from PIL.Image import Image
 
 from mpfast.backends.choice import choose_backend
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.pipeline.block_judge import judge_block
 from mpfast.pipeline.blocks import cut_blocks
+from mpfast.pipeline.judge import HitCriteria
 from mpfast.pipeline.result import FrameResult
-from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, Run, open_run
 from mpfast.report.images import captioned, draw_frame
 from mpfast.report.page import counted
@@ -23,15 +24,12 @@ def draw_stored(folder: Path, index: int, side: int) -> tuple[Image, str]:
         return _draw(run, index, stored.results(range(index, index + 1))[0], side)
 
 
-def draw_searched(file: Path, options: InputOptions, settings: Settings, index: int, side: int) -> tuple[Image, str]:
+def draw_searched(file: Path, options: InputOptions, criteria: HitCriteria, index: int, side: int) -> tuple[Image, str]:
     """Judges the frame's whole block, which its peaks depend on."""
-    from mpfast.pipeline.block_judge import judge_block
-    from mpfast.pipeline.judge import HitCriteria
-
     with open_run([file], options) as run:
         _check_number(run, index)
         block = next(block for block in cut_blocks(len(run)) if index in block)
-        results = judge_block(run, block, HitCriteria(settings), choose_backend("cpu")[0]).frames
+        results = judge_block(run, block, criteria, choose_backend("cpu")[0]).frames
         return _draw(run, index, results[index - block.start], side)
 
 
@@ -51,7 +49,7 @@ def _draw(run: Run, index: int, result: FrameResult, side: int) -> tuple[Image, 
     picture.circle(result.peaks, radius=max(side / 120, 4 * picture.scale), line=2 if len(result.peaks) < 2000 else 1)
     origin = run.origin(index)
     name = Path(origin.file).name.encode(errors="backslashreplace").decode()
-    verdict = result.reason if result.decision == "unjudged" else f"score {result.score:g}"
+    verdict = ", ".join(filter(None, (f"score {result.score:g}" * (result.score >= 0), result.reason)))
     lines = [
         f"Frame {index}: {result.decision}, {counted(len(result.peaks), 'peak')}" + (f", {verdict}" if verdict else ""),
         f"{name}, event {origin.event}",

@@ -109,6 +109,8 @@ def _settings(summary: dict[str, Any]) -> Iterator[tuple[str, object]]:
     if model := summary["model"]:
         yield "Model", f"{model['classifier']}, from {model['file'] or 'memory'}"
     yield "A hit", f"a score of {summary['decision_threshold']:g} or more"
+    if blank := summary.get("blank_run"):
+        yield "Blank run", "\n".join(blank["inputs"][:INPUTS_SHOWN])
     yield "Background depth", settings["background_depth"]
     yield "Regions", settings["regions"]
     yield "Backend", ": ".join(filter(None, (summary["backend"], summary["device"]["description"])))

@@ -18,7 +18,7 @@ from mpfast.errors import InputError
 from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.decide.model import SCORE_DECIMALS
-from mpfast.pipeline.decide.verdict import Evidence, with_reason
+from mpfast.pipeline.decide.verdict import Grounds, with_reason
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
 from mpfast.readers import InputOptions, Run, open_run
@@ -86,15 +86,15 @@ class StoredRun:
             peaks = read_peaks(file[UNFILTERED_GROUP if UNFILTERED_GROUP in file else PEAK_GROUP], frames)
             return list(map(with_reason, from_columns(columns | peaks)))
 
-    def evidence(self) -> Evidence:
+    def grounds(self) -> Grounds:
         """Of all frames, without reading their peaks."""
         with self._reading(PEAKS) as path, h5py.File(path) as file:
             group = file[PEAK_GROUP]
             columns = {
                 name: group[name][:] if name in group else np.full(len(self), getattr(FrameResult, name))
-                for name in Evidence._fields
+                for name in Grounds._fields
             }
-        return Evidence(**columns | {"doubtful": columns["doubtful"].astype(bool)})
+        return Grounds(**columns | {"doubtful": columns["doubtful"].astype(bool)})
 
     def verdicts(self) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
         """Whether each frame is kept, and its score."""

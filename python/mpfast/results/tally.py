@@ -36,7 +36,7 @@ class Reasons:
 class Tally:
     def __init__(self) -> None:
         self._decisions: Counter[str] = Counter()
-        self._unreadable = self._doubtful = 0
+        self._unreadable = self._doubtful = self._dropped = 0
         self._ice: Counter[bool | None] = Counter()
         self._reasons = Reasons()
         self._counters: Counter[str] = Counter()
@@ -48,6 +48,7 @@ class Tally:
         self._decisions[result.decision] += 1
         self._ice[result.ice] += 1
         self._unreadable += not result.readable
+        self._dropped += not result.kept and result.evidence > result.evidence_limit
         if result.decision == "unjudged":
             self._doubtful += result.doubtful
             self._reasons.add(result.reason)
@@ -83,6 +84,7 @@ class Tally:
             "unjudged": unjudged,
             "unreadable": self._unreadable,
             "marginal": unjudged - self._doubtful,
+            "misses_unlike_blanks": self._dropped,
             "hit_rate": hits / (hits + misses) if hits + misses else None,
             "ice_frames": self._ice[True] if self._ice[True] + self._ice[False] else None,
             "unjudged_reasons": self._reasons.summary(),
@@ -99,8 +101,15 @@ def warnings_on(kept: int, misses: int) -> Iterator[str]:
     if kept + misses >= LEAST_FRAMES and (share := kept / (kept + misses)) >= NEARLY_ALL:
         yield (
             f"{share:.0%} of the frames were kept for their peaks. If the weakest hits in the report show no crystals, "
-            "the peaks are false: their summed positions show what to mask"
+            "the peaks are false: their summed positions show what to mask, and a --blank-run explains a window's"
         )
+
+
+def unmatched_by_blank_run(summary: dict[str, Any]) -> Iterator[str]:
+    """Warns of each shape of frame that the blank run lacks, if there is one."""
+    known = [own["shape"] for own in (summary.get("blank_run") or {}).get("learned", ())]
+    for rows, columns in (own["shape"] for own in summary["learned"] if known and own["shape"] not in known):
+        yield f"the blank run has no frames of {rows} x {columns} pixels, so it explained nothing in those"
 
 
 def checks_on(learned: Sequence[dict[str, Any]]) -> Iterator[str]:

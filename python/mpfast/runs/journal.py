@@ -28,7 +28,7 @@ from mpfast.results.sample import weights
 from mpfast.runs.likely_hits import LikelyHits
 from mpfast.support.threads import map_ahead
 
-JOURNAL_VERSION = 2
+JOURNAL_VERSION = 3
 CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame, "Waiting": Waiting})
 END = -1  # the kind of the last record in a file of frames; that of the others is the frame's offset in its block
 UNFINISHED = ".mpfast-unfinished"

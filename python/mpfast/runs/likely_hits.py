@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,11 +28,11 @@ class LikelyHits:
     def __reduce__(self) -> tuple[Any, ...]:
         return LikelyHits, (self._deflate, self._threads)
 
-    def offer(self, index: int, frame: Frame, peaks: int) -> None:
+    def offer(self, index: int, frame: Frame, peaks: Sized) -> None:
         """`peaks` include the detector's own."""
-        self._recent.append(peaks)
+        self._recent.append(len(peaks))
         usual = sorted(self._recent)[len(self._recent) // 4]
-        if self._copies and peaks >= usual + 2 * math.sqrt(usual) + HIT_SCORE:
+        if self._copies and len(peaks) >= usual + 2 * math.sqrt(usual) + HIT_SCORE:
             self._packing[index] = begin(partial(self._pack, index, frame), self._threads)
 
     def take(self) -> dict[int, PackedFrame | None]:

@@ -11,6 +11,7 @@ IDENTITY = {
     "inputs": "the list of inputs",
     "input_state": "an input file (its path, size or time of modification)",
     "input_options": "the input option",
+    "blank_run": "the blank run",
     "settings": "the setting",
     "model": "the model",
     "output_options": "the option",

@@ -39,7 +39,7 @@ from mpfast.results.peaks import UNFILTERED_GROUP, PeakList
 from mpfast.results.sample import MISS_SAMPLE_RATE, MISS_SAMPLE_SEED
 from mpfast.results.stored import EVENT_NAMES, options_to_store
 from mpfast.results.table import FrameTable, open_text
-from mpfast.results.tally import Tally
+from mpfast.results.tally import Tally, unmatched_by_blank_run
 from mpfast.runs.shot_columns import ShotColumns
 from mpfast.support.threads import map_now
 
@@ -186,6 +186,7 @@ class ResultWriter:
         summary["warnings"] += filter(
             None, [self._shots.problem or self._shots.scan.warning(), self._groups and self._groups.warning()]
         )
+        summary["warnings"] += unmatched_by_blank_run(summary)
         if len(self._source):
             saved_bytes = sum(folder.staged(file["file"]).stat().st_size for file in self._saved.get("saved", ()))
             write_report(folder.stage(REPORT), summary, self._digest, self.maps, frames, self._shots.scan, saved_bytes)

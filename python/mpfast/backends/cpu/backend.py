@@ -27,6 +27,7 @@ from mpfast.backends.interface import (
     KeyPoints,
     Plane,
     Records,
+    RemotePixels,
     Scan,
     Search,
     Thumbnail,
@@ -87,7 +88,7 @@ class CpuBackend(Backend):
 
     def examine(self, frames: Sequence[Exposure], search: Search, examination: Examination) -> list[Examined]:
         one_by_one = super().examine
-        if not self.scans_on_host:
+        if not self.scans_on_host or any(isinstance(frame.stored, RemotePixels) for frame in frames):
             return one_by_one(frames, search, examination)
         batched = all(suits_batch(frame, search) for frame in frames)
 

@@ -12,7 +12,8 @@ from mpfast.backends.arithmetic import INVALID
 from mpfast.frame import Frame
 from mpfast.pipeline.decide.descriptor import describe, locate
 from mpfast.pipeline.decide.model import Model
-from mpfast.pipeline.decide.verdict import MARGIN_SCORE, MARGIN_SPOTS
+from mpfast.pipeline.decide.verdict import MARGIN_SCORE, is_in_margin
+from mpfast.pipeline.explain.blank_map import BlankMap
 from mpfast.pipeline.explain.explanations import Explanations, counted
 from mpfast.pipeline.measure.features import Peaks
 from mpfast.pipeline.result import sample_step
@@ -26,7 +27,8 @@ LEAST_DEPTH = 5  # fewer frames add more noise than they take away, and cannot o
 
 
 class Background:
-    def __init__(self, searcher: Searcher, model: Model | None = None) -> None:
+    def __init__(self, searcher: Searcher, model: Model | None = None, blank_map: BlankMap | None = None) -> None:
+        self.blank_map = blank_map
         self.searcher, self.settings, self.model = searcher, searcher.settings, model
         self.undecided: list[tuple[Frame, Peaks]] = []
         useful = self.settings.rule == "paper" or searcher.calibration.noise.fixed_pattern
@@ -42,7 +44,7 @@ class Background:
         If they are `brief`, a crystal that rests in some of them may be in all.
         """
         found = {index: self.searcher.find([frame], self.searcher.adaptive)[0] for index, frame in frames}
-        self.explanations = Explanations(found, self.searcher.detector, brief)
+        self.explanations = Explanations(found, self.searcher.detector, brief, self.blank_map)
         passing = [index for index in found if not found[index].doubt and index not in self.explanations.resting]
         scores, empty = self.emptiness([found[index].peaks for index in passing])
         # In a deep median, crystals that differ from frame to frame are outvoted.
@@ -56,7 +58,7 @@ class Background:
         """The frames' scores, and which are misses whatever the user's threshold."""
         left = self.explanations.apply(frames)
         scores = np.maximum(left.statistics[:, 0], left.suspect * np.float32(MARGIN_SCORE))
-        return scores, (scores < MARGIN_SCORE) & (left.strong_spots < MARGIN_SPOTS)
+        return scores, ~is_in_margin(scores, left.strong_spots)
 
     def add(self, miss: Frame) -> None:
         self.misses.append(miss)

@@ -11,67 +11,90 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import CELL_PAIRS, DIFFERENCE_BIAS, INVALID, MAX_THUMBNAIL_SHIFT
 from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning
 from mpfast.frame import Frame
-from mpfast.pipeline.calibrate.conditioning import HEADROOM, fit_conditioning, invalid_pixels, is_valid, valid_range
-from mpfast.pipeline.calibrate.noise_model import NoiseModel, measure_noise
+from mpfast.pipeline.calibrate.conditioning import (
+    HEADROOM,
+    HIGHEST_SHARE,
+    LOWEST_SHARE,
+    fit_conditioning,
+    invalid_pixels,
+    valid_at,
+    valid_range,
+)
+from mpfast.pipeline.calibrate.dead_pixels import find_dead_pixels, shows_dead_pixels
+from mpfast.pipeline.calibrate.noise_model import CELL, LEAST_FRAMES, LEAST_GAIN, NoiseModel, measure_noise
+from mpfast.pipeline.calibrate.rare_photons import rare_photon_size
 from mpfast.support.quantiles import median, quantile
 
-CELL = 8
 CELLS = 3072  # over all the sampled frames
 NOISELESS = 1e-7  # float32 resolves no less; only computed images are so quiet
+NOISELESS_STEPS = 4096  # into which the range of such an image is divided
+STEPS_PER_PHOTON = 4  # of the noise that the conditioning resolves, where photons are rare
+LEVEL_STEP = 7  # every so many sampled pixels show a frame's levels
 NOISE_RANGE = 2  # frames whose noise differs by more may be in other units
 LEAST_SHARED_PHOTON = 0.4  # what charge sharing may leave of a photon's measured size
 PILATUS_FLAGS = -2  # -1 is a gap and -2 a bad pixel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calibration:
     conditioning: Conditioning
     noise: NoiseModel
     gain: float  # the smaller of the measured and the stated one: too high a gain would lose hits
     thumbnail_shift: int
     counts_photons: bool  # whether a photon is about one whole step, so that the gain cannot fall
+    is_dark: bool  # whether the frames held only read noise, so that the gain is unknown
+    dead: NDArray[np.bool_] | None  # pixels that always read 0 under a bright background, if there are any
     alike: list[int]  # the places of the frames on which this rests
 
 
-def calibrate(frames: Sequence[Frame]) -> Calibration:
-    """`frames` share a detector and a type."""
+def calibrate(frames: Sequence[Frame], earlier: Calibration | None = None) -> Calibration:
+    """Calibrates on frames of one detector and type. An `earlier` calibration lends its dead pixels and its gain."""
     detector, dtype = frames[0].detector, frames[0].pixels.dtype
     where = cell_indices(detector.shape, CELLS // len(frames))
     values = np.stack([frame.pixels.take(where) for frame in frames])
     limits = valid_range(frames[0])
     if dtype.kind == "i" and only_flags_are_negative(values, frames[0]):
         limits = max(limits[0], 0), limits[1]
-
-    valid = is_valid(values, limits)
-    for usable, frame in zip(valid, frames, strict=True):
-        for mask in frame.invalid, detector.invalid:
-            if mask is not None:
-                usable &= ~mask.take(where)
     with np.errstate(over="ignore"):
         cells = values.astype(np.float32)
-    cells[~valid] = np.nan
+    cells[~np.array([valid_at(frame, where, limits) for frame in frames])] = np.nan
+
     alike = most_alike(cells)
-    cells, valid = cells[alike], valid[alike]
-    levels = [sample[usable][::7] for sample, usable in zip(cells, valid, strict=True)]
-    distinct = list({sample.tobytes(): sample for sample in cells}.values())
-    known = [np.count_nonzero(np.isfinite(sample)) for sample in distinct]
-    # A frame that is mostly invalid would take its cells from all the others.
-    usual = median(known)
-    whole = [sample for sample, count in zip(distinct, known, strict=True) if count >= usual / 2]
-    noise = measure_noise(np.ascontiguousarray(np.transpose(whole, (0, 2, 3, 1))), frames[0].pixels.size)
+    different = different_frames(cells, alike)
+    samples, dead = [frames[place] for place in different], earlier.dead if earlier else None
+    if len(different) >= LEAST_FRAMES and shows_dead_pixels(cells[different]):
+        dead = find_dead_pixels([frame.pixels for frame in samples], invalid_pixels(samples[0]))
+    if dead is not None:
+        cells[:, dead.take(where)] = np.nan
+    levels = [sample[~np.isnan(sample)][::LEVEL_STEP] for sample in cells[alike]]
+    noise = measure_noise(np.ascontiguousarray(cells[different].transpose(0, 2, 3, 1)))
 
     raw = frames[0].conversion is not None
     whole_numbers = not raw and (dtype.kind != "f" or all(np.array_equal(own, np.rint(own)) for own in levels))
-    gain = max(min(noise.gain, detector.gain or np.inf), float(whole_numbers))
+    gain, is_dark = noise.gain, False
+    if noise.is_sparse and not (whole_numbers and noise.sigma < 1 and (cells == 1).any()):  # no counter, that is
+        level = median(np.concatenate([*levels, [0]]))
+        rare = rare_photon_size(samples, level, noise.sigma, earlier.gain if earlier else detector.gain)
+        gain = gain if gain > rare / 2 else rare  # the noise then shows the photons, and knows how they pile up
+        is_dark = not (raw or rare) and gain < LEAST_GAIN * noise.sigma + NOISELESS
+    gain = max(min(gain, detector.gain or np.inf), float(whole_numbers))
     if raw and gain < LEAST_SHARED_PHOTON:  # too few photons to measure, but they are the unit
         gain = 1.0
-    smallest = max(noise.sigma, gain / 4)
+    smallest = max(noise.sigma, gain / STEPS_PER_PHOTON)
     if not whole_numbers and smallest <= NOISELESS * max(float(abs(level).max(initial=0)) for level in levels):
         brightest = max(float(abs(frame.pixels[~invalid_pixels(frame)]).max(initial=0)) for frame in frames)
-        smallest = brightest / 4096 or 1.0
+        smallest = brightest / NOISELESS_STEPS or 1.0
     conditioning = PHOTON_CONDITIONING if raw else fit_conditioning(levels, smallest, whole_numbers, limits)
     counts_photons = whole_numbers and gain < 2 and conditioning == Conditioning(valid_range=limits)
-    return Calibration(conditioning, noise, gain, thumbnail_shift(levels, conditioning), counts_photons, alike)
+    shift = thumbnail_shift(levels, conditioning)
+    return Calibration(conditioning, noise, gain, shift, counts_photons, is_dark and not counts_photons, dead, alike)
+
+
+def different_frames(cells: NDArray[np.float32], places: list[int]) -> list[int]:
+    """Leaves out copies, and frames that are mostly invalid, which would take their cells from all the others."""
+    places = list({cells[place].tobytes(): place for place in places}.values())
+    known = [np.count_nonzero(np.isfinite(cells[place])) for place in places]
+    return [place for place, count in zip(places, known, strict=True) if count >= median(known) / 2]
 
 
 def most_alike(cells: NDArray[np.float32]) -> list[int]:
@@ -91,7 +114,10 @@ def most_alike(cells: NDArray[np.float32]) -> list[int]:
 
 def thumbnail_shift(levels: list[NDArray[np.float32]], conditioning: Conditioning) -> int:
     """The least at which a brighter shot's background does not fill the thumbnail's 16 bits."""
-    low, high = quantile(np.concatenate([*levels, [0]]), (0.002, 0.99)) * conditioning.scale + conditioning.offset
+    low, high = (
+        quantile(np.concatenate([*levels, [0]]), (LOWEST_SHARE, HIGHEST_SHARE)) * conditioning.scale
+        + conditioning.offset
+    )
     highest = low + HEADROOM * (high - low) + DIFFERENCE_BIAS
     return int(np.clip(np.ceil(np.log2(CELL_PAIRS * max(highest, 1) / INVALID)), 0, MAX_THUMBNAIL_SHIFT))
 

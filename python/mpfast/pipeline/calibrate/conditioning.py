@@ -16,6 +16,8 @@ FLAG_CODES = {"uint16": 1, "uint32": 2, "uint64": 2, "int32": 1, "int64": 1}  # 
 STEPS_PER_NOISE = 8  # rounding then adds a thousandth to the variance
 LOUDEST_NOISE = 64  # in steps; the kernel's contrast saturates at about eight times this
 HEADROOM = 4  # for shots brighter than those sampled
+LOWEST_SHARE, HIGHEST_SHARE = 0.002, 0.99  # the quantiles that bound a frame's levels, without its dead and hot pixels
+FINEST_SCALE = 2.0**100  # float32 holds no much larger one
 FOOTROOM = 4096  # steps below the lowest sampled level
 
 
@@ -48,19 +50,30 @@ def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]
     return invalid
 
 
+def valid_at(frame: Frame, places: NDArray[np.intp], limits: tuple[float, float]) -> NDArray[np.bool_]:
+    """Tells which pixels at these flat indices are within `limits` and not masked."""
+    valid = is_valid(frame.pixels.take(places), limits)
+    for mask in frame.invalid, frame.detector.invalid:
+        if mask is not None:
+            valid &= ~mask.take(places)
+    return valid
+
+
 def fit_conditioning(
     levels: Sequence[NDArray[np.float32]], noise: float, whole_numbers: bool, limits: tuple[float, float]
 ) -> Conditioning:
     """A step that resolves the `noise`, and an offset at which the sampled `levels` of each frame fit."""
-    spans = np.array([quantile(values, (0.002, 0.5, 0.99)) for values in levels if values.size] or np.zeros((1, 3)))
+    spans = np.array(
+        [quantile(values, (LOWEST_SHARE, 0.5, HIGHEST_SHARE)) for values in levels if values.size] or np.zeros((1, 3))
+    )
     low, usual, high = float(spans[:, 0].min()), float(np.median(spans[:, 1])), float(spans[:, 2].max())
     needed = HEADROOM * (high - low)
     if whole_numbers and low >= 0 and low + needed < INVALID and noise < LOUDEST_NOISE:
         return Conditioning(valid_range=limits)
     finest, coarsest = STEPS_PER_NOISE / noise, 1 / noise
     scale = np.clip((INVALID - FOOTROOM) / max(needed, noise), coarsest, finest)
-    scale = min(2.0 ** np.ceil(np.log2(scale)), 1.0 if whole_numbers else 2.0**100)
-    lowest = max(low * scale, usual * scale - INVALID / 4)
+    scale = min(2.0 ** np.ceil(np.log2(scale)), 1.0 if whole_numbers else FINEST_SCALE)
+    lowest = max(low * scale, usual * scale - INVALID / HEADROOM)
     return Conditioning(float(scale), int(np.float32(FOOTROOM - np.rint(lowest))), limits)
 
 

@@ -12,13 +12,24 @@ from mpfast.support.quantiles import median, quantile
 
 Cells = NDArray[np.float32]
 
+CELL = 8  # pixels along the side of a cell
 GROUPS = 8  # of cells in a frame; the median over groups ignores a streak or a ring
-LEAST_PHOTONS = 60  # in a frame: fewer spikes than these might be a crystal's
-SHARPEST_PHOTON = 100  # over the read noise; no detector resolves one better
+LEAST_FRAMES = 3  # different ones, to tell what is fixed from what is not
+OUTLIER = 3  # times the usual size: a cell with anything taller holds a peak or a hot pixel
+GAIN_QUANTILE = 0.75  # of the frames' gains, since darks show no photons
+LEAST_GAIN = 0.3  # of the noise: a smaller gain is no measurement
+LEAST_PHOTONS = 60  # fewer spikes than these might be a crystal's
 CLIPPED_SHARE = 0.004  # of the pixels in clipped cells: noise peeps out in more, and hot pixels are fewer
+TAIL_QUANTILES = (0.2, 0.5, 0.9)  # of what peeps out. They tell a Gaussian's tail from photons and from spots:
+TAIL_RATIOS = (1.3, 6)  # the median is at least so many times the first, and the last at most so many times the median
+SIGMA_PER_TAIL = 1.4  # the clipped noise over that last quantile
 FIXED_PATTERN_SHARE = 0.3  # of the variance; a median of 16 frames adds 0.1
+WORST_CELLS = 0.85  # the quantile of the cells from which twice that share is a pattern too
 LOW_COUNT_SKEWNESS = 1.0  # one photon a pixel
+SURE_SPREAD = 6  # times its own noise, from which a point spread is believed
 WIDEST_POINT_SPREAD = 0.35  # a wider estimate could pass a crystal's spots for cosmic rays
+CORRELATIONS = np.linspace(0, 0.9, 31)  # of adjacent pixels, and for each, how steps grow with their length:
+STEP_GROWTH = 1 + CORRELATIONS + CORRELATIONS**2 + CORRELATIONS**3
 
 
 @dataclass(frozen=True)
@@ -29,13 +40,14 @@ class NoiseModel:
     fixed_pattern: bool = False  # whether a background would take away more noise than it adds
     clipped: float = 0.0  # the sigma of noise that is cut off at the lowest value, if any is
     point_spread: float = 0.0  # its variance, in pixels
+    is_sparse: bool = False  # whether most pixels see no photon
 
 
-def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
+def measure_noise(cells: Cells) -> NoiseModel:
     """Invalid pixels are NaN. The frames must be different exposures."""
     cells = cells.compress(np.isfinite(cells).all(axis=(0, 1, 2)), axis=-1)
     residuals = cells - cells.mean(axis=(1, 2), keepdims=True)
-    several = len(cells) >= 3  # enough to tell what is fixed from what is not
+    several = len(cells) >= LEAST_FRAMES
     fixed_pattern = several and residuals.size > 0 and has_fixed_pattern(residuals)
     if fixed_pattern:
         residuals = residuals - np.median(residuals, axis=0)
@@ -46,53 +58,41 @@ def measure_noise(cells: Cells, frame_pixels: int) -> NoiseModel:
     if residuals.shape[-1] < 2 * GROUPS:
         return NoiseModel()
 
-    quiet, sizes, lines = [], list[float](), []
+    quiet, events, sizes, is_sparse = [], [], list[float](), False
     for own, frame in zip(cells, residuals, strict=True):
-        spikes, tallest = spike_heights(frame), abs(frame).max(axis=(0, 1))
-        bound = 3 * median(spikes)  # most cells hold no peak
-        quiet.append(frame.compress(tallest <= max(bound, np.partition(tallest, GROUPS)[GROUPS]), axis=-1))
-        sigma = median(np.sqrt(np.square(frame).mean(axis=(0, 1))))
-        per_frame = frame_pixels / (spikes.size * (len(frame) - 2) ** 2)
+        tallest, usual = abs(frame).max(axis=(0, 1)), median(spike_heights(frame))  # most cells hold no peak
+        quiet.append(frame.compress(tallest <= max(OUTLIER * usual, np.partition(tallest, GROUPS)[GROUPS]), axis=-1))
+        events.append(quiet[-1] if usual else lone_events(own))
         sizes.append(photon_size(quiet[-1]))
-        if abs(median(own[0])) <= 2 * sigma:  # most pixels see no photon
-            resolved = sizes[-1] if sizes[-1] > sigma > 0 else 0.0
-            lines.append(photon_line(spikes, sigma, per_frame) or resolved)
-    # Darks show no photons, and a crystal or hot pixels can only make a line too high.
-    gain = float(sorted(sizes)[(len(sizes) - 1) * 3 // 4])
-    sigma, line = min(map(mean_square, quiet)) ** 0.5, min(filter(None, lines), default=0.0)
-    correlation = median([neighbour_correlation(frame) for frame in quiet])
-    gain = gain if gain > 0.3 * sigma and gain > line / 2 else max(gain, line)
-    spread = point_spread(np.concatenate(quiet, axis=-1))
+        level, sigma = abs(median(own[0])), median(np.sqrt(np.square(frame).mean(axis=(0, 1))))
+        is_sparse |= level <= sigma / 2 or (level <= 2 * sigma and sizes[-1] < LEAST_GAIN * sigma)
     return NoiseModel(
-        sigma, gain, correlation, fixed_pattern, min(filter(None, map(clipped_noise, cells)), default=0.0), spread
+        sigma=min(map(mean_square, quiet)) ** 0.5,
+        gain=sorted(sizes)[int((len(quiet) - 1) * GAIN_QUANTILE)],
+        correlation=median([neighbour_correlation(frame) for frame in events]),
+        fixed_pattern=fixed_pattern,
+        clipped=min(filter(None, map(clipped_noise, cells)), default=0.0),
+        point_spread=point_spread(np.concatenate(quiet, axis=-1)),
+        is_sparse=is_sparse,
     )
+
+
+def lone_events(cells: Cells) -> Cells:
+    """Marks the lit pixels of a nearly empty frame's cells that hold one event at most. A photon lights up to 2 x 2."""
+    lit = cells > cells.min(axis=(0, 1))
+    return np.asarray(lit.compress(lit.sum(axis=(0, 1)) <= 2 * 2, axis=-1), np.float32)
 
 
 def without_hot_pixels(residuals: Cells) -> NDArray[np.bool_]:
     """Cells in which no pixel stands out in every frame."""
     always = residuals.min(axis=0).max(axis=(0, 1))
-    return always <= 3 * median(abs(residuals[:, ::4, ::4]))  # type: ignore[no-any-return, unused-ignore]
+    return always <= OUTLIER * median(abs(residuals[:, ::4, ::4]))  # type: ignore[no-any-return, unused-ignore]
 
 
 def spike_heights(residuals: Cells) -> NDArray[np.float32]:
     """The tallest narrow thing in each cell of a frame. A spot wider than a pixel counts for little."""
     beside = residuals[:-2, 1:-1] + residuals[2:, 1:-1] + residuals[1:-1, :-2] + residuals[1:-1, 2:]
     return (residuals[1:-1, 1:-1] - np.maximum(beside, 0) / 2).max(axis=(0, 1))  # type: ignore[no-any-return, unused-ignore]
-
-
-def photon_line(spikes: NDArray[np.float32], sigma: float, per_frame: float) -> float:
-    """The height of photons too rare to reach most cells, or 0.
-
-    They are all alike, which Bragg spots are not, and they stand apart from the noise, which its tail does not.
-    """
-    tall = spikes[(spikes > 2 * median(spikes)) & (spikes <= (SHARPEST_PHOTON * sigma or np.inf))]
-    if len(tall) < GROUPS:
-        return 0.0
-    tall = tall[tall <= 8 * quantile(tall, 0.1)]
-    middle = median(tall)
-    alike = int(((spikes >= 0.75 * middle) & (spikes <= 1.25 * middle)).sum())
-    lower = int(((spikes >= 0.5 * middle) & (spikes < 0.75 * middle)).sum())
-    return middle if alike > max(2 * lower, 0.6 * len(tall), LEAST_PHOTONS / per_frame) else 0.0
 
 
 def clipped_noise(cells: Cells) -> float:
@@ -104,12 +104,12 @@ def clipped_noise(cells: Cells) -> float:
     lone = cells[1:-1, 1:-1][inner & ~(lit[:-2, 1:-1] | lit[2:, 1:-1] | lit[1:-1, :-2] | lit[1:-1, 2:])]
     if len(lone) < max(LEAST_PHOTONS, CLIPPED_SHARE * inner.size):
         return 0.0
-    low, middle, high = quantile(lone, (0.2, 0.5, 0.9))
-    return 1.4 * float(high) if 1.3 * low < middle and high < 6 * middle else 0.0
+    low, middle, high = quantile(lone, TAIL_QUANTILES)
+    return SIGMA_PER_TAIL * float(high) if TAIL_RATIOS[0] * low < middle and high < TAIL_RATIOS[1] * middle else 0.0
 
 
 def mean_square(values: Cells) -> float:
-    return float(np.vdot(values, values)) / values.size
+    return float(np.vdot(values, values)) / max(values.size, 1)
 
 
 def point_spread(residuals: Cells) -> float:
@@ -120,13 +120,10 @@ def point_spread(residuals: Cells) -> float:
         return mean_square(steps[:, across:] - steps[:, :-across])
 
     near, mixed, far = detail(1, 1), (detail(1, 2) + detail(2, 1)) / 2, detail(2, 2)
-    if mixed - near <= 6 * near / np.sqrt(residuals.size):
+    if mixed - near <= SURE_SPREAD * near / np.sqrt(residuals.size):
         return 0.0
-    rho = np.linspace(0.01, 0.9, 30)
-    return min(
-        float(-1 / (4 * np.log(np.interp((far - mixed) / (mixed - near), 1 + rho + rho**2 + rho**3, rho)))),
-        WIDEST_POINT_SPREAD,
-    )
+    correlation = np.interp((far - mixed) / (mixed - near), STEP_GROWTH[1:], CORRELATIONS[1:])
+    return min(float(-1 / (4 * np.log(correlation))), WIDEST_POINT_SPREAD)
 
 
 def photon_size(residuals: Cells) -> float:
@@ -153,8 +150,7 @@ def photon_size(residuals: Cells) -> float:
 def neighbour_correlation(residuals: Cells) -> float:
     """For a Gaussian point spread, pixels `d` apart correlate as `rho ** d**2`."""
     near, far = (mean_square(residuals[:, apart:] - residuals[:, :-apart]) for apart in (1, 2))
-    rho = np.linspace(0, 0.9, 10)
-    return float(np.interp(far / near, 1 + rho + rho**2 + rho**3, rho)) if near else 0.0
+    return float(np.interp(far / near, STEP_GROWTH, CORRELATIONS)) if near else 0.0
 
 
 def has_fixed_pattern(residuals: Cells) -> bool:
@@ -162,5 +158,5 @@ def has_fixed_pattern(residuals: Cells) -> bool:
     detail = residuals[:, :, 1:-1] * 2 - residuals[:, :, 2:] - residuals[:, :, :-2]
     shared = (detail[1:] * detail[:-1]).mean(axis=(0, 1, 2))
     total = np.square(detail).mean(axis=(0, 1, 2))
-    usual, worst = quantile(np.divide(shared, total, out=np.zeros_like(total), where=total > 0), (0.5, 0.85))
+    usual, worst = quantile(np.divide(shared, total, out=np.zeros_like(total), where=total > 0), (0.5, WORST_CELLS))
     return bool(usual > FIXED_PATTERN_SHARE or worst > 2 * FIXED_PATTERN_SHARE)

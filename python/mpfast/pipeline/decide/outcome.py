@@ -7,7 +7,7 @@ import numpy as np
 
 from mpfast.pipeline.decide.descriptor import describe, locate
 from mpfast.pipeline.decide.model import Model
-from mpfast.pipeline.decide.verdict import Evidence, verdict_on, with_reason
+from mpfast.pipeline.decide.verdict import Grounds, verdict_on, with_reason
 from mpfast.pipeline.explain.explanations import Explanations, Unexplained, counted
 from mpfast.pipeline.explain.resolution import Resolved, Rings, resolve, spacings_of
 from mpfast.pipeline.measure.features import Peaks, columns_of
@@ -29,36 +29,41 @@ def results_of(
     detectors, peaks = [frame.detector for frame in frames], [frame.peaks for frame in frames]
     left = explanations.apply(peaks) if explanations else counted(peaks)
     places = locate(left.peaks, left.frame, detectors)
-    resolved = resolve(places, left.frame, rings, detectors)
+    resolved = resolve(places, left.frame, left.peaks["evidence"], rings, detectors)
     spacings = resolved.spacings
     if explanations and resolved.explained.any():
         left = explanations.apply(_without_ice(peaks, left, resolved))
         places = locate(left.peaks, left.frame, detectors)
         spacings = spacings_of(places, left.frame, rings)
     doubts = [frame.doubt or SUSPECT * suspect for frame, suspect in zip(frames, left.suspect.tolist(), strict=True)]
-    evidence = Evidence(
+    grounds = Grounds(
         describe(places, left.frame, len(frames), settings.regions),
         left.statistics,
         np.array(list(map(bool, doubts))),
         left.strong_spots,
         np.array([frame.coverage for frame in frames], np.float32),
+        left.evidence,
+        np.full(len(frames), explanations.blanks.limit if explanations else np.inf, np.float32),
     )
-    decisions, scores, _ = verdict_on(evidence, settings, model)
+    decisions, scores, _ = verdict_on(grounds, settings, model)
     positions, (intensities, snr, sizes) = columns_of(left.peaks)
     spans = list(starmap(slice, pairwise(np.searchsorted(left.frame, range(len(frames) + 1)).tolist())))
     per_peak = zip(FrameResult.PER_PEAK, (positions, intensities, snr, sizes, spacings), strict=True)
     results = FrameResult.of_rows(
         **{name: map(values.__getitem__, spans) for name, values in per_peak},
         decision=decisions.tolist(),
-        descriptor=evidence.descriptor,
+        descriptor=grounds.descriptor,
         score=scores.tolist(),
         statistics=left.statistics,
-        doubtful=evidence.doubtful.tolist(),
+        doubtful=grounds.doubtful.tolist(),
         doubt=doubts,
         shape=[detector.shape for detector in detectors],
         strong_spots=left.strong_spots.tolist(),
-        coverage=evidence.coverage.tolist(),
-        resolution=resolved.resolutions.tolist(),
+        coverage=grounds.coverage.tolist(),
+        resolution=np.where(decisions == "miss", np.nan, resolved.resolutions).tolist(),
+        peak_reach=resolved.resolutions.tolist(),
+        evidence=grounds.evidence.tolist(),
+        evidence_limit=grounds.evidence_limit.tolist(),
         ice=resolved.icy,
         radial_profile=[own.profile for own in rings],
     )

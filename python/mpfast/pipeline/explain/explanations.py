@@ -1,4 +1,4 @@
-"""What a run shows of its own detector and beamline, and what that leaves unexplained in a frame."""
+"""What a run shows of its own detector, beamline and blanks, and what that leaves unexplained in a frame."""
 
 from collections.abc import Sequence
 from operator import is_
@@ -8,32 +8,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.detector import Detector
-from mpfast.pipeline.decide.verdict import MARGIN_SCORE
-from mpfast.pipeline.explain.fixed_peaks import FixedPeaks, Places, Sites, is_absent, learn_fixed_peaks
+from mpfast.pipeline.calibrate.noise_model import LEAST_FRAMES
+from mpfast.pipeline.decide.blanks import Blanks, learn_blanks
+from mpfast.pipeline.decide.verdict import MARGIN_SCORE, is_in_margin
+from mpfast.pipeline.explain.blank_map import BlankMap
+from mpfast.pipeline.explain.fixed_peaks import FixedPeaks, learn_fixed_peaks
 from mpfast.pipeline.explain.floor import learn_floor
 from mpfast.pipeline.explain.noisy_pixels import noisy_pixels
+from mpfast.pipeline.explain.sites import Flags, Places, Sites, is_absent
 from mpfast.pipeline.measure.features import CLEAR_SNR, Peaks, join, select
 from mpfast.pipeline.result import STATISTICS
 from mpfast.pipeline.searcher import Searched
 
-LEAST_FRAMES = 3  # different ones, to tell what is fixed
 FINGERPRINT = 8  # peaks at each end of a list; their measurements agree only in copies
 LISTED_WEIGHT = 0.25  # a peak that the floor makes less likely than this is left off the list
 
 
 class Unexplained(NamedTuple):
     peaks: Peaks
-    frame: NDArray[np.intp]  # of each peak
+    frame: Places  # of each peak
+    place: Places  # of each peak, among all those of its frame
     statistics: NDArray[np.float32]  # a row for each frame, and a column for each of STATISTICS
+    evidence: NDArray[np.float32]  # this and the rest have a value for each frame
     strong_spots: NDArray[np.int32]
-    place: NDArray[np.intp]  # of each peak, among all those of its frame
-    suspect: NDArray[np.bool_]  # for each frame: whether it is kept for peaks that may yet prove to be fixed
+    suspect: Flags  # whether it is kept for peaks that may yet prove to be fixed
 
 
 class Explanations:
-    """Learned from frames of one shape, by their places in the run."""
+    """Learns from frames of one shape, given by their places in the run.
 
-    def __init__(self, frames: dict[int, Searched], detector: Detector, brief: bool = False) -> None:
+    If they are `brief`, one crystal may have rested in all of them.
+    """
+
+    def __init__(
+        self, frames: dict[int, Searched], detector: Detector, brief: bool = False, blank_map: BlankMap | None = None
+    ) -> None:
         # A copy of a frame is no new evidence, and hot pixels are absent together from a frame that lacks a module.
         first: dict[bytes | int, int] = {}
         originals = {
@@ -44,54 +53,58 @@ class Explanations:
             if frame.is_whole
         }
         numbers = np.array(list(first.values()), np.intp)
-        lists = [frames[number].peaks for number in first.values()]
-        peaks, frame = join(lists)
-        if len(numbers) >= LEAST_FRAMES:
-            self.fixed = learn_fixed_peaks(
-                Sites(peaks, frame, len(numbers), detector.shape[1]), numbers, detector, brief
-            )
+        self._lists, count = [frames[number].peaks for number in first.values()], len(numbers)
+        peaks, frame = every = join(self._lists)
+        self._blank_map, self._has_window = blank_map, bool(blank_map and blank_map.lattice_is_a_window(*every, count))
+        if blank_map:
+            others = ~blank_map.explains(peaks, self._has_window)
+            peaks, frame = select(peaks, others), frame[others]
+        if count >= LEAST_FRAMES:
+            self.fixed = learn_fixed_peaks(Sites(peaks, frame, count, detector.shape[1]), numbers, detector, brief)
         else:
-            self.fixed = FixedPeaks(np.empty(0, np.int64), 0, 0, np.bincount(frame, minlength=len(numbers)) > 0)
+            self.fixed = FixedPeaks(resting=np.bincount(frame, minlength=count) > 0)
         resting = set(numbers[self.fixed.resting].tolist())
         self.resting = {number for number, original in originals.items() if original in resting}
-        self._lists, self._loose = lists, self._less_fixed(peaks, frame)
-        self.floor = learn_floor(*self._loose[:2], ~self.fixed.resting, detector.shape)
+
+        peaks, frame, _ = self._loose = self._less_fixed(*every)
+        self.floor = learn_floor(peaks, frame, ~self.fixed.resting, detector.shape)
+        weights, scores = self._weighed = self.floor.weigh(peaks, frame, count)
+        candidates = ~is_in_margin(scores, np.bincount(frame, peaks["strong"], count)) & ~self.fixed.resting
+        # Too few frames show nothing of their blanks, nor even of their hot pixels.
+        self.blanks = learn_blanks(peaks, weights, frame, candidates) if count >= LEAST_FRAMES else Blanks()
 
     def _less_fixed(self, peaks: Peaks, frame: Places) -> tuple[Peaks, Places, Places]:
-        """The other peaks, their frames, and their places among all of their frame's."""
-        loose, counts = np.flatnonzero(is_absent(peaks, self.fixed.pixels)), np.bincount(frame)
+        """Returns the other peaks, their frames, and their places among all of their frame's."""
+        others = is_absent(peaks, self.fixed.pixels)
+        if self._blank_map:
+            others &= ~self._blank_map.explains(peaks, self._has_window)
+        loose, counts = np.flatnonzero(others), np.bincount(frame)
         own = frame[loose]
         return peaks.take(loose), own, loose - (np.cumsum(counts) - counts)[own]
 
     def apply(self, frames: Sequence[Peaks]) -> Unexplained:
-        learned_from = len(frames) == len(self._lists) and all(map(is_, frames, self._lists))
+        count = len(frames)
+        learned_from = count == len(self._lists) and all(map(is_, frames, self._lists))
         peaks, frame, place = self._loose if learned_from else self._less_fixed(*join(frames))
-        weights, scores = self.floor.weigh(peaks, frame, len(frames))
-        suspect = np.zeros(len(frames), bool)
+        weights, scores = self._weighed if learned_from else self.floor.weigh(peaks, frame, count)
+        evidence, suspect = np.bincount(frame, weights * self.blanks.weights(peaks), count), np.zeros(count, bool)
         if len(self.fixed.suspects):  # they keep a frame, but make no hit of it
             sure = is_absent(peaks, self.fixed.suspects)
-            without = self.floor.weigh(select(peaks, sure), frame[sure], len(frames))[1]
-            suspect = (scores >= MARGIN_SCORE) & (np.bincount(frame[~sure], minlength=len(frames)) > 0)
+            without = self.floor.weigh(select(peaks, sure), frame[sure], count)[1]
+            suspect = (scores >= MARGIN_SCORE) & (np.bincount(frame[~sure], minlength=count) > 0)
             scores = np.where(suspect, without, scores)
-        tracks = self.floor.rare_tracks(peaks, frame, len(frames))
-        listed = (weights >= LISTED_WEIGHT) & ~noisy_pixels(peaks, frame, len(frames))
+        listed = (weights >= LISTED_WEIGHT) & ~noisy_pixels(peaks, frame, count)
         peaks, frame = select(peaks, listed), frame[listed]
         counted = peaks["certainty"], peaks["snr"] >= CLEAR_SNR, peaks["on_ridge"], peaks["strong"]
-        *statistics, strong = (np.bincount(frame, values, len(frames)) for values in counted)
-        return Unexplained(
-            peaks,
-            frame,
-            np.column_stack([scores.round(2), *statistics]).astype(np.float32),
-            (strong + tracks).astype(np.int32),
-            place[listed],
-            suspect,
-        )
+        *statistics, strong = (np.bincount(frame, values, count) for values in counted)
+        table = np.column_stack([scores.round(2), *statistics]).astype(np.float32)
+        return Unexplained(peaks, frame, place[listed], table, evidence.astype("f4"), strong.astype("i4"), suspect)
 
 
 def counted(frames: Sequence[Peaks]) -> Unexplained:
     """The paper's rule explains nothing, and has only its count."""
-    statistics = np.zeros((len(frames), len(STATISTICS)), np.float32)
+    statistics, none = np.zeros((len(frames), len(STATISTICS)), np.float32), np.zeros(len(frames), bool)
     statistics[:, 0] = [len(own) for own in frames]
     peaks, frame = join(frames)
     places = np.arange(len(frame)) - np.searchsorted(frame, frame)
-    return Unexplained(peaks, frame, statistics, np.zeros(len(frames), np.int32), places, np.zeros(len(frames), bool))
+    return Unexplained(peaks, frame, places, statistics, none.astype(np.float32), none.astype(np.int32), none)

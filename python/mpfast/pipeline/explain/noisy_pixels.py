@@ -3,13 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, Peaks, shoulders_of
+from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, CROSSTALK, Peaks, shoulders_of
 from mpfast.pipeline.settings import HIT_SCORE
 
 LEAST_WEAK_PEAKS = 30
 NARROWER = 0.6  # weak peaks' shoulders over clear ones'; among Bragg spots it is 0.8 or more
 SURE_SHOULDERS = 8  # in sigma: four times their noise
-CROSSTALK = 0.05  # of a hot pixel's height, which shows beside it
 
 
 def noisy_pixels(peaks: Peaks, frame: NDArray[np.intp], frames: int) -> NDArray[np.bool_]:

@@ -15,7 +15,8 @@ from mpfast.pipeline.explain.ice import LEAST_SPOTS, RINGS, SCALES, Coverage, ic
 from mpfast.pipeline.measure.radial import TURNS, as_floats, profile_of, radial_bins, take
 from mpfast.pipeline.result import NO_PROFILE
 
-RESOLVED_SHARE = 0.95  # of a frame's peaks lie within its resolution
+RESOLVED_SHARE = 0.95  # of a frame's sure peaks lie within its resolution
+SURE_EVIDENCE = 0.5  # noise gives such a peak in about one frame of twenty
 LEAST_PER_ANGSTROM = 1e-5  # for a peak in the beam itself
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -94,8 +95,13 @@ def spacings_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Ring
 
 
 def resolve(
-    places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings], detectors: Sequence[Detector]
+    places: Positions,
+    frame: NDArray[np.intp],
+    evidence: NDArray[np.float32],
+    rings: Sequence[Rings],
+    detectors: Sequence[Detector],
 ) -> Resolved:
+    """Takes the `places`, `frame` and `evidence` of each peak, and the `rings` and detector of each frame."""
     ice, explained, weights = np.zeros(len(frame), bool), np.zeros(len(frame), bool), np.ones(len(frame))
     icy = [own.ice for own in rings]
     if not any(own.scattering for own in rings):
@@ -111,7 +117,10 @@ def resolve(
             if spots.proved:
                 explained[own], weights[own] = spots.on_ring, spots.weights
 
-    spacings, counts = spacings_of(places, frame, rings), np.bincount(frame[~ice], minlength=len(rings))
-    ranked = np.append(spacings[~ice][np.lexsort((-spacings[~ice], frame[~ice]))], np.nan)
-    edge = np.cumsum(counts) - counts + np.ceil(RESOLVED_SHARE * counts).astype(np.intp) - 1
-    return Resolved(spacings, explained, weights, ranked[np.where(counts > 0, edge, -1)], icy)
+    # False peaks lie anywhere, and so mostly far out. The faint ones are left out, and so is the outermost of the rest.
+    spacings, sure = spacings_of(places, frame, rings), ~ice & (evidence >= SURE_EVIDENCE)
+    counts = np.bincount(frame[sure], minlength=len(rings))
+    ranked = np.append(spacings[sure][np.lexsort((-spacings[sure], frame[sure]))], np.nan)
+    within = np.minimum(np.ceil(RESOLVED_SHARE * counts).astype(np.intp), counts - 1)
+    edge = np.where(within > 0, np.cumsum(counts) - counts + within - 1, -1)
+    return Resolved(spacings, explained, weights, ranked[edge], icy)

@@ -9,10 +9,10 @@ from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
 from mpfast.pipeline.calibrate.calibration import Calibration
 from mpfast.pipeline.measure.diffuse import Diffuse, share_in
-from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SNR_RAMP, SPOT, Peaks
+from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SPOT, Peaks, certainty_of, evidence_of
 from mpfast.pipeline.measure.patches import LANES, floats, load
 from mpfast.pipeline.measure.peaks import LEAST_PROMINENCE
-from mpfast.pipeline.measure.significance import ROUNDING_NOISE
+from mpfast.pipeline.measure.significance import ROUNDING_NOISE, threshold_for
 from mpfast.pipeline.measure.thumbnail import (
     ARM,
     SIGMA_PER_DETAIL,
@@ -27,7 +27,7 @@ from mpfast.pipeline.measure.thumbnail import (
 from mpfast.support.compiled import called, inlined, step
 from mpfast.support.vector import item, lane_bits, lowest_bit, maximum
 
-SNR_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
+SIGNIFICANT_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
 CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
 TILE_ROWS = 16  # that share an estimate of the noise, while screening
 ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
@@ -47,8 +47,8 @@ class BroadLimits(NamedTuple):
 def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
     step = 2**calibration.thumbnail_shift / calibration.conditioning.scale
     quantum = max(calibration.gain, calibration.noise.clipped / 2) / step
-    threshold = np.sqrt(SNR_AT_256**2 + 2 * np.log(max(pixels / 256**2, 1)))
-    return BroadLimits(float(threshold), max(quantum, 1.0), step * CELL_SIDE**2 / CELL_PAIRS)
+    threshold = threshold_for(SIGNIFICANT_AT_256, pixels / 256**2)
+    return BroadLimits(threshold, max(quantum, 1.0), step * CELL_SIDE**2 / CELL_PAIRS)
 
 
 @inlined
@@ -184,7 +184,7 @@ def measure_spots(
         quantum = 0 if is_finer_than_photons(image, at, base, sigma, limits.quantum) else limits.quantum
         noise = CONTRAST_NOISE * sigma
         snr = height / np.sqrt(noise**2 + quantum * height / 16)
-        certainty = min((snr - limits.threshold) / SNR_RAMP + 0.5, 1)
+        certainty = certainty_of(snr, limits.threshold)
         if certainty <= 0 or is_corner(image, at, height, noise):
             continue
         down, across, light = locate(image, at, base)
@@ -193,6 +193,7 @@ def measure_spots(
         spot["pixel"] = round(spot["row"]) * width + round(spot["column"])
         spot["intensity"], spot["top"] = light * limits.intensity, height * limits.intensity
         spot["snr"], spot["certainty"], spot["strong"] = snr, certainty, snr >= CLEAR_SNR
+        spot["evidence"] = evidence_of(snr, limits.threshold)
         spot["shape"], spot["on_ridge"] = BROAD, True
         spot["size"] = min(max(light / height, 1) * CELL_SIDE**2, 255)
         count += 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.support.compiled import brief
+from mpfast.support.compiled import brief, inlined
 
 # Shapes. The first two are what a detector's own faults and cosmic rays look like, and so do the sharpest spots.
 SPIKE = 0  # one pixel
@@ -20,6 +20,7 @@ PEAK = np.dtype(
         ("intensity", np.float32),
         ("snr", np.float32),
         ("certainty", np.float32),  # from 0 to 1: that it is not noise
+        ("evidence", np.float32),  # from 0 to 1: it grows with how unlikely noise is to have made it
         ("top", np.float32),  # the brightest pixel, in units of the noise; then the four beside it
         ("above", np.float32),
         ("below", np.float32),
@@ -35,8 +36,24 @@ PEAK = np.dtype(
 Peaks = NDArray[np.void]
 
 NARROW = 0.25  # the four neighbours over the top; a spot of sigma 0.43 pixels has this even when it is centred
+CROSSTALK = 0.05  # the four neighbours over the top of a hot pixel
+SHOULDER_NOISE = 2  # that of the four neighbours together, over a pixel's
 CLEAR_SNR = 10  # from here on, a peak's shape can be trusted
-SNR_RAMP = 0.6  # certainty rises from 0 to 1 over this range, about the threshold
+CERTAINTY_RAMP = 0.6  # sigmas about the threshold, over which certainty rises from 0 to 1
+# Evidence is the logarithm of how unlikely a peak is, scaled so that it is 1 at the cap.
+EVIDENCE_AT_THRESHOLD = 2
+EVIDENCE_CAP = 10  # a bright peak may be a cosmic ray, however unlikely noise is to have made it
+
+
+@inlined
+def certainty_of(significance: float, threshold: float | np.float32) -> float:
+    """`significance` is the number of Gaussian sigmas that are as unlikely as the peak."""
+    return min(float(significance - threshold) / CERTAINTY_RAMP + 1 / 2, 1)
+
+
+@inlined
+def evidence_of(significance: float, threshold: float | np.float32) -> float:
+    return min(max(EVIDENCE_AT_THRESHOLD + float(significance**2 - threshold**2) / 2, 0) / EVIDENCE_CAP, 1)
 
 
 def shoulders_of(peaks: Peaks) -> NDArray[np.float32]:

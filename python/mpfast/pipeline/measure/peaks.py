@@ -6,7 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.backends.interface import Records
-from mpfast.pipeline.measure.features import CLEAR_SNR, NARROW, PEAK, SNR_RAMP, SPIKE, SPOT, TRACK, Peaks
+from mpfast.pipeline.measure.features import (
+    CLEAR_SNR,
+    NARROW,
+    PEAK,
+    SPIKE,
+    SPOT,
+    TRACK,
+    Peaks,
+    certainty_of,
+    evidence_of,
+)
 from mpfast.pipeline.measure.patches import (
     ACROSS,
     CENTRE,
@@ -152,8 +162,8 @@ def measure_each(
             survey(patches, limits, steps, surveys[: len(numbers) - index])
         fetch(frame, records, numbers[min(index + GROUP, len(numbers) - 1)])
         patch, own = patches[index % GROUP], surveys[index % GROUP]
-        sigma, snr = own["sigma"], own["snr"]
-        if sift and snr <= limits.threshold - SNR_RAMP / 2:
+        sigma, snr, significance = own["sigma"], own["snr"], own["significance"]
+        if sift and certainty_of(significance, limits.threshold) <= 0:
             continue
         row, column = np.int64(records[number, 0]), np.int64(records[number, 1])
         take_level(patch, own["level"], excess)
@@ -164,7 +174,8 @@ def measure_each(
             smooth(excess, smoothed)
             share, on_ridge = prominence(patch, smoothed, sigma, limits)
             snr *= share
-            certainty = min(float(snr - limits.threshold) / SNR_RAMP + 0.5, 1)
+            significance = min(significance * np.sqrt(share), snr)  # among few photons it goes with their root
+            certainty = certainty_of(significance, limits.threshold)
             if certainty <= 0 or seam_level(patch, excess, top, sigma) > RIDGE_SHARE * excess[top]:
                 continue
 
@@ -180,6 +191,7 @@ def measure_each(
         peak["row"], peak["column"] = row + down, column + across
         peak["intensity"] = response(excess, ZERO, APERTURES, int(wide))
         peak["snr"], peak["certainty"], peak["on_ridge"] = snr, certainty, on_ridge
+        peak["evidence"] = evidence_of(significance, limits.threshold) if sift else 1
         peak["pixel"] = (row + DOWN[top]) * frame.width + column + ACROSS[top]
         classify(peak, excess, top, sigma, limits)
         if saturated and is_overload(excess, top, sigma, limits):

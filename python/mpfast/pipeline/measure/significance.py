@@ -1,5 +1,6 @@
 """How far each key point stands above the noise around it. Most that the kernel lets through end here."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,14 +25,24 @@ from mpfast.support.vector import absolute, is_nan, lane_sum, maximum, minimum, 
 
 SPOT_SIGMAS = (0.5, 0.85, 1.4)  # of the matched filters, in pixels
 FILTERS = np.array([np.exp(-0.5 * (DISTANCE / sigma) ** 2) * (DISTANCE < CORE_RADIUS) for sigma in SPOT_SIGMAS], "f4")
-SNR_AT_512 = 4.5  # noise passes this about once in 512 x 512 pixels
+SIGNIFICANT_AT_512 = 4.5  # sigmas, which noise passes about once in 512 x 512 pixels
+LIT_SIGMAS = 3  # from here on, a value stands clear of the noise
+USUAL_PHOTONS = 2  # so many in one pixel are still background
+STEP_CAP = 2.5  # times the mean step between pixels: a larger one leads onto another spot
+SETTLED = 0.95  # capping again is not worth its time if the last cap left this much of the mean
+SIGMA_PER_STEP = 1.02 * np.sqrt(np.pi / 4)  # of Gaussian noise; the 2% makes up for the capped steps
+NEARLY_GAUSSIAN = 1e-3  # below this relative excess, Poisson's formula only loses digits
 TRACK_VARIANCE = 0.29  # across 2 x 2 equal pixels it is 0.25, and across a spot of sigma 0.55, 0.33
 ROUNDING_NOISE = 0.29  # of one step
 GROUP = 8  # patches that go through each step together, so that none waits for its own last sum
 
-# Of a patch. `pairs` and `ring` count the pixels behind `sigma` and `level`; `quantum` is the size of a rare event.
+# What is measured of each patch. `pairs` and `ring` count the pixels behind `sigma` and `level`, `quantum` is the size
+# of a rare event, and `variance` is a pixel's, with the photons that are too rare to show in `sigma`.
 SURVEY = np.dtype(
-    [(name, np.float32) for name in ("sigma", "pairs", "level", "ring", "quantum", "snr", "narrow", "wide")]
+    [
+        (name, np.float32)
+        for name in ("sigma", "variance", "pairs", "level", "ring", "quantum", "snr", "significance", "narrow", "wide")
+    ]
 )
 
 
@@ -61,25 +72,29 @@ class PeakLimits(NamedTuple):
     track_variance: np.float32
     smoothed_noise: np.float32  # per unit of a pixel's noise, as are the filters'
     filter_noise: tuple[np.float32, ...]
-    filter_tail: tuple[np.float32, ...]  # per unit of gain: how much further than Gaussian noise the photons reach
+    filter_photon: tuple[np.float32, ...]  # per unit of gain: what one photon adds to a filter's tail
+
+
+def threshold_for(least: float, chances: float) -> float:
+    """Raises a threshold so that noise passes it no more often, though it has so many times the `chances`."""
+    return float(np.sqrt(least**2 + 2 * np.log(max(chances, 1))))
 
 
 def peak_limits(calibration: Calibration, pixels: int) -> PeakLimits:
-    """A larger detector has more chances of a false peak, so its threshold is a little higher."""
-    threshold, noise = np.sqrt(SNR_AT_512**2 + 2 * np.log(max(pixels / 512**2, 1))), calibration.noise
-    correlation = round(noise.correlation, 2)
+    noise, correlation = calibration.noise, round(calibration.noise.correlation, 2)
     smoothed_noise, *filter_noise = filter_noises(correlation)
-    skew = (FILTERS**3).sum(axis=1) / (FILTERS**2).sum(axis=1)
+    # A photon that lights several pixels adds that much more to a filter that covers them.
+    spread = np.square(np.divide(filter_noise, filter_noises(0.0)[1:]))
     return PeakLimits(
-        np.float32(threshold),
+        np.float32(threshold_for(SIGNIFICANT_AT_512, pixels / 512**2)),
         np.float32(calibration.gain),
         np.float32(noise.clipped),
         np.float32(ROUNDING_NOISE / calibration.conditioning.scale),
-        np.float32(1.02 * np.sqrt(np.pi / 4 / (1 - correlation**4))),  # 2% makes up for the capped steps
+        np.float32(SIGMA_PER_STEP / np.sqrt(1 - correlation**4)),
         np.float32(max(TRACK_VARIANCE, noise.point_spread + TRACK_VARIANCE / 2)),
         np.float32(smoothed_noise),
         tuple(map(np.float32, filter_noise)),
-        tuple(map(np.float32, (threshold**2 - 1) / 6 * skew)),  # Cornish-Fisher
+        tuple(map(np.float32, spread * (FILTERS**3).sum(axis=1) / (FILTERS**2).sum(axis=1))),
     )
 
 
@@ -109,11 +124,22 @@ def take_steps(patch: Patch, steps: Patch) -> tuple[np.float32, np.float32]:
 
 
 @inlined
-def capped_sum(steps: Patch, cap: np.float32) -> np.float32:
-    total = floats(0)
+def capped_sums(steps: Patch, cap: np.float32) -> tuple[np.float32, np.float32]:
+    """Returns the sums of the capped steps and of their squares."""
+    total = squares = floats(0)
     for at in range(0, SIZE, LANES):
-        total = total + (minimum(load(steps, at), cap) + minimum(load(steps, SIZE + at), cap))
-    return lane_sum(total)  # type: ignore[no-any-return, unused-ignore]
+        across, down = minimum(load(steps, at), cap), minimum(load(steps, SIZE + at), cap)
+        total, squares = total + (across + down), squares + (across * across + down * down)
+    return lane_sum(total), lane_sum(squares)
+
+
+@inlined
+def poisson_sigmas(signal: float, noise: float, photon: float) -> float:
+    """Returns the Gaussian sigmas that are as unlikely as this `signal`, in noise that comes in whole photons."""
+    excess = signal * photon / (noise * noise)  # over the mean of a Poisson number with that noise
+    if excess < NEARLY_GAUSSIAN:
+        return signal / noise
+    return math.sqrt(2 * ((1 + excess) * math.log(1 + excess) - excess)) * noise / photon
 
 
 @inlined
@@ -148,22 +174,30 @@ def survey(
         total, own["ring"] = ring_excess(patches[index], np.float32(0), np.float32(np.inf))
         own["level"] = total / max(own["ring"], np.float32(1))
     for index, own in enumerate(found):  # steps onto other spots are capped
-        mean = own["sigma"]
+        mean, squares = own["sigma"], np.float32(0)
         for _ in range(2):
-            cap = np.float32(2.5 * mean + 2 * max(limits.gain, limits.clipped_noise))
-            before, mean = mean, capped_sum(steps[index], cap) / own["pairs"]
-            if not mean <= 0.95 * before:
+            cap = np.float32(STEP_CAP * mean + USUAL_PHOTONS * max(limits.gain, limits.clipped_noise))
+            total, squares = capped_sums(steps[index], cap)
+            before, mean = mean, total / own["pairs"]
+            if not mean <= SETTLED * before:
                 break
         sigma = mean * limits.sigma_per_roughness
         own["sigma"] = sigma if sigma > limits.least_sigma else limits.least_sigma
         # Clipping hides noise only where little is left.
-        own["quantum"] = max(limits.gain, limits.clipped_noise - own["sigma"])
+        quantum = own["quantum"] = max(limits.gain, limits.clipped_noise - own["sigma"])
+        # The mean step understates rare photons. The squares show them, but overstate the flanks of other spots.
+        rare = min(squares / (2 * own["pairs"]), np.sqrt(sigma**4 + (quantum * mean / 2) ** 2))
+        unseen = 2 * quantum**2 / own["pairs"]  # a patch may lack by chance one of the photons that it should have
+        variance = max(rare, sigma * sigma) + unseen
+        own["variance"] = variance if quantum and variance > 0 else own["sigma"] ** 2
     for index, own in enumerate(found):  # and their pixels are left out of the ring
+        reach = np.float32(LIT_SIGMAS * own["sigma"] + USUAL_PHOTONS * own["quantum"])
         for _ in range(2):
-            total, near = ring_excess(patches[index], own["level"], np.float32(3 * own["sigma"] + 2 * own["quantum"]))
+            total, near = ring_excess(patches[index], own["level"], reach)
             if not near or near == own["ring"]:
                 break
             own["level"], own["ring"] = own["level"] + total / near, near
+    tail = np.float32((limits.threshold**2 - 1) / 6)  # Cornish and Fisher's correction, in photons
     for index, own in enumerate(found):
         patch, level, snr = patches[index], own["level"], np.float32(0)
         signals = (
@@ -171,7 +205,11 @@ def survey(
             response(patch, level, FILTERS, 1),
             response(patch, level, FILTERS, 2),
         )
+        significance, deviation = 0.0, np.sqrt(own["variance"])
         for scale, signal in enumerate(signals):
-            noise = limits.filter_noise[scale] * own["sigma"]
-            snr = max(snr, (signal - limits.filter_tail[scale] * own["quantum"]) / noise)
-        own["snr"], own["narrow"], own["wide"] = snr, signals[0], signals[2]
+            gain, photon = limits.filter_noise[scale], limits.filter_photon[scale] * own["quantum"]
+            snr = max(snr, (signal - tail * photon) / (gain * own["sigma"]))
+            if signal > max(significance, float(limits.threshold) - 1) * gain * deviation:
+                significance = max(significance, poisson_sigmas(float(signal), gain * deviation, photon))
+        own["snr"], own["significance"] = max(snr, significance), significance
+        own["narrow"], own["wide"] = signals[0], signals[2]

@@ -1,0 +1,78 @@
+"""Learns, without labels, how much evidence a run's blanks show. A frame that shows more is kept.
+
+Weak crystals hide among the frames that look blank, so the top of those frames' evidence says little of blanks.
+But a blank's false peaks come one by one, and a crystal's spots come together. So the false peaks are counted in the
+quietest frames alone, and the distribution of their sum is worked out from there.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.detector import MAX_WIDTH
+from mpfast.pipeline.calibrate.noise_model import CELL
+from mpfast.pipeline.explain.sites import RECURRING_FRAMES, Flags, Places
+from mpfast.pipeline.measure.features import EVIDENCE_AT_THRESHOLD, EVIDENCE_CAP, Peaks, select
+
+BLANKS_KEPT = 0.02  # the share of blanks that may exceed the limit
+QUIET_SHARE = 0.1  # of the frames: so many must look blank, and so many of those are the quietest
+LEAST_QUIET = 16  # frames, if half of those that look blank are so many
+LOWEST_LIMIT = 1 + EVIDENCE_AT_THRESHOLD / EVIDENCE_CAP  # any blank may have a cosmic ray, and a peak of noise
+STEPS_PER_PEAK, MOST_PEAKS = 32, 64  # the grid on which the distribution is worked out
+
+
+@dataclass(frozen=True)
+class Blanks:
+    """What the blanks of a run look like."""
+
+    limit: float = np.inf  # the most evidence that they account for
+    busy_cells: Places = field(default_factory=lambda: np.zeros(0, np.intp))  # where they have peaks again and again
+
+    def weights(self, peaks: Peaks) -> NDArray[np.float32]:
+        """Returns the evidence of each peak."""
+        if not self.busy_cells.size:
+            return peaks["evidence"]
+        return np.asarray(peaks["evidence"] * ~np.isin(_cells(peaks), self.busy_cells))
+
+
+def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, candidates: Flags) -> Blanks:
+    """Learns from the `candidates`, which are the frames that may be blanks. `weights` are the floor's."""
+    # The rim of a beamstop or a ring shows as faint peaks in the brighter shots, always at about the same places.
+    places, lit = _cells(select(peaks, candidates[frame])), frame[candidates[frame]]
+    cells, first, counts = np.unique(places, return_index=True, return_counts=True)
+    last = lit[::-1][np.unique(places[::-1], return_index=True)[1]]
+    spread = 2 * (last - lit[first]) >= len(candidates)
+    blanks = Blanks(busy_cells=cells[spread & (counts >= max(RECURRING_FRAMES, BLANKS_KEPT * candidates.sum()))])
+    return replace(blanks, limit=evidence_limit(weights * blanks.weights(peaks), frame, candidates))
+
+
+def _cells(peaks: Peaks) -> Places:
+    rows, columns = (peaks[name].astype(np.intp) // CELL for name in ("row", "column"))
+    return np.asarray(rows * MAX_WIDTH + columns)
+
+
+def evidence_limit(weights: NDArray[np.float64], frame: Places, candidates: Flags) -> float:
+    """Returns the evidence that only `BLANKS_KEPT` of the blanks exceed.
+
+    `weights` is the evidence of each peak, and `frame` its frame. The `candidates` are the frames that may be blanks.
+    """
+    evidence = np.bincount(frame, weights, len(candidates))
+    ranked = np.sort(evidence[candidates])
+    if not ranked.size or ranked.size < QUIET_SHARE * len(candidates):  # the quietest of a crowded run are crystals
+        return LOWEST_LIMIT
+    quiet = ranked[min(max(int(QUIET_SHARE * ranked.size), LEAST_QUIET), ranked.size // 2)] + 1 / STEPS_PER_PEAK
+    # For peaks that come independently, those whose frame is quiet without them occur at the rate of all blanks.
+    false_peaks = weights[candidates[frame] & (evidence[frame] - weights <= quiet)]
+    expected = limit_of_sum(false_peaks, int(np.sum(ranked <= quiet)))
+    # A feature that every blank has just once varies less than that, and crystals can only have raised this quantile.
+    seen = ranked[int((1 - BLANKS_KEPT) * ranked.size)]
+    return max(min(expected, float(seen)), LOWEST_LIMIT)
+
+
+def limit_of_sum(weights: NDArray[np.float64], frames: int) -> float:
+    """Returns the limit for a frame's sum, if peaks of these `weights` fall at random on so many `frames`."""
+    steps = np.rint(weights * STEPS_PER_PEAK).astype(np.intp)
+    rates = np.bincount(steps, minlength=STEPS_PER_PEAK * MOST_PEAKS) / frames
+    chances = np.fft.irfft(np.exp(np.fft.rfft(rates) - rates.sum()))  # of a compound Poisson distribution
+    return float(np.searchsorted(chances.cumsum(), 1 - BLANKS_KEPT) + 1 / 2) / STEPS_PER_PEAK

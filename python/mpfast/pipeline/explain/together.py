@@ -1,0 +1,68 @@
+"""Finds the sites that switch on and off together. A crystal's spots do that, and hot pixels do not."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpfast.pipeline.calibrate.noise_model import LEAST_FRAMES
+from mpfast.pipeline.explain.sites import CHANCE_SIGMAS, LASTING, RECURRING_FRAMES, Flags, Places, Sites
+from mpfast.support.compiled import compiled
+from mpfast.support.vector import count_bits
+
+CLEAR_OF_NOISE = 6  # the SNR above which a peak does not come and go with the noise
+COMPANIONS = 4  # that switch with a site, if it is a crystal's
+CLOSELY, LOOSELY = 0.8, 0.4  # the correlation among a crystal's clear spots, and that of a faint spot with them
+MOSTLY = 0.75
+
+
+def switching_together(sites: Sites, recurring: Flags, single: Flags, blank: Flags, numbers: Places) -> Flags:
+    """Flags those of the `recurring` sites that are a crystal's. `numbers` are the frames' places in the run."""
+    together = recurring & (sites.counts <= sites.frames - LEAST_FRAMES)  # one bright frame can hide many hot pixels
+    lit, single = sites.presence(together), single[together]
+    words = np.packbits(np.pad(lit, ((0, 0), (0, -sites.frames % 64))), axis=1).view(np.uint64)
+    counts, chance = lit.sum(axis=1), min(CHANCE_SIGMAS / np.sqrt(sites.frames), CLOSELY)
+    clear = np.flatnonzero(sites.mean(sites.peaks["snr"] >= CLEAR_OF_NOISE)[together] > LASTING)
+    core = clear[has_companions(words, counts, sites.frames, clear, clear, CLOSELY, COMPANIONS)]
+    # Hot pixels have two excuses for switching together. Even of the sharpest spots, under half fall on one pixel.
+    periodic = np.array([is_periodic(numbers[lit[site]], numbers) for site in core.tolist()], bool)
+    excuses = [own for own in (periodic, outshone(lit[core], blank)) if single[core][own].sum() >= MOSTLY * own.sum()]
+    core = core[~np.any([np.zeros(len(core), bool), *excuses], axis=0)]
+    # A faint spot, or one whose top lies between two pixels, follows the others loosely.
+    everyone = np.arange(len(lit))
+    together[together] = has_companions(words, counts, sites.frames, everyone, core, max(chance, LOOSELY), 1)
+    return together
+
+
+def is_periodic(lit: Places, numbers: Places) -> bool:
+    """Tells whether the `lit` frames are one memory cell's, all through the frames with these `numbers`.
+
+    A scan that comes back to a crystal has a period only for a while. Darks may alternate, so 2 is no period.
+    """
+    usual = int(np.bincount(np.diff(lit)).argmax()) if len(lit) >= RECURRING_FRAMES else 0
+    periods = (period for period in (usual, usual // 2) if period > 2)
+    in_step = any(np.bincount(lit % period).max() > MOSTLY * len(lit) for period in periods)
+    return in_step and bool(np.ptp(lit) + usual >= LASTING * np.ptp(numbers))
+
+
+def outshone(lit: Flags, blank: Flags) -> Flags:
+    """Flags the sites that are absent only from frames with a crystal. A bright one hides hot pixels."""
+    absences, in_blanks = (~lit).sum(axis=1), (~lit & blank).sum(axis=1)
+    seldom = in_blanks < (1 - MOSTLY) * np.minimum(blank.sum(), absences)
+    return np.asarray(seldom & (absences <= MOSTLY * len(blank)))
+
+
+@compiled
+def has_companions(
+    words: NDArray[np.uint64], counts: Places, frames: int, sites: Places, others: Places, least: float, wanted: int
+) -> Flags:
+    """Tells whether so many `others` correlate with each site. A row of `words` has a bit for each frame."""
+    spreads, companions = np.sqrt(counts * (frames - counts)), np.zeros(len(sites), np.int64)
+    for index, site in enumerate(sites):
+        for other in others:
+            both = np.int64(0)
+            for word in range(words.shape[1]):
+                both += np.int64(count_bits(words[site, word] & words[other, word]))
+            covariance = frames * both - counts[site] * counts[other]
+            companions[index] += other != site and covariance > least * spreads[site] * spreads[other]
+            if companions[index] == wanted:
+                break
+    return companions == wanted  # type: ignore[no-any-return, unused-ignore]
