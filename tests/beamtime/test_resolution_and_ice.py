@@ -36,18 +36,18 @@ def test_peaks_and_frames_have_their_resolution(tmp_path):
     assert result.ice is blank.ice is False
 
 
-def test_false_peaks_far_out_do_not_set_a_weak_hits_resolution(tmp_path):
-    """One is a cosmic ray, and three are as faint as noise."""
+@pytest.mark.parametrize("rate", [0, 1.5])
+def test_false_peaks_far_out_do_not_set_a_weak_hits_resolution(tmp_path, rate):
+    """The hit has one cosmic ray more than the run's blanks have on average."""
     rng = np.random.default_rng(0)
-    frame = expose(rng, on_rings(rng, np.linspace(14, 7, 12)))
-    frame[20, 20] += 500
-    level = np.median(frame)
-    for row, column in (20, 230), (230, 20), (230, 230):
-        frame[row - 1 : row + 2, column - 1 : column + 2] = level
-        frame[row, column] = level + 12
-    (result,) = judge(tmp_path, [frame])
-    assert (result.spacings < 5).sum() >= 2
-    assert result.resolution == pytest.approx(7, rel=0.01)
+    frames = np.array([expose(rng, on_rings(rng, np.linspace(9, 7, 14))), *(expose(rng) for _ in range(60))])
+    for frame in frames[1:]:
+        frame[tuple(rng.integers(8, 240, (2, rng.poisson(rate))))] += 500
+    for place in [(20, 20), (230, 20), (20, 230)][: round(rate) + 1]:
+        frames[0][place] += 500
+    result = judge(tmp_path, frames)[0]
+    assert (result.spacings < 5).sum() >= round(rate) + 1
+    assert result.resolution == pytest.approx(7, rel=0.03)
 
 
 def test_a_miss_has_no_resolution_until_it_is_decided_again(tmp_path):

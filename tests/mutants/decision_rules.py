@@ -38,7 +38,7 @@ TABLE = {
     "calibrate.calibration": [
         ("darks are left out of the calibration", "noise_and_gain",
          "alike = most_alike(cells)", "alike = list(range(len(cells)))"),
-        ("mostly invalid frames are left out of the calibration", "detector_faults",
+        ("mostly invalid frames are left out of the calibration", "noise_and_gain",
          "if count >= median(known) / 2", ""),
         ("Pilatus flags are invalid", "detector_faults",
          'dtype.kind == "i" and only_flags_are_negative(values, frames[0])', "False"),
@@ -59,8 +59,6 @@ TABLE = {
          "SHARPEST_PHOTON * read_noise or np.inf", "np.inf"),
     ],
     "calibrate.noise_model": [
-        ("hot pixels are left out of the noise", "noise_and_gain", "elif several and residuals.size:", "elif False:"),
-        ("a pattern in places is a pattern", "background_upkeep", " or worst > 2 * FIXED_PATTERN_SHARE", ""),
         ("clipped noise is measured by its tail", "noise_and_gain",
          "clipped=min(filter(None, map(clipped_noise, cells)), default=0.0)", "clipped=0.0"),
         ("the fourth cumulant measures low counts", "noise_and_gain",
@@ -71,13 +69,10 @@ TABLE = {
          "quiet[-1] if usual else lone_events(own)", "quiet[-1]"),
     ],
     "calibrate.usual": [
-        ("a clipped frame is calibrated again", "noise_and_gain",
+        ("a clipped frame is calibrated again", "detector_faults",
          "gauge.clipped > self._clipped + CLIPPED_SHARE * gauge.valid", "False"),
         ("counts that sank below zero are calibrated again", "detector_faults",
          "bool(gauge.steps) or search.conditioning.valid_range[0] >= 0", "True"),
-        ("a quiet frame is calibrated again for the paper rule", "detector_faults",
-         "roughness * PAPER_QUIET >= self.roughness", "True"),
-        ("a few steps tell no units", "noise_and_gain", "gauge.steps < LEAST_STEPS", "False"),
         ("a change of noise is a change of units", "noise_and_gain",
          "bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness", "True"),
         ("a frame that lacks the background is calibrated again", "noise_and_gain",
@@ -90,8 +85,6 @@ TABLE = {
          " and index not in self.explanations.resting", ""),
         ("a deep median outvotes passing crystals", "background_upkeep",
          "min(self.settings.background_depth, len(passing)) >= LEAST_DEPTH", "False"),
-        ("a stream's first crystal is not outvoted", "background_upkeep",
-         "not (brief and self.explanations.resting)", "True"),
         ("the background is seeded from all over the block", "background_upkeep",
          "np.arange(len(passing)) * GOLDEN_STEP % 1", "np.arange(len(passing))"),
     ],
@@ -130,9 +123,6 @@ TABLE = {
         ("rings are explained", "scatter", "explain_rings(features,", "explain_rings(features[:0],"),
         ("short pieces of a ridge keep no frame", "scatter", "if has_ridges and", "if False and"),
     ],
-    "explain.streaks": [
-        ("a streak ends in a spot at the beamstop", "scatter", " or is_at_beamstop(at, beam)", ""),
-    ],
     "explain.rings": [
         ("rings that run together are explained", "scatter", "found < RING_FEATURES", "True"),
     ],
@@ -141,8 +131,7 @@ TABLE = {
         ("spots beside ice count for more", "resolution_and_ice", "*= resolved.weights[own]", "*= 1"),
     ],
     "explain.resolution": [
-        ("faint peaks give no resolution", "resolution_and_ice", "evidence >= SURE_EVIDENCE", "True"),
-        ("the outermost peak gives no resolution", "resolution_and_ice", "np.intp), counts - 1)", "np.intp), counts)"),
+        ("stray peaks give no resolution", "resolution_and_ice", "np.maximum(false, ", "np.maximum(0, "),
     ],
     "explain.explanations": [
         ("only whole frames are learned from", "false_peaks", "if frame.is_whole", "if True"),
@@ -167,6 +156,8 @@ TABLE = {
          "(sites.count_in(~staying) >= enough) & ", ""),
         ("a cluster is steady or in the blanks", "resting_crystals", " & (steady & even | (in_blanks > 0))", ""),
         ("a cluster's light is even", "resting_crystals", "steady & even", "steady"),
+        ("a visiting crystal is no blank", "resting_crystals",
+         "blank &= sites.per_frame(visiting) < CRYSTAL_SITES", "pass"),
         ("the mask needs more proof", "resting_crystals", "proved = fixed & (", "proved = fixed | fixed & ("),
         ("beamline spots are set aside", "resting_crystals", "if not near.any():", "if True:"),
         ("many spots near the beam are a crystal's", "resting_crystals",
@@ -183,7 +174,6 @@ TABLE = {
         ("only single pixels are excused", "resting_crystals", "single[core][own].sum() >= MOSTLY * own.sum()", "True"),
         ("a period holds all through the block", "resting_crystals",
          "np.ptp(lit) + usual >= LASTING * np.ptp(numbers)", "True"),
-        ("faint spots follow loosely", "resting_crystals", "max(chance, LOOSELY)", "CLOSELY"),
     ],
     "explain.floor": [
         ("a blank's expected peaks are subtracted", "false_peaks", " - usual, 0)", ", 0)"),
@@ -219,7 +209,7 @@ TABLE = {
         ("a partial frame has an allowance", "margin", "counts + np.sqrt(counts)", "counts"),
     ],
     "stream_judge": [
-        ("a stream learns again early", "resting_crystals", "for stop in EARLY_REFRESHES", "for stop in ()"),
+        ("a stream learns again early", "false_peaks", "for stop in EARLY_REFRESHES", "for stop in ()"),
     ],
 }
 # fmt: on

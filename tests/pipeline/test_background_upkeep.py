@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, assert_identical, assert_right, assert_right_by, decisions, judge, make_run, scattered, spots
+from scenes import (
+    SHAPE,
+    assert_identical,
+    assert_right,
+    assert_right_by,
+    decisions,
+    distances,
+    judge,
+    make_run,
+    scattered,
+    spots,
+)
 
 from mpfast import HitFinder
 from mpfast.backends import open_backend
@@ -123,3 +134,11 @@ def test_results_depend_on_neither_backend_nor_threads_nor_batch(rule):
     finder.backend.batch_size = 1000
     assert_identical(finder.process(run.frames), wanted)
     assert_identical(finder.process(run.frames), wanted)  # nothing carries over from one run to the next
+
+
+def test_a_background_is_seeded_from_hits_if_no_frame_is_a_miss():
+    """Their spots are bright enough to show through the pattern, and the median outvotes them."""
+    run = with_pattern(make_run(30, hits=range(30), photons=3000))
+    faint = scattered(np.random.default_rng(9))
+    run.frames[7] += spots(faint, 200).astype(np.uint16)
+    assert np.mean(distances(faint, judge(run.frames)[7].peaks) < 1) > 0.6  # the others lie beside bright ones

@@ -124,3 +124,21 @@ def test_a_blank_run_that_cannot_serve_is_refused_with_the_cause(rng, tmp_path, 
     # A stream's frames exist nowhere else, so they are judged all the same.
     (warning,) = run_live(frames, "live", wait=True, blank_run="small.npy")["warnings"]
     assert "no frames of 192 x 224" in warning
+
+
+def test_a_small_cell_with_many_rings_is_not_learned_though_they_explain_every_spot(rng):
+    shape, rings = (384, 384), np.arange(30, 190, 16)
+
+    def sample():
+        places = 192 + rng.choice(rings, 4) * np.exp(2j * np.pi * rng.random(4)) + 192j
+        return rng.poisson(5 + spots(np.column_stack([places.real, places.imag]), shape=shape)).astype(np.uint16)
+
+    assert kept(judge([sample() for _ in range(12)], blank_run=[sample() for _ in range(80)])).all()
+
+
+def test_the_samples_innermost_ring_is_not_taken_for_a_row_of_fixed_spots(rng):
+    def sample():
+        return on_rings(rng, [9, 9]) + crystal(rng, 12)
+
+    frames = expose(rng, [sample() * (index % 2) for index in range(20)])
+    assert_identical(judge(frames, blank_run=expose(rng, [sample() for _ in range(100)])), judge(frames))

@@ -73,3 +73,9 @@ def test_the_blanks_never_raise_the_margin(rng):
     results = judge(expose(rng, [faint(rng, 8 if index == 3 else rng.integers(3, 6)) for index in range(30)]))
     assert results[3].kept
     assert not kept(results).all()
+
+
+def test_a_faint_crystal_that_stays_a_while_makes_no_place_busy(rng):
+    """It has too few spots to be known as a resting one."""
+    few = spots([(30, 30), (160, 190)], 90)
+    assert kept(judge(expose(rng, [few * (20 <= index < 26) for index in range(200)])))[20:26].all()

@@ -202,3 +202,18 @@ def test_photons_in_kev_are_not_peaks_though_rare_or_in_a_mostly_dark_run(rng, l
     photons = make_run(36, hits=(30,), level=level).frames * lit[:, None, None]
     results = judge(9.3 * (photons + rng.normal(0, 0.05, photons.shape)))
     assert [index for index, result in enumerate(results) if result.kept] == [30]
+
+
+def test_counts_that_outgrow_16_bits_in_mid_run_are_calibrated_again():
+    run = make_run(36, photons=8000)
+    frames = run.frames.astype(np.int32)
+    frames[32:34] += np.random.default_rng(0).poisson(1e5, (2, *SHAPE))
+    assert decisions(judge(frames))[32:34] == ["miss", "hit"]
+
+
+def test_a_frame_that_is_overexposed_is_kept():
+    """Its spots may be under the flat top."""
+    frames = make_run(12, hits=()).frames
+    frames[5] = 65534
+    result = judge(frames)[5]
+    assert result.kept and "beyond the range of 16 bits" in result.reason

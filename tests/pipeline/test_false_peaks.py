@@ -5,6 +5,8 @@ import pytest
 from scenes import SHAPE, decisions, distances, judge, scattered, spots
 from trials import assert_sorted, blocks, crystal, expose, kept, simulated
 
+from mpfast import HitFinder
+
 
 @pytest.fixture
 def rng():
@@ -84,3 +86,25 @@ def test_weak_spots_as_wide_as_the_clear_ones_stay_on_the_list(rng):
     clear, weak = noisy_and_plain(rng, lambda places: spots(places, 52))
     assert clear.all()
     assert weak.sum() >= 55
+
+
+def test_hot_pixels_of_a_module_that_is_sometimes_missing_do_not_switch_like_a_crystal(rng):
+    frames = expose(rng, [blocks(scattered(rng, 15, (96, 224)))] * 40).astype(np.float32)
+    frames[10:22, :96] = np.nan
+    assert not kept(judge(frames)).any()
+
+
+def test_the_spikes_of_a_noisy_module_are_left_off_a_hits_list(rng):
+    results = judge(expose(rng, [spikes(rng, 30, extent=(60, 60)) + crystal(rng) * (n == 7) for n in range(40)]))
+    assert results[7].decision == "hit"
+    assert len(results[7].peaks) <= 30
+
+
+def test_crystals_whose_spots_are_single_pixels_do_not_set_the_floor_among_clean_blanks(rng):
+    results = judge(expose(rng, [blocks(scattered(rng, 30 * (index % 2))) for index in range(40)]))
+    assert min(result.score for result in results[1::2]) > 28
+
+
+def test_a_stream_soon_learns_the_memory_cells_that_its_first_frames_were_too_few_for(rng):
+    frames = expose(rng, [blocks(scattered(rng, 8)) for _ in range(12)] * 6)
+    assert np.mean([len(result.peaks) for result in list(HitFinder().stream(frames))[48:]]) < 1

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scenes import SHAPE, assert_decided, decisions, judge, make_run, scattered, spots
-from trials import assert_sorted, kept, simulated
+from scenes import SHAPE, assert_decided, decisions, distances, judge, make_run, scattered, spots
+from trials import assert_sorted, blocks, kept, simulated
 
 from mpfast.detector import Detector
 from mpfast.frame import Frame
@@ -160,3 +160,48 @@ def test_spots_of_a_few_photons_make_hits_on_a_sparse_counter(level, photons):
 def test_noise_alone_gives_about_one_peak_in_512_by_512_pixels_at_any_exposure(level):
     results = judge(make_run(40, hits=(), level=level, shape=(512, 512)).frames)
     assert np.mean([result.score for result in results]) < 1.2
+
+
+def test_the_gain_is_measured_on_frames_in_one_kind_of_units(rng):
+    """Those with the most noise to show are chosen, whatever darks and other gains lie among them."""
+    frames = in_kev(rng, make_run(6, hits=(), level=1.0).frames)
+    frames[:2] *= 10
+    frames[:2, 40:] = frames[2:4] = 0
+    assert calibration_of(frames).gain == pytest.approx(9.3, rel=0.2)
+    assert calibration_of(frames).alike == [4, 5]
+
+
+def test_one_frame_that_is_nearly_all_invalid_does_not_spoil_the_gain(rng):
+    frames = in_kev(rng, make_run(6, hits=(), level=1.0).frames)
+    frames[2, 4:] = np.nan
+    assert calibration_of(frames).gain == pytest.approx(9.3, rel=0.2)
+
+
+def test_a_stated_gain_counts_only_if_it_is_the_smaller(rng):
+    frames = in_kev(rng, make_run(6, hits=(), level=1.0).frames)
+    assert [calibration_of(frames, gain=gain).gain for gain in (4, 40)] == [4, pytest.approx(9.3, rel=0.2)]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "height", "noise"),
+    [(True, 30, 0.8), (False, 300, 0.8), (False, 30, 0)],
+    ids=["hot pixels", "sharp spots far above the noise", "sharp spots on a counter"],
+)
+def test_other_spikes_of_one_size_are_not_taken_for_photons(rng, fixed, height, noise):
+    places = [scattered(rng, 30) for _ in range(6)]
+    frames = np.array([blocks(places[0] if fixed else own, height) for own in places])
+    frames += rng.normal(0, noise, frames.shape)
+    assert calibration_of(frames.astype("f4" if noise else "u2")).gain <= 1
+
+
+@pytest.mark.parametrize("level", [0.0003, 0.003])
+def test_a_spot_of_five_photons_is_found_where_there_are_hardly_any_others(rng, level):
+    frames, places = rng.poisson(level, (8, *SHAPE)).astype(np.uint16), scattered(rng, 20).astype(int)
+    for step in (0, 0), (0, 0), (0, 1), (1, 0), (1, 1):
+        frames[3][tuple((places + step).T)] += 1
+    assert np.mean(distances(places, judge(frames)[3].peaks) < 1.5) >= 0.9
+
+
+def test_a_large_detector_has_no_more_peaks_of_noise_than_a_small_one(rng):
+    results = judge(rng.normal(100, 5, (6, 2048, 2048)).astype(np.float32))
+    assert np.mean([result.score for result in results]) < 2

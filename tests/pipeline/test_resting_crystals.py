@@ -46,7 +46,7 @@ def test_narrow_spots_among_those_of_a_resting_crystal_are_not_hot_clusters(rng)
 def test_the_sharpest_spots_of_a_resting_crystal_are_measured_in_a_long_run(rng):
     """Pixels that are set aside before the search cannot return when they prove to leave with the crystal."""
     wide, sharp = np.split(scattered(rng, 24).round(), 2)
-    resting = spots(wide) + spots(sharp, sigma=0.25)
+    resting = spots(wide) + spots(sharp[::2], sigma=0.25) + blocks(sharp[1::2])
     results = judge(expose(rng, [resting * (index not in range(42, 56)) for index in range(100)]))
     assert distances(sharp, results[0].peaks).max() < 1
 
@@ -92,10 +92,11 @@ def test_a_crystal_that_a_scan_returns_to_is_no_memory_cell(rng):
     assert decisions(results)[3:80:16] == ["hit"] * 5
 
 
-def test_a_crystal_that_returns_all_through_the_run_has_too_many_wide_spots_for_a_memory_cell(rng):
-    sharp, others = np.split(scattered(rng, 16), 2)
-    visitor = blocks(sharp) + spots(others, sigma=0.4)
-    results = judge(expose(rng, [visitor * (index % 12 == 3) for index in range(60)]))
+@pytest.mark.parametrize("others", [0, 1], ids=["among blanks", "among crystals"])
+def test_a_crystal_that_returns_all_through_the_run_has_too_many_wide_spots_for_a_memory_cell(rng, others):
+    sharp, wide = np.split(scattered(rng, 16), 2)
+    visitor = blocks(sharp) + spots(wide, sigma=0.4)
+    results = judge(expose(rng, [visitor if index % 12 == 3 else crystal(rng) * others for index in range(60)]))
     assert distances(sharp.astype(int), results[3].peaks).max() < 1
 
 
@@ -128,3 +129,25 @@ def test_a_spot_near_the_beam_is_masked_for_good_only_if_blanks_show_it(rng, tmp
     (place,) = around_the_beam(1, 28)
     frames = expose(rng, [spots(place) + crystal(rng) * (index % 2 or not with_blanks) for index in range(24)])
     assert masked(tmp_path, frames)[tuple(place.astype(int))] == with_blanks
+
+
+def test_a_reflection_that_waxes_and_wanes_through_a_whole_sweep_is_no_hot_cluster(rng):
+    (place,) = scattered(rng, 1).round()
+    frames = expose(rng, [crystal(rng) + blocks(place, 60 * 1.2**index, (1, 2)) for index in range(15)])
+    assert np.mean([distances(place, result.peaks) < 1.5 for result in judge(frames)]) > 0.9
+
+
+def test_sharp_spots_that_fall_on_one_pixel_by_chance_are_listed(rng):
+    """The low orders of many crystals crowd a small area."""
+    crowded = rng.integers(20, 32, (200, 1, 2))
+    results = judge(
+        expose(rng, [blocks(own) + spots(scattered(rng, 8, (140, 224)) + np.array([50, 0])) for own in crowded])
+    )
+    assert np.mean([distances(own, result.peaks) < 1 for own, result in zip(crowded, results, strict=True)]) > 0.98
+
+
+def test_the_faint_spots_of_a_sharp_crystal_that_visits_are_not_masked(rng, tmp_path):
+    """They come and go with the noise, and so do not switch in step with the bright ones."""
+    bright, faint = np.split(scattered(rng, 24), 2)
+    visitor = blocks(bright) + blocks(faint, 16)
+    assert not masked(tmp_path, expose(rng, [visitor * (10 <= index < 70) for index in range(100)])).any()

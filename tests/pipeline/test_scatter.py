@@ -5,6 +5,8 @@ import pytest
 from scenes import SHAPE, assert_decided, distances, judge, spots
 from trials import assert_sorted, expose, simulated
 
+from mpfast.simulation.hard import Traits, hard_run
+
 BEAM = np.subtract(SHAPE, 1) / 2
 DOWN, ACROSS = np.indices(SHAPE) - BEAM[:, None, None]
 RADIUS, ANGLE = np.hypot(DOWN, ACROSS), np.arctan2(DOWN, ACROSS)
@@ -50,3 +52,7 @@ def test_pieces_of_ice_rings_that_run_together_are_explained():
 
 def test_the_curvature_of_the_water_ring_makes_no_broad_spots():
     assert_sorted(simulated("plain faint passing ccd", seed=2))
+
+
+def test_bright_diffuse_scatter_about_a_beam_off_centre_makes_no_broad_spots():
+    assert_sorted(hard_run(Traits("wide", "strong", "rare", "counting", ("off-centre",)), (5, 98)), blanks_kept=0.03)

@@ -100,3 +100,11 @@ def test_the_wide_pixels_of_a_seam_are_not_peaks(rng):
 @pytest.mark.parametrize("words", ["streaked strong passing counting", "streaked few passing counting"])
 def test_pink_beam_spots_are_not_jet_streaks(words):
     assert_sorted(simulated(words))
+
+
+def test_a_spot_whose_top_is_flagged_is_listed_once(rng):
+    """Its rim gives a key point on each side."""
+    frames = expose(rng, [crystal(rng, 12, photons=4e4, sigma=1.2) for _ in range(4)])
+    frames[frames > 1500] = 65535
+    for peaks in (result.peaks for result in judge(frames)):
+        assert np.sort(np.linalg.norm(peaks[:, None] - peaks, axis=2))[:, 1].min() >= 1.9

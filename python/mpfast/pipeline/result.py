@@ -57,7 +57,9 @@ class FrameResult:
     # Its unexplained peaks, each weighed by how unlikely it is; and the most that the run's blanks account for.
     evidence: float = field(default=0.0, metadata=stored_as("f4"))
     evidence_limit: float = field(default=math.inf, metadata=stored_as("f4"))
-    peak_reach: float = field(default=math.nan, metadata=stored_as("f4"))  # in angstrom, of 95% of the sure peaks
+    peak_reach: float = field(
+        default=math.nan, metadata=stored_as("f4")
+    )  # in angstrom, of 95% of the peaks that are no strays
 
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.peaks):  # as in release 0.1.0's files

@@ -49,7 +49,6 @@ class Background:
         scores, empty = self.emptiness([found[index].peaks for index in passing])
         # In a deep median, crystals that differ from frame to frame are outvoted.
         outvoted = min(self.settings.background_depth, len(passing)) >= LEAST_DEPTH
-        outvoted &= not (brief and self.explanations.resting)
         # Equally empty frames come from all over the block, since the pattern may hide a crystal that rests a while.
         order = np.lexsort((np.arange(len(passing)) * GOLDEN_STEP % 1, np.where(empty & outvoted, 0, scores + 1)))
         return [passing[place] for place in order if outvoted or empty[place]][: self.settings.background_depth]

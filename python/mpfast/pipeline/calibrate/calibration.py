@@ -30,6 +30,7 @@ NOISELESS = 1e-7  # float32 resolves no less; only computed images are so quiet
 NOISELESS_STEPS = 4096  # into which the range of such an image is divided
 STEPS_PER_PHOTON = 4  # of the noise that the conditioning resolves, where photons are rare
 LEVEL_STEP = 7  # every so many sampled pixels show a frame's levels
+GRADES = 4  # of how much noise a frame shows; so few that chance breaks no tie
 NOISE_RANGE = 2  # frames whose noise differs by more may be in other units
 LEAST_SHARED_PHOTON = 0.4  # what charge sharing may leave of a photon's measured size
 PILATUS_FLAGS = -2  # -1 is a gap and -2 a bad pixel
@@ -108,7 +109,7 @@ def most_alike(cells: NDArray[np.float32]) -> list[int]:
         return list(range(len(cells)))
     near = abs(noise[:, None] - noise) <= np.log(NOISE_RANGE)
     shown = np.count_nonzero(steps > 0, axis=(1, 2, 3))
-    weights = np.ceil(4 * shown / shown.max())  # coarse, so that chance breaks no tie
+    weights = np.ceil(GRADES * shown / shown.max())
     return np.flatnonzero(near[np.lexsort((np.nan_to_num(noise), near @ weights))[-1]]).tolist()  # type: ignore[no-any-return, unused-ignore]
 
 

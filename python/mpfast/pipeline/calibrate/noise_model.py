@@ -24,7 +24,6 @@ TAIL_QUANTILES = (0.2, 0.5, 0.9)  # of what peeps out. They tell a Gaussian's ta
 TAIL_RATIOS = (1.3, 6)  # the median is at least so many times the first, and the last at most so many times the median
 SIGMA_PER_TAIL = 1.4  # the clipped noise over that last quantile
 FIXED_PATTERN_SHARE = 0.3  # of the variance; a median of 16 frames adds 0.1
-WORST_CELLS = 0.85  # the quantile of the cells from which twice that share is a pattern too
 LOW_COUNT_SKEWNESS = 1.0  # one photon a pixel
 SURE_SPREAD = 6  # times its own noise, from which a point spread is believed
 WIDEST_POINT_SPREAD = 0.35  # a wider estimate could pass a crystal's spots for cosmic rays
@@ -47,14 +46,10 @@ def measure_noise(cells: Cells) -> NoiseModel:
     """Invalid pixels are NaN. The frames must be different exposures."""
     cells = cells.compress(np.isfinite(cells).all(axis=(0, 1, 2)), axis=-1)
     residuals = cells - cells.mean(axis=(1, 2), keepdims=True)
-    several = len(cells) >= LEAST_FRAMES
-    fixed_pattern = several and residuals.size > 0 and has_fixed_pattern(residuals)
+    fixed_pattern = len(cells) >= LEAST_FRAMES and residuals.size > 0 and has_fixed_pattern(residuals)
     if fixed_pattern:
         residuals = residuals - np.median(residuals, axis=0)
         residuals -= residuals.mean(axis=(1, 2), keepdims=True)
-    elif several and residuals.size:
-        sound = without_hot_pixels(residuals)
-        cells, residuals = cells.compress(sound, axis=-1), residuals.compress(sound, axis=-1)
     if residuals.shape[-1] < 2 * GROUPS:
         return NoiseModel()
 
@@ -81,12 +76,6 @@ def lone_events(cells: Cells) -> Cells:
     """Marks the lit pixels of a nearly empty frame's cells that hold one event at most. A photon lights up to 2 x 2."""
     lit = cells > cells.min(axis=(0, 1))
     return np.asarray(lit.compress(lit.sum(axis=(0, 1)) <= 2 * 2, axis=-1), np.float32)
-
-
-def without_hot_pixels(residuals: Cells) -> NDArray[np.bool_]:
-    """Cells in which no pixel stands out in every frame."""
-    always = residuals.min(axis=0).max(axis=(0, 1))
-    return always <= OUTLIER * median(abs(residuals[:, ::4, ::4]))  # type: ignore[no-any-return, unused-ignore]
 
 
 def spike_heights(residuals: Cells) -> NDArray[np.float32]:
@@ -142,7 +131,7 @@ def photon_size(residuals: Cells) -> float:
     third = m3.mean(axis=1) * n * n / ((n - 1) * (n - 2))
     fourth = ((n + 1) * m4 - 3 * (n - 1) * m2 * m2).mean(axis=1) * n * n / ((n - 1) * (n - 2) * (n - 3))
     with np.errstate(divide="ignore", invalid="ignore"):
-        low_count = third > LOW_COUNT_SKEWNESS * second**1.5
+        low_count = third > LOW_COUNT_SKEWNESS * second * np.sqrt(second)
         gains = np.where(low_count, np.maximum(fourth / third, third / second), third / second)
     return max(median(np.nan_to_num(gains)), 0.0)
 
@@ -154,9 +143,8 @@ def neighbour_correlation(residuals: Cells) -> float:
 
 
 def has_fixed_pattern(residuals: Cells) -> bool:
-    """Whether fine detail, which can pass for peaks, repeats from frame to frame: everywhere, or strongly in places."""
+    """Tells whether fine detail, which can pass for peaks, repeats from frame to frame."""
     detail = residuals[:, :, 1:-1] * 2 - residuals[:, :, 2:] - residuals[:, :, :-2]
     shared = (detail[1:] * detail[:-1]).mean(axis=(0, 1, 2))
     total = np.square(detail).mean(axis=(0, 1, 2))
-    usual, worst = quantile(np.divide(shared, total, out=np.zeros_like(total), where=total > 0), (0.5, WORST_CELLS))
-    return bool(usual > FIXED_PATTERN_SHARE or worst > 2 * FIXED_PATTERN_SHARE)
+    return median(np.divide(shared, total, out=np.zeros_like(total), where=total > 0)) > FIXED_PATTERN_SHARE

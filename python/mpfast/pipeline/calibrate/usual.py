@@ -10,10 +10,8 @@ from mpfast.backends.interface import Search, Thumbnail, roughness_of
 from mpfast.pipeline.calibrate.calibration import NOISE_RANGE, Calibration
 
 CLIPPED_SHARE = 0.05  # of a frame, more than usual, from which it needs another calibration
-PAPER_QUIET = 10  # times less noise than usual, from which the paper rule's threshold may be lost in rounding
 MISSING_BACKGROUND = 0.3  # share of its level
 PAIR_BIAS = 0.75  # of the roughness: how far the lower pixel of a pair lies under the mean
-LEAST_STEPS = 32  # between neighbours, to tell a frame's noise by
 LEAST_VALID_PIXELS = 400
 LEAST_VALID_SHARE = 0.25  # of the pixels that the static mask leaves
 WHOLE_COVERAGE = 0.99
@@ -50,11 +48,9 @@ class UsualFrame:
             return True
         if not self.needs_noise:  # counts fit, unless all of the frame has sunk below zero
             return bool(gauge.steps) or search.conditioning.valid_range[0] >= 0
-        roughness = roughness_in_units(gauge, search)
-        if search.rule == "paper":
-            return roughness * PAPER_QUIET >= self.roughness or search.background is not self._plain.background
-        if gauge.steps < LEAST_STEPS and roughness >= self.roughness:  # a few cosmic rays or spots in a dark frame
+        if search.rule == "paper":  # its threshold is in detector units, whatever the noise
             return True
+        roughness = roughness_in_units(gauge, search)
         quieter = roughness * NOISE_RANGE < self.roughness and search is self._plain  # a background takes noise away
         return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
 

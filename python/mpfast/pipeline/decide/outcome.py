@@ -5,6 +5,7 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
+from mpfast.pipeline.decide.blanks import LOWEST_LIMIT
 from mpfast.pipeline.decide.descriptor import describe, locate
 from mpfast.pipeline.decide.model import Model
 from mpfast.pipeline.decide.verdict import Grounds, verdict_on, with_reason
@@ -29,7 +30,10 @@ def results_of(
     detectors, peaks = [frame.detector for frame in frames], [frame.peaks for frame in frames]
     left = explanations.apply(peaks) if explanations else counted(peaks)
     places = locate(left.peaks, left.frame, detectors)
-    resolved = resolve(places, left.frame, left.peaks["evidence"], rings, detectors)
+    limit = explanations.blanks.limit if explanations else np.inf
+    resolved = resolve(
+        places, left.frame, left.peaks["evidence"], limit if limit < np.inf else LOWEST_LIMIT, rings, detectors
+    )
     spacings = resolved.spacings
     if explanations and resolved.explained.any():
         left = explanations.apply(_without_ice(peaks, left, resolved))
@@ -43,7 +47,7 @@ def results_of(
         left.strong_spots,
         np.array([frame.coverage for frame in frames], np.float32),
         left.evidence,
-        np.full(len(frames), explanations.blanks.limit if explanations else np.inf, np.float32),
+        np.full(len(frames), limit, np.float32),
     )
     decisions, scores, _ = verdict_on(grounds, settings, model)
     positions, (intensities, snr, sizes) = columns_of(left.peaks)

@@ -87,7 +87,8 @@ class Explanations:
         learned_from = count == len(self._lists) and all(map(is_, frames, self._lists))
         peaks, frame, place = self._loose if learned_from else self._less_fixed(*join(frames))
         weights, scores = self._weighed if learned_from else self.floor.weigh(peaks, frame, count)
-        evidence, suspect = np.bincount(frame, weights * self.blanks.weights(peaks), count), np.zeros(count, bool)
+        weighed, suspect = weights * self.blanks.weights(peaks), np.zeros(count, bool)
+        evidence = np.bincount(frame, weighed, count)
         if len(self.fixed.suspects):  # they keep a frame, but make no hit of it
             sure = is_absent(peaks, self.fixed.suspects)
             without = self.floor.weigh(select(peaks, sure), frame[sure], count)[1]
@@ -95,6 +96,7 @@ class Explanations:
             scores = np.where(suspect, without, scores)
         listed = (weights >= LISTED_WEIGHT) & ~noisy_pixels(peaks, frame, count)
         peaks, frame = select(peaks, listed), frame[listed]
+        peaks["evidence"] = weighed[listed]
         counted = peaks["certainty"], peaks["snr"] >= CLEAR_SNR, peaks["on_ridge"], peaks["strong"]
         *statistics, strong = (np.bincount(frame, values, count) for values in counted)
         table = np.column_stack([scores.round(2), *statistics]).astype(np.float32)

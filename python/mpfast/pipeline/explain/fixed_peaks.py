@@ -47,7 +47,6 @@ def learn_fixed_peaks(sites: Sites, numbers: Places, detector: Detector, brief: 
     near[spots] = np.hypot(x, y) < BEAMLINE_RADIUS * detector.side
     steady = sites.duty(recurring) >= LASTING
     blank = without_crystal(sites, near | steady)
-    in_blanks = sites.count_in(blank)
 
     beamline, beamline_spots = beamline_sites(sites, spots, near, blank)
     recurring &= ~beamline
@@ -55,6 +54,8 @@ def learn_fixed_peaks(sites: Sites, numbers: Places, detector: Detector, brief: 
     spots_in = sites.per_frame(recurring & spot)
     staying = (spots_in >= CRYSTAL_SITES) & (spots_in >= LEAST_DUTY * sites.per_frame(recurring & ~single))
     resting = staying | (sites.per_frame(visiting) >= CRYSTAL_SITES)
+    blank &= sites.per_frame(visiting) < CRYSTAL_SITES  # the sharpest of crystals looked like no crystal
+    in_blanks = sites.count_in(blank)
 
     enough = min(RECURRING_FRAMES, sites.frames)
     # Beside a resting crystal's spots, or in a sweep, what looks like a cluster may be a sharp spot.

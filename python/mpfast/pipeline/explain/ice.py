@@ -32,6 +32,9 @@ LEAST_EXCESS = 1.5  # over chance, in a shell
 SECTORS = 32  # spots of one ring and sector count once: a lattice row may run along a ring
 LEAST_SECTORS = 4
 MOST_HIDDEN = 0.6  # of a shell
+LEAST_SHARE = 0.01  # of a shell, that its bands are taken to cover
+LEAST_FREE = 0.1  # of a shell, that they are taken to leave
+WIDEST_SINE = 0.7  # of half the scattering angle: beyond it, a ray misses a flat detector
 
 RING_SNR = 5
 RING_FLANK = 0.008  # per angstrom: midway between the three innermost rings
@@ -55,13 +58,13 @@ class IceSpots(NamedTuple):
 
 @inlined
 def bin_at(coverage: Coverage, per_angstrom: float) -> float:
-    sine = min(per_angstrom * coverage.wavelength / 2, 0.7)
+    sine = min(per_angstrom * coverage.wavelength / 2, WIDEST_SINE)
     return float(coverage.distance * 2 * sine * np.sqrt(1 - sine**2) / (1 - 2 * sine**2) / coverage.bin_width)
 
 
 @inlined
 def area_within(coverage: Coverage, per_angstrom: float) -> float:
-    at = min(bin_at(coverage, per_angstrom), len(coverage.area) - 1.001)
+    at = min(bin_at(coverage, per_angstrom), np.nextafter(len(coverage.area) - 1.0, 0.0))
     return float(coverage.area[int(at)] + (coverage.area[int(at) + 1] - coverage.area[int(at)]) * (at - int(at)))
 
 
@@ -101,7 +104,7 @@ def count_in_bands(
 
 
 @compiled
-def evidence_of(rings: NDArray[np.intp], shares: Floats, shells: Floats, sectors: NDArray[np.intp]) -> float:
+def ice_evidence(rings: NDArray[np.intp], shares: Floats, shells: Floats, sectors: NDArray[np.intp]) -> float:
     """That more of each shell's spots lie in the bands than their area would give."""
     found, chances, seen = np.zeros(len(SHELLS)), np.zeros(len(SHELLS)), np.zeros(len(RINGS), np.int64)
     for ring in range(len(RINGS)):
@@ -113,7 +116,7 @@ def evidence_of(rings: NDArray[np.intp], shares: Floats, shells: Floats, sectors
             places += not seen[ring] >> sectors[spot] & 1
             seen[ring] |= 1 << sectors[spot]
     for shell, count in enumerate(found):
-        chance, others = max(chances[shell], 0.01), shells[shell] - count
+        chance, others = max(chances[shell], LEAST_SHARE), shells[shell] - count
         if count > min(LEAST_EXCESS * chance, (1 + chance) / 2) * shells[shell]:
             evidence += count * np.log(count / shells[shell] / chance)
             evidence += others * np.log(others / shells[shell] / (1 - chance)) if others else 0
@@ -128,7 +131,7 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
     for scale in SCALES:
         for width in WIDTHS:
             rings, shares, shells = count_in_bands(spots, coverage, scale, width)
-            evidence = evidence_of(rings, shares, shells, sectors) - OTHER_SCALE * (scale != 1)
+            evidence = ice_evidence(rings, shares, shells, sectors) - OTHER_SCALE * (scale != 1)
             if evidence > best:
                 best, best_scale, best_width = evidence, scale, width
     on_ring, weights = np.zeros(len(spots), np.bool_), np.ones(len(spots))
@@ -145,7 +148,7 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
     shown = np.zeros(len(RINGS), np.bool_)
     for ring in range(len(RINGS)):
         shell = shell_of(RINGS[ring])
-        usual = shells[shell] * shares[ring] / max(free[shell], 0.1)
+        usual = shells[shell] * shares[ring] / max(free[shell], LEAST_FREE)
         shown[ring] = counts[ring] > usual + np.sqrt(usual)
         hidden[shell] += shares[ring] * shown[ring]
     lit = np.zeros(SECTORS, np.bool_)

@@ -15,8 +15,9 @@ from mpfast.pipeline.explain.ice import LEAST_SPOTS, RINGS, SCALES, Coverage, ic
 from mpfast.pipeline.measure.radial import TURNS, as_floats, profile_of, radial_bins, take
 from mpfast.pipeline.result import NO_PROFILE
 
-RESOLVED_SHARE = 0.95  # of a frame's sure peaks lie within its resolution
-SURE_EVIDENCE = 0.5  # noise gives such a peak in about one frame of twenty
+RESOLVED_SHARE = 0.95  # of a frame's peaks lie within its resolution
+BEYOND_SURE = 1.2  # a crystal's spots thin out gradually, and reach so much further than the last sure one
+NEAR_ICE = 0.95 * SCALES[0] * RINGS[0]  # per angstrom: no band about a ring reaches further in
 LEAST_PER_ANGSTROM = 1e-5  # for a peak in the beam itself
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -98,6 +99,7 @@ def resolve(
     places: Positions,
     frame: NDArray[np.intp],
     evidence: NDArray[np.float32],
+    blanks_limit: float,
     rings: Sequence[Rings],
     detectors: Sequence[Detector],
 ) -> Resolved:
@@ -108,7 +110,7 @@ def resolve(
         return Resolved(np.full(len(frame), np.nan, np.float32), explained, weights, np.full(len(rings), np.nan), icy)
     per_angstrom, azimuths = per_angstrom_of(places, frame, rings), np.arctan2(places[1], places[0])
     ends = np.searchsorted(frame, range(len(rings) + 1))
-    far_out = np.bincount(frame, per_angstrom > 0.95 * SCALES[0] * RINGS[0], len(rings))
+    far_out = np.bincount(frame, per_angstrom > NEAR_ICE, len(rings))
     for number in np.flatnonzero(far_out >= LEAST_SPOTS).tolist():
         own, coverage = slice(*ends[number : number + 2]), coverage_of(detectors[number], rings[number].scattering)
         spots = ice_among(per_angstrom[own], azimuths[own], coverage)
@@ -117,10 +119,24 @@ def resolve(
             if spots.proved:
                 explained[own], weights[own] = spots.on_ring, spots.weights
 
-    # False peaks lie anywhere, and so mostly far out. The faint ones are left out, and so is the outermost of the rest.
-    spacings, sure = spacings_of(places, frame, rings), ~ice & (evidence >= SURE_EVIDENCE)
-    counts = np.bincount(frame[sure], minlength=len(rings))
-    ranked = np.append(spacings[sure][np.lexsort((-spacings[sure], frame[sure]))], np.nan)
-    within = np.minimum(np.ceil(RESOLVED_SHARE * counts).astype(np.intp), counts - 1)
-    edge = np.where(within > 0, np.cumsum(counts) - counts + within - 1, -1)
-    return Resolved(spacings, explained, weights, ranked[edge], icy)
+    spacings = spacings_of(places, frame, rings)
+    resolutions = reach_of(spacings[~ice], frame[~ice], evidence[~ice], blanks_limit, len(rings))
+    return Resolved(spacings, explained, weights, resolutions, icy)
+
+
+def reach_of(
+    spacings: NDArray[np.float32], frame: NDArray[np.intp], evidence: NDArray[np.float32], limit: float, frames: int
+) -> NDArray[np.float64]:
+    """Returns each frame's resolution: the spacing within which most of its peaks lie, or NaN if it has none.
+
+    False peaks lie anywhere, and so mostly beyond a weak crystal's spots. Counting from the outside in, the crystal
+    surely reaches the peak at which the evidence passes the blanks' `limit`. Peaks far beyond that one are ignored.
+    """
+    order, counts = np.lexsort((spacings, frame)), np.bincount(frame, minlength=frames)
+    spacings, starts = np.append(spacings[order], np.nan), np.cumsum(counts) - counts
+    outside = np.append(0, np.cumsum(evidence[order], dtype=np.float64))
+    excused = np.minimum(limit, np.bincount(frame, evidence, frames) / 2)
+    sure = np.minimum(outside.searchsorted(outside[starts] + excused, "right") - 1, starts + counts - 1)
+    false = np.bincount(frame, spacings[:-1] * BEYOND_SURE < spacings[sure][frame], frames).astype(np.intp)
+    first = starts + np.maximum(false, counts - np.ceil(RESOLVED_SHARE * counts).astype(np.intp))
+    return np.asarray(spacings[np.where(counts > 0, first, -1)], np.float64)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import CELL_SIDE
 from mpfast.detector import Detector
 from mpfast.pipeline.measure.patches import panel_at
-from mpfast.pipeline.measure.thumbnail import SMOOTHED_NOISE, ThumbnailImage, cell_noise, cell_of, smoothed_at
+from mpfast.pipeline.measure.thumbnail import ARM, SMOOTHED_NOISE, ThumbnailImage, cell_noise, cell_of, smoothed_at
 from mpfast.support.compiled import called, inlined
 
 BEAM_ERROR = 0.05  # of the detector's side: without a geometry, the beam is taken to be at the centre
@@ -33,17 +33,14 @@ class Course(NamedTuple):
 def beam_of(detector: Detector) -> BeamInCells:
     side = detector.side / CELL_SIDE
     centres = ((detector.beam + 0.5) / CELL_SIDE - 0.5) @ np.array([1, 1j])
-    return BeamInCells(detector.bounds / CELL_SIDE - 0.5, centres, max(BEAM_ERROR * side, 3), max(BEAMSTOP * side, 5))
+    return BeamInCells(
+        detector.bounds / CELL_SIDE - 0.5, centres, max(BEAM_ERROR * side, ARM), max(BEAMSTOP * side, ARM)
+    )
 
 
 @inlined
 def place_of(peak: np.void) -> complex:
     return complex(cell_of(peak["row"]), cell_of(peak["column"]))
-
-
-@inlined
-def is_at_beamstop(at: complex, beam: BeamInCells) -> bool:
-    return bool(abs(beam.centres[panel_at(beam.panels, at.real, at.imag)] - at) < beam.stop)
 
 
 @inlined

@@ -3,7 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.pipeline.explain.ridges import LONG, BeamInCells, Course, follow, least_level, panel_and_noise, place_of
+from mpfast.pipeline.explain.ridges import (
+    DARK_COST,
+    LONG,
+    BeamInCells,
+    Course,
+    follow,
+    least_level,
+    panel_and_noise,
+    place_of,
+)
 from mpfast.pipeline.measure.broad_spots import BroadLimits
 from mpfast.pipeline.measure.features import BROAD, SPOT, Peaks
 from mpfast.pipeline.measure.peaks import RIDGE_SHARE
@@ -12,6 +21,7 @@ from mpfast.support.compiled import called, inlined
 
 RING_SHARE = 0.35  # of a broad feature's height: a ring is uneven, but not by more
 RING_LIGHT = 0.1  # of a narrow feature's light, that a ring must give each of its cells
+RING_WIDTH = 2  # cells from its crest to its side
 RING_FEATURES = 8  # from which a frame surely has rings
 
 
@@ -33,7 +43,7 @@ def is_on_ring(peak: np.void, image: ThumbnailImage, beam: BeamInCells, limits: 
         for heading, turn in ((along, bend), (-along, bend.conjugate())):
             start = at + 2 * heading * turn  # a shadow may lie next to the feature
             course = Course(heading * turn * turn, turn, width)
-            if follow(image, beam.panels[panel], start, course, LONG + 3, least)[0] >= LONG:
+            if follow(image, beam.panels[panel], start, course, LONG + DARK_COST, least)[0] >= LONG:
                 return True
         along *= tilt
     return False
@@ -45,11 +55,11 @@ def explain_rings(
 ) -> None:
     found = 0
     for index, peak in enumerate(peaks):
-        if peak["on_ridge"] and not explained[index] and is_on_ring(peak, image, beam, limits, 2):
+        if peak["on_ridge"] and not explained[index] and is_on_ring(peak, image, beam, limits, RING_WIDTH):
             explained[index], found = True, found + 1
     if found < RING_FEATURES:
         return
     # Rings of ice run together into a wider one; and between a gap and a shadow, a piece of one looks like a spot.
     for index, peak in enumerate(peaks):
         if not explained[index] and peak["shape"] == SPOT:
-            explained[index] = is_on_ring(peak, image, beam, limits, 4 if peak["on_ridge"] else 2)
+            explained[index] = is_on_ring(peak, image, beam, limits, RING_WIDTH * (2 if peak["on_ridge"] else 1))

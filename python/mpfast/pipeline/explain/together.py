@@ -4,14 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.pipeline.calibrate.noise_model import LEAST_FRAMES
-from mpfast.pipeline.explain.sites import CHANCE_SIGMAS, LASTING, RECURRING_FRAMES, Flags, Places, Sites
+from mpfast.pipeline.explain.sites import LASTING, RECURRING_FRAMES, Flags, Places, Sites
 from mpfast.support.compiled import compiled
 from mpfast.support.vector import count_bits
 
 CLEAR_OF_NOISE = 6  # the SNR above which a peak does not come and go with the noise
 COMPANIONS = 4  # that switch with a site, if it is a crystal's
-CLOSELY, LOOSELY = 0.8, 0.4  # the correlation among a crystal's clear spots, and that of a faint spot with them
-MOSTLY = 0.75
+CLOSELY = 0.8  # the least correlation among a crystal's clear spots
+MOSTLY = 0.75  # the share of frames or sites from which a trait is the rule among them
 
 
 def switching_together(sites: Sites, recurring: Flags, single: Flags, blank: Flags, numbers: Places) -> Flags:
@@ -19,16 +19,13 @@ def switching_together(sites: Sites, recurring: Flags, single: Flags, blank: Fla
     together = recurring & (sites.counts <= sites.frames - LEAST_FRAMES)  # one bright frame can hide many hot pixels
     lit, single = sites.presence(together), single[together]
     words = np.packbits(np.pad(lit, ((0, 0), (0, -sites.frames % 64))), axis=1).view(np.uint64)
-    counts, chance = lit.sum(axis=1), min(CHANCE_SIGMAS / np.sqrt(sites.frames), CLOSELY)
     clear = np.flatnonzero(sites.mean(sites.peaks["snr"] >= CLEAR_OF_NOISE)[together] > LASTING)
-    core = clear[has_companions(words, counts, sites.frames, clear, clear, CLOSELY, COMPANIONS)]
+    core = clear[has_companions(words[clear], lit[clear].sum(axis=1), sites.frames)]
     # Hot pixels have two excuses for switching together. Even of the sharpest spots, under half fall on one pixel.
     periodic = np.array([is_periodic(numbers[lit[site]], numbers) for site in core.tolist()], bool)
     excuses = [own for own in (periodic, outshone(lit[core], blank)) if single[core][own].sum() >= MOSTLY * own.sum()]
     core = core[~np.any([np.zeros(len(core), bool), *excuses], axis=0)]
-    # A faint spot, or one whose top lies between two pixels, follows the others loosely.
-    everyone = np.arange(len(lit))
-    together[together] = has_companions(words, counts, sites.frames, everyone, core, max(chance, LOOSELY), 1)
+    together[together] = np.isin(np.arange(len(lit)), core)
     return together
 
 
@@ -51,18 +48,16 @@ def outshone(lit: Flags, blank: Flags) -> Flags:
 
 
 @compiled
-def has_companions(
-    words: NDArray[np.uint64], counts: Places, frames: int, sites: Places, others: Places, least: float, wanted: int
-) -> Flags:
-    """Tells whether so many `others` correlate with each site. A row of `words` has a bit for each frame."""
-    spreads, companions = np.sqrt(counts * (frames - counts)), np.zeros(len(sites), np.int64)
-    for index, site in enumerate(sites):
-        for other in others:
+def has_companions(words: NDArray[np.uint64], counts: Places, frames: int) -> Flags:
+    """Flags the sites with which enough others correlate. A row of `words` has a bit for each frame."""
+    spreads, companions = np.sqrt(counts * (frames - counts)), np.zeros(len(words), np.int64)
+    for site in range(len(words)):
+        for other in range(len(words)):
             both = np.int64(0)
             for word in range(words.shape[1]):
                 both += np.int64(count_bits(words[site, word] & words[other, word]))
             covariance = frames * both - counts[site] * counts[other]
-            companions[index] += other != site and covariance > least * spreads[site] * spreads[other]
-            if companions[index] == wanted:
+            companions[site] += other != site and covariance > CLOSELY * spreads[site] * spreads[other]
+            if companions[site] == COMPANIONS:
                 break
-    return companions == wanted  # type: ignore[no-any-return, unused-ignore]
+    return companions == COMPANIONS  # type: ignore[no-any-return, unused-ignore]

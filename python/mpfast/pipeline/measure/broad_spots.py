@@ -9,10 +9,10 @@ from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
 from mpfast.pipeline.calibrate.calibration import Calibration
 from mpfast.pipeline.measure.diffuse import Diffuse, share_in
-from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SPOT, Peaks, certainty_of, evidence_of
+from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SPOT, TINY, Peaks, certainty_of, evidence_of
 from mpfast.pipeline.measure.patches import LANES, floats, load
-from mpfast.pipeline.measure.peaks import LEAST_PROMINENCE
 from mpfast.pipeline.measure.significance import ROUNDING_NOISE, threshold_for
+from mpfast.pipeline.measure.surroundings import LEAST_PROMINENCE, SMOOTHING_GAIN
 from mpfast.pipeline.measure.thumbnail import (
     ARM,
     SIGMA_PER_DETAIL,
@@ -32,7 +32,10 @@ CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
 TILE_ROWS = 16  # that share an estimate of the noise, while screening
 ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
 SMOOTHED_SHARE = 4  # a cell's excess over what smoothing leaves of it
-LEAST_PHOTON = 0.8  # of its usual size, in a cell
+NEARLY_ALL = 0.8  # of a spot's light, or of a photon, in one cell
+FRACTIONAL_CELLS = 3  # of nine, that must hold less than a photon to show a fall in gain
+SPOT_CELLS = 2.5  # from a broad spot to the key points that may be part of it
+LIGHT_RANGE = 1.5  # key points account for a spot if they hold its light to within this factor
 FAINTEST = 0.2  # of a photon: the least height that is looked at
 
 
@@ -118,7 +121,7 @@ def heights(image: ThumbnailImage, at: int) -> tuple[float, float]:
 @inlined
 def is_one_cell(image: ThumbnailImage, at: int, base: float) -> bool:
     """Then it is narrow enough for the stencil."""
-    return bool(item(image.levels, at) - base > 0.8 * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
+    return bool(item(image.levels, at) - base > NEARLY_ALL * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
 
 
 @inlined
@@ -127,10 +130,8 @@ def is_finer_than_photons(image: ThumbnailImage, at: int, base: float, noise: fl
     fractions = 0
     for down in range(-1, 2):
         for across in range(-1, 2):
-            fractions += (
-                2 * noise < item(image.levels, at + down * image.stride + across) - base < LEAST_PHOTON * quantum
-            )
-    return fractions >= 3
+            fractions += 2 * noise < item(image.levels, at + down * image.stride + across) - base < NEARLY_ALL * quantum
+    return fractions >= FRACTIONAL_CELLS
 
 
 @inlined
@@ -157,7 +158,7 @@ def locate(image: ThumbnailImage, at: int, base: float) -> tuple[float, float, f
             if not np.isnan(excess):
                 weight = max(excess, 0) * (3 - max(abs(y), abs(x)))
                 light, total, down, across = light + excess, total + weight, down + weight * y, across + weight * x
-    return down / max(total, 1e-30), across / max(total, 1e-30), light
+    return down / max(total, TINY), across / max(total, TINY), light
 
 
 @step
@@ -183,7 +184,7 @@ def measure_spots(
         sigma = max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
         quantum = 0 if is_finer_than_photons(image, at, base, sigma, limits.quantum) else limits.quantum
         noise = CONTRAST_NOISE * sigma
-        snr = height / np.sqrt(noise**2 + quantum * height / 16)
+        snr = height / np.sqrt(noise**2 + quantum * height / SMOOTHING_GAIN)
         certainty = certainty_of(snr, limits.threshold)
         if certainty <= 0 or is_corner(image, at, height, noise):
             continue
@@ -220,18 +221,18 @@ def merge(peaks: Peaks, spots: Peaks) -> Peaks:
     if not len(spots):
         return peaks
     merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), np.ones(len(peaks), np.bool_), 0
-    new, reach = np.zeros(len(spots), np.bool_), 2.5 * CELL_SIDE
+    new, reach = np.zeros(len(spots), np.bool_), SPOT_CELLS * CELL_SIDE
     for index, spot in enumerate(spots):
         first, last = peaks_above(peaks, spot["row"] - reach - 2), peaks_above(peaks, spot["row"] + reach + 2)
         light = 0.0
         for peak in peaks[first:last]:
             light += peak["intensity"] * (distance(peak, spot) < reach)
-        new[index] = light < 0.67 * SMOOTHED_SHARE * spot["top"]
-        wide = spot["strong"] and light < 1.5 * SMOOTHED_SHARE * spot["top"]
+        new[index] = LIGHT_RANGE * light < SMOOTHED_SHARE * spot["top"]
+        wide = spot["strong"] and light < LIGHT_RANGE * SMOOTHED_SHARE * spot["top"]
         for other, peak in enumerate(peaks[first:last], first):
             apart = distance(peak, spot)
             kept[other] &= not new[index] or apart >= reach or not (peak["on_ridge"] or apart < CELL_SIDE)
-            crest = spot["strong"] and peak["on_ridge"] and apart < 1.5 * CELL_SIDE  # of a long spot
+            crest = spot["strong"] and peak["on_ridge"] and apart < reach - CELL_SIDE  # of a long spot
             if crest or (wide and apart < CELL_SIDE and peak["shape"] == SPOT):
                 peak["shape"], peak["strong"] = SPOT, True
     for own, chosen in ((peaks, kept), (spots, new)):

@@ -38,6 +38,7 @@ Peaks = NDArray[np.void]
 NARROW = 0.25  # the four neighbours over the top; a spot of sigma 0.43 pixels has this even when it is centred
 CROSSTALK = 0.05  # the four neighbours over the top of a hot pixel
 SHOULDER_NOISE = 2  # that of the four neighbours together, over a pixel's
+TINY = 1e-30  # keeps a division away from zero
 CLEAR_SNR = 10  # from here on, a peak's shape can be trusted
 CERTAINTY_RAMP = 0.6  # sigmas about the threshold, over which certainty rises from 0 to 1
 # Evidence is the logarithm of how unlikely a peak is, scaled so that it is 1 at the cap.

@@ -10,6 +10,7 @@ from mpfast.pipeline.measure.features import (
     CLEAR_SNR,
     NARROW,
     PEAK,
+    SHOULDER_NOISE,
     SPIKE,
     SPOT,
     TRACK,
@@ -34,8 +35,10 @@ from mpfast.pipeline.measure.patches import (
     fetch,
     wanted,
 )
-from mpfast.pipeline.measure.significance import FILTERS, GROUP, SURVEY, PeakLimits, response, survey
+from mpfast.pipeline.measure.significance import FILTERS, GROUP, LIT_SIGMAS, SURVEY, PeakLimits, response, survey
 from mpfast.pipeline.measure.surroundings import (
+    LEAST_PROMINENCE,
+    SMOOTHING_GAIN,
     area_at_half_height,
     bridge_holes,
     brightest_near_centre,
@@ -55,8 +58,9 @@ WIDE = 2.0  # the wide filter's response over the narrow one's, from which the l
 
 STRONG_SNR = 15  # with the spot's own photon noise
 RIDGE_SHARE = 0.15  # of a feature's height: what runs through it at this level may be what it is part of
-LEAST_PROMINENCE = 0.25  # of the height: a lower bump is only the pixel grid on something larger
-SIZE_SIGMAS = 3  # above the background, and half a photon more, a pixel counts toward a peak's size
+SAME_PEAK = 2  # pixels: closer centroids are of one peak
+SPOT_BOX = 5 * 5  # pixels, from which a spot's width is measured
+OVERLOAD_REACH = RADIUS - 2  # pixels, over which a flat top is centred
 OVERLOAD_AREA = 10  # pixels
 ZERO = np.float32(0)
 
@@ -69,7 +73,7 @@ def is_repeat(peaks: Peaks, count: int) -> bool:
         down, across = row - peaks[earlier]["row"], column - peaks[earlier]["column"]
         if down > 2 * RADIUS:
             break
-        if down * down + across * across < 4:
+        if down * down + across * across < SAME_PEAK**2:
             return True
     return False
 
@@ -84,10 +88,10 @@ def prominence(patch: Patch, smoothed: Patch, sigma: np.float32, limits: PeakLim
     if height <= 0:
         return 0.0, False
     saddle, ridge, held, ground = saddle_and_ridge(patch, smoothed)
-    under = max(float(saddle - 0.6 * noise), float(min(ridge - 0.4 * noise, held + noise)), 0)  # less noise's own
+    under = max(float(saddle - noise / 2), float(min(ridge - noise / 2, held + noise)), 0)  # less noise's own
     if under > (1 - LEAST_PROMINENCE) * height:
         return 0.0, False
-    share = (1 - under / height) / np.sqrt(1 + limits.gain * under / (16 * sigma**2))
+    share = (1 - under / height) / np.sqrt(1 + limits.gain * under / (SMOOTHING_GAIN * sigma**2))
     ground = min(ground + noise, np.float32(0))  # a ridge raises the ring, and with it the level
     return share, min(ridge, held + noise / 2) - ground > RIDGE_SHARE * (height - ground)
 
@@ -100,14 +104,14 @@ def classify(peak: np.void, excess: Patch, top: int, sigma: np.float32, limits: 
     peak["below"] = excess[top + LANES] / sigma
     peak["left"], peak["right"] = excess[top - 1] / sigma, excess[top + 1] / sigma
     peak["shape"], peak["strong"] = SPOT, False
-    if peak["above"] + peak["below"] + peak["left"] + peak["right"] < NARROW * peak["top"] + 2:  # 2 is their noise
+    if peak["above"] + peak["below"] + peak["left"] + peak["right"] < NARROW * peak["top"] + SHOULDER_NOISE:
         peak["shape"] = SPIKE
     elif peak["snr"] >= CLEAR_SNR:
         variance, light = least_variance(excess, top)
         if variance < limits.track_variance:
             peak["shape"] = TRACK
-        elif variance - 24 * sigma / light > limits.track_variance:  # by twice the variance's noise
-            peak["strong"] = light > STRONG_SNR * np.sqrt(limits.gain * light + 25 * sigma**2)
+        elif variance - SPOT_BOX * sigma / light > limits.track_variance:  # by twice the variance's noise
+            peak["strong"] = light > STRONG_SNR * np.sqrt(limits.gain * light + SPOT_BOX * sigma**2)
 
 
 @inlined
@@ -184,7 +188,7 @@ def measure_each(
             own["narrow"], own["wide"] = response(excess, ZERO, FILTERS, 0), response(excess, ZERO, FILTERS, 2)
         wide = own["wide"] > WIDE * max(own["narrow"], sigma)
         if saturated:
-            down, across = centroid(excess, top, 5 if sift else 1, np.float32(max(excess[top] / 2, 0)))
+            down, across = centroid(excess, top, OVERLOAD_REACH if sift else 1, np.float32(max(excess[top] / 2, 0)))
         else:
             down, across = centroid(excess, top, 2 if wide and snr >= CLEAR_SNR else 1, np.float32(0))
         peak = peaks[count]
@@ -196,6 +200,6 @@ def measure_each(
         classify(peak, excess, top, sigma, limits)
         if saturated and is_overload(excess, top, sigma, limits):
             peak["shape"], peak["strong"] = SPOT, True
-        peak["size"] = connected_area(excess, top, np.float32(SIZE_SIGMAS * sigma + own["quantum"] / 2), rows)
+        peak["size"] = connected_area(excess, top, np.float32(LIT_SIGMAS * sigma + own["quantum"] / 2), rows)
         count += not (sift and is_repeat(peaks, count))
     return count

@@ -13,6 +13,7 @@ from mpfast.support.compiled import brief
 from mpfast.support.vector import filler, item, loader, maximum, minimum, prefetch, store, view, where
 
 SAMPLES = (16, 64)  # in each bin, by the size of the detector
+PAST_LAST_PIXEL = 1.001  # so that the farthest pixel lies inside the last bin
 TURNS = 16  # frames take turns among so many sets of pixels, so that a run's mean rests on more of them
 CANDIDATES = 1 << 17
 SPIKE = 10  # times the range of a bin's other pixels
@@ -39,7 +40,7 @@ def radial_bins(detector: Detector) -> RadialBins:
         places.append(((down + panel.rows.start) * detector.shape[1] + across + panel.columns.start).ravel())
         radii.append(np.sqrt(x * x + y * y).ravel())
     flat, radius = np.concatenate(places), np.concatenate(radii)
-    width = max(float(radius.max()) * 1.001, 1) / BINS
+    width = max(float(radius.max()) * PAST_LAST_PIXEL, 1) / BINS
     usable = slice(None) if detector.invalid is None else ~detector.invalid.take(flat)
     bins = (radius[usable] / width).astype(np.uint8)
     ordered, counts = np.append(flat[usable][np.argsort(bins, kind="stable")], 0), np.bincount(bins, minlength=BINS)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpfast.pipeline.measure.features import TINY
 from mpfast.pipeline.measure.patches import (
     ACROSS,
     CENTRE,
@@ -22,6 +23,7 @@ from mpfast.pipeline.measure.patches import (
     from_right,
     load,
 )
+from mpfast.pipeline.measure.significance import LIT_SIGMAS
 from mpfast.support.compiled import inlined
 from mpfast.support.vector import (
     absolute,
@@ -39,6 +41,11 @@ from mpfast.support.vector import (
     store,
     where,
 )
+
+LEAST_PROMINENCE = 0.25  # of the height: a lower bump is only the pixel grid on something larger
+SMOOTHING_GAIN = 16  # the sum of the 1-2-1 filter's weights
+SEAM_STEPS = (-6, -5, -4, -3, 3, 4, 5, 6)  # pixels from a top, along its row or column
+FLAT_TOP = 3  # equal pixels about a top
 
 # A ray for each lane, from 2 to 6 pixels out.
 ANGLES = np.arange(LANES) * 2 * np.pi / LANES
@@ -97,15 +104,20 @@ def seam_level(patch: Patch, excess: Patch, top: int, sigma: np.float32) -> floa
     level = 0.0
     for along, beside in ((1, LANES), (LANES, 1)):
         total = squares = outer = count = 0.0
-        for step in (-6, -5, -4, -3, 3, 4, 5, 6):
+        for step in SEAM_STEPS:
             at = top + step * along
             valid = not np.isnan(item(patch, at))
             own = valid * (item(excess, at) - max(min(item(excess, at - beside), item(excess, at + beside)), 0))
             total, squares, count = total + own, squares + own * own, count + valid
-            outer += own if abs(step) > 4 else -own
+            outer += own if abs(step) > SEAM_STEPS[-3] else -own
         mean, noise = total / max(count, 1), sigma / np.sqrt(max(count, 1))
-        fades = -outer / max(count, 1) > mean / 4 + 2 * noise  # as a long spot does
-        if count >= 4 and mean > 3 * noise and squares / count < 2 * mean * mean and not fades:
+        fades = -outer / max(count, 1) > LEAST_PROMINENCE * mean + 2 * noise  # as a long spot does
+        if (
+            2 * count >= len(SEAM_STEPS)
+            and mean > LIT_SIGMAS * noise
+            and squares / count < 2 * mean * mean
+            and not fades
+        ):
             level = max(level, mean)
     return level
 
@@ -150,7 +162,7 @@ def is_saturated(patch: Patch, top: int) -> bool:
         pixels = load(patch, row)
         missing = missing | lane_bits(is_nan(pixels)) & 7
         level = level + count_bits(lane_bits(pixels == patch[top]) & 7)
-    return missing != 0 or level >= 3
+    return missing != 0 or level >= FLAT_TOP
 
 
 @inlined
@@ -206,5 +218,5 @@ def centroid(excess: Patch, around: int, reach: int, least: np.float32) -> tuple
         weights = where(row > least, row, 0)
         columns, downs = columns + weights, downs + weights * floats(y)
     down, across = lane_sum(downs), lane_sum(columns * load(COLUMNS, 0))
-    total = max(lane_sum(columns), np.float32(1e-30))
+    total = max(lane_sum(columns), np.float32(TINY))
     return np.float32(DOWN[around]) + down / total, np.float32(ACROSS[around]) + across / total

@@ -10,6 +10,7 @@ from mpfast.backends.cpu.source import load as load_cells
 from mpfast.backends.interface import Plane
 from mpfast.pipeline.measure.diffuse import Diffuse
 from mpfast.pipeline.measure.patches import LANES, floats, from_left, from_right, load
+from mpfast.pipeline.measure.significance import STEP_CAP
 from mpfast.support.compiled import brief, called, inlined
 from mpfast.support.quantiles import insert
 from mpfast.support.vector import (
@@ -29,6 +30,9 @@ BORDER = 8  # of invalid cells, so that no step to a cell's neighbours needs a c
 ARM = 3  # from a cell to the surroundings that it is compared with
 SMOOTHED_NOISE = 0.375  # per unit of a cell's
 SIGMA_PER_DETAIL = 0.627  # a cell's noise over the mean size of `detail`
+SIGMA_PER_CAPPED_DETAIL = 1.03 * SIGMA_PER_DETAIL  # capping takes 3% from Gaussian noise
+NOISE_ROWS = 12  # about a cell, from which its noise is measured
+SAMPLED_CELLS = 101  # for their median
 
 
 class ThumbnailImage(NamedTuple):
@@ -83,7 +87,7 @@ def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[in
 @brief
 def usual_cell(cells: Plane) -> float:
     """The median of a sample of the valid ones; NaN if there are none."""
-    sample = cells.ravel()[:: cells.size // 101 | 1]
+    sample = cells.ravel()[:: cells.size // SAMPLED_CELLS | 1]
     ordered, count = np.empty(len(sample)), 0
     for cell in sample:
         if cell != INVALID:
@@ -140,10 +144,10 @@ def mean_detail(image: ThumbnailImage, first: int, rows: int, step: int, cap: fl
 @inlined
 def cell_noise(image: ThumbnailImage, row: int, column: int, quantum: float) -> float:
     """Around this cell. The detail of other spots is capped."""
-    first, mean = place(image, row - 6, column - LANES // 2), np.inf
+    first, mean = place(image, row - NOISE_ROWS // 2, column - LANES // 2), np.inf
     for _ in range(3):
-        mean = mean_detail(image, first, 12, 1, 2.5 * mean + quantum)
-    return 1.03 * SIGMA_PER_DETAIL * mean
+        mean = mean_detail(image, first, NOISE_ROWS, 1, STEP_CAP * mean + quantum)
+    return SIGMA_PER_CAPPED_DETAIL * mean
 
 
 @inlined
