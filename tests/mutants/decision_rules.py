@@ -43,7 +43,7 @@ TABLE = {
         ("Pilatus flags are invalid", "detector_faults",
          'dtype.kind == "i" and only_flags_are_negative(values, frames[0])', "False"),
         ("dead pixels are masked", "noise_and_gain", "shows_dead_pixels(cells[different])", "False"),
-        ("rare photons give the gain", "noise_and_gain", "if noise.is_sparse and", "if False and"),
+        ("rare photons give the gain", "noise_and_gain", "if not is_counter:", "if False:"),
         ("a smaller stated gain is used", "noise_and_gain", "min(gain, detector.gain or np.inf)", "gain"),
     ],
     "calibrate.dead_pixels": [
@@ -51,12 +51,14 @@ TABLE = {
     ],
     "calibrate.rare_photons": [
         ("an expected gain needs fewer photons", "noise_and_gain", "if expected and", "if False and"),
-        ("a photon stands clear of the noise's tail", "noise_and_gain", "CLEAR_OF_TAIL * read_noise", "0"),
+        ("a photon stands clear of the noise's tail", "noise_and_gain",
+         "size < 2 * EVENT_SIGMAS * read_noise", "False"),
         ("hot pixels are no photons", "noise_and_gain", "first[counts == 1]", "first"),
         ("a counter's sharp spots are no photons", "noise_and_gain",
          "(1 if read_noise or (sizes % 1).any() else len(frames))", "1"),
         ("nothing far above the read noise is a photon", "noise_and_gain",
          "SHARPEST_PHOTON * read_noise or np.inf", "np.inf"),
+        ("a pedestal needs many photons", "noise_and_gain", "if not (are_many or noise.is_sparse):", "if False:"),
     ],
     "calibrate.noise_model": [
         ("clipped noise is measured by its tail", "noise_and_gain",
@@ -196,6 +198,9 @@ TABLE = {
     "decide.blanks": [
         ("places that blanks light are no evidence", "noise_and_gain", "if not self.busy_cells.size:", "if True:"),
         ("a busy place is lit all through the run", "blanks", "spread & (counts", "(counts"),
+        ("round spots are no cosmic rays", "blanks", "if 2 * np.count_nonzero(sure", "if 0 * np.count_nonzero(sure"),
+        ("only wide peaks make a place busy", "blanks",
+         'candidates[frame] & (peaks["shape"] > TRACK)', "candidates[frame]"),
         ("a crowded run has no blanks", "blanks", " or ranked.size < QUIET_SHARE * len(candidates)", ""),
         ("false peaks are counted in quiet frames", "blanks", "min(expected, float(seen))", "float(seen)"),
         ("the limit is no higher than what is seen", "blanks", "min(expected, float(seen))", "expected"),

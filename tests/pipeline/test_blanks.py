@@ -39,9 +39,21 @@ def test_a_few_faint_spots_keep_a_frame_among_clean_blanks(rng, count):
     assert all(result.evidence > result.evidence_limit and STANDS_OUT in result.reason for result in results[::3])
 
 
-def test_the_same_spots_do_not_stand_out_where_every_blank_has_as_many(rng):
-    results = judge(expose(rng, [faint(rng, min(rng.poisson(2), 5)) for _ in range(100)]))
+def test_as_many_spikes_do_not_stand_out_where_every_blank_has_some(rng):
+    results = judge(expose(rng, [blocks(scattered(rng, min(rng.poisson(2), 5)), 60) for _ in range(100)]))
     assert kept(results).mean() <= 0.06
+
+
+def test_a_small_cell_in_every_frame_is_not_taken_for_cosmic_rays(rng):
+    counts = rng.poisson(2.5, 100).clip(max=5)
+    assert kept(judge(expose(rng, [crystal(rng, count, photons=100, sigma=0.45) for count in counts])))[
+        counts > 2
+    ].all()
+
+
+def test_a_small_cell_that_returns_makes_no_place_busy(rng):
+    few = spots([(30, 30), (160, 190)], 150, 0.45)
+    assert kept(judge(expose(rng, [few * (index % 20 == 3) for index in range(120)])))[3::20].all()
 
 
 def test_a_stream_keeps_them_too(rng):
@@ -54,8 +66,8 @@ def test_a_lone_peak_keeps_no_frame_however_bright(rng):
 
 
 def test_a_feature_that_every_blank_has_just_once_excuses_no_others(rng):
-    """The direct beam of a microscope wanders so. Were it a chance event, four in a frame would be nothing."""
-    results = judge(expose(rng, [faint(rng, 4 if index == 9 else 1) for index in range(80)]))
+    """Were it a chance event, four in a frame would be nothing unusual."""
+    results = judge(expose(rng, [blocks(scattered(rng, 4 if index == 9 else 1), 60) for index in range(80)]))
     assert results[9].kept
     assert kept(results).sum() <= 3
 
@@ -70,12 +82,13 @@ def test_a_resting_crystal_with_a_few_faint_spots_is_not_taken_for_the_blanks(rn
 
 
 def test_the_blanks_never_raise_the_margin(rng):
-    results = judge(expose(rng, [faint(rng, 8 if index == 3 else rng.integers(3, 6)) for index in range(30)]))
-    assert results[3].kept
-    assert not kept(results).all()
+    images = [blocks(scattered(rng, rng.poisson(5)), 300, (1, 3)) for _ in range(60)]
+    images[3] = crystal(rng, 7, photons=70)
+    result = judge(expose(rng, images))[3]
+    assert result.kept and result.evidence < result.evidence_limit
 
 
 def test_a_faint_crystal_that_stays_a_while_makes_no_place_busy(rng):
     """It has too few spots to be known as a resting one."""
-    few = spots([(30, 30), (160, 190)], 90)
+    few = spots([(30, 30), (160, 190)], 500, 3.5)
     assert kept(judge(expose(rng, [few * (20 <= index < 26) for index in range(200)])))[20:26].all()

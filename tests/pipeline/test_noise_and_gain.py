@@ -81,13 +81,13 @@ def test_wide_spots_survive_a_fall_in_gain_that_a_rise_in_noise_hides(rng):
     assert kept(judge(frames.astype(np.float32))).tolist() == [False, True] * 20
 
 
-def split_photons(rng, frames):
+def split_photons(rng, frames, read_noise=0.4):
     """In keV. Half of the photons share their charge with the next pixel, across or down."""
     photons = frames.astype(float)
     for axis in (-1, -2):
         shared = np.minimum(photons, 1) * rng.uniform(-1.5, 0.5, frames.shape).clip(0)
         photons += np.roll(shared, 1, axis) - shared
-    return (9.3 * photons + rng.normal(0, 0.4, frames.shape)).astype(np.float32)
+    return (9.3 * photons + rng.normal(0, read_noise, frames.shape)).astype(np.float32)
 
 
 def calibration_of(frames, **detector):
@@ -95,10 +95,13 @@ def calibration_of(frames, **detector):
     return calibrate([Frame(frame, detector) for frame in frames])
 
 
-@pytest.mark.parametrize("level", [0.0005, 0.003, 0.02])
-def test_split_photons_give_the_gain_and_no_peaks(rng, level):
+@pytest.mark.parametrize(
+    ("level", "read_noise", "pedestal"),
+    [(0.0005, 0.4, 0), (0.003, 0.4, 0), (0.02, 0.4, 0), (0.005, 1.2, 0), (0.005, 0.4, 100)],
+)
+def test_split_photons_give_the_gain_and_no_peaks(rng, level, read_noise, pedestal):
     run = make_run(level=level, photons=40)
-    frames = split_photons(rng, run.frames)
+    frames = split_photons(rng, run.frames, read_noise) + pedestal
     assert calibration_of(frames[::4]).gain == pytest.approx(9.3, rel=0.15)
     assert_decided(judge(frames), run.labels)
 
@@ -114,6 +117,16 @@ def test_a_stated_gain_is_confirmed_by_a_few_photons_and_a_wrong_one_is_not(rng)
 def test_neither_the_tail_of_photon_noise_nor_sharp_spots_pass_for_rare_photons(rng, level):
     frames = in_kev(rng, make_run(6, hits=range(6), level=level, photons=30, sigma=0.2, shape=(384, 384)).frames)
     assert calibration_of(frames).gain == pytest.approx(9.3, rel=0.2)
+
+
+def test_sharp_spots_on_bright_scatter_do_not_pass_for_photons_on_a_pedestal():
+    bright = make_run(6, hits=range(6), level=400, photons=400, sigma=0.1).frames
+    assert calibration_of(bright).gain < 5
+
+
+def test_faint_sharp_spots_do_not_pass_for_photons_once_the_scatter_has_been_subtracted():
+    faint = make_run(6, hits=range(6), level=400, photons=150, sigma=0.1).frames
+    assert calibration_of(faint - np.float32(400)).gain < 5
 
 
 def test_weak_pulses_after_a_calibration_on_darks_are_not_hits(rng):

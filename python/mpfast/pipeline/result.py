@@ -80,10 +80,10 @@ class FrameResult:
         """A field with no column gets its default. A frozen class's own way sets each field by a slow call."""
         template = None
         for row in zip(*columns.values(), strict=True):
-            template = template or vars(cls(**dict(zip(columns, row, strict=True))))
-            result = object.__new__(cls)
-            vars(result).update(template)
-            vars(result).update(zip(columns, row, strict=True))
+            template = template or dict(**vars(cls(**dict(zip(columns, row, strict=True)))))
+            result, own = object.__new__(cls), template.copy()
+            own.update(zip(columns, row, strict=True))
+            object.__setattr__(result, "__dict__", own)
             result.__post_init__()
             yield result
 

@@ -21,7 +21,7 @@ from mpfast.pipeline.calibrate.conditioning import (
     valid_range,
 )
 from mpfast.pipeline.calibrate.dead_pixels import find_dead_pixels, shows_dead_pixels
-from mpfast.pipeline.calibrate.noise_model import CELL, LEAST_FRAMES, LEAST_GAIN, NoiseModel, measure_noise
+from mpfast.pipeline.calibrate.noise_model import CELL, LEAST_FRAMES, LEVEL_STEP, NoiseModel, measure_noise
 from mpfast.pipeline.calibrate.rare_photons import rare_photon_size
 from mpfast.support.quantiles import median, quantile
 
@@ -29,7 +29,6 @@ CELLS = 3072  # over all the sampled frames
 NOISELESS = 1e-7  # float32 resolves no less; only computed images are so quiet
 NOISELESS_STEPS = 4096  # into which the range of such an image is divided
 STEPS_PER_PHOTON = 4  # of the noise that the conditioning resolves, where photons are rare
-LEVEL_STEP = 7  # every so many sampled pixels show a frame's levels
 GRADES = 4  # of how much noise a frame shows; so few that chance breaks no tie
 NOISE_RANGE = 2  # frames whose noise differs by more may be in other units
 LEAST_SHARED_PHOTON = 0.4  # what charge sharing may leave of a photon's measured size
@@ -72,12 +71,11 @@ def calibrate(frames: Sequence[Frame], earlier: Calibration | None = None) -> Ca
 
     raw = frames[0].conversion is not None
     whole_numbers = not raw and (dtype.kind != "f" or all(np.array_equal(own, np.rint(own)) for own in levels))
-    gain, is_dark = noise.gain, False
-    if noise.is_sparse and not (whole_numbers and noise.sigma < 1 and (cells == 1).any()):  # no counter, that is
-        level = median(np.concatenate([*levels, [0]]))
-        rare = rare_photon_size(samples, level, noise.sigma, earlier.gain if earlier else detector.gain)
-        gain = gain if gain > rare / 2 else rare  # the noise then shows the photons, and knows how they pile up
-        is_dark = not (raw or rare) and gain < LEAST_GAIN * noise.sigma + NOISELESS
+    is_counter, rare = whole_numbers and noise.sigma < 1 and bool((cells == 1).any()), 0.0
+    if not is_counter:
+        rare = rare_photon_size(samples, cells[different], noise, earlier.gain if earlier else detector.gain)
+    gain = noise.gain if noise.gain > rare / 2 else rare  # noise that shows the photons knows how they pile up
+    is_dark = noise.is_sparse and not (raw or rare or noise.shows_photons)
     gain = max(min(gain, detector.gain or np.inf), float(whole_numbers))
     if raw and gain < LEAST_SHARED_PHOTON:  # too few photons to measure, but they are the unit
         gain = 1.0

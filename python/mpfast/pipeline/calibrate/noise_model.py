@@ -13,6 +13,7 @@ from mpfast.support.quantiles import median, quantile
 Cells = NDArray[np.float32]
 
 CELL = 8  # pixels along the side of a cell
+LEVEL_STEP = 7  # every so many sampled pixels show a frame's levels
 GROUPS = 8  # of cells in a frame; the median over groups ignores a streak or a ring
 LEAST_FRAMES = 3  # different ones, to tell what is fixed from what is not
 OUTLIER = 3  # times the usual size: a cell with anything taller holds a peak or a hot pixel
@@ -40,6 +41,10 @@ class NoiseModel:
     clipped: float = 0.0  # the sigma of noise that is cut off at the lowest value, if any is
     point_spread: float = 0.0  # its variance, in pixels
     is_sparse: bool = False  # whether most pixels see no photon
+
+    @property
+    def shows_photons(self) -> bool:
+        return self.gain > LEAST_GAIN * self.sigma
 
 
 def measure_noise(cells: Cells) -> NoiseModel:

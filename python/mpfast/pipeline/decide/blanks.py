@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpfast.detector import MAX_WIDTH
 from mpfast.pipeline.calibrate.noise_model import CELL
 from mpfast.pipeline.explain.sites import RECURRING_FRAMES, Flags, Places
-from mpfast.pipeline.measure.features import EVIDENCE_AT_THRESHOLD, EVIDENCE_CAP, Peaks, select
+from mpfast.pipeline.measure.features import BROAD, EVIDENCE_AT_THRESHOLD, EVIDENCE_CAP, TRACK, Peaks, select
 
 BLANKS_KEPT = 0.02  # the share of blanks that may exceed the limit
 QUIET_SHARE = 0.1  # of the frames: so many must look blank, and so many of those are the quietest
@@ -38,13 +38,21 @@ class Blanks:
 
 def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, candidates: Flags) -> Blanks:
     """Learns from the `candidates`, which are the frames that may be blanks. `weights` are the floor's."""
-    # The rim of a beamstop or a ring shows as faint peaks in the brighter shots, always at about the same places.
-    places, lit = _cells(select(peaks, candidates[frame])), frame[candidates[frame]]
+    # A beamstop's rim, a streak's end or a ring shows as wide peaks in some shots, always at about the same places.
+    wide = candidates[frame] & (peaks["shape"] > TRACK)
+    places, lit = _cells(select(peaks, wide)), frame[wide]
     cells, first, counts = np.unique(places, return_index=True, return_counts=True)
     last = lit[::-1][np.unique(places[::-1], return_index=True)[1]]
     spread = 2 * (last - lit[first]) >= len(candidates)
     blanks = Blanks(busy_cells=cells[spread & (counts >= max(RECURRING_FRAMES, BLANKS_KEPT * candidates.sum()))])
-    return replace(blanks, limit=evidence_limit(weights * blanks.weights(peaks), frame, candidates))
+    weights = weights * blanks.weights(peaks)
+    limit = evidence_limit(weights, frame, candidates)
+    # If nearly every frame holds a few spots of a small cell, those come one by one too. Cosmic rays are seldom round,
+    # so if most of the sure peaks are, only one more of them is excused.
+    sure = candidates[frame] & (peaks["evidence"] == 1) & (peaks["shape"] != BROAD)
+    if 2 * np.count_nonzero(sure & peaks["round"]) > np.count_nonzero(sure):
+        limit = min(limit, evidence_limit(weights * ~sure, frame, candidates) + 1)
+    return replace(blanks, limit=limit)
 
 
 def _cells(peaks: Peaks) -> Places:

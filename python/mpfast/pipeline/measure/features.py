@@ -29,6 +29,7 @@ PEAK = np.dtype(
         ("pixel", np.int32),  # the brightest one's flat index
         ("shape", np.uint8),
         ("strong", np.bool_),  # whether it is surely a spot: far above photon noise, and wider than a track
+        ("round", np.bool_),  # whether its light spreads both down and across, further than the detector spreads it
         ("on_ridge", np.bool_),  # whether something runs through it and on, both ways
         ("size", np.uint8),  # in pixels
     ]

@@ -104,6 +104,9 @@ def classify(peak: np.void, excess: Patch, top: int, sigma: np.float32, limits: 
     peak["below"] = excess[top + LANES] / sigma
     peak["left"], peak["right"] = excess[top - 1] / sigma, excess[top + 1] / sigma
     peak["shape"], peak["strong"] = SPOT, False
+    peak["round"] = (
+        min(peak["above"] + peak["below"], peak["left"] + peak["right"]) > limits.round_shoulders * peak["top"]
+    )
     if peak["above"] + peak["below"] + peak["left"] + peak["right"] < NARROW * peak["top"] + SHOULDER_NOISE:
         peak["shape"] = SPIKE
     elif peak["snr"] >= CLEAR_SNR:
@@ -198,6 +201,7 @@ def measure_each(
         peak["evidence"] = evidence_of(significance, limits.threshold) if sift else 1
         peak["pixel"] = (row + DOWN[top]) * frame.width + column + ACROSS[top]
         classify(peak, excess, top, sigma, limits)
+        peak["round"] &= peak["shape"] != TRACK or not wide  # a long track may lie across both directions
         if saturated and is_overload(excess, top, sigma, limits):
             peak["shape"], peak["strong"] = SPOT, True
         peak["size"] = connected_area(excess, top, np.float32(LIT_SIGMAS * sigma + own["quantum"] / 2), rows)

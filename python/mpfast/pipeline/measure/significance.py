@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.pipeline.calibrate.calibration import Calibration
+from mpfast.pipeline.measure.features import CERTAINTY_RAMP, CROSSTALK, TINY
 from mpfast.pipeline.measure.patches import (
     ACROSS,
     CORE_RADIUS,
@@ -70,6 +71,7 @@ class PeakLimits(NamedTuple):
     least_sigma: np.float32
     sigma_per_roughness: np.float32
     track_variance: np.float32
+    round_shoulders: np.float32  # two opposite neighbours over the top: twice what the point spread gives a cosmic ray
     smoothed_noise: np.float32  # per unit of a pixel's noise, as are the filters'
     filter_noise: tuple[np.float32, ...]
     filter_photon: tuple[np.float32, ...]  # per unit of gain: what one photon adds to a filter's tail
@@ -92,6 +94,7 @@ def peak_limits(calibration: Calibration, pixels: int) -> PeakLimits:
         np.float32(ROUNDING_NOISE / calibration.conditioning.scale),
         np.float32(SIGMA_PER_STEP / np.sqrt(1 - correlation**4)),
         np.float32(max(TRACK_VARIANCE, noise.point_spread + TRACK_VARIANCE / 2)),
+        np.float32(CROSSTALK + 2 * 2 * np.exp(-1 / (2 * noise.point_spread + TINY))),
         np.float32(smoothed_noise),
         tuple(map(np.float32, filter_noise)),
         tuple(map(np.float32, spread * (FILTERS**3).sum(axis=1) / (FILTERS**2).sum(axis=1))),
@@ -209,7 +212,8 @@ def survey(
         for scale, signal in enumerate(signals):
             gain, photon = limits.filter_noise[scale], limits.filter_photon[scale] * own["quantum"]
             snr = max(snr, (signal - tail * photon) / (gain * own["sigma"]))
-            if signal > max(significance, float(limits.threshold) - 1) * gain * deviation:
+            # Poisson's tail takes more than a photon from a significant signal, and logarithms are slow.
+            if signal - photon > max(significance, float(limits.threshold) - CERTAINTY_RAMP) * gain * deviation:
                 significance = max(significance, poisson_sigmas(float(signal), gain * deviation, photon))
         own["snr"], own["significance"] = max(snr, significance), significance
         own["narrow"], own["wide"] = signals[0], signals[2]
