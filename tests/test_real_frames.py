@@ -7,7 +7,9 @@ import h5py
 import numpy as np
 import pytest
 
+from mpfast import HitFinder
 from mpfast.job import find_hits
+from mpfast.readers.images import read_image
 from mpfast.simulation.score import read_peaks
 
 PILATUS = {
@@ -61,3 +63,15 @@ def test_the_peaks_of_the_cspad_frame_are_on_its_lattice(real_data, tmp_path):
         nearest = np.linalg.norm(lattice["indexed"][:, None] - peaks, axis=2).min(axis=1)
     assert on_lattice.mean() >= 0.7
     assert (nearest <= 2).mean() >= 0.95
+
+
+@pytest.mark.parametrize(("still", "exposure"), [("0001", 0.005), ("0005", 0.0005), ("0014", 0.005)])
+def test_a_still_at_a_far_shorter_exposure_is_kept_and_its_blanks_are_not(real_data, still, exposure):
+    """Each photon is kept by chance. About a dozen spots then stand out from Poisson's noise, on five photons or so."""
+    rng, frames = np.random.default_rng(0), []
+    for number in "0016", "0017", still, "0016", "0017", "0016":
+        pixels = read_image(real_data / "frames" / f"thau_3_2_{number}.cbf.bz2").copy()
+        lit = (pixels > 0) & (pixels < 100_000)  # flags and faulty pixels hold no photons
+        pixels[lit] = rng.binomial(pixels[lit], exposure)
+        frames.append(pixels)
+    assert [result.kept for result in HitFinder().process(frames)] == [False, False, True, False, False, False]

@@ -100,7 +100,8 @@ TABLE = {
         ("photon noise has Poisson's tail", "noise_and_gain", "excess < NEARLY_GAUSSIAN", "True"),
         ("a photon may light several pixels", "noise_and_gain", "spread * (FILTERS", "(FILTERS"),
         ("rare photons are counted by their squares", "noise_and_gain", "max(rare, sigma * sigma)", "sigma * sigma"),
-        ("a patch may lack a photon by chance", "noise_and_gain", " + unseen", ""),
+        ("a patch may lack a photon by chance", "noise_and_gain",
+         "variance += one_photon + np.sqrt(one_photon * variance) / 2", "pass"),
         ("a larger detector has a higher threshold", "noise_and_gain", "2 * np.log(max(chances, 1))", "0"),
     ],
     "measure.peaks": [

@@ -83,7 +83,7 @@ def test_a_resting_crystal_with_a_few_faint_spots_is_not_taken_for_the_blanks(rn
 
 def test_the_blanks_never_raise_the_margin(rng):
     images = [blocks(scattered(rng, rng.poisson(5)), 300, (1, 3)) for _ in range(60)]
-    images[3] = crystal(rng, 7, photons=70)
+    images[3] = crystal(rng, 6, photons=70)
     result = judge(expose(rng, images))[3]
     assert result.kept and result.evidence < result.evidence_limit
 

@@ -5,46 +5,23 @@ folder `found` (less its report), four classifiers, `stopped` before its results
 Then a small model of each single-particle method, for `patterns.cxi`. `expected.json` has what it made of those.
 """
 
-import csv
-import hashlib
 import json
-import os
-import tarfile
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from archives import cells, mpfast, unpack
 
 from mpfast import HitFinder
-from mpfast.commands.main import main
 from mpfast.pipeline.decide.model import load_model
 from mpfast.results.stored import StoredRun
 
 
 @pytest.fixture(autouse=True)
 def expected(tmp_path, monkeypatch):
-    """Unpacks the files, and puts their new place and time into what names `run.h5`."""
     monkeypatch.chdir(tmp_path)
-    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            Path(member.name).parent.mkdir(parents=True, exist_ok=True)
-            Path(member.name).write_bytes(archive.extractfile(member).read())
-    run = Path("run.h5").resolve()
-    digest = hashlib.sha256(os.fsencode(f"{run}\0{run.stat().st_size}\0{run.stat().st_mtime_ns}\0")).hexdigest()
-    old_digest = json.loads(Path("found/summary.json").read_text())["input_state"]["digest"]
-    for name in "found/summary.json", "found/frames.csv", "found/hits.lst", "stopped/.mpfast-unfinished/run.json":
-        Path(name).write_text(Path(name).read_text().replace("/beamtime", str(run.parent)).replace(old_digest, digest))
-    return json.loads(Path("expected.json").read_text())
-
-
-def mpfast(words):
-    return main(words.split())
-
-
-def cells(folder, *names):
-    with Path(folder, "frames.csv").open(newline="") as table:
-        return [[row[name] for name in names] for row in csv.DictReader(table)]
+    return unpack("0.1.0", ["run.h5"], "stopped/.mpfast-unfinished/run.json")
 
 
 def assert_holds_all_of(new, old):

@@ -43,7 +43,9 @@ def examine(
     explained = np.zeros(len(features), np.bool_)
     explain_streaks(features, own.image, own.beam, own.broad_limits.quantum, explained)
     explain_rings(features, own.image, own.beam, own.broad_limits, explained)
-    count, has_ridges = 0, explained.any()
+    count, has_ridges = 0, False
+    for flag in explained:  # loading Numba's own `any` would import SciPy
+        has_ridges |= flag
     for index in range(len(features)):
         # Pieces of a streak or ring may be too short to follow. They add to the score, but cannot keep a frame.
         if has_ridges and features[index]["on_ridge"] and not features[index]["strong"]:

@@ -14,6 +14,7 @@ from mpfast.detector import MAX_WIDTH
 from mpfast.pipeline.calibrate.noise_model import CELL
 from mpfast.pipeline.explain.sites import RECURRING_FRAMES, Flags, Places
 from mpfast.pipeline.measure.features import BROAD, EVIDENCE_AT_THRESHOLD, EVIDENCE_CAP, TRACK, Peaks, select
+from mpfast.pipeline.settings import HIT_SCORE
 
 BLANKS_KEPT = 0.02  # the share of blanks that may exceed the limit
 QUIET_SHARE = 0.1  # of the frames: so many must look blank, and so many of those are the quietest
@@ -23,7 +24,7 @@ STEPS_PER_PEAK, MOST_PEAKS = 32, 64  # the grid on which the distribution is wor
 
 
 @dataclass(frozen=True)
-class Blanks:
+class BlankStatistics:
     """What the blanks of a run look like."""
 
     limit: float = np.inf  # the most evidence that they account for
@@ -36,7 +37,7 @@ class Blanks:
         return np.asarray(peaks["evidence"] * ~np.isin(_cells(peaks), self.busy_cells))
 
 
-def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, candidates: Flags) -> Blanks:
+def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, candidates: Flags) -> BlankStatistics:
     """Learns from the `candidates`, which are the frames that may be blanks. `weights` are the floor's."""
     # A beamstop's rim, a streak's end or a ring shows as wide peaks in some shots, always at about the same places.
     wide = candidates[frame] & (peaks["shape"] > TRACK)
@@ -44,13 +45,15 @@ def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, cand
     cells, first, counts = np.unique(places, return_index=True, return_counts=True)
     last = lit[::-1][np.unique(places[::-1], return_index=True)[1]]
     spread = 2 * (last - lit[first]) >= len(candidates)
-    blanks = Blanks(busy_cells=cells[spread & (counts >= max(RECURRING_FRAMES, BLANKS_KEPT * candidates.sum()))])
+    blanks = BlankStatistics(
+        busy_cells=cells[spread & (counts >= max(RECURRING_FRAMES, BLANKS_KEPT * candidates.sum()))]
+    )
     weights = weights * blanks.weights(peaks)
     limit = evidence_limit(weights, frame, candidates)
     # If nearly every frame holds a few spots of a small cell, those come one by one too. Cosmic rays are seldom round,
     # so if most of the sure peaks are, only one more of them is excused.
     sure = candidates[frame] & (peaks["evidence"] == 1) & (peaks["shape"] != BROAD)
-    if 2 * np.count_nonzero(sure & peaks["round"]) > np.count_nonzero(sure):
+    if 2 * np.count_nonzero(sure & peaks["round"]) > max(np.count_nonzero(sure), HIT_SCORE):
         limit = min(limit, evidence_limit(weights * ~sure, frame, candidates) + 1)
     return replace(blanks, limit=limit)
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from mpfast.detector import Detector
 from mpfast.pipeline.calibrate.noise_model import LEAST_FRAMES
-from mpfast.pipeline.decide.blanks import Blanks, learn_blanks
+from mpfast.pipeline.decide.blanks import BlankStatistics, learn_blanks
 from mpfast.pipeline.decide.verdict import MARGIN_SCORE, is_in_margin
 from mpfast.pipeline.explain.blank_map import BlankMap
 from mpfast.pipeline.explain.fixed_peaks import FixedPeaks, learn_fixed_peaks
-from mpfast.pipeline.explain.floor import learn_floor
+from mpfast.pipeline.explain.floor import LEAST_BLANKS, learn_floor
 from mpfast.pipeline.explain.noisy_pixels import noisy_pixels
 from mpfast.pipeline.explain.sites import Flags, Places, Sites, is_absent
 from mpfast.pipeline.measure.features import CLEAR_SNR, Peaks, join, select
@@ -70,8 +70,8 @@ class Explanations:
         self.floor = learn_floor(peaks, frame, ~self.fixed.resting, detector.shape)
         weights, scores = self._weighed = self.floor.weigh(peaks, frame, count)
         candidates = ~is_in_margin(scores, np.bincount(frame, peaks["strong"], count)) & ~self.fixed.resting
-        # Too few frames show nothing of their blanks, nor even of their hot pixels.
-        self.blanks = learn_blanks(peaks, weights, frame, candidates) if count >= LEAST_FRAMES else Blanks()
+        # Too few frames show nothing of their blanks.
+        self.blanks = learn_blanks(peaks, weights, frame, candidates) if count >= LEAST_BLANKS else BlankStatistics()
 
     def _less_fixed(self, peaks: Peaks, frame: Places) -> tuple[Peaks, Places, Places]:
         """Returns the other peaks, their frames, and their places among all of their frame's."""

@@ -13,7 +13,7 @@ from mpfast.pipeline.settings import HIT_SCORE
 
 TILE = 32  # pixels
 SNR_CLASSES = (CLEAR_SNR, 50)  # many weak spikes must not excuse a few bright ones
-LEAST_BLANKS = 5
+LEAST_BLANKS = 5  # frames, to learn what blanks look like
 NOISE_SHOULDERS = 0.8  # in sigma: a spike that noise has given shoulders is the more likely to be found
 TRACK_SHOULDERS = 0.7  # the most that one narrow peak adds, so that a few cosmic rays leave a blank one
 

@@ -190,8 +190,9 @@ def survey(
         quantum = own["quantum"] = max(limits.gain, limits.clipped_noise - own["sigma"])
         # The mean step understates rare photons. The squares show them, but overstate the flanks of other spots.
         rare = min(squares / (2 * own["pairs"]), np.sqrt(sigma**4 + (quantum * mean / 2) ** 2))
-        unseen = 2 * quantum**2 / own["pairs"]  # a patch may lack by chance one of the photons that it should have
-        variance = max(rare, sigma * sigma) + unseen
+        # By chance a patch may hold fewer photons than it should: one, and a part of their root.
+        variance, one_photon = max(rare, sigma * sigma), 2 * quantum**2 / own["pairs"]
+        variance += one_photon + np.sqrt(one_photon * variance) / 2
         own["variance"] = variance if quantum and variance > 0 else own["sigma"] ** 2
     for index, own in enumerate(found):  # and their pixels are left out of the ring
         reach = np.float32(LIT_SIGMAS * own["sigma"] + USUAL_PHOTONS * own["quantum"])
