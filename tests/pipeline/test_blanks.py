@@ -66,8 +66,8 @@ def test_a_lone_peak_keeps_no_frame_however_bright(rng):
 
 
 def test_a_feature_that_every_blank_has_just_once_excuses_no_others(rng):
-    """Were it a chance event, four in a frame would be nothing unusual."""
-    results = judge(expose(rng, [blocks(scattered(rng, 4 if index == 9 else 1), 60) for index in range(80)]))
+    """Were it a chance event, three in a frame would be nothing unusual."""
+    results = judge(expose(rng, [blocks(scattered(rng, 3 if index == 9 else 1), 60) for index in range(80)]))
     assert results[9].kept
     assert kept(results).sum() <= 3
 

@@ -201,8 +201,8 @@ def test_a_stated_gain_counts_only_if_it_is_the_smaller(rng):
     ids=["hot pixels", "sharp spots far above the noise", "sharp spots on a counter"],
 )
 def test_other_spikes_of_one_size_are_not_taken_for_photons(rng, fixed, height, noise):
-    places = [scattered(rng, 30) for _ in range(6)]
-    frames = np.array([blocks(places[0] if fixed else own, height) for own in places])
+    hot = scattered(rng, 100, step=12)
+    frames = np.array([blocks(hot if fixed else scattered(rng, 30), height) for _ in range(6)])
     frames += rng.normal(0, noise, frames.shape)
     assert calibration_of(frames.astype("f4" if noise else "u2")).gain <= 1
 
