@@ -102,6 +102,7 @@ TABLE = {
         ("rare photons are counted by their squares", "noise_and_gain", "max(rare, sigma * sigma)", "sigma * sigma"),
         ("a patch may lack a photon by chance", "noise_and_gain",
          "variance += one_photon + np.sqrt(one_photon * variance) / 2", "pass"),
+        ("the photon that a patch lacks may light several pixels", "noise_and_gain", "spread.max()", "1"),
         ("a larger detector has a higher threshold", "noise_and_gain", "2 * np.log(max(chances, 1))", "0"),
     ],
     "measure.peaks": [

@@ -145,6 +145,13 @@ def test_electrons_that_count_in_three_pixels_are_not_peaks(rng, level):
     assert np.mean([len(result.peaks) for result in results[::4]]) < 1.5
 
 
+def test_electrons_that_fall_together_far_from_the_beam_make_few_peaks(rng):
+    rows, columns = np.mgrid[-256:256, -256:256]
+    electrons = rng.poisson(0.005 + 3 * np.exp(-np.hypot(rows, columns) / 50), (24, 512, 512))
+    echoes = (np.roll(rng.binomial(electrons, 0.7), step, (1, 2)) for step in ((0, 1), (1, 0), (1, 1)))
+    assert np.mean([len(result.peaks) for result in judge((electrons + sum(echoes)).astype(np.uint16))]) < 3
+
+
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
 def test_gaps_and_dead_pixels_that_read_zero_make_no_peaks(rng, dtype):
     run, dead = make_run(level=60.0), rng.random(SHAPE) < 0.02

@@ -73,6 +73,7 @@ class PeakLimits(NamedTuple):
     track_variance: np.float32
     round_shoulders: np.float32  # two opposite neighbours over the top: twice what the point spread gives a cosmic ray
     smoothed_noise: np.float32  # per unit of a pixel's noise, as are the filters'
+    photon_pixels: np.float32  # that one photon lights
     filter_noise: tuple[np.float32, ...]
     filter_photon: tuple[np.float32, ...]  # per unit of gain: what one photon adds to a filter's tail
 
@@ -96,6 +97,7 @@ def peak_limits(calibration: Calibration, pixels: int) -> PeakLimits:
         np.float32(max(TRACK_VARIANCE, noise.point_spread + TRACK_VARIANCE / 2)),
         np.float32(CROSSTALK + 2 * 2 * np.exp(-1 / (2 * noise.point_spread + TINY))),
         np.float32(smoothed_noise),
+        np.float32(spread.max()),
         tuple(map(np.float32, filter_noise)),
         tuple(map(np.float32, spread * (FILTERS**3).sum(axis=1) / (FILTERS**2).sum(axis=1))),
     )
@@ -191,7 +193,7 @@ def survey(
         # The mean step understates rare photons. The squares show them, but overstate the flanks of other spots.
         rare = min(squares / (2 * own["pairs"]), np.sqrt(sigma**4 + (quantum * mean / 2) ** 2))
         # By chance a patch may hold fewer photons than it should: one, and a part of their root.
-        variance, one_photon = max(rare, sigma * sigma), 2 * quantum**2 / own["pairs"]
+        variance, one_photon = max(rare, sigma * sigma), 2 * limits.photon_pixels * quantum**2 / own["pairs"]
         variance += one_photon + np.sqrt(one_photon * variance) / 2
         own["variance"] = variance if quantum and variance > 0 else own["sigma"] ** 2
     for index, own in enumerate(found):  # and their pixels are left out of the ring
