@@ -1,9 +1,13 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 TESTS = Path(__file__).parent
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # What needs a compiler, a simulator, Tcl or CUDA: these folders and files, and every backend but the CPU's.
 NEED_TOOLS = "gpu hls rtl fpga/test_driver.py fpga/test_host_scripts.py xclbin/test_make_xclbin.py test_devices.py"

@@ -174,3 +174,36 @@ def test_real_darks_less_their_pedestal_are_misses(real_data, tmp_path, taught_b
     assert mpfast("pedestal", *first, "-o", tmp_path / "pedestal.h5") == 0
     assert mpfast("find", *second, "-o", tmp_path / "out", "--pedestal", tmp_path / "pedestal.h5", *ENERGY) == 0
     assert column(tmp_path / "out", "decision") == ["miss"] * (10 if judged == "*" else 4)
+
+
+def find_with_calibration(folder, photons, pedestals, energy=KEV):
+    np.save(folder / "run.npy", encode(photons, PEDESTALS, GAINS * KEV))
+    np.save(folder / "pedestal.npy", pedestals)
+    options = "--pedestal", folder / "pedestal.npy", "--photon-energy", 1000 * energy
+    return mpfast("find", folder / "run.npy", "-o", folder / "out", *options)
+
+
+def spotted(level, height):
+    rng = np.random.default_rng(0)
+    photons = np.full((6, *MODULE), level)
+    for row, column in rng.integers(10, 500, (30, 2)):
+        photons[2, row : row + 2, column : column + 2] += height
+    return rng.poisson(photons)
+
+
+@pytest.mark.parametrize("planes", [[0, 0, 0], [1, 1, 1], [1, 0, 2], [2, 1, 0], [1]])
+def test_pedestal_planes_that_are_repeated_or_swapped_are_refused(tmp_path, capsys, planes):
+    assert find_with_calibration(tmp_path, np.zeros((1, *MODULE)), PEDESTALS[planes]) == 2
+    assert "in that order" in capsys.readouterr().err
+
+
+def test_empty_pedestal_planes_hide_no_bright_spot(tmp_path):
+    assert find_with_calibration(tmp_path, spotted(0.3, 200), PEDESTALS * np.reshape([1, 0, 0], (3, 1, 1))) == 0
+    assert column(tmp_path / "out", "decision")[2] == "hit"
+
+
+@pytest.mark.parametrize("level", [0.003, 0.3, 5])
+@pytest.mark.parametrize("factor", [0.25, 10])
+def test_a_photon_energy_that_is_far_off_loses_no_crystal(tmp_path, level, factor):
+    assert find_with_calibration(tmp_path, spotted(level, 6 + 2 * level), PEDESTALS, KEV * factor) == 0
+    assert column(tmp_path / "out", "decision")[2] != "miss"

@@ -43,7 +43,7 @@ struct Module {
     void advance(uint64_t frame, Stream<Order>& orders) {
 #pragma HLS inline
         const int64_t ahead = frame - newest;
-        if (silence == FORGETTING_TICKS || ahead < -LATE_FRAMES || ahead > 1) {
+        if (silence == CLOSING_TICKS || ahead < -LATE_FRAMES || ahead > 1) {
             close_both(orders);
             entries[0].seen = entries[1].seen = false;
             newest = frame;
@@ -59,7 +59,11 @@ struct Module {
 #pragma HLS inline
         advance(packet.frame, orders);
         Entry& entry = entries[packet.frame % 2];
-        if (newest - packet.frame > 1 || (entry.seen && !entry.open)) return FATE_LATE;
+        if (newest - packet.frame > 1 || (entry.seen && !entry.open)) {
+            // A run of late packets between frames is an acquisition that counts from 1 again.
+            if (!entries[0].open && !entries[1].open) ++silence;
+            return FATE_LATE;
+        }
         if (!entry.seen) {
             const uint32_t slot = uint32_t{number} << frame_bits | (opened & ((1u << frame_bits) - 1));
             entry = {true, true, packet.frame, packet.bunch_id, packet.daq_info, opened, slot, 0};
@@ -78,7 +82,7 @@ struct Module {
 // A packet may take a hundred clocks here, so nothing is pipelined. Stopping closes every open frame.
 inline void ring(Stream<Notice>& notices, Stream<Order>& orders, Stream<Tally>& tallies, Settings settings) {
     Module modules[MAX_MODULES];
-    for (int n = 0; n < MAX_MODULES; ++n) modules[n] = {uint8_t(n), FORGETTING_TICKS, 0, 0, {}};
+    for (int n = 0; n < MAX_MODULES; ++n) modules[n] = {uint8_t(n), CLOSING_TICKS, 0, 0, {}};
     Tally tally = {};
 
     for (bool running = true; running;) {
@@ -88,7 +92,7 @@ inline void ring(Stream<Notice>& notices, Stream<Order>& orders, Stream<Tally>& 
         if (notice.kind == Notice::tick || !running) {
             for (Module& module : modules) {
 #pragma HLS pipeline off
-                module.silence = smaller(module.silence + 1, FORGETTING_TICKS);
+                module.silence = smaller(module.silence + 1, CLOSING_TICKS);
                 if (module.silence == CLOSING_TICKS || !running) module.close_both(orders);
             }
         } else {

@@ -34,7 +34,7 @@ module network_ring
     output logic [FATES-1:0] fate,
     output logic             all_closed
 );
-  localparam int SILENCE_BITS = $clog2(FORGETTING_TICKS + 1), LATE_BITS = $clog2(LATE_FRAMES);
+  localparam int SILENCE_BITS = $clog2(CLOSING_TICKS + 1), LATE_BITS = $clog2(LATE_FRAMES);
 
   typedef enum logic [3:0] {
     IDLE, LOOK, SUBTRACT, CLASSIFY, DECIDE, ADVANCE, FIND, FETCH, TEST, MARK, AGE, NEXT_MODULE, RECALL, CLOSE
@@ -59,17 +59,19 @@ module network_ring
   logic [PACKETS-1:0] mask_q, bit_q;
   logic [SILENCE_BITS-1:0] silence_q;
   logic [SLOT_BITS-1:0] first_slot_q, slot_mask_q;
-  logic same_q, next_q, previous_q, behind_q, repeated_q, fills_q;
+  logic idle_q, same_q, next_q, previous_q, behind_q, repeated_q, fills_q;
 
   logic ticked_q, ageing_q, jumped_q, closes_both_q;
 
-  wire forgotten = silence_q == SILENCE_BITS'(FORGETTING_TICKS);
+  wire forgotten = silence_q == SILENCE_BITS'(CLOSING_TICKS);
   wire jumps = forgotten || !(same_q || next_q || behind_q);
   wire [SLOT_BITS-1:0] slot = first_slot_q | serial_q[SLOT_BITS-1:0] & slot_mask_q;
   wire opens = state_q == FIND && !seen_q[entry];
   wire uses = state_q == MARK && !repeated_q;
   wire late = state_q == DECIDE && !jumps && behind_q && !previous_q
       || state_q == FIND && seen_q[entry] && !open_q[entry];
+  // A run of late packets between frames is an acquisition that counts from 1 again.
+  wire ages = state_q == AGE && !forgotten || late && idle_q;
 
   assign s_ready = order_valid;
   assign all_closed = open_q == '0;
@@ -91,6 +93,7 @@ module network_ring
     silence_q <= silences_q[SILENCE_BITS*module_q+:SILENCE_BITS];
     first_slot_q <= SLOT_BITS'(module_q) << frame_bits;
     slot_mask_q <= ~({SLOT_BITS{1'b1}} << frame_bits);
+    idle_q <= open_q[2*module_q+:2] == '0;
     ahead_q <= s_frame - newest_q;
     {same_q, next_q, previous_q, behind_q} <= {ahead_q == 0, ahead_q == 1, &ahead_q, &ahead_q[63:LATE_BITS]};
 
@@ -171,7 +174,7 @@ module network_ring
     for (int n = 0; n < MAX_MODULES; n++) begin
       if (module_q == MODULE_BITS'(n)) begin
         if (opens) opened[32*n+:32] <= opened_q + 1'b1;
-        if (state_q == AGE && !forgotten) silences_q[SILENCE_BITS*n+:SILENCE_BITS] <= silence_q + 1'b1;
+        if (ages) silences_q[SILENCE_BITS*n+:SILENCE_BITS] <= silence_q + 1'b1;
         if (uses) silences_q[SILENCE_BITS*n+:SILENCE_BITS] <= '0;
       end
     end
@@ -183,7 +186,7 @@ module network_ring
 
     if (rst) begin
       state_q <= IDLE;
-      silences_q <= {MAX_MODULES{SILENCE_BITS'(FORGETTING_TICKS)}};
+      silences_q <= {MAX_MODULES{SILENCE_BITS'(CLOSING_TICKS)}};
       {open_q, ticked_q, closes_both_q, m_valid, order_valid, ordered, fate, opened} <= '0;
     end
   end

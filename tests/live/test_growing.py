@@ -1,5 +1,6 @@
 """Folders and files that are still being written."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -188,3 +189,50 @@ def test_slow_reading_and_the_wait_for_a_master_are_not_idleness(tmp_path, monke
             file["data"] = FRAMES[:4]
     summary = run_live(tmp_path, tmp_path / "out", idle=0.01, threads=1)
     assert (summary["frames"], summary["live"]["unread_files"]) == (8, 0)
+
+
+@pytest.mark.parametrize("name", ["run.h5", "run.npy"])
+def test_a_file_that_is_written_again_is_judged_again_and_its_old_rows_get_no_new_pixels(tmp_path, name):
+    def write(frames):
+        if name.endswith(".npy"):
+            np.save(tmp_path / name, frames)
+        else:
+            with h5py.File(tmp_path / name, "w") as file:
+                file["entry_1/data_1/data"] = frames
+        (tmp_path / name).replace(folder / name)
+
+    folder, out, second = tmp_path / "data", tmp_path / "out", make_frames(44, [33], seed=1)
+    folder.mkdir()
+    write(FRAMES)
+    with following(folder, out) as expect:
+        expect(44)
+        write(second)
+        expect(88)
+    assert hit_numbers(out) == [44 + 33]
+    assert all("written again" in rows(out)[number]["reason"] for number in HITS)
+    assert all(row >= 44 and np.array_equal(pixels, second[row - 44]) for row, pixels in saved(out).items())
+    assert json.loads((out / "summary.json").read_text())["live"]["rewritten_files"] == 1
+
+
+def test_an_image_that_is_written_again_is_judged_again(tmp_path):
+    folder, out = tmp_path / "images", tmp_path / "out"
+    folder.mkdir()
+    for number, frame in enumerate(FRAMES[:34]):
+        fabio.cbfimage.CbfImage(frame.astype(np.int32)).write(str(folder / f"{number}.cbf"))
+    with following(folder, out) as expect:
+        expect(34)
+        fabio.cbfimage.CbfImage(FRAMES[35].astype(np.int32)).write(str(folder / "33.cbf"))
+        expect(35)
+    assert hit_numbers(out) == [34]
+
+
+def test_the_unwritten_frames_of_a_file_that_has_its_full_size_are_waited_for(tmp_path):
+    stack = np.lib.format.open_memmap(tmp_path / "run.npy", "w+", FRAMES.dtype, FRAMES.shape)
+    stack[:34] = FRAMES[:34]
+    stack.flush()
+    with following(tmp_path / "run.npy", tmp_path / "out") as expect:
+        expect(34)
+        stack[34:] = FRAMES[34:]
+        stack.flush()
+        expect(44)
+    assert hit_numbers(tmp_path / "out") == HITS

@@ -110,3 +110,8 @@ def test_frames_are_gathered_whole_from_the_online_order(shape, threads):
     for given in online, frames:
         for dtype in np.uint32, bool:
             np.testing.assert_array_equal(list(each_pulse(given, dtype, threads)), frames.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("modules", [(), (2,)])
+def test_a_jungfrau_is_not_transposed_in_the_online_order(modules):
+    assert by_pulse(np.broadcast_to(0, (*modules, 512, 1024, 16)), 16).shape == (16, *modules, 512, 1024)

@@ -11,7 +11,6 @@ from mpfast.fpga.network import BUFFERED_PACKETS, MIN_FRAME_BITS
 from mpfast.jungfrau.packets import (
     CLOSING_TICKS,
     DESCRIPTOR,
-    FORGETTING_TICKS,
     HEADER,
     LATE_FRAMES,
     Fate,
@@ -167,8 +166,14 @@ def renumbered(form):
     traffic = Traffic(form)
     numbers = 100, 101, 103, 103 + (1 << FRAME_BITS), 2**40 + 135, 2**64 - 1, 0, 10, 9 - LATE_FRAMES
     traffic.send(*(traffic.frame(number)[n % 4 :: 4] for n, number in enumerate(numbers)))
-    again = traffic.frame(1)
-    return traffic.send([TICK] * (FORGETTING_TICKS - 1), again[:1], [TICK], again)
+    return traffic.send(TIME_OUT, traffic.frame(1))
+
+
+def short_acquisitions(form):
+    """Each counts from 1. The second comes after a pause, and the third at once."""
+    traffic = Traffic(form)
+    both = traffic.frame(1) + traffic.frame(2)
+    return traffic.send(both, TIME_OUT, both, both, TIME_OUT)
 
 
 def wrapping(form):
@@ -195,7 +200,7 @@ def chaotic(form, seed=0):
 CASES = {
     case.__name__: case
     for case in (
-        *(ascending, centre_out, shuffled, interleaved, lost, repeated, late),
+        *(ascending, centre_out, shuffled, interleaved, lost, repeated, late, short_acquisitions),
         *(truncated, foreign, renumbered, wrapping, chaotic),
     )
 }

@@ -10,7 +10,7 @@ from mpfast.readers.geometry.masks import read_mask
 MASK = "/entry_1/data_1/mask"
 
 
-@pytest.mark.parametrize(("dtype", "good_bits"), [("u2", {11, 12, 13, 14}), ("u4", set())])
+@pytest.mark.parametrize(("dtype", "good_bits"), [("u2", {5, 8, 11, 12, 13, 14}), ("u4", set())])
 def test_only_faults_are_masked(tmp_path, dtype, good_bits):
     path, mask = tmp_path / "run.cxi", np.zeros((2, 32, 32), dtype)
     mask[:, 0, :16] = 1 << np.arange(16)

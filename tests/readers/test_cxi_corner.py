@@ -30,7 +30,9 @@ def opened(stack, write_h5, run_of):
 def test_the_corner_gives_the_beam_and_the_distance(opened, items, beam):
     reader = opened(items).reader(0)
     assert reader.source.setup.beam == pytest.approx(beam)
-    assert reader.geometry.panels[0].corner == pytest.approx((-beam[1], -beam[0]))
+    assert reader.geometry.panels[0].corner == pytest.approx(
+        (-beam[1], -beam[0] * items.get("y_pixel_size", 1e-4) / 1e-4)
+    )
     assert reader.source.setup.distance == 0.2
 
 

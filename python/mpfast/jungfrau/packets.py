@@ -34,8 +34,7 @@ MISSING_PIXEL: Final = 0xFFFF  # an error code, which the conversion makes inval
 OVERWRITTEN: Final = "it was overwritten in the ring of packets"
 
 LATE_FRAMES: Final = 8  # a power of two; a frame number further behind the newest is a restart
-CLOSING_TICKS: Final = 2  # with no packet used, after which a module's open frames close
-FORGETTING_TICKS: Final = 15  # likewise, after which any frame number starts a new frame
+CLOSING_TICKS: Final = 2  # with no packet used, after which a module's open frames close and any number begins one
 
 # Of one module's frame, when it has closed. The bunch id and DAQ info are those of its first packet to arrive.
 DESCRIPTOR: Final = np.dtype(

@@ -10,7 +10,6 @@ from mpfast.jungfrau.packets import (
     CLOSING_TICKS,
     DESCRIPTOR,
     DETECTOR_TYPE,
-    FORGETTING_TICKS,
     HEADER,
     HEADER_VERSION,
     JUNGFRAU_MODULE,
@@ -49,7 +48,7 @@ class PacketRing:
         self._slots = np.empty((modules * frames, form.packets, form.packet_rows * form.columns), np.uint16)
         self._open = np.zeros((modules, 2), DESCRIPTOR)
         self._states = np.zeros(modules, MODULE_STATE)
-        self._states["silence"] = FORGETTING_TICKS
+        self._states["silence"] = CLOSING_TICKS
 
     @property
     def opened(self) -> NDArray[np.uint32]:
@@ -98,7 +97,7 @@ def _tick(states: Records, entries: Records, closed: Records) -> int:
     count = 0
     for module in range(len(states)):
         state = states[module]
-        state["silence"] = min(state["silence"] + 1, FORGETTING_TICKS)
+        state["silence"] = min(state["silence"] + 1, CLOSING_TICKS)
         if state["silence"] == CLOSING_TICKS:
             count = _close_both(state, entries[module], closed, count)
     return count
@@ -117,7 +116,7 @@ def _parse(header: np.void, right_length: bool, socket: int, sockets: int, packe
 def _advance(state: np.void, entries: Records, frame: np.uint64, closed: Records, count: int) -> int:
     """Makes `frame` the newest, unless it is that or a little behind, and closes the frames that this leaves behind."""
     ahead, parity = np.int64(frame - state["newest"]), int(np.int64(frame)) & 1
-    if state["silence"] == FORGETTING_TICKS or not -LATE_FRAMES <= ahead <= 1:
+    if state["silence"] == CLOSING_TICKS or not -LATE_FRAMES <= ahead <= 1:
         count = _close_both(state, entries, closed, count)
         state["lacking"][0] = state["lacking"][1] = UNSEEN
         state["newest"] = frame
@@ -163,6 +162,8 @@ def _add(
         count = _advance(state, entries[module], header["frame"], closed, count)
         if state["newest"] - header["frame"] > 1 or state["lacking"][parity] == CLOSED:
             counts[Fate.LATE.value] += 1
+            # One such packet between frames is a stray, but a run of them is an acquisition that counts from 1 again.
+            state["silence"] += state["lacking"][0] <= CLOSED and state["lacking"][1] <= CLOSED
             continue
         if state["lacking"][parity] == UNSEEN:
             _open(state, entry, header, module, len(slots) // len(states))

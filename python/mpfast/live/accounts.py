@@ -13,6 +13,7 @@ TROUBLES = {
     "lost_packets": "packets are missing from frames",
     "overwritten": "frames were overwritten in the ring of packets before they were decided and saved",
     "skipped_trains": "trains were skipped, or held no frames",
+    "rewritten_files": "files were written again after some of their frames had been judged",
     "unread_files": "files had not been read to their end when the run was stopped",
 }
 COUNTS = ("series", "connections", "learning", "behind", *list(TROUBLES)[:6])  # of every source
@@ -21,6 +22,7 @@ LOSSES = (
     "rejected_messages",
     "lost_packets",
     "overwritten",
+    "rewritten_files",
     "killed",
 )  # which make the exit status 1
 

@@ -55,6 +55,7 @@ class InFile:
     shape: tuple[int, ...] = (0, 0)
     nbytes: int = 0
     problem: str = ""  # why it could not be read
+    checksum: int | None = None  # of the pixels that were judged
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,11 @@
 """Reads frames from files that nobody listed beforehand, and that may still grow."""
 
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock
+
+import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame, cause
 from mpfast.frame import Frame, Origin, Values
@@ -23,6 +26,13 @@ class FileContents:
     covered: frozenset[Stored] = frozenset()  # those, and their sources
 
 
+def checksum_of(frame: Frame) -> int:
+    """Tells whether a file still holds this frame. Summing each row first is several times as quick as a CRC."""
+    pixels = frame.raw_pixels
+    word = next(size for size in (8, 4, 2, 1) if pixels[0].nbytes % size == 0)
+    return zlib.crc32(pixels.view(f"u{word}").sum(axis=1, dtype=np.uint64).data)
+
+
 class FileReader:
     """For any number of threads."""
 
@@ -31,7 +41,16 @@ class FileReader:
         self.held: dict[Origin, Frame] = {}  # that were read to see whether they are there, until they are judged
 
     def read(self, origin: Origin) -> Frame:
-        return self.held.pop(origin, None) or self.run.read(self._index(origin))
+        return self.held.pop(origin, None) or self.read_from_file(origin)
+
+    def read_from_file(self, origin: Origin) -> Frame:
+        return self.run.read(self._index(origin))
+
+    def read_unchanged(self, origin: Origin, checksum: int | None) -> Frame:
+        frame = self.read(origin)
+        if checksum not in (None, checksum_of(frame)):
+            raise UnreadableFrame(f"{origin.file} was written again, and no longer holds the frame that arrived")
+        return frame
 
     def shot_values(self, origin: Origin, wanted: Wanted) -> Values:
         return self.run.shot_values(self._index(origin), wanted)

@@ -16,7 +16,9 @@ from mpfast.live.arrivals import Arrival, InFile, InRing, SeriesSetup
 from mpfast.live.files import FileReader
 from mpfast.live.packed import Packed
 from mpfast.readers import InputOptions
+from mpfast.readers.detector_fields import range_in_type
 from mpfast.readers.geometry.detectors import Detectors, FrameReader
+from mpfast.readers.hdf5.conventions.base import Polarity
 from mpfast.readers.source import FrameFormat, Shape, as_slab
 from mpfast.support.frame_buffers import FrameBuffers
 
@@ -45,7 +47,7 @@ class Unpacker:
 
     def frame(self, arrival: Arrival, channel: Packed | None = None) -> Frame:
         if isinstance(plane := channel or arrival.pixels, InFile):
-            return self.files.read(arrival.fetched().origin)
+            return self.files.read_unchanged(arrival.fetched().origin, plane.checksum)
         reader = self._reader(*(kind := (arrival.series, plane.shape, np.dtype(plane.dtype))))
         conversion, values = self.conversion(arrival), partial(or_, arrival.values, reader.source.shot_values(0))
         geometry, scattering = partial(self._geometry, *kind), reader.scattering(0) if reader.scattering else None
@@ -89,14 +91,13 @@ class Unpacker:
 
     def _new_reader(self, series: SeriesSetup, shape: Shape, dtype: np.dtype[Any]) -> FrameReader:
         stream = _StreamFormat("a stream", shape, dtype, series.setup)
-        if series.flags_top_value and dtype.kind in "iu":
-            top = int(np.iinfo(dtype).max) - (2 if dtype == np.uint32 else 1)  # as in DECTRIS's files
-            stream.setup = replace(series.setup, valid_range=(-np.inf, top))
+        valid_range = range_in_type(series.setup.valid_range, dtype, series.flags_top_value)
+        stream.setup = replace(series.setup, valid_range=valid_range)
         if series.mask:
             try:
                 if series.mask.shape != shape:
                     raise ValueError(f"it has shape {series.mask.shape}, the frames {shape}")
-                stream.static_mask = as_slab(series.mask.unpack()) != 0
+                stream.static_mask = Polarity("zero", series.setup.mask_bits).bad(as_slab(series.mask.unpack()))
             except ValueError as error:
                 self.detectors.notes[f"the stream's pixel mask is not used: {error}"] = None
         return self.detectors.join(stream)

@@ -45,7 +45,7 @@ def examine(
     explain_rings(features, own.image, own.beam, own.broad_limits, explained)
     count, has_ridges = 0, False
     for flag in explained:  # loading Numba's own `any` would import SciPy
-        has_ridges |= flag
+        has_ridges |= bool(flag)
     for index in range(len(features)):
         # Pieces of a streak or ring may be too short to follow. They add to the score, but cannot keep a frame.
         if has_ridges and features[index]["on_ridge"] and not features[index]["strong"]:

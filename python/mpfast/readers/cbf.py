@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import os
 import re
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers.geometry.imgcif import Rows, read_imgcif
 from mpfast.readers.source import Pixels, Setup, check_frame_size
 
+_BINARY_ITEM = "_array_data.data"
 MAGIC = b"###CBF"
 _BINARY_START = b"\x0c\x1a\x04\xd5"
 
@@ -30,11 +32,25 @@ def read_cbf(content: bytes) -> tuple[Pixels, str, Setup]:
             raise UnreadableFrame("the CBF data do not match their checksum")
     _check_stated_size(header, int(size[1]))
     layered = re.search(r"Third-Dimension: *(?![01]\s)\d", header) or content.find(_BINARY_START, end) >= 0
-    if layered or "x-CBF_BYTE_OFFSET" not in header:
+    if layered or "x-CBF_BYTE_OFFSET" not in header or "Fastest-Dimension" not in header:
         return _read_full(content, header)
     from fabio.cbfimage import CbfImage
 
-    return CbfImage().read(io.BytesIO(content), check_MD5=False).data, header, Setup()
+    image = CbfImage().read(io.BytesIO(content), check_MD5=False)
+    return image.data, header, read_imgcif(partial(_fabio_table, image.cif), image.data.shape)
+
+
+def _fabio_table(cif: dict[str, Any], category: str) -> Rows:
+    """A category is a loop, or else single items that make one row."""
+    start = f"_{category}."
+    for rows in [cif], *(rows for _, rows in cif.get("loop_", ())):
+        keys = {key: name for key in (rows[0] if rows else ()) if (name := os.fsdecode(key).lower()).startswith(start)}
+        if keys:
+            return [
+                {name.removeprefix(start): os.fsdecode(row[key]) for key, name in keys.items() if name != _BINARY_ITEM}
+                for row in rows
+            ]
+    return []
 
 
 def _check_stated_size(header: str, stored_bytes: int) -> None:
@@ -55,10 +71,10 @@ def _read_full(content: bytes, header: str) -> tuple[Pixels, str, Setup]:
         raise InputError("packed and multi-section CBF files need pycbf: pip install 'mpfast[cbf]'") from error
     handle = pycbf.cbf_handle_struct()
     handle.read_buffer(content, pycbf.MSG_DIGEST | pycbf.CBF_PARSE_WIDE)
-    handle.find_category(b"array_data")
-    handle.find_column(b"data")
     sections = []
-    for row in range(handle.count_rows()):
+    for row in range(len(_table(handle, "array_data"))):
+        handle.find_category(b"array_data")
+        handle.find_column(b"data")
         handle.select_row(row)
         if "Real" in header.rpartition("X-Binary-Element-Type")[2].title():
             _, _, size, _, _, fast, middle, _, _ = handle.get_realarrayparameters_wdims_fs()
@@ -66,6 +82,10 @@ def _read_full(content: bytes, header: str) -> tuple[Pixels, str, Setup]:
         else:
             _, _, size, signed, _, _, _, _, _, fast, middle, _, _ = handle.get_integerarrayparameters_wdims_fs()
             values = np.frombuffer(handle.get_integerarray_as_string(), f"{'i' if signed else 'u'}{size}")
+        if not fast:  # the shape is only in the tables
+            sizes = {own["precedence"]: int(own["dimension"]) for own in _table(handle, "array_structure_list")}
+            fast, middle = sizes["1"], sizes["2"]
+            check_frame_size(middle, fast)
         sections.append(values.reshape(-1, middle, fast))
     pixels = np.concatenate(sections)
     pixels = pixels[0] if len(pixels) == 1 else pixels

@@ -17,6 +17,7 @@ import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers.cbf import MAGIC, read_cbf
+from mpfast.readers.detector_fields import with_pixel_height
 from mpfast.readers.reading_lock import decoding
 from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Setup, Shape, as_slab, positive
 
@@ -85,11 +86,16 @@ class ImageFile(FrameFile):
         )
         self.setup = _read_header(header, (0 if counts else -math.inf, math.inf))
         if tables.panels or not self.setup.pixel_size:
-            stated = {name: value for name, value in vars(tables).items() if value and name != "valid_range"}
+            stated = {name: value for name, value in vars(tables).items() if value != getattr(Setup(), name)}
+            if tables.panels:  # their depths count from this, so the header's cannot stand in for it
+                stated["distance"] = tables.distance
             self.setup = replace(self.setup, **stated)
         if beam := _smv_beam(header, self.setup.pixel_size, self._first.shape):
             self.setup = replace(self.setup, beam=beam)
             self.notes.append("beamlines differ in what SMV's beam centre means; --beam-centre or --geom replaces it")
+        if not self.setup.panels and (_find(header, r"Detector_2theta +(#)") or _find(header, r"^TWOTHETA=(#)")):
+            self.setup = replace(self.setup, beam=None)
+            self.notes.append("the detector is swung out, and the header does not say about which axis; give --geom")
         self._dummy = _find(header, r"^Dummy=(#)")
 
     def _open(self) -> Any:
@@ -164,4 +170,5 @@ def _read_header(header: str, valid_range: tuple[float, float]) -> Setup:
     beam = (row, column) if row and column else None
     stated = re.search(r"(\w+) sensor, thickness +(\d+\.\d+) m", header)
     sensor = (stated[1], float(stated[2])) if stated else None
-    return Setup(beam, pixel, positive(distance), positive(wavelength), valid_range, sensor=sensor)
+    setup = Setup(beam, pixel, positive(distance), positive(wavelength), valid_range, sensor=sensor)
+    return with_pixel_height(setup, positive(_find(header, r"Pixel_size +\S+ m x +(#) m")))

@@ -95,6 +95,8 @@ class Setup:
     valid_range: tuple[float, float] = (-math.inf, math.inf)
     panels: tuple[Panel, ...] = ()  # where the file places its own; `beam` is then unused
     sensor: tuple[str, float] | None = None  # material and thickness
+    pixel_aspect: float = 1.0  # a pixel's height over its width, which is `pixel_size`
+    mask_bits: int = -1  # those of the detector's own mask that make a pixel bad
     per_shot: tuple[tuple[str, str], ...] = ()  # a geometry's key, and the path of the file's value for each frame
 
 
@@ -104,6 +106,7 @@ class FrameFormat:
     events = Events()
     static_mask: Mask | None = None
     raw_detector: str | None = None  # its name, if the format says that the frames are its gain-encoded output
+    is_corrected = False  # whether its frames are no longer the stored values, of which a geometry speaks
     module_map: tuple[int, ...] = ()  # each module's place in a raw frame, or -1, if some may be left out
     without_masks = ""  # why a geometry's masks are not looked for, if not because the format has none
 
@@ -215,12 +218,6 @@ def union(*masks: Mask | None) -> Mask | None:
 def positive(value: float | None) -> float | None:
     """Headers hold zero, or worse, where a length was never set."""
     return value if value is not None and 0 < value < math.inf else None
-
-
-def unflagged(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """An integer type's range, less the codes that detectors use for gaps, errors and overflows."""
-    limits = np.iinfo(dtype)
-    return limits.min + (dtype.kind == "i"), limits.max - (2 if dtype.kind == "u" and dtype.itemsize >= 4 else 1)
 
 
 def full_path(file: Path | str) -> str:

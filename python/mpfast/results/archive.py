@@ -10,12 +10,13 @@ import numpy as np
 from mpfast.errors import InputError
 from mpfast.frame import FrameSource
 from mpfast.pipeline.result import FrameResult
-from mpfast.readers.geometry.crystfel import read_geometry
+from mpfast.readers.geometry.crystfel import PLACEHOLDER, placeholder, read_geometry
+from mpfast.readers.geometry.slab import UNSTATED_GAIN
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.chunks import WriteChunk, write_chunk
 from mpfast.results.cxi import append_rows, create_cxi
 from mpfast.results.folder import ResultFolder, write_behind
-from mpfast.results.frame_stack import DATA, MASK, FrameStack, LearnedPixels, PackedFrame
+from mpfast.results.frame_stack import DATA, MASK, FrameStack, PackedFrame
 from mpfast.results.holes import PAGE, FileWithHoles, Hole
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.nexus import write_nxmx
@@ -25,7 +26,6 @@ from mpfast.results.table import open_text
 
 MOST_OPEN_FILES = 8
 WRITE_BEHIND_BYTES = 16 << 20
-PLACEHOLDER = "must be replaced"  # in the comment beside a value that the input did not state
 
 SAMPLED_MISS = f"{PEAK_GROUP}/sampled_miss"
 SAMPLE_WEIGHT = f"{PEAK_GROUP}/sample_weight"
@@ -53,13 +53,13 @@ class HitFile:
         stem: str,
         like: PackedFrame,
         regions: int,
-        learned: LearnedPixels,
+        learned: LearnedMaps,
         resources: ExitStack,
         holes: list[Hole] | None,
     ) -> None:
         self._folder, self._resources, self._unflushed = folder, resources, 0
-        with open_text(folder.stage(f"{stem}.geom")) as geometry:
-            geometry.write(f"{GEOMETRY_HEAD}{PEAK_LIST_LINES}\n{like.geometry.rstrip()}\n")
+        self._geometry_path, self._text = folder.stage(f"{stem}.geom"), like.geometry
+        self._measured_gain = partial(learned.gain_of, like.shape)
         path = folder.stage(f"{stem}.cxi")
         write: WriteChunk = write_chunk
         if holes is None:
@@ -68,19 +68,25 @@ class HitFile:
             sparse = resources.enter_context(FileWithHoles(path, holes))
             file = self._file = resources.enter_context(create_cxi(sparse, alignment_interval=PAGE))
             write = sparse.write_chunk
-        self.frames, self._peaks = FrameStack(file, like, learned, write), PeakList(file, regions)
+        self.frames = FrameStack(file, like, partial(learned.pixels_of, like.shape), write)
+        self._peaks = PeakList(file, regions)
         self._raw = RawStack(file, like.shape, like.compression, write) if like.raw else None
         append_rows(file, {SAMPLED_MISS: np.empty(0, np.uint8), SAMPLE_WEIGHT: np.empty(0, np.float32)})
         self.counts: dict[str, Any] = {
             "file": f"{stem}.cxi",
             "kept": 0,
             "sampled_misses": 0,
-            "geometry_complete": PLACEHOLDER not in like.geometry,
         }
+        self._write_geometry()
         with suppress(InputError):  # past the limits of a geometry, as with thousands of modules
-            self._geometry = read_geometry(folder.staged(f"{stem}.geom")), like.geometry
+            read_geometry(self._geometry_path, with_placeholders=True)
             self.counts["nexus"] = folder.free_name(stem, ".nxs")
             folder.stage(self.counts["nexus"])
+
+    def _write_geometry(self) -> None:
+        with open_text(self._geometry_path) as geometry:
+            geometry.write(f"{GEOMETRY_HEAD}{PEAK_LIST_LINES}\n{self._text.rstrip()}\n")
+        self.counts["geometry_complete"] = PLACEHOLDER not in self._text
 
     def add(self, source: FrameSource, index: int, result: FrameResult, frame: PackedFrame) -> None:
         if self._raw:
@@ -101,9 +107,19 @@ class HitFile:
         self._peaks.flush()
         if self._raw:
             self._raw.finish()
+        gain = self._measured_gain()
+        line = f"adu_per_photon = {gain:.3g} ; measured on the frames" if gain else placeholder("adu_per_photon", 1)
+        self._text = self._text.replace(UNSTATED_GAIN, line)
+        self._write_geometry()
         if name := self.counts.get("nexus"):
+            geometry = read_geometry(self._geometry_path, with_placeholders=True)
             write_nxmx(
-                self._folder.staged(name), *self._geometry, self._file, self.counts["file"], self.frames.masks.common()
+                self._folder.staged(name),
+                geometry,
+                self._text,
+                self._file,
+                self.counts["file"],
+                self.frames.masks.common(),
             )
         self._resources.close()
 
@@ -135,8 +151,7 @@ class Archive:
             if len(self._open) >= MOST_OPEN_FILES:
                 self._open.pop(next(iter(self._open))).finish()
             resources = self._resources.enter_context(ExitStack())
-            learned = partial(self._learned.pixels_of, frame.shape)
-            file = HitFile(self._folder, next(self._stems), frame, self._regions, learned, resources, self._holes)
+            file = HitFile(self._folder, next(self._stems), frame, self._regions, self._learned, resources, self._holes)
             self.files.append(file.counts)
         self._open[kind] = file
         return file

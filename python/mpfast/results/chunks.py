@@ -3,6 +3,7 @@
 import io
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,9 @@ FILTERS: dict[str, Any] = {
 NEED_NO_PLUGIN = ("deflate", "gzip")
 
 # If HDF5_PLUGIN_PATH is set, HDF5 takes its filters from there, and those may be unable to make a dataset here.
-hdf5plugin.register(("bshuf", "lz4"), force=True)
+for _name in "bshuf", "lz4":
+    with suppress(RuntimeError):  # HDF5 will not let go of a filter while a dataset that uses it is open
+        hdf5plugin.register(_name, force=True)
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,12 @@ from mpfast.results.chunks import NEED_NO_PLUGIN, Waiting, WriteChunk, compress,
 from mpfast.results.cxi import append_rows
 from mpfast.results.peaks import PEAK_GROUP
 from mpfast.results.raw_stack import RAW, digest_of
+from mpfast.results.value_columns import ValueColumns
 
 DATA = "/entry_1/data_1/data"
 MASK = "/entry_1/data_1/mask"
 ORIGIN = "/entry_1/origin_1"
 STORAGE = "/entry_1/storage_1"  # what virtual datasets are made of
-DISPLACED = "/entry_1/input_1"  # above the path of a per-shot value that the file needs for itself
 BUFFER_ROWS = 1024
 STRIPE_PIXELS = 1 << 17  # they stay in cache
 NO_PIXELS = np.empty(0, np.int64)
@@ -51,8 +51,7 @@ class PackedFrame:
     @property
     def kind(self) -> object:
         """What the frames of one file have in common."""
-        types = {(path, getattr(value, "dtype", None), np.shape(value)) for path, value in self.values.items()}
-        return self.shape, self.dtype, self.geometry, self.compression, bool(self.raw), frozenset(types)
+        return self.shape, self.dtype, self.geometry, self.compression, bool(self.raw)
 
 
 def pack(frame: Frame, deflate: bool = False, weight: float = 1.0) -> PackedFrame:
@@ -156,10 +155,8 @@ class FrameStack:
         self._pixels = create_stack(file, DATA, like.shape, like.dtype, like.compression)
         self.masks = MaskStack(file, like, learned)
         append_rows(file, {path: values[:0] for path, values in _stacked([_origin_row(0, Origin())]).items()})
-        own = tuple(f"{path}/" for path in (DATA, MASK, ORIGIN, RAW, STORAGE, PEAK_GROUP, "/cxi_version"))
-        taken = {path for path in like.values if f"{path}/".startswith(own) or path in file}
-        self._paths = {path: DISPLACED + path if path in taken else path for path in like.values}
-        self._absent = {path: _absent_like(value) for path, value in like.values.items()}
+        self._columns = ValueColumns(file, (DATA, MASK, ORIGIN, RAW, STORAGE, PEAK_GROUP, "/cxi_version"))
+        self._values: list[Values] = []
 
     def __len__(self) -> int:
         return self._count
@@ -170,8 +167,8 @@ class FrameStack:
         self._write(self._pixels, self._count, frame.pixels)
         self.masks.add(frame.mask)
         self._count += 1
-        values = {to: frame.values.get(path, self._absent[path]) for path, to in self._paths.items()}
-        self._rows.append(values | _origin_row(index, origin) | (more or {}))
+        self._values.append(frame.values)
+        self._rows.append(_origin_row(index, origin) | (more or {}))
         if len(self._rows) >= BUFFER_ROWS:
             self._flush()
 
@@ -181,13 +178,10 @@ class FrameStack:
         self.masks.finish()
 
     def _flush(self) -> None:
-        rows, self._rows = self._rows, []
-        append_rows(self._file, _stacked(rows) if rows else {})
-
-
-def _absent_like(value: Any) -> Any:
-    """For a frame from a file that lacks a value which the first one has."""
-    return b"" if isinstance(value, bytes) else np.full_like(value, np.nan if value.dtype.kind == "f" else 0)
+        if self._rows:
+            append_rows(self._file, _stacked(self._rows))
+            self._columns.append(self._values)
+            self._rows, self._values = [], []
 
 
 def _origin_row(index: int, origin: Origin) -> Values:

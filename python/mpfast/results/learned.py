@@ -17,17 +17,18 @@ from mpfast.results.cxi import append_rows, create_small
 from mpfast.results.frame_stack import MASK, NO_PIXELS
 
 GROUP = "/entry_1/learned_1"
-STORED = "backgrounds", "fixed_pixels"
+STORED = "backgrounds", "fixed_pixels", "gains"
 MOST_SHAPES = 16
 CHANCE_SHARE = 0.01  # of the blocks
 
 
 @dataclass
 class LearnedMaps:
-    """By frame shape: the last background, and the pixels that blocks set aside."""
+    """By frame shape: the last background, the gains, and the pixels that blocks set aside."""
 
     backgrounds: dict[tuple[int, ...], NDArray[np.float32]] = field(default_factory=dict)
     fixed_pixels: dict[tuple[int, ...], NDArray[np.int64]] = field(default_factory=dict)
+    gains: dict[tuple[int, ...], NDArray[np.float64]] = field(default_factory=dict)  # of each block
     _blocks: Counter[tuple[int, ...]] = field(default_factory=Counter)
     _counts: dict[tuple[int, ...], NDArray[np.uint32]] = field(default_factory=dict)  # of those that set a pixel aside
 
@@ -38,6 +39,7 @@ class LearnedMaps:
         if (counts := self._counts.get(shape)) is None:
             return
         counts[learned.fixed_pixels] += 1
+        self.gains[shape] = np.append(self.gains.get(shape, ()), learned.gain)
         self._blocks[shape] += 1
         candidates = np.union1d(self.pixels_of(shape), learned.fixed_pixels)
         self.fixed_pixels[shape] = candidates[counts[candidates] > int(CHANCE_SHARE * self._blocks[shape])]
@@ -47,10 +49,16 @@ class LearnedMaps:
     def pixels_of(self, shape: tuple[int, ...]) -> NDArray[np.int64]:
         return self.fixed_pixels.get(shape, NO_PIXELS)
 
+    def gain_of(self, shape: tuple[int, ...]) -> float | None:
+        """Returns the usual gain of the blocks that showed one."""
+        gains = list(filter(None, self.gains.get(shape, ())))
+        return float(np.median(gains)) if gains else None
+
     def clear(self) -> None:
         """Forgets what it has learned, but not what it has read."""
         for shape in self._counts:
             self.backgrounds.pop(shape, None)
+            self.gains.pop(shape, None)
             del self.fixed_pixels[shape], self._blocks[shape]
         self._counts.clear()
 
@@ -69,12 +77,17 @@ class LearnedMaps:
         for name in STORED:
             maps = getattr(self, name)
             file.require_group(f"{GROUP}/{name}")
-            append_rows(file, {f"{GROUP}/{name}/{height}x{width}": values for (height, width), values in maps.items()})
+            append_rows(
+                file,
+                {f"{GROUP}/{name}/{height}x{width}": np.asarray(values) for (height, width), values in maps.items()},
+            )
 
     @classmethod
     def read(cls, file: h5py.File) -> "LearnedMaps":
         learned = cls()
         for name in STORED:
             maps = getattr(learned, name)
-            maps.update((tuple(map(int, shape.split("x"))), data[:]) for shape, data in file[GROUP][name].items())
+            maps.update(
+                (tuple(map(int, shape.split("x"))), data[:]) for shape, data in file[GROUP].get(name, {}).items()
+            )
         return learned

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.pipeline.calibrate.conditioning import FLAG_CODES
+from mpfast.flag_values import without_flags
 from mpfast.readers.geometry.crystfel import GeometryFile, Quantity, value_key
 from mpfast.readers.geometry.slab import SENSOR_COMMENT, detector_shift, shifted
 from mpfast.readers.source import EV_METRES
@@ -70,7 +70,7 @@ def _limits(geometry: GeometryFile, dtype: np.dtype[Any]) -> dict[str, int]:
     flags = [flag for panel in geometry.panels for flag in panel.flags]
     whole = np.iinfo(np.int32 if dtype.kind == "f" else dtype)
     low = max([whole.min + (dtype.kind != "u"), 1 - 2**31, *(value for key, value in flags if key == "flag_lessthan")])
-    top = min(whole.max - FLAG_CODES.get(dtype.name, 0), 2**31 - 3)
+    top = min(without_flags((whole.min, whole.max), dtype)[1], 2**31 - 3)
     high = min([top, *(value for key, value in flags if key == "flag_morethan")])
     # DIALS takes integers that do not fit 32 signed bits only if told so.
     depth = {"bit_depth_readout": 32} if dtype.kind != "f" and not np.can_cast(dtype, np.int32) else {}

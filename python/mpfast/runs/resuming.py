@@ -53,7 +53,8 @@ def start_or_resume(
 def _change(before: dict[str, Any], now: dict[str, Any]) -> str:
     """Names the first difference, if there is one."""
     for key, subject in IDENTITY.items():
-        old, new = before.get(key), now.get(key)
+        old: Any = before.get(key)
+        new: Any = now.get(key)
         if key == "model" and isinstance(old, dict) and new:  # its file may have moved
             old, new = old.get("digest"), new["digest"]
         if key == "settings" and isinstance(old, dict):  # a setting may be newer than the run

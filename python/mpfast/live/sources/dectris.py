@@ -43,6 +43,12 @@ class DectrisStream(ZeroMqSource):
         self._last_series, self._known = series, dict[SeriesId, _Series]()
 
     def decode(self, messages: Iterable[Parts | Rejected]) -> Iterator[Arrival | Rejected]:
+        try:
+            yield from self._follow(messages)
+        finally:
+            self._abandon_open_series()
+
+    def _follow(self, messages: Iterable[Parts | Rejected]) -> Iterator[Arrival | Rejected]:
         ended = 0
         each = ([parts] if isinstance(parts, Rejected) else messages_in(parts) for parts in messages)
         for message in chain.from_iterable(each):
@@ -57,10 +63,13 @@ class DectrisStream(ZeroMqSource):
                 if (ended := ended + 1) == self._last_series:
                     return
 
+    def _abandon_open_series(self) -> None:
+        for series in self._known.values():
+            if series.open and series.started:
+                self._close(series, ended=False)
+
     def _start(self, start: Start) -> None:
-        for earlier in self._known.values():
-            if earlier.open and earlier.started:
-                self._close(earlier, ended=False)
+        self._abandon_open_series()
         setup = SeriesSetup(self._name(start.series), start.setup, start.mask, start.count_time, True, start.images)
         self._remember(start.series, _Series(setup, Numbering(0, self.counts), started=True))
 

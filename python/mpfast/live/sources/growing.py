@@ -17,7 +17,7 @@ from typing import Any
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Frame, Origin
 from mpfast.live.arrivals import Arrival, InFile, SeriesSetup
-from mpfast.live.files import FileContents
+from mpfast.live.files import FileContents, checksum_of
 from mpfast.live.sources.interface import Arrivals, LiveSource
 from mpfast.live.unpacker import Unpacker
 from mpfast.readers.options import files_of
@@ -28,6 +28,7 @@ POLL_SECONDS = 0.1
 LOOKING_SHARE = 0.2  # of the time, at most, while nothing comes
 RECENT_SECONDS = 2.0  # for which a file is still looked into, since its time stamp is coarse
 PATIENCE_SECONDS = 10.0  # with a frame that cannot be read though later ones can, and with a missing master
+COMPARED, COMPARED_IF_GROWN = 32, 1  # frames of a file that has changed, beside its last
 
 HDF5 = r"\.(h5|hdf5?|cxi|nxs|nx5)"
 FRAME_FILE = re.compile(rf"({HDF5}|\.npy|_master_\d+\.json|\.(cbf|tiff?|edf|img|mccd|mar\d+)(\.gz|\.bz2)?)$", re.I)
@@ -44,6 +45,8 @@ class _Followed:
     looked: float = 0.0
     contents: FileContents = field(default_factory=FileContents)
     taken: int = 0  # frames
+    checksums: dict[int, int] = field(default_factory=dict)  # of those that could be read
+    checked: tuple[int, int] = (-1, -1)  # the stamp at which they were last known to be in the file
     problem: str = ""  # with the next
     stuck_since: float = math.inf
     readable: int = -1  # a later frame
@@ -61,6 +64,7 @@ class GrowingFiles(LiveSource):
         self._pattern = glob.escape(name) + "/*" * self._is_folder if self._is_folder or self._is_one else name
         self._followed: dict[str, _Followed] = {}
         self._done: set[str] = set()
+        self._finished: dict[str, _Followed] = {}  # read to their end, and looked at only when nothing else comes
         self._covered: dict[Stored, str] = {}  # the file through which each dataset is read
         self._changed = self._looked_in_vain = 0.0
 
@@ -74,7 +78,7 @@ class GrowingFiles(LiveSource):
         return self._looked_in_vain - max(last_arrival, self._changed)
 
     def accounts(self) -> dict[str, Any]:
-        return {"unread_files": self.counts["unread_files"]}
+        return {name: self.counts[name] for name in ("unread_files", "rewritten_files")}
 
     def arrivals(self, stop: Event) -> Arrivals:
         while not stop.is_set():
@@ -83,16 +87,46 @@ class GrowingFiles(LiveSource):
                 for arrival in self._sweep(stop):
                     came = True
                     yield arrival
-            if not came and not any(self._awaits_master(name, started) for name in self._followed):
+            if (
+                not came
+                and not self._follow_rewritten()
+                and not any(self._awaits_master(name, started) for name in self._followed)
+            ):
                 self._looked_in_vain = started
             stop.wait(0 if came else max(POLL_SECONDS, (time.monotonic() - started) / LOOKING_SHARE))
+        self._follow_rewritten()
         self._look()
+        with closing(self._reader):
+            for file in self._followed.values():
+                self._start_again_if_rewritten(file)
         for name, file in self._followed.items():
             if file.problem:
                 self.counts["images_cut_off"] += max(file.contents.frames - file.taken - 1, 0)
                 yield self._arrival(file, UnreadableFrame(file.problem))
             elif not self._has_master(name):
                 self.counts["unread_files"] += file.taken < file.contents.frames
+
+    def _follow_rewritten(self) -> bool:
+        """Takes up again the finished files that have changed, and says whether there are any."""
+        changed = [name for name, file in self._finished.items() if _stamp(name) not in (None, file.stamp)]
+        self._followed |= {name: self._finished.pop(name) for name in changed}
+        return bool(changed)
+
+    def _start_again_if_rewritten(self, file: _Followed) -> None:
+        """A file that only grows still holds the frames that were taken. A few of them are compared."""
+        if file.checked == file.stamp or not file.checksums:
+            file.checked = file.stamp
+            return
+        events, grew = list(file.checksums), file.stamp[0] > file.checked[0]
+        step = max(len(events) // (COMPARED_IF_GROWN if grew else COMPARED), 1)
+        frames = {event: self._read(file, event, as_it_is=True) for event in (*events[::step], events[-1])}
+        read = {event: checksum_of(frame) for event, frame in frames.items() if isinstance(frame, Frame)}
+        if any(checksum != file.checksums[event] for event, checksum in read.items()):
+            self.counts["rewritten_files"] += 1
+            file.taken, file.checksums, file.readable, file.problem = 0, {}, -1, ""
+            file.checked = file.stamp
+        elif len(read) == len(frames):
+            file.checked = file.stamp
 
     def _look(self) -> None:
         now = time.monotonic()
@@ -108,18 +142,19 @@ class GrowingFiles(LiveSource):
             else:
                 self._followed[name] = _Followed(SeriesSetup(full_path(name), is_file=True))
         for name, file in list(self._followed.items()):
-            try:
-                status = Path(name).stat()
-            except FileNotFoundError:  # it may have been renamed into place
+            if (stamp := _stamp(name)) is None:  # it may have been renamed into place
                 del self._followed[name]
-                continue
-            if (stamp := (status.st_size, status.st_mtime_ns)) != file.stamp:
+                if file.taken:
+                    self._finish(name, file)
+            elif stamp != file.stamp:
                 file.stamp, file.changed, self._changed = stamp, now, now
 
     def _sweep(self, stop: Event) -> Iterator[Arrival]:
         looked = time.monotonic()
         self._look()
         due = sorted(filter(lambda name: self._is_due(name, looked), self._followed), key=_order)
+        for name in due:
+            self._start_again_if_rewritten(self._followed[name])
         firsts = map_ahead(self._open, map(self._followed.__getitem__, due), self._threads)
         for name, first in zip(due, firsts, strict=True):
             file = self._followed[name]
@@ -128,8 +163,12 @@ class GrowingFiles(LiveSource):
             if not self._is_repeat(file):
                 yield from self._new_frames(file, first, stop)
             if self._is_repeat(file) or (file.taken and not file.contents.may_grow):
-                self._done.add(name)
-                del self._followed[name]
+                self._finish(name, self._followed.pop(name))
+
+    def _finish(self, name: str, file: _Followed) -> None:
+        self._done.add(name)
+        if file.taken:
+            self._finished[name] = file
 
     def _is_due(self, name: str, looked: float) -> bool:
         file = self._followed[name]
@@ -159,11 +198,15 @@ class GrowingFiles(LiveSource):
             return _detached(error)
         return self._read(file, file.taken) if file.taken < file.contents.frames else None
 
-    def _read(self, file: _Followed, event: int) -> Frame | UnreadableFrame:
+    def _read(self, file: _Followed, event: int, as_it_is: bool = False) -> Frame | UnreadableFrame:
+        """A frame of nothing but zeros has yet to be written, unless the format records that, as HDF5 does."""
         try:
-            return self._reader.read(Origin(file.series.name, event))
+            frame = self._reader.read_from_file(Origin(file.series.name, event))
         except UnreadableFrame as error:
             return _detached(error)
+        if as_it_is or re.search(f"{HDF5}$", file.series.name) or frame.raw_pixels.any():
+            return frame
+        return UnreadableFrame(f"{file.series.name}: the frame holds only zeros, and may never have been written")
 
     def _is_repeat(self, file: _Followed) -> bool:
         """Whether all its frames come through other files."""
@@ -212,7 +255,17 @@ class GrowingFiles(LiveSource):
         if isinstance(frame, UnreadableFrame):
             return Arrival(file.series, event, {"": InFile(problem=str(frame))})
         self._reader.held[Origin(file.series.name, event)] = frame
-        return Arrival(file.series, event, {"": InFile(frame.detector.shape, frame.raw_pixels.nbytes)})
+        checksum = file.checksums[event] = checksum_of(frame)
+        return Arrival(file.series, event, {"": InFile(frame.detector.shape, frame.raw_pixels.nbytes, "", checksum)})
+
+
+def _stamp(name: str) -> tuple[int, int] | None:
+    """Returns a file's size and the time of its last change, or None if it is gone."""
+    try:
+        status = Path(name).stat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_ctime_ns  # unlike the time of writing, no copying program can set this back
 
 
 def _detached(error: UnreadableFrame) -> UnreadableFrame:

@@ -72,7 +72,7 @@ class Numbering:
     """Counts the images that are missing from a rising series of numbers, and those that repeat one."""
 
     def __init__(self, first: int, counts: Counter[str]) -> None:
-        self.next, self._counts = first, counts
+        self.first, self.next, self._counts = first, first, counts
         self._gaps = deque[range](maxlen=REMEMBERED_GAPS)
 
     def gap_at(self, number: int) -> range | None:

@@ -11,6 +11,7 @@ from karabo_bridge import deserialize
 from numpy.typing import DTypeLike, NDArray
 
 from mpfast.errors import cause
+from mpfast.jungfrau.packets import JUNGFRAU_MODULE
 from mpfast.live.arrivals import Arrival, Rejected, SeriesSetup, shot_values
 from mpfast.live.packed import Packed
 from mpfast.live.sources.receiver import Parts, ZeroMqSource
@@ -106,10 +107,15 @@ def _deserialized(parts: Parts) -> tuple[dict[str, Fields], dict[str, Fields]]:
 
 
 def by_pulse(train: NDArray[Any], pulses: int) -> NDArray[Any]:
-    """As in files: pulse, any module, row and column. The online order has pulses last, and columns before rows."""
+    """As in files: pulse, any module, row and column.
+
+    The online order has pulses last. It has columns before rows, except in a JUNGFRAU.
+    """
     if train.ndim not in (3, 4):
         raise ValueError(f"a train of shape {train.shape} is not corrected frames")
-    orders = [own for own in (train, np.moveaxis(train, -1, 0).swapaxes(-1, -2)) if len(own) == pulses]
+    online = np.moveaxis(train, -1, 0)
+    online = online if online.shape[-2:] == JUNGFRAU_MODULE.shape else online.swapaxes(-1, -2)
+    orders = [own for own in (train, online) if len(own) == pulses]
     if len(orders) > 1:
         orders = [own for own in orders if own.shape[-2:] in MODULE_SHAPES]
     if len(orders) != 1:

@@ -161,7 +161,8 @@ class PacketSource(LiveSource):
     def _count(self, number: int) -> None:
         """A series lasts until its numbers begin again."""
         numbering = self._numbering
-        is_restart = number < numbering.next - self._most_incomplete - LATE_FRAMES and not numbering.gap_at(number)
+        is_far_behind = number < numbering.next - self._most_incomplete - LATE_FRAMES
+        is_restart = (number == numbering.first or is_far_behind) and not numbering.gap_at(number)
         if is_restart or not self.counts["series"]:
             self.counts["series"] += 1
             self._series, self._numbering = (

@@ -18,7 +18,12 @@ START, IMAGE, END = "dheader-1.0", "dimage-1.0", "dseries_end-1.0"
 MASK = "dpixelmask-1.0"
 MOST_JSON_BYTES = 1 << 20
 TYPES = {f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32)} | {"float32"}
-STREAM2_NAMES = {"wavelength": "incident_wavelength", "x_pixel_size": "pixel_size_x"}
+STREAM2_NAMES = {
+    "wavelength": "incident_wavelength",
+    "x_pixel_size": "pixel_size_x",
+    "y_pixel_size": "pixel_size_y",
+    "description": "detector_description",
+}
 
 
 def is_json(part: Part) -> bool:
@@ -43,7 +48,7 @@ def take_message(parts: deque[Part]) -> Start | ImageMessage | End:
         table = _take_json(parts), _take(parts)
         mask = table if table[0]["htype"] == MASK else mask
     _take_appendix(parts)
-    fields = settings | {name: settings.get(own) for own, name in STREAM2_NAMES.items()}
+    fields = settings | {name: settings[own] for own, name in STREAM2_NAMES.items() if own in settings}
     fields["detector_translation"] = [settings.get("detector_distance")]
     fields["number_of_images"] = whole(settings.get("nimages", 0), "nimages") * whole(
         settings.get("ntrigger", 1), "ntrigger"

@@ -32,6 +32,7 @@ STEPS_PER_PHOTON = 4  # of the noise that the conditioning resolves, where photo
 GRADES = 4  # of how much noise a frame shows; so few that chance breaks no tie
 NOISE_RANGE = 2  # frames whose noise differs by more may be in other units
 LEAST_SHARED_PHOTON = 0.4  # what charge sharing may leave of a photon's measured size
+LIT_PIXELS = 10  # above zero, for each one below it
 PILATUS_FLAGS = -2  # -1 is a gap and -2 a bad pixel
 
 
@@ -77,7 +78,8 @@ def calibrate(frames: Sequence[Frame], earlier: Calibration | None = None) -> Ca
     gain = noise.gain if noise.gain > rare / 2 else rare  # noise that shows the photons knows how they pile up
     is_dark = noise.is_sparse and not (raw or rare or noise.shows_photons)
     gain = max(min(gain, detector.gain or np.inf), float(whole_numbers))
-    if raw and gain < LEAST_SHARED_PHOTON:  # too few photons to measure, but they are the unit
+    # Photons are a raw frame's unit. If the frames show smaller ones, the energy or the gain map is wrong.
+    if raw and gain < LEAST_SHARED_PHOTON and not ((rare or noise.shows_photons) and is_lit(cells[different])):
         gain = 1.0
     smallest = max(noise.sigma, gain / STEPS_PER_PHOTON)
     if not whole_numbers and smallest <= NOISELESS * max(float(abs(level).max(initial=0)) for level in levels):
@@ -87,6 +89,11 @@ def calibrate(frames: Sequence[Frame], earlier: Calibration | None = None) -> Ca
     counts_photons = whole_numbers and gain < 2 and conditioning == Conditioning(valid_range=limits)
     shift = thumbnail_shift(levels, conditioning)
     return Calibration(conditioning, noise, gain, shift, counts_photons, is_dark and not counts_photons, dead, alike)
+
+
+def is_lit(photons: NDArray[np.float32]) -> bool:
+    """A dark's noise goes below zero about as often as above it."""
+    return bool(np.count_nonzero(photons > 0) > LIT_PIXELS * np.count_nonzero(photons < 0))
 
 
 def different_frames(cells: NDArray[np.float32], places: list[int]) -> list[int]:

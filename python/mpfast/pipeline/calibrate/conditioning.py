@@ -1,7 +1,6 @@
 """Which pixel values are flags, and how the others are fitted into 16 bits."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ from numpy.typing import NDArray
 
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.interface import Conditioning
+from mpfast.flag_values import without_flags
 from mpfast.frame import Frame
 from mpfast.support.quantiles import quantile
 
-FLAG_CODES = {"uint16": 1, "uint32": 2, "uint64": 2, "int32": 1, "int64": 1}  # at the top of the type's range
 STEPS_PER_NOISE = 8  # rounding then adds a thousandth to the variance
 LOUDEST_NOISE = 64  # in steps; the kernel's contrast saturates at about eight times this
 HEADROOM = 4  # for shots brighter than those sampled
@@ -23,16 +22,7 @@ FOOTROOM = 4096  # steps below the lowest sampled level
 
 def valid_range(frame: Frame) -> tuple[float, float]:
     """The detector's own range, less the codes that detectors use for gaps and overflows."""
-    return _unflagged(*frame.detector.valid_range, frame.pixels.dtype)
-
-
-@lru_cache
-def _unflagged(low: float, high: float, dtype: np.dtype[Any]) -> tuple[float, float]:
-    if dtype.kind != "f":
-        limits = np.iinfo(dtype)
-        high = min(high, limits.max - FLAG_CODES.get(dtype.name, 0))
-        low = max(low, limits.min + (dtype.kind == "i"))
-    return low, high
+    return without_flags(frame.detector.valid_range, frame.pixels.dtype)
 
 
 def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bool_]:

@@ -53,7 +53,7 @@ def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, cand
     # If nearly every frame holds a few spots of a small cell, those come one by one too. Cosmic rays are seldom round,
     # so if most of the sure peaks are, only one more of them is excused.
     sure = candidates[frame] & (peaks["evidence"] == 1) & (peaks["shape"] != BROAD)
-    if 2 * np.count_nonzero(sure & peaks["round"]) > max(np.count_nonzero(sure), HIT_SCORE):
+    if 2 * np.count_nonzero(sure & peaks["round"]) > max(int(sure.sum()), HIT_SCORE):
         limit = min(limit, evidence_limit(weights * ~sure, frame, candidates) + 1)
     return replace(blanks, limit=limit)
 

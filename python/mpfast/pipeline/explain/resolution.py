@@ -87,8 +87,9 @@ def _sampled(conversion: Conversion, detector: Detector, turn: int) -> Conversio
 
 def per_angstrom_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings]) -> NDArray[np.float64]:
     """`places` are those of peaks, and `frame` has each one's row of `rings`."""
-    known = np.array([own.scattering or (np.nan, np.nan) for own in rings], np.float64)
-    return np.asarray(Scattering(*known[frame].T).per_angstrom(np.hypot(*places[:2]), places[2]))
+    known = np.array([own.scattering or Scattering(np.nan, np.nan) for own in rings], np.float64)
+    shots, (x, y, z) = Scattering(*known[frame].T), places
+    return np.asarray(shots.per_angstrom(np.hypot(x + shots.shift_x, y + shots.shift_y), z))
 
 
 def spacings_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings]) -> NDArray[np.float32]:

@@ -28,10 +28,11 @@ UNITS = {
     "photon_energy": {"eV": 1.0, "keV": 1e3},
     "electron_voltage": {"V": 1.0, "kV": 1e3},
 }
+PLACEHOLDER = "must be replaced"
 BEAM_KEYS = ("wavelength", "photon_energy", "electron_voltage")
 _MASK_ALIASES = {"mask": "data", "mask_file": "file", "mask_good": "goodbits", "mask_bad": "badbits"}
-_IGNORED = re.compile(r"rigid_group.*|peak_list(_type)?|saturation_map(_file)?|badrow_direction|rail_direction|"
-                      r"clen_for_centering|photon_energy_(scale|bandwidth)|peak_info_location")  # fmt: skip
+_IGNORED = re.compile(r"rigid_group.*|peak_list(_type)?|saturation_map(_file)?|badrow_direction|"
+                      r"photon_energy_(scale|bandwidth)|peak_info_location")  # fmt: skip
 _NUMBER = r"(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)"  # matches one way only, or a direction would take for ever
 
 
@@ -112,6 +113,7 @@ class GeometryFile:
     verbatim: dict[str, str] = field(default_factory=dict)  # groups and bandwidth, which only CrystFEL uses
     notes: tuple[str, ...] = ()
     modules_unplaced: bool = False  # there are several, and nothing says where they lie
+    beam_unknown: bool = False  # so it is taken to be at the centre
 
 
 def value_key(location: str) -> str:
@@ -119,13 +121,23 @@ def value_key(location: str) -> str:
     return "/" + location.replace("%", "event").lstrip("/")
 
 
-def read_geometry(path: Path) -> GeometryFile:
+def placeholder(key: str, value: object) -> str:
+    """Returns a line for a value that CrystFEL needs and the input did not state. Changing the value makes it count."""
+    return f"{key} = {value} ; unknown: {value} {PLACEHOLDER}"
+
+
+def read_geometry(path: Path, with_placeholders: bool = False) -> GeometryFile:
     try:
         lines = list(text_lines(path, MAX_BYTES, errors="replace"))
     except OSError as error:
         raise InputError(f"{path}: cannot read the geometry: {error.strerror}") from error
     parser = _Parser(path)
     for number, line in enumerate(lines, 1):
+        key, _, value = line.partition(";")[0].strip().partition(" = ")
+        if not with_placeholders and line.strip() == placeholder(key, value):
+            parser.beam_unknown |= "/corner_" in key
+            if "/" not in key:
+                continue
         if line := line.partition(";")[0].strip():
             try:
                 parser.read_line(line)
@@ -176,7 +188,9 @@ def _quantity(key: str, text: str) -> Quantity | None:
         unit = match[2] or ("eV" if key == "photon_energy" else "" if key in BEAM_KEYS else "m")
     elif re.match(r"[/%A-Za-z_]", text):
         value, *words = text.split()
-        unit = " ".join(words) or ("eV" if key == "photon_energy" else "mm")
+        unit = " ".join(words) or {"photon_energy": "eV", "detector_shift_x": "m", "detector_shift_y": "m"}.get(
+            key, "mm"
+        )
     else:
         raise ValueError("expected a number or dataset")
     for known in UNITS[key]:
@@ -209,6 +223,7 @@ class _Parser:
         self.quantities: dict[str, Quantity] = {}
         self.verbatim: dict[str, str] = {}
         self.unknown: dict[str, None] = {}
+        self.beam_unknown = False
 
     def read_line(self, line: str) -> None:
         name, equals, value = (part.strip() for part in line.partition("="))
@@ -266,7 +281,9 @@ class _Parser:
         panels = tuple(self._panel(name, fields) for name, fields in self.panels.items())
         regions = tuple(self._region(name, fields) for name, fields in self.regions.items())
         notes = (f"{self.path}: ignored {', '.join(self.unknown)}",) if self.unknown else ()
-        return GeometryFile(self.path, panels, regions, self.quantities, self.verbatim, notes)
+        return GeometryFile(
+            self.path, panels, regions, self.quantities, self.verbatim, notes, beam_unknown=self.beam_unknown
+        )
 
     def _panel(self, name: str, fields: dict[str, Any]) -> PanelSpec:
         needed = ("min_ss", "max_ss", "min_fs", "max_fs", "corner_x", "corner_y", "ss", "fs")

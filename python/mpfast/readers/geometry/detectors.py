@@ -18,11 +18,19 @@ from mpfast.backends.interface import Conversion
 from mpfast.detector import Detector, Panel, Scattering
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Chunk, Frame, Origin, Values
-from mpfast.readers.geometry.crystfel import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry
+from mpfast.readers.geometry.crystfel import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry, value_key
 from mpfast.readers.geometry.flags import flagged, split_flags
 from mpfast.readers.geometry.masks import draw_mask, fit_mask, read_mask, read_mask_values
 from mpfast.readers.geometry.scattering import ShotScattering, at_depths, pixels_per_metre
-from mpfast.readers.geometry.slab import detector_shift, geometry_text, place, region_areas, shifted, with_gain
+from mpfast.readers.geometry.slab import (
+    detector_shift,
+    geometry_text,
+    in_other_units,
+    place,
+    region_areas,
+    shifted,
+    with_gain,
+)
 from mpfast.readers.jungfrau.conversions import Conversions
 from mpfast.readers.options import InputOptions
 from mpfast.readers.raw import refuse_raw
@@ -108,7 +116,15 @@ class Detectors:
         refuse_raw(source.raw_detector, self.takes_raw)
         self._read_mask(source)
         shape = slab_shape(source.shapes)
-        beam = None if self.geometry else (source.setup.panels, None if self.options.beam_centre else source.setup.beam)
+        beam = (
+            None
+            if self.geometry
+            else (
+                source.setup.panels,
+                None if self.options.beam_centre else source.setup.beam,
+                source.setup.pixel_aspect,
+            )
+        )
         layout = tuple(source.shapes.values()), tuple(source.shapes) if len(source.shapes) > 1 else (), beam
         geometry = self._recent.get(layout) or place(
             self.geometry, source.shapes, source.setup, self.options.beam_centre
@@ -116,6 +132,8 @@ class Detectors:
         self._keep(layout, geometry)
         if self._conversions:
             geometry = self._conversions.adopt(source, geometry)
+        elif source.is_corrected:
+            geometry = in_other_units(geometry)
 
         static, varying = source.static_mask, []
         for (spec, dims), panels in _masks(geometry).items():
@@ -136,8 +154,8 @@ class Detectors:
         scale = (setup.distance, setup.wavelength, setup.pixel_size) if self.options.resolution else None
         shift = self._settled_shift(geometry, source)
         key = layout, source.dtype, valid_range, gain, digest, scale, shift
-        placed = self.geometry or source.setup.panels or source.setup.beam or self.options.beam_centre
-        scattering = ShotScattering(geometry, source) if placed and not geometry.modules_unplaced else None
+        placed = not (geometry.beam_unknown or geometry.modules_unplaced or self._lacks_values(geometry, source))
+        scattering = ShotScattering(geometry, source, shift) if placed else None
         if (detector := self._in_use.get(key)) is None:
             areas = at_depths(shifted(geometry, shift, setup.pixel_size), setup.pixel_size)
             bad, outside = self._bad(geometry, shape, static), self._outside_range(geometry, areas, shape, setup)
@@ -169,10 +187,19 @@ class Detectors:
         for name, key in (("distance", "clen"), ("wavelength", "beam")):
             if self.geometry and (quantity := self.geometry.quantities.get(key)):
                 stated = quantity.resolve(source.first_beam_values())
-                values[name] = values[name] if stated is None else stated
+                values[name] = stated
             if (value := values[name]) and math.isclose(value, self._first.setdefault(name, value), rel_tol=_JITTER):
                 values[name] = self._first[name]
         return replace(source.setup, **values)
+
+    def _lacks_values(self, geometry: GeometryFile, source: FrameFormat) -> bool:
+        """Whether the geometry names datasets that the file does not have. No others may take their place."""
+        named = [own for own in geometry.quantities.values() if isinstance(own.value, str)]
+        values = source.first_beam_values() if named else {}
+        missing = [own for own in named if value_key(str(own.value)) not in values]
+        for own in missing:
+            self.notes[f"there is no number at {own.value}, so the geometry's {own.key} is unknown"] = None
+        return bool(missing)
 
     def _settled_shift(self, geometry: GeometryFile, source: FrameFormat) -> tuple[float, ...]:
         stated = any(key.startswith("detector_shift") for key in geometry.quantities)
@@ -225,18 +252,18 @@ class Detectors:
             if radius_limits:
                 outside[panel.area] |= (radius < radius_limits[0]) | (radius > radius_limits[1])
             if resolution:
-                per_angstrom = _scattering_at(panel, area, setup).per_angstrom(radius, z)
+                per_angstrom = _scattering_at(geometry.panels[0], setup).per_angstrom(radius, z)
                 outside[panel.area] |= (per_angstrom < 1 / max(resolution)) | (per_angstrom * min(resolution) > 1)
         return outside if outside.any() else None
 
 
-def _scattering_at(panel: PanelSpec, area: Panel, setup: Setup) -> Scattering:
+def _scattering_at(panel: PanelSpec, setup: Setup) -> Scattering:
     res = pixels_per_metre(panel, setup.pixel_size)
     if setup.distance is None or setup.wavelength is None or res is None:
         needed = {"distance": setup.distance, "wavelength": setup.wavelength, "pixel size": res}
         unknown = " and ".join(name for name, value in needed.items() if value is None)
         raise InputError(f"--resolution needs the {unknown}: state them in --geom, or use --radius")
-    return Scattering(setup.wavelength * 1e10, (setup.distance + panel.numbers.get("coffset", 0)) * res - area.depth)
+    return Scattering(setup.wavelength * 1e10, (setup.distance + panel.numbers.get("coffset", 0)) * res)
 
 
 def _masks(geometry: GeometryFile) -> dict[tuple[MaskSpec, Dims], list[PanelSpec]]:

@@ -1,4 +1,4 @@
-"""The wavelength and the distance of each shot, from the geometry or else from the file."""
+"""The wavelength, the distance and the shift of each shot, from the geometry or else from the file."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from mpfast.detector import Panel, Scattering
 from mpfast.readers.geometry.crystfel import GeometryFile, PanelSpec, value_key
-from mpfast.readers.geometry.slab import beam_quantities
+from mpfast.readers.geometry.slab import beam_quantities, detector_shift
 from mpfast.readers.source import FrameFormat
 
 
@@ -15,20 +15,25 @@ def pixels_per_metre(panel: PanelSpec, pixel_size: float | None) -> float | None
 
 
 def at_depths(geometry: GeometryFile, pixel_size: float | None) -> tuple[Panel, ...]:
-    """The panels, with z counted from the first one's corner."""
-    first = geometry.panels[0].numbers.get("coffset", 0)
-    return tuple(
-        replace(
-            own.as_panel(), depth=(own.numbers.get("coffset", 0) - first) * (pixels_per_metre(own, pixel_size) or 0)
-        )
-        for own in geometry.panels
-    )
+    """Returns the panels in units of the first one's pixels, with z counted from its corner."""
+    first = geometry.panels[0]
+    res = pixels_per_metre(first, pixel_size) or 0
+
+    def rescaled(own: PanelSpec) -> Panel:
+        scale = res / (pixels_per_metre(own, pixel_size) or res) if res else 1
+        corner, ss, fs = (tuple(scale * length for length in vector) for vector in (own.corner, own.ss, own.fs))
+        depth = (own.numbers.get("coffset", 0) - first.numbers.get("coffset", 0)) * res
+        return replace(own.as_panel(), corner=corner, row_step=ss, column_step=fs, depth=depth)  # type: ignore[arg-type]
+
+    return tuple(map(rescaled, geometry.panels))
 
 
 class ShotScattering:
     """Call it with an event. A shot whose own values are missing or senseless gets the file's usual ones."""
 
-    def __init__(self, geometry: GeometryFile, source: FrameFormat) -> None:
+    def __init__(self, geometry: GeometryFile, source: FrameFormat, shift: tuple[float, ...]) -> None:
+        """`shift` is the part of the `detector_shift` that is in the panels' corners already."""
+        self._geometry, self._shift = geometry, shift
         self._source, self._panel, last = source, geometry.panels[0], max(len(source.events) - 1, 0)
         self._res = pixels_per_metre(self._panel, source.setup.pixel_size)
         self._paths: set[str] = set()
@@ -40,7 +45,7 @@ class ShotScattering:
         self._quantities = [known[key] for key in ("beam", "clen") if key in known]
         if len(self._quantities) == 2:
             self.usual = next(filter(None, map(self._resolved, samples)), None)
-            paths = {value_key(own.value) for own in self._quantities if isinstance(own.value, str)}
+            paths = {value_key(own.value) for own in known.values() if isinstance(own.value, str)}
             self._fixed = {path: samples[0].get(path, 0.0) for path in paths}
             self._paths = set(filter(source.beam_value_varies, paths))
 
@@ -56,4 +61,5 @@ class ShotScattering:
         if not wavelength or clen is None or not self._res:
             return None
         distance = (clen + self._panel.numbers.get("coffset", 0)) * self._res
-        return Scattering(wavelength * 1e10, distance) if distance > 0 else None
+        x, y = np.subtract(detector_shift(self._geometry, values), self._shift) * self._res
+        return Scattering(wavelength * 1e10, distance, float(x), float(y)) if distance > 0 else None

@@ -9,11 +9,13 @@ import numpy as np
 
 from mpfast.detector import Panel
 from mpfast.errors import InputError
-from mpfast.readers.geometry.crystfel import UNITS, BadRegion, GeometryFile, PanelSpec, Quantity, value_key
+from mpfast.readers.geometry.crystfel import UNITS, BadRegion, GeometryFile, PanelSpec, Quantity, placeholder, value_key
 from mpfast.readers.source import DISTANCE, WAVELENGTH, Setup, Shape, check_frame_size, slab_shape
 
 _CSPAD_SENSOR = (185, 388)  # two readout chips side by side, each with its own level
 SENSOR_COMMENT = "; sensor: "  # CrystFEL has no key for it
+_OF_VALUES = ("adu_per_photon", "adu_per_eV", "max_adu")
+UNSTATED_GAIN = "adu_per_photon = 1 ; not stated"  # whoever saves the frames puts the measured one in its place
 _SHIFTS = ("detector_shift_x", "detector_shift_y")
 _REFERENCES = (
     ("clen", Quantity("clen", DISTANCE, "m")),
@@ -30,8 +32,10 @@ def place(
     if geometry is None and setup.panels and setup.pixel_size:
         geometry = GeometryFile(None, tuple(_stated(setup.panels, setup.pixel_size)))
     elif geometry is None:
-        modules = tuple(_modules(next(iter(shapes.values())), setup.beam or (height / 2, width / 2)))
-        geometry = GeometryFile(None, modules, modules_unplaced=len(modules) > 1)
+        modules = tuple(
+            _modules(next(iter(shapes.values())), setup.beam or (height / 2, width / 2), setup.pixel_aspect)
+        )
+        geometry = GeometryFile(None, modules, modules_unplaced=len(modules) > 1, beam_unknown=not setup.beam)
     else:
         geometry = replace(geometry, panels=tuple(_fitted(geometry, shapes)))
     return _centred(geometry, *beam_centre) if beam_centre else geometry
@@ -43,13 +47,15 @@ def _stated(panels: tuple[Panel, ...], pixel_size: float) -> Iterator[PanelSpec]
         yield PanelSpec(f"p{number}", own.rows, own.columns, own.corner, own.row_step, own.column_step, numbers=numbers)
 
 
-def _modules(shape: Shape, beam: tuple[float, float]) -> Iterator[PanelSpec]:
+def _modules(shape: Shape, beam: tuple[float, float], aspect: float) -> Iterator[PanelSpec]:
     height, width = shape[-2:]
     step = width // 2 if (height, width) == _CSPAD_SENSOR else width
     starts = product(range(0, math.prod(shape[:-1]), height), range(0, width, step))
     for number, (top, left) in enumerate(starts):
-        corner = left - beam[1], top - beam[0]
-        yield PanelSpec(f"p{number}", range(height), range(left, left + step), corner, row_offset=top)
+        corner = left - beam[1], (top - beam[0]) * aspect
+        yield PanelSpec(
+            f"p{number}", range(height), range(left, left + step), corner, (0.0, aspect, 0.0), row_offset=top
+        )
 
 
 def _fitted(geometry: GeometryFile, shapes: dict[str, Shape]) -> Iterator[PanelSpec]:
@@ -88,7 +94,7 @@ def _centred(geometry: GeometryFile, row: float, column: float) -> GeometryFile:
     down, across = row + 0.5 - nearest.area[0].start, column + 0.5 - nearest.area[1].start
     x, y, _ = map(float, nearest.as_panel().position(down, across))
     moved = (replace(panel, corner=(panel.corner[0] - x, panel.corner[1] - y)) for panel in geometry.panels)
-    return replace(geometry, panels=tuple(moved), quantities=_without_shifts(geometry))
+    return replace(geometry, panels=tuple(moved), quantities=_without_shifts(geometry), beam_unknown=False)
 
 
 def _without_shifts(geometry: GeometryFile) -> dict[str, Quantity]:
@@ -134,6 +140,15 @@ def with_gain(geometry: GeometryFile, gain: float) -> GeometryFile:
     return replace(geometry, panels=tuple(panels))
 
 
+def in_other_units(geometry: GeometryFile) -> GeometryFile:
+    """Without the flags and gains, which describe the stored values."""
+    panels = (
+        replace(panel, flags=(), numbers={key: value for key, value in panel.numbers.items() if key not in _OF_VALUES})
+        for panel in geometry.panels
+    )
+    return replace(geometry, panels=tuple(panels))
+
+
 def geometry_text(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> str:
     """A placed geometry in CrystFEL's words, without the lines that locate data, masks and peaks."""
     lines = list(_experiment_lines(geometry, setup, beam_values))
@@ -146,7 +161,9 @@ def geometry_text(geometry: GeometryFile, setup: Setup, beam_values: dict[str, f
         for key, (x, y, z) in (("fs", panel.fs), ("ss", panel.ss)):
             fields[key] = f"{x:+.9f}x {y:+.9f}y" + (f" {z:+.9f}z" if z else "")  # CrystFEL takes no exponent here
         lines.append("")
-        lines += (f"{panel.name}/{key} = {value}" for key, value in (*(fields | panel.numbers).items(), *panel.flags))
+        for key, value in *(fields | panel.numbers).items(), *panel.flags:
+            is_guess = key.startswith("corner_") and (geometry.beam_unknown or geometry.modules_unplaced)
+            lines.append(placeholder(f"{panel.name}/{key}", value) if is_guess else f"{panel.name}/{key} = {value}")
     lines.append("")
     for region in geometry.bad_regions:
         if "min_x" in region.limits:
@@ -166,7 +183,7 @@ def _limits(rows: slice, columns: slice) -> dict[str, object]:
 
 
 def beam_quantities(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> dict[str, Quantity]:
-    """The geometry's `quantities` that the file can resolve, and the file's own in place of the others."""
+    """The geometry's `quantities` that the file can resolve, and the file's own where the geometry names none."""
     known = {}
     if setup.distance:
         known["clen"] = Quantity("clen", setup.distance, "m")
@@ -186,6 +203,8 @@ def beam_quantities(geometry: GeometryFile, setup: Setup, beam_values: dict[str,
     for key, stated in geometry.quantities.items():
         if not isinstance(stated.value, str) or value_key(stated.value) in beam_values:
             known[key] = stated
+        else:
+            known.pop(key, None)
     return known
 
 
@@ -194,15 +213,15 @@ def _experiment_lines(geometry: GeometryFile, setup: Setup, beam_values: dict[st
     for quantity in known.values():
         text = value_key(quantity.value) if isinstance(quantity.value, str) else f"{quantity.value:.9g}"
         yield f"{quantity.key} = {text} {quantity.unit}"
-    unknown = "; unknown: this value must be replaced"
+    yield from (placeholder(key, "0 m") for key in _SHIFTS if key in geometry.quantities and key not in known)
     if "clen" not in known:
-        yield f"clen = 0.1 m {unknown}"
+        yield placeholder("clen", "0.1 m")
     if "beam" not in known:
-        yield f"wavelength = 1.0 A {unknown}"
+        yield placeholder("wavelength", "1.0 A")
     if not all("res" in panel.numbers for panel in geometry.panels):
-        yield f"res = {1 / setup.pixel_size:.9g}" if setup.pixel_size else f"res = 10000 {unknown}"
+        yield f"res = {1 / setup.pixel_size:.9g}" if setup.pixel_size else placeholder("res", 10000)
     if not all({"adu_per_photon", "adu_per_eV"} & set(panel.numbers) for panel in geometry.panels):
-        yield "adu_per_photon = 1 ; assumed: replace it unless the detector counts photons"
+        yield UNSTATED_GAIN
     for key, limit in zip(("flag_lessthan", "flag_morethan"), setup.valid_range, strict=True):
         if math.isfinite(limit):
             yield f"{key} = {limit}"

@@ -10,33 +10,37 @@ from typing import Any
 import numpy as np
 
 from mpfast.errors import InputError, UnreadableFrame
+from mpfast.flag_values import without_flags
 from mpfast.frame import Chunk, Values
+from mpfast.readers.detector_fields import FAULT_BITS
 from mpfast.readers.geometry.crystfel import Dims, GeometryFile, value_key
 from mpfast.readers.geometry.masks import check_mask_size, fit_mask, infer_polarity
 from mpfast.readers.hdf5.conventions import mask_polarity
 from mpfast.readers.hdf5.conventions.base import Convention, Places, Polarity
+from mpfast.readers.hdf5.corrections import Correction
 from mpfast.readers.hdf5.files import ONLY_FILL, Array, Block, Files, broken_link, find_dataset
 from mpfast.readers.hdf5.layout import FrameStacks, Stack, fill_in
-from mpfast.readers.hdf5.setup import read_setup
+from mpfast.readers.hdf5.setup import read_setup, spectrum_weights
 from mpfast.readers.hdf5.shot_values import ShotTable
-from mpfast.readers.hdf5.tree import numeric, parent, read_positive
+from mpfast.readers.hdf5.tree import numeric, parent, read_positive, read_text
 from mpfast.readers.hdf5.virtual import Box
 from mpfast.readers.source import (
     Events,
     FrameFile,
     Mask,
     Pixels,
+    Setup,
     Shape,
     Wanted,
     as_slab,
     check_frame_size,
     positive,
     slab_shape,
-    unflagged,
     union,
 )
 
 _GEOMETRY_KEYS = {"energy": "photon_energy", "wavelength": "wavelength", "distance": "clen"}  # none is ever zero
+UNWRITTEN_DAQ_INFO = 0, -1, 0xFFFFFFFF
 _MOST_COMPARED = 1 << 18  # values, which are read at once to spare reading one for each frame
 
 
@@ -66,6 +70,7 @@ class Hdf5Entry(FrameFile):
         self._frame_masks: list[tuple[str, Dims, Polarity]] = []
         self._places: Places = {}
         self._file_values: Values = {}
+        self._correction: Correction | None = None
         self._good_frames = self._beside("is_good_frame")
         self.raw_detector = self._stacks[0].raw_detector
         self.shapes = {}
@@ -84,18 +89,36 @@ class Hdf5Entry(FrameFile):
             self._places |= convention.places(path)
         source = arrays[0].source_dtype()
         low, high = opened.convention.valid_range(path, source)
-        if source != arrays[0].dtype and source.kind in "iu":
-            low, high = max(low, unflagged(source)[0]), min(high, unflagged(source)[1])
+        if source != arrays[0].dtype:
+            low, high = without_flags((low, high), source, flags_top=True)
+        if self._find_correction(path):
+            self._stored_range, (low, high) = without_flags((low, high), self.dtype), Setup.valid_range
+            self.dtype, self.is_corrected = np.dtype(np.float32), True
         sensor = opened.convention.sensor(path)
         setup = read_setup(self._file, self._places)
         self.setup = replace(setup, valid_range=(low, high), sensor=sensor, per_shot=tuple(self._per_shot()))
+        if len(self.shapes) == 1:
+            self.setup = opened.convention.completed(self.setup, path, self._frame_shape)
         self._find_masks(path)
+
+    @property
+    def _frame_shape(self) -> Shape:
+        return self.shapes[self._stacks[0].location]
+
+    def _find_correction(self, path: str) -> bool:
+        named = next(filter(None, (convention.corrections(path) for convention in self._opened.conventions)), None)
+        if named and len(self.shapes) == 1:
+            correction = Correction(self._file, self._files, named, self._frame_shape, len(self.events))
+            if not correction.only_changes_units:
+                self._correction = correction
+                self.notes.append(f"the frames are corrected by {' and '.join(named)}")
+        return bool(self._correction)
 
     def _per_shot(self) -> Iterator[tuple[str, str]]:
         """A list of wavelengths that has weights is a spectrum."""
         for name, (quantity, _) in self._places.items() if len(self.events) > 1 else ():
             listed = getattr(numeric(self._file, name), "shape", ()) == (len(self.events),)
-            if listed and quantity in _GEOMETRY_KEYS and numeric(self._file, f"{name}_weights") is None:
+            if listed and quantity in _GEOMETRY_KEYS and spectrum_weights(self._file, name) is None:
                 yield _GEOMETRY_KEYS[quantity], self._key(name)
 
     def _for_any_shot(self, path: str) -> str:
@@ -119,11 +142,14 @@ class Hdf5Entry(FrameFile):
             )
         for location, dims, polarity in self._frame_masks:
             invalid = union(invalid, polarity.bad(self.mask_values(location, dims, event)).reshape(slab.shape))
-        return slab, invalid
+        return self._correction.applied(slab, event, self._stored_range) if self._correction else slab, invalid
 
     def daq_info(self, event: int) -> int | None:
-        value = None if self._daq_info is None else _value_at(self._daq_info, self.events.locate(event)[1], event)
-        return None if value is None else int(value)
+        """Where each port has one, it is that of the first port that sent the frame."""
+        if self._daq_info is None or (self._daq_info.size > 1 and event >= len(self._daq_info)):
+            return None
+        ports = np.ravel(self._daq_info[event if self._daq_info.size > 1 else ()]).tolist()
+        return int(next((word for word in ports if word not in UNWRITTEN_DAQ_INFO), ports[0]))
 
     @cached_property
     def _daq_info(self) -> Any:
@@ -140,7 +166,7 @@ class Hdf5Entry(FrameFile):
 
     def stored_chunk(self, event: int) -> Chunk | None:
         (group, index), (stack, *others) = self.events.locate(event), self._stacks
-        if others or stack.axes[-2:] != ("ss", "fs"):
+        if others or self._correction or stack.axes[-2:] != ("ss", "fs"):
             return None
         array = self._array(stack.location, group)
         return array.stored_chunk(_box(stack.axes, array.shape, index))
@@ -213,6 +239,8 @@ class Hdf5Entry(FrameFile):
         if mask.ndim == len(dims) - 1 and mask.shape[0] == len(self.events):  # for each frame, of one channel
             dims = tuple(dim for dim in dims if not isinstance(dim, int))
         varies, polarity = self.mask_varies(location, dims), mask_polarity(path, mask.dtype.itemsize)
+        if polarity and polarity.bits == FAULT_BITS and self.setup.mask_bits != Setup.mask_bits:
+            polarity = polarity._replace(bits=self.setup.mask_bits)
         try:
             values = self.mask_values(location, dims, 0)
         except (OSError, UnreadableFrame):
@@ -247,8 +275,8 @@ class Hdf5Entry(FrameFile):
 
     def _beam_value(self, location: str, event: int) -> Any:
         group, index = self.events.locate(event)
-        with suppress(OSError):
-            if (dataset := numeric(self._file, fill_in(location, group))) is not None:
+        with suppress(OSError, ValueError):
+            if (dataset := _numbers_or_text(self._file, fill_in(location, group))) is not None:
                 if self._opened.entries and dataset.shape[:1] == (self._opened.frame_count,):
                     return _value_at(dataset, (), self._first_event + event)
                 spans_groups = group and "%" not in location and dataset.shape[:1] == (len(self.events),)
@@ -326,8 +354,7 @@ class Hdf5Entry(FrameFile):
     def _table(self, scope: str, file: Any, root: str, shots: Shape, name: str = "", skip: Any = ()) -> ShotTable:
         tables, key = self._opened.tables, (file.filename, root, shots)
         if scope not in tables or tables[scope][0] != key:
-            frame = self.shapes[self._stacks[0].location]
-            tables[scope] = key, ShotTable(file, root, shots, frame, self._files, name, skip)
+            tables[scope] = key, ShotTable(file, root, shots, self._frame_shape, self._files, name, skip)
         return tables[scope][1]
 
 
@@ -337,7 +364,15 @@ def _value_at(dataset: Any, index: Shape, event: int) -> Any:
     if len(index) > dataset.ndim or any(i >= n for i, n in zip(index, dataset.shape, strict=False)):
         return None
     values = np.asarray(dataset[index])
-    return values.ravel()[0] if values.size == 1 else None
+    if values.size != 1:
+        return None
+    return values.ravel()[0] if values.dtype.kind in "biuf" else np.float64(read_text(values))
+
+
+def _numbers_or_text(file: Any, name: str) -> Any:
+    """CrystFEL reads a number that is stored as text, too."""
+    dataset = find_dataset(file, name)
+    return dataset if dataset is not None and dataset.dtype.kind in "biufSO" and dataset.size else None
 
 
 def _box(axes: Dims, shape: Shape, index: Shape) -> Box:

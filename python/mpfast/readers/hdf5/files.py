@@ -375,7 +375,7 @@ class Array:
             source_box, pick = piece.in_source(source.shape)
             values, holes, blank = source.read(source_box, sparse, depth + 1)
             doubtful &= blank
-            parts.append((piece.target, pick(values), holes if holes is None else pick(holes)))
+            parts.append((piece.target, _clipped(pick(values), self.dtype), holes if holes is None else pick(holes)))
         if not parts and not sparse:
             raise UnreadableFrame(f"the virtual dataset {self._dataset.name} has no source for this frame")
         if len(parts) == 1 and parts[0][1].shape == shape:
@@ -398,3 +398,11 @@ class Array:
             if (candidate := Path(folder, path.name if path.is_absolute() else path)).is_file():
                 return candidate
         raise UnreadableFrame(f"the virtual source {name} is missing")
+
+
+def _clipped(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """HDF5 clips what a narrower type of whole numbers cannot hold, where NumPy would wrap it around."""
+    if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
+        return values
+    own, wanted = (np.iinfo if values.dtype.kind in "iu" else np.finfo)(values.dtype), np.iinfo(dtype)
+    return np.asarray(values.clip(max(own.min, wanted.min), min(own.max, wanted.max)))

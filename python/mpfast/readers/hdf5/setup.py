@@ -4,19 +4,21 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from mpfast.readers.detector_fields import with_pixel_height
 from mpfast.readers.hdf5.tree import attribute, numeric, read_number, read_positive
 from mpfast.readers.source import EV_METRES, Setup, positive
 
-_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "micron": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "a": 1e-10}
+METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "micron": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "a": 1e-10}
 _ABBREVIATIONS = {"centi": "c", "milli": "m", "micro": "u", "μ": "u", "nano": "n", "meter": "m", "metre": "m"}
 _ELECTRONVOLTS = {"ev": 1, "kev": 1e3, "j": 1 / 1.602176634e-19}
 
 
-def _unit(written: str) -> str:
+def unit_of(written: str) -> str:
     """As the tables have it, of spellings such as Å, µm and millimetres."""
     letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKD", written))).lower().removesuffix("s")
     return re.sub(f"(?!micron)({'|'.join(_ABBREVIATIONS)})", lambda word: _ABBREVIATIONS[word[0]], letters)
@@ -26,24 +28,43 @@ def read_setup(file: Any, places: dict[str, tuple[str, str]]) -> Setup:
     def stated(wanted: str, read: Callable[[Any, str], float | None] = read_number) -> Iterator[tuple[float, str]]:
         for name, (quantity, usual) in places.items():
             if quantity == wanted and (value := read(file, name)) is not None and math.isfinite(value):
-                yield value, _unit(attribute(file, name, "units")) or usual
+                yield value, unit_of(attribute(file, name, "units")) or usual
 
     def first(quantity: str, scales: dict[str, float]) -> float | None:
-        return next((n * scales[unit] for n, unit in stated(quantity, read_positive) if unit in scales), None)
+        return next((n * scales[unit] for n, unit in stated(quantity, _read_usual) if unit in scales), None)
 
-    energy, pixel_size = first("energy", _ELECTRONVOLTS), first("pixel_size", _METRES)
-    centres = (next(stated(axis), None) for axis in ("beam_row", "beam_column"))
+    energy, pixel_size = first("energy", _ELECTRONVOLTS), first("pixel_size", METRES)
+    pixel_height = first("pixel_height", METRES) or pixel_size
     beam = [
-        n * _METRES[unit] / pixel_size if pixel_size and unit in _METRES else n for n, unit in filter(None, centres)
+        n * METRES[unit] / size if size and unit in METRES else n
+        for axis, size in (("beam_row", pixel_height), ("beam_column", pixel_size))
+        for n, unit in islice(stated(axis), 1)
     ]
     detectors = (name for name, (quantity, _) in places.items() if quantity == "cxi_detector")
     corner = next((_from_corner(file, name, pixel_size) for name in detectors), Setup())
-    return Setup(
+    setup = Setup(
         beam=(beam[0], beam[1]) if len(beam) == 2 and any(beam) else corner.beam,
         pixel_size=pixel_size,
-        distance=first("distance", _METRES) or corner.distance,
-        wavelength=first("wavelength", _METRES) or (EV_METRES / energy if energy else None),
+        distance=first("distance", METRES) or corner.distance,
+        wavelength=first("wavelength", METRES) or (EV_METRES / energy if energy else None),
     )
+    return with_pixel_height(setup, pixel_height)
+
+
+def _read_usual(file: Any, name: str) -> float | None:
+    """A list that has weights is a spectrum, and gives its mean."""
+    if (weights := spectrum_weights(file, name)) is None:
+        return read_positive(file, name)
+    values = numeric(file, name)
+    if values.shape[-1:] != weights.shape[-1:]:
+        return None
+    channels, shares = (np.ravel(own[(0,) * (own.ndim - 1)]).astype(np.float64) for own in (values, weights))
+    return positive(float(channels @ shares / shares.sum())) if shares.sum() else None
+
+
+def spectrum_weights(file: Any, name: str) -> Any:
+    found = (numeric(file, f"{name}_{word}") for word in ("weights", "weight"))  # the second is NXmx's older name
+    return next((own for own in found if own is not None and numeric(file, name) is not None), None)
 
 
 def _from_corner(file: Any, detector: str, pixel_size: float | None) -> Setup:
@@ -66,6 +87,6 @@ def _lengths(file: Any, name: str, count: int) -> Any:
     """In metres. None unless there are just so many: a detector of several modules has more."""
     if (dataset := numeric(file, name)) is None or dataset.size != count:
         return None
-    scale = _METRES.get(attribute(file, name, "units").lower().removesuffix("s") or "m", math.nan)
+    scale = METRES.get(attribute(file, name, "units").lower().removesuffix("s") or "m", math.nan)
     values = np.ravel(dataset[()]).astype(np.float64) * scale
     return values if np.isfinite(values).all() else None

@@ -1,14 +1,16 @@
 """Makes the `Conversion` of each raw frame from the user's calibration files."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from mpfast.backends.arithmetic import ADU_BITS, MODULE_ROWS
-from mpfast.backends.interface import Conversion
+from mpfast.backends.interface import Conversion, module_rows
 from mpfast.errors import InputError
 from mpfast.readers.geometry.crystfel import GeometryFile
+from mpfast.readers.geometry.slab import in_other_units, with_gain
 from mpfast.readers.jungfrau.modes import ReadoutMode
 from mpfast.readers.jungfrau.planes import GAIN_MAP, PEDESTAL, Planes, read_planes
 from mpfast.readers.options import PHOTON_ENERGIES, InputOptions, files_of
@@ -18,7 +20,6 @@ PIXEL_SIZE = 75e-6
 TYPICAL_GAINS = 41.0, -1.439, -0.1145, 100.0  # ADU a keV in G0, G1, G2 and high gain
 LEAST_HIGH_GAIN = 65  # ADU a keV: a map of three planes with more is one for high gain
 KEPT = 32  # conversions: each storage cell in both gains
-UNITS = {"adu_per_photon", "adu_per_eV", "max_adu"}  # a geometry's keys that speak of the facility's conversion
 
 
 class Conversions:
@@ -37,19 +38,9 @@ class Conversions:
             )
         setup, energy = source.setup, self.options.photon_energy
         wavelength = setup.wavelength or (EV_METRES / energy if energy else None)
-        source.setup = Setup(
-            setup.beam, setup.pixel_size or PIXEL_SIZE, setup.distance, wavelength, per_shot=setup.per_shot
-        )
-        panels = (
-            replace(
-                panel,
-                flags=(),
-                numbers={key: value for key, value in panel.numbers.items() if key not in UNITS}
-                | {"adu_per_photon": 1},
-            )
-            for panel in geometry.panels
-        )
-        return replace(geometry, panels=tuple(panels))
+        pixel_size = setup.pixel_size or PIXEL_SIZE
+        source.setup = replace(setup, pixel_size=pixel_size, wavelength=wavelength, valid_range=Setup.valid_range)
+        return with_gain(in_other_units(geometry), 1)
 
     def of(self, source: FrameFormat, wavelength: float | None, event: int) -> Conversion:
         energy = self.options.photon_energy or (EV_METRES / wavelength if wavelength else 0)
@@ -89,12 +80,13 @@ class Conversions:
         pedestals = np.full((3, *shape), np.nan, np.float32)
         pedestals[: len(planes)] = planes[:3]
         top = (1 << ADU_BITS) - 1
-        for stage in 1, 2:
-            if np.isnan(pedestals[stage]).all():  # a guess that is too low would hide the brightest spots
-                pedestals[stage] = top
-                self.notes[f"the pedestal has no G{stage}, so the photons of pixels in that stage are overstated"] = (
-                    None
-                )
+        pedestals[pedestals == 0] = np.nan  # never filled in
+        for stage, rows in product((1, 2), module_rows(shape[0])):
+            # A guess that is too low would hide the brightest spots.
+            if np.isnan(pedestals[stage, rows]).all() and not np.isnan(pedestals[0, rows]).all():
+                pedestals[stage, rows] = top
+                note = f"the pedestal has no G{stage}, so the photons of pixels in that stage are overstated"
+                self.notes[note] = None
         pedestals[:, ~((pedestals[0] > 0) & (pedestals[0] < top))] = np.nan  # dead, or stuck at an end
         return pedestals
 

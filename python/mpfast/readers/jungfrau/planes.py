@@ -21,6 +21,7 @@ PEDESTAL_VERSION = 1  # of the files that `mpfast pedestal` writes
 VALUES, BAD_PIXELS = "gains", "pixel_mask"  # jungfrau_utils's names, in pedestal files too
 STORAGE_CELL, HIGH_GAIN = ReadoutMode._fields
 MOST_BYTES = 4 << 30  # of one file's values for one mode; six planes of a JUNGFRAU 16M are 0.8 GB
+SWITCHED_LEVEL = 10_000  # ADU: real pedestals are about 3,000 in G0, and 14,500 in G1 and G2
 HEADERLESS_TYPES = "<f8", "<f4", "<u2"
 
 
@@ -31,16 +32,25 @@ class MapKind(NamedTuple):
     expected: str
 
 
+def _are_pedestals(*levels: float) -> bool:
+    """G0 counts up from a low level, and G1 and G2 down from a high one. A stage that is missing is NaN."""
+    rising, falling = (levels[0], *levels[3:]), levels[1:3]
+    return not (
+        any(level < 200 or level >= SWITCHED_LEVEL for level in rising)
+        or any(level < SWITCHED_LEVEL or level >= 1 << ADU_BITS for level in falling)
+    )
+
+
 PEDESTAL = MapKind(
     "--pedestal",
     (1, 2, 3, 4),
-    lambda *levels: not any(level < 200 or level >= 1 << ADU_BITS for level in levels),
-    "a pedestal is in ADU, from 200 to 16,383",
+    _are_pedestals,
+    f"a pedestal is in ADU: from 200 to {SWITCHED_LEVEL:,} in G0, and from there to 16,383 in G1 and G2, in that order",
 )
 GAIN_MAP = MapKind(
     "--gain-map",
     (3, 4, 6),
-    lambda g0, g1, g2, *_: 5 < g0 < 500 and g0 / 4 > abs(g1) > 2 * abs(g2) > 0,
+    lambda g0, g1, g2, *_: 15 < g0 < 250 and 6 > abs(g1) > 0.4 and abs(g1) / 3 > abs(g2) > 0.03,
     "gains are in ADU a keV, about 41, -1.4 and -0.11",
 )
 

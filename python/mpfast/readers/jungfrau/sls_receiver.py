@@ -54,7 +54,8 @@ def _read_master(path: Path) -> _Master:
         stated = {key.lower(): value for key, value in json.loads(text).items()}
         detector, ports = str(stated["detector type"]), int(stated["geometry"]["x"]) * int(stated["geometry"]["y"])
         shape = int(stated["pixels"]["y"]), int(stated["pixels"]["x"])
-        cropped = stated.get("receiver roi", {}).get("xmin", -1) not in NO_ROI
+        regions = stated.get("receiver rois") or [stated.get("receiver roi", {})]  # a list since release 10
+        cropped = _is_cropped(regions, ports * shape[0] * shape[1])
         rows_read, frames = int(stated.get("number of rows", MODULE_ROWS)), int(stated.get("frames in file", 0))
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise UnreadableFrame(f"it is not a whole slsReceiver master ({type(error).__name__}: {error})") from error
@@ -66,6 +67,13 @@ def _read_master(path: Path) -> _Master:
     if ports * shape[0] % MODULE_ROWS or not 0 < rows_read <= MODULE_ROWS:
         raise InputError(f"{ports} ports of {shape[0]} rows, with {rows_read} read out, are not whole modules")
     return _Master(ports, shape[0], rows_read, frames)
+
+
+def _is_cropped(regions: list[dict[str, int]], pixels: int) -> bool:
+    """Release 10 states the whole detector as a region when there is none."""
+    boxes = [own for own in regions if own.get("xmin", -1) not in NO_ROI]
+    area = sum(math.prod(own.get(f"{axis}max", 0) - own.get(f"{axis}min", 0) + 1 for axis in "xy") for own in boxes)
+    return bool(boxes) and area != pixels
 
 
 def _read_header(file: Any, offset: int) -> Any:

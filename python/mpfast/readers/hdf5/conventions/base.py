@@ -10,7 +10,7 @@ import numpy as np
 from mpfast.errors import InputError
 from mpfast.readers.geometry.crystfel import Dims
 from mpfast.readers.hdf5.tree import read_text
-from mpfast.readers.source import FrameFile, Mask, Pixels, Shape
+from mpfast.readers.source import FrameFile, Mask, Pixels, Setup, Shape
 
 Places = dict[str, tuple[str, str]]  # by path: a quantity of `read_setup` ("" for an id), and its usual unit
 
@@ -78,6 +78,14 @@ class Convention:
     def valid_range(self, path: str, dtype: np.dtype[Any]) -> tuple[float, float]:
         """`dtype` is that of the stored pixels, behind any virtual dataset."""
         return -math.inf, math.inf
+
+    def corrections(self, path: str) -> tuple[str, str] | None:
+        """Where an offset to add to the stored pixels may be, and a factor to multiply the sum by."""
+        return None
+
+    def completed(self, setup: Setup, path: str, shape: Shape) -> Setup:
+        """Adds what `places` cannot express, for frames of this shape."""
+        return setup
 
     def sensor(self, path: str) -> tuple[str, float] | None:
         """Its material, and its thickness in metres."""

@@ -11,6 +11,7 @@ from mpfast.readers.source import LCLS_ENERGY
 _ENTRY = r"entry_[1-9]\d*"
 # Corrected for artefacts, has signal (in CXI), part of a peak, background subtracted. Masking these would erase hits.
 _CHEETAH_REMARKS = 0x800 | 0x1000 | 0x2000 | 0x4000
+_CHEETAH_SEARCH_LIMITS = 0x20 | 0x100  # outside the mask or the resolution range of its own peak search
 _LCLS_IDS = ("fiducial", "machineTime", "machineTimeNanoSeconds", "f_11_ENRC")
 
 
@@ -47,7 +48,12 @@ class Cxi(Convention):
         if not re.fullmatch(r"/entry_.*/mask(_shared(_min|_max)?)?", location):
             return None
         # European XFEL's masks have 32 bits, and the same bits are faults there.
-        return Polarity("zero", 0xFFFF & ~_CHEETAH_REMARKS if bytes_per_pixel == 2 or "_shared" in location else -1)
+        return Polarity(
+            "zero",
+            0xFFFF & ~(_CHEETAH_REMARKS | _CHEETAH_SEARCH_LIMITS)
+            if bytes_per_pixel == 2 or "_shared" in location
+            else -1,
+        )
 
     def places(self, path: str) -> Places:
         detector = self._detector(path)
@@ -59,5 +65,6 @@ class Cxi(Convention):
             f"{source}/energy": ("energy", "j"),
             f"{detector}/distance": ("distance", "m"),
             f"{detector}/x_pixel_size": ("pixel_size", "m"),
+            f"{detector}/y_pixel_size": ("pixel_height", "m"),
             detector: ("cxi_detector", "m"),
         } | dict.fromkeys((f"{source}/pulse_energy", *(f"/LCLS/{name}" for name in _LCLS_IDS)), ("", ""))

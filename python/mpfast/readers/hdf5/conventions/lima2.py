@@ -28,6 +28,9 @@ class Lima2(Nxmx):
         named = [group for group in groups if children(self.file, group, "data|detector_information")]
         return list(dict.fromkeys(super().detectors(entry) + named))
 
+    def has_channels(self, path: str, data: Any) -> bool:
+        return True
+
     def entry_frames(self, entry: str) -> str | None:
         path = f"{entry}/measurement/data"
         return link_target(self.file, path) if has_frames(self.file, path) else super().entry_frames(entry)

@@ -1,23 +1,27 @@
 """NeXus and its NXmx definition, as DECTRIS, Diamond and Jungfraujoch write them."""
 
-import math
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mpfast.errors import InputError
+from mpfast.flag_values import unflagged
+from mpfast.readers.detector_fields import FAULT_BITS, counts_photons, mask_bits, range_in_type, stated_range
 from mpfast.readers.geometry.crystfel import Dims
 from mpfast.readers.hdf5.conventions.base import Convention, Places, Polarity
 from mpfast.readers.hdf5.files import find_dataset, find_item
+from mpfast.readers.hdf5.modules import with_modules
 from mpfast.readers.hdf5.setup import read_setup
 from mpfast.readers.hdf5.tree import attribute, children, has_frames, is_image, parent, read_number, read_text
-from mpfast.readers.source import positive, unflagged
+from mpfast.readers.source import Setup, Shape, positive
 
 _DATA_FILE = r"data_\d+"
 _MASK = r"pixel_mask(_\d+)?"
 _MOST_CHANNELS = 4
+_ENDS = "underload", "saturation"
 
 
 class Nxmx(Convention):
@@ -98,12 +102,16 @@ class Nxmx(Convention):
         groups = self._detector(path)
         return int((self._number(groups, "nimages") or 0) * (self._number(groups, "ntrigger") or 1))
 
-    def axes(self, path: str, data: Any) -> Dims:
-        if data.ndim == 4 and (
+    def has_channels(self, path: str, data: Any) -> bool:
+        """Whether the second of four axes is one of thresholds, and not of modules."""
+        return bool(
             self._channels(self._detector(path))
             or f"{parent(path)}/channel" in self.file
             or (data.shape[1] <= _MOST_CHANNELS and (_is_dectris_data(data) or _has_thresholds(data)))
-        ):
+        )
+
+    def axes(self, path: str, data: Any) -> Dims:
+        if data.ndim == 4 and self.has_channels(path, data):
             self.notes.append(f"reading the first of {data.shape[1]} threshold channels")
             return "%", 0, "ss", "fs"
         return super().axes(path, data)
@@ -118,23 +126,30 @@ class Nxmx(Convention):
 
     @staticmethod
     def polarity(location: str, bytes_per_pixel: int) -> Polarity | None:
-        # The upper 16 bits are remarks on pixels that are still good.
-        return Polarity("zero", 0xFFFF) if re.fullmatch(f"(/entry.*|(/[^/]+){{3,}})/{_MASK}", location) else None
+        return Polarity("zero", FAULT_BITS) if re.fullmatch(f"(/entry.*|(/[^/]+){{3,}})/{_MASK}", location) else None
+
+    def _description(self, path: str) -> str:
+        texts = (find_dataset(self.file, f"{group}/description") for group in self._detector(path))
+        return " ".join(read_text(text[()]) for text in texts if text is not None)
 
     def valid_range(self, path: str, dtype: np.dtype[Any]) -> tuple[float, float]:
-        groups, (low, high) = self._detector(path), super().valid_range(path, dtype)
-        texts = (find_dataset(self.file, f"{group}/description") for group in groups)
-        counts = any(re.search("(?i)eiger|pilatus", read_text(text[()])) for text in texts if text is not None)
+        groups, description = self._detector(path), self._description(path)
+        low, high = stated_range(
+            description if dtype.kind != "f" else "", *(self._number(groups, f"{end}_value") for end in _ENDS)
+        )
         bits = int(positive(self._number(groups, "bit_depth_image")) or 0)
         specific = any(group.endswith("/detectorSpecific") and group in self.file for group in groups)
-        dectris = counts or specific or _is_dectris_data(find_dataset(self.file, path))
-        if dtype.kind in "iu" and (bits or dectris):
-            low = 0 if counts and dtype.kind == "i" else low  # -1 in gaps, -2 in bad pixels
-            high = unflagged(np.dtype(f"u{bits // 8}") if bits in (8, 16, 32) else dtype)[1]
-            high = min(high, unflagged(dtype)[1])
-        underload, saturation = self._number(groups, "underload_value"), self._number(groups, "saturation_value")
-        high = min(high, _exact(positive(saturation) or math.inf))
-        return _exact(underload) if underload is not None and underload < high else low, high
+        dectris = counts_photons(description) or specific or _is_dectris_data(find_dataset(self.file, path))
+        if dtype.kind in "iu" and bits in (8, 16, 32):
+            high = min(high, unflagged(np.dtype(f"u{bits // 8}"))[1])
+        return range_in_type((low, high), dtype, bool(bits or dectris))
+
+    def completed(self, setup: Setup, path: str, shape: Shape) -> Setup:
+        modules = [name for group in self._detector(path)[:1] for name in self.members(group, "detector_module")]
+        return replace(with_modules(setup, self.file, modules, shape), mask_bits=mask_bits(self._description(path)))
+
+    def corrections(self, path: str) -> tuple[str, str] | None:
+        return f"{parent(path)}/data_offset", f"{parent(path)}/data_scaling_factor"
 
     def sensor(self, path: str) -> tuple[str, float] | None:
         for group in self._detector(path)[:1]:
@@ -153,16 +168,13 @@ class Nxmx(Convention):
             "detector_distance": ("distance", "m"),
             "distance": ("distance", "m"),
             "x_pixel_size": ("pixel_size", "m"),
+            "y_pixel_size": ("pixel_height", "m"),
             "beam_center_y": ("beam_row", ""),
             "beam_center_x": ("beam_column", ""),
         }
         return {f"{beam}/incident_wavelength": ("wavelength", "angstrom") for beam in beams} | {
             f"{group}/{name}": meaning for group in self._detector(path) for name, meaning in fields.items()
         }
-
-
-def _exact(number: float) -> float:
-    return int(number) if float(number).is_integer() else number
 
 
 def _is_dectris_data(data: Any) -> bool:

@@ -1,0 +1,47 @@
+"""What the fields of an NXmx detector say of its pixels. DECTRIS's streams carry the same fields."""
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpfast.flag_values import without_flags
+from mpfast.readers.source import Setup, positive
+
+FAULT_BITS = 0xFFFF  # of a pixel mask; the upper 16 are remarks on pixels that are still good
+EDGE_BITS = 3 << 30  # Jungfraujoch sets them only if its operator wants module and chip edges masked
+
+
+def counts_photons(description: str) -> bool:
+    """Whether negative values are flags: -1 in gaps, and -2 in bad pixels."""
+    return bool(re.search("(?i)eiger|pilatus", description))
+
+
+def mask_bits(description: str) -> int:
+    return FAULT_BITS | EDGE_BITS * ("jungfrau" in description.lower())
+
+
+def stated_range(description: str, underload: float | None, saturation: float | None) -> tuple[float, float]:
+    high = _exact(positive(saturation) or math.inf)
+    if underload is not None and underload < high:
+        return _exact(underload), high
+    return 0 if counts_photons(description) else -math.inf, high
+
+
+def range_in_type(stated: tuple[float, float], dtype: np.dtype[Any], flags_top: bool) -> tuple[float, float]:
+    """`flags_top` says that the detector flags with its top value. A low end that the type cannot pass is dropped."""
+    low, high = stated
+    if flags_top:
+        high = without_flags((low, high), dtype, flags_top)[1]
+    return -math.inf if dtype.kind == "u" and low <= 0 else low, high
+
+
+def with_pixel_height(setup: Setup, height: float | None) -> Setup:
+    aspect = height / setup.pixel_size if height and setup.pixel_size else 1.0
+    return replace(setup, pixel_aspect=round(aspect, 6))
+
+
+def _exact(number: float) -> float:
+    return int(number) if float(number).is_integer() else number
