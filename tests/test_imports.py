@@ -21,7 +21,7 @@ LAYERS = [
     "fpga",
     "backends",
     "jungfrau",
-    "detector support",
+    "detector flag_values support",
     "errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}

@@ -24,8 +24,6 @@ class Scattering(NamedTuple):
 
     wavelength: Any  # in angstrom
     distance: Any  # in pixels, from the sample to where z is 0
-    shift_x: Any = 0.0  # in pixels, by which this shot's detector lies beside its usual place
-    shift_y: Any = 0.0
 
     def per_angstrom(self, radius: Any, z: Any = 0) -> Any:
         """One over the resolution."""

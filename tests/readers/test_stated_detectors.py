@@ -48,7 +48,7 @@ def read(path, event=0, geometry=None):
 
 
 def spacings(frame):
-    rings = [NO_RINGS._replace(scattering=frame.scattering)]
+    rings = [NO_RINGS._replace(scattering=frame.scattering, shift=frame.shift)]
     return spacings_of(frame.detector.locate(POINTS), np.zeros(len(POINTS), int), rings)
 
 

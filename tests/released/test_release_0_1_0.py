@@ -37,14 +37,19 @@ def assert_holds_all_of(new, old):
         theirs.visititems(compare)
 
 
+def geometry_values(folder):
+    """Leaves out the comments, which now mark more of the values as unknown."""
+    return [line.partition(";")[0].strip() for line in Path(folder, "hits.geom").read_text().splitlines()]
+
+
 def assert_like_found(folder):
     columns = "file", "event", "decision", "n_peaks", "score"
     assert cells(folder, *columns) == cells("found", *columns)
     assert "run.h5" in cells(folder, "reason")[10][0]
     for name in "peaks.h5", "hits.cxi":
         assert_holds_all_of(Path(folder, name), Path("found", name))
-    for name in "hits.lst", "hits.geom":
-        assert Path(folder, name).read_text() == Path("found", name).read_text()
+    assert Path(folder, "hits.lst").read_text() == Path("found/hits.lst").read_text()
+    assert geometry_values(folder) == geometry_values("found")
 
 
 def test_a_result_folder_is_decided_again_and_drawn():

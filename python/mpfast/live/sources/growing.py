@@ -5,6 +5,7 @@ import math
 import re
 import time
 import traceback
+from array import array
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ LOOKING_SHARE = 0.2  # of the time, at most, while nothing comes
 RECENT_SECONDS = 2.0  # for which a file is still looked into, since its time stamp is coarse
 PATIENCE_SECONDS = 10.0  # with a frame that cannot be read though later ones can, and with a missing master
 COMPARED, COMPARED_IF_GROWN = 32, 1  # frames of a file that has changed, beside its last
+UNREADABLE = -1
 
 HDF5 = r"\.(h5|hdf5?|cxi|nxs|nx5)"
 FRAME_FILE = re.compile(rf"({HDF5}|\.npy|_master_\d+\.json|\.(cbf|tiff?|edf|img|mccd|mar\d+)(\.gz|\.bz2)?)$", re.I)
@@ -45,7 +47,7 @@ class _Followed:
     looked: float = 0.0
     contents: FileContents = field(default_factory=FileContents)
     taken: int = 0  # frames
-    checksums: dict[int, int] = field(default_factory=dict)  # of those that could be read
+    checksums: "array[int]" = field(default_factory=partial(array, "q"))  # of each of those, or UNREADABLE
     checked: tuple[int, int] = (-1, -1)  # the stamp at which they were last known to be in the file
     problem: str = ""  # with the next
     stuck_since: float = math.inf
@@ -117,13 +119,16 @@ class GrowingFiles(LiveSource):
         if file.checked == file.stamp or not file.checksums:
             file.checked = file.stamp
             return
-        events, grew = list(file.checksums), file.stamp[0] > file.checked[0]
-        step = max(len(events) // (COMPARED_IF_GROWN if grew else COMPARED), 1)
-        frames = {event: self._read(file, event, as_it_is=True) for event in (*events[::step], events[-1])}
+        grew = file.stamp[0] > file.checked[0]
+        step = max(file.taken // (COMPARED_IF_GROWN if grew else COMPARED), 1)
+        events = (
+            event for event in {*range(0, file.taken, step), file.taken - 1} if file.checksums[event] != UNREADABLE
+        )
+        frames = {event: self._read(file, event, as_it_is=True) for event in events}
         read = {event: checksum_of(frame) for event, frame in frames.items() if isinstance(frame, Frame)}
         if any(checksum != file.checksums[event] for event, checksum in read.items()):
             self.counts["rewritten_files"] += 1
-            file.taken, file.checksums, file.readable, file.problem = 0, {}, -1, ""
+            file.taken, file.checksums, file.readable, file.problem = 0, array("q"), -1, ""
             file.checked = file.stamp
         elif len(read) == len(frames):
             file.checked = file.stamp
@@ -252,10 +257,10 @@ class GrowingFiles(LiveSource):
 
     def _arrival(self, file: _Followed, frame: Frame | UnreadableFrame) -> Arrival:
         event, file.taken = file.taken, file.taken + 1
+        file.checksums.append(checksum := checksum_of(frame) if isinstance(frame, Frame) else UNREADABLE)
         if isinstance(frame, UnreadableFrame):
             return Arrival(file.series, event, {"": InFile(problem=str(frame))})
         self._reader.held[Origin(file.series.name, event)] = frame
-        checksum = file.checksums[event] = checksum_of(frame)
         return Arrival(file.series, event, {"": InFile(frame.detector.shape, frame.raw_pixels.nbytes, "", checksum)})
 
 

@@ -28,6 +28,7 @@ class Rings(NamedTuple):
     scattering: Scattering | None
     profile: NDArray[np.float32]
     ice: bool | None
+    shift: tuple[float, float] = (0.0, 0.0)
 
 
 NO_RINGS = Rings(None, NO_PROFILE, None)
@@ -59,7 +60,7 @@ def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
         frame.stored.take(places) if isinstance(frame.stored, RemotePixels) else take(frame.exposure.pixels, places)
     )
     if values is None:
-        return Rings(scattering, NO_PROFILE, False if scattering else None)
+        return Rings(scattering, NO_PROFILE, False if scattering else None, frame.shift)
     if frame.conversion:
         values = Frame(values, frame.detector, conversion=_sampled(frame.conversion, frame.detector, turn)).pixels
     else:
@@ -68,7 +69,7 @@ def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
         values[frame.invalid.take(places)] = np.nan
     means, variances = profile_of(values, bins.counts, *limits, float(photon))
     ice = shows_rings(means, variances, coverage_of(frame.detector, scattering)) if scattering else None
-    return Rings(scattering, means, ice)
+    return Rings(scattering, means, ice, frame.shift)
 
 
 def _limits(low: float, high: float) -> tuple[float, float]:
@@ -87,9 +88,9 @@ def _sampled(conversion: Conversion, detector: Detector, turn: int) -> Conversio
 
 def per_angstrom_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings]) -> NDArray[np.float64]:
     """`places` are those of peaks, and `frame` has each one's row of `rings`."""
-    known = np.array([own.scattering or Scattering(np.nan, np.nan) for own in rings], np.float64)
-    shots, (x, y, z) = Scattering(*known[frame].T), places
-    return np.asarray(shots.per_angstrom(np.hypot(x + shots.shift_x, y + shots.shift_y), z))
+    known = np.array([(*(own.scattering or (np.nan, np.nan)), *own.shift) for own in rings], np.float64)
+    (wavelength, distance, shift_x, shift_y), (x, y, z) = known[frame].T, places
+    return np.asarray(Scattering(wavelength, distance).per_angstrom(np.hypot(x + shift_x, y + shift_y), z))
 
 
 def spacings_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings]) -> NDArray[np.float32]:

@@ -15,7 +15,7 @@ Vector = NDArray[np.float64]
 LONGEST_CHAIN = 64
 
 
-class Axis(NamedTuple):
+class DetectorAxis(NamedTuple):
     """Lengths are in metres, and angles in radians."""
 
     vector: Vector
@@ -41,7 +41,7 @@ class PlacedPanel(NamedTuple):
     slow: Vector
 
 
-def placement(axis_of: Callable[[str], Axis], name: str) -> Placement:
+def placement(axis_of: Callable[[str], DetectorAxis], name: str) -> Placement:
     """Returns where an axis lies in the laboratory. Raises `ValueError` if its chain has no end."""
     axis = axis_of(name)
     origin, direction = np.zeros(3), axis.vector

@@ -50,7 +50,7 @@ class FrameReader:
     detector: Detector
     flags: list[tuple[tuple[slice, slice], Flag]]  # those that `valid_range` cannot express
     masks: list[tuple[MaskSpec, Dims, list[PanelSpec]]]  # the geometry's per-frame masks
-    scattering: Callable[[int], Scattering | None] | None  # of each event, if the beam's place is known
+    scattering: ShotScattering | None  # of each event, if the beam's place is known
     conversion: Callable[[int], Conversion] | None = None  # of each event, if the frames are raw
 
     def frame(
@@ -63,8 +63,12 @@ class FrameReader:
         geometry: Callable[[], str],
         chunk: Callable[[], Chunk | None],
     ) -> Frame:
-        invalid, scattering = self.invalid(pixels, invalid, event), self.scattering(event) if self.scattering else None
-        frame = Frame(pixels, self.detector, invalid, origin, values, geometry, scattering=scattering, chunk=chunk)
+        invalid, scattering, shift = self.invalid(pixels, invalid, event), None, Frame.shift
+        if self.scattering:
+            scattering, shift = self.scattering(event), self.scattering.shift(event)
+        frame = Frame(
+            pixels, self.detector, invalid, origin, values, geometry, scattering=scattering, chunk=chunk, shift=shift
+        )
         return frame.as_raw(self.conversion(event)) if self.conversion else frame
 
     def invalid(self, pixels: Pixels, invalid: Mask | None, event: int) -> Mask | None:

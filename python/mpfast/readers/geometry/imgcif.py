@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.readers.geometry.axes import Axis, PlacedPanel, placement, with_panels
+from mpfast.readers.geometry.axes import DetectorAxis, PlacedPanel, placement, with_panels
 from mpfast.readers.source import Setup, Shape, positive
 
 Rows = list[dict[str, str]]
@@ -65,12 +65,12 @@ def _panels(table: Callable[[str], Rows], steps: dict[str, dict[str, str]], shap
     return panels if whole else []
 
 
-def _axis(axes: dict[str, dict[str, str]], name: str) -> Axis:
+def _axis(axes: dict[str, dict[str, str]], name: str) -> DetectorAxis:
     row = axes[name]
     is_rotation = row["type"] == "rotation"
     setting = np.radians(_number(row, "angle")) if is_rotation else _number(row, "displacement") * MILLIMETRE
     carrier = row["depends_on"] if row["depends_on"] in axes else None
-    return Axis(_vector(row, "vector"), _vector(row, "offset") * MILLIMETRE, is_rotation, setting, carrier)
+    return DetectorAxis(_vector(row, "vector"), _vector(row, "offset") * MILLIMETRE, is_rotation, setting, carrier)
 
 
 def _vector(row: dict[str, str], name: str) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """The wavelength, the distance and the shift of each shot, from the geometry or else from the file."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -28,12 +29,22 @@ def at_depths(geometry: GeometryFile, pixel_size: float | None) -> tuple[Panel, 
     return tuple(map(rescaled, geometry.panels))
 
 
+def _number(value: Any) -> float:
+    """Returns NaN for text that is no number."""
+    try:
+        return float(np.ravel(value)[0])
+    except ValueError:
+        return np.nan
+
+
 class ShotScattering:
     """Call it with an event. A shot whose own values are missing or senseless gets the file's usual ones."""
 
     def __init__(self, geometry: GeometryFile, source: FrameFormat, shift: tuple[float, ...]) -> None:
         """`shift` is the part of the `detector_shift` that is in the panels' corners already."""
         self._geometry, self._shift = geometry, shift
+        shifts = (own.value for key, own in geometry.quantities.items() if key.startswith("detector_shift"))
+        self._shift_paths = {value_key(own) for own in shifts if isinstance(own, str)}
         self._source, self._panel, last = source, geometry.panels[0], max(len(source.events) - 1, 0)
         self._res = pixels_per_metre(self._panel, source.setup.pixel_size)
         self._paths: set[str] = set()
@@ -45,21 +56,32 @@ class ShotScattering:
         self._quantities = [known[key] for key in ("beam", "clen") if key in known]
         if len(self._quantities) == 2:
             self.usual = next(filter(None, map(self._resolved, samples)), None)
-            paths = {value_key(own.value) for own in known.values() if isinstance(own.value, str)}
+            paths = {value_key(own.value) for own in self._quantities if isinstance(own.value, str)}
             self._fixed = {path: samples[0].get(path, 0.0) for path in paths}
             self._paths = set(filter(source.beam_value_varies, paths))
 
     def __call__(self, event: int) -> Scattering | None:
         if not self._paths:
             return self.usual
-        values = self._source.shot_values(event, self._paths)
-        own = {path: float(np.ravel(values.get(path, np.nan))[0]) for path in self._paths}
-        return self._resolved(self._fixed | own) or self.usual
+        return self._resolved(self._fixed | self._values(event, self._paths)) or self.usual
+
+    def shift(self, event: int) -> tuple[float, float]:
+        """Returns by how many pixels this shot's panels lie beside the detector's."""
+        if not (self._shift_paths and self._res):
+            return 0.0, 0.0
+        known = {path: own for path, own in self._values(event, self._shift_paths).items() if np.isfinite(own)}
+        if len(known) < len(self._shift_paths):
+            return 0.0, 0.0
+        x, y = np.subtract(detector_shift(self._geometry, known), self._shift) * self._res
+        return float(x), float(y)
+
+    def _values(self, event: int, paths: set[str]) -> dict[str, float]:
+        values = self._source.shot_values(event, paths)
+        return {path: _number(values.get(path, np.nan)) for path in paths}
 
     def _resolved(self, values: dict[str, float]) -> Scattering | None:
         wavelength, clen = (quantity.resolve(values) for quantity in self._quantities)
         if not wavelength or clen is None or not self._res:
             return None
         distance = (clen + self._panel.numbers.get("coffset", 0)) * self._res
-        x, y = np.subtract(detector_shift(self._geometry, values), self._shift) * self._res
-        return Scattering(wavelength * 1e10, distance, float(x), float(y)) if distance > 0 else None
+        return Scattering(wavelength * 1e10, distance) if distance > 0 else None

@@ -42,7 +42,7 @@ class _Term:
         return values.reshape(slab if values.size > 1 else ())
 
 
-class Correction:
+class PixelCorrection:
     """For `frames` of the shape `frame`. `names` are the paths of the offset and the factor."""
 
     def __init__(self, file: Any, files: Files, names: tuple[str, str], frame: Shape, frames: int) -> None:

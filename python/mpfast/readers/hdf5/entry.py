@@ -17,7 +17,7 @@ from mpfast.readers.geometry.crystfel import Dims, GeometryFile, value_key
 from mpfast.readers.geometry.masks import check_mask_size, fit_mask, infer_polarity
 from mpfast.readers.hdf5.conventions import mask_polarity
 from mpfast.readers.hdf5.conventions.base import Convention, Places, Polarity
-from mpfast.readers.hdf5.corrections import Correction
+from mpfast.readers.hdf5.corrections import PixelCorrection
 from mpfast.readers.hdf5.files import ONLY_FILL, Array, Block, Files, broken_link, find_dataset
 from mpfast.readers.hdf5.layout import FrameStacks, Stack, fill_in
 from mpfast.readers.hdf5.setup import read_setup, spectrum_weights
@@ -70,7 +70,7 @@ class Hdf5Entry(FrameFile):
         self._frame_masks: list[tuple[str, Dims, Polarity]] = []
         self._places: Places = {}
         self._file_values: Values = {}
-        self._correction: Correction | None = None
+        self._correction: PixelCorrection | None = None
         self._good_frames = self._beside("is_good_frame")
         self.raw_detector = self._stacks[0].raw_detector
         self.shapes = {}
@@ -108,7 +108,7 @@ class Hdf5Entry(FrameFile):
     def _find_correction(self, path: str) -> bool:
         named = next(filter(None, (convention.corrections(path) for convention in self._opened.conventions)), None)
         if named and len(self.shapes) == 1:
-            correction = Correction(self._file, self._files, named, self._frame_shape, len(self.events))
+            correction = PixelCorrection(self._file, self._files, named, self._frame_shape, len(self.events))
             if not correction.only_changes_units:
                 self._correction = correction
                 self.notes.append(f"the frames are corrected by {' and '.join(named)}")

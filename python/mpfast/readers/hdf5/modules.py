@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mpfast.readers.geometry.axes import Axis, PlacedPanel, placement, with_panels
+from mpfast.readers.geometry.axes import DetectorAxis, PlacedPanel, placement, with_panels
 from mpfast.readers.hdf5.setup import METRES, unit_of
 from mpfast.readers.hdf5.tree import numeric, parent, read_text
 from mpfast.readers.source import Setup, Shape
@@ -72,7 +72,7 @@ def _area(file: Any, module: str, shape: Shape, is_only: bool) -> tuple[range, r
     return range(top, top + size[-2]), range(left, left + size[-1])
 
 
-def _axis(file: Any, name: str) -> Axis:
+def _axis(file: Any, name: str) -> DetectorAxis:
     if (dataset := numeric(file, name)) is None:
         raise LookupError(name)
     stated = dict(dataset.attrs)
@@ -92,4 +92,6 @@ def _axis(file: Any, name: str) -> Axis:
         and numeric(file, within := posixpath.normpath(posixpath.join(parent(name), carrier))) is not None
     ):
         carrier = within
-    return Axis(vector / np.linalg.norm(vector), offset, is_rotation, settings[0], None if carrier == "." else carrier)
+    return DetectorAxis(
+        vector / np.linalg.norm(vector), offset, is_rotation, settings[0], None if carrier == "." else carrier
+    )
