@@ -168,7 +168,7 @@ def test_a_guessed_beam_is_marked_and_counts_only_once_it_is_replaced(tmp_path):
     summary = find_hits([nxmx(tmp_path, fields)], tmp_path / "out", save_hits=True)
     assert not summary["saved"][0]["geometry_complete"]
     text = read(tmp_path / "run.nxs").crystfel_geometry()
-    assert read(tmp_path / "run.nxs", 0, text).scattering is None
+    assert read(tmp_path / "run.nxs", 0, text.replace(" ; ", "\xa0;\t")).scattering is None
     assert read(tmp_path / "run.nxs", 0, text.replace("= -32.0 ;", "= -30 ;")).scattering is not None
 
 

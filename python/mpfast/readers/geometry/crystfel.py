@@ -133,8 +133,9 @@ def read_geometry(path: Path, with_placeholders: bool = False) -> GeometryFile:
         raise InputError(f"{path}: cannot read the geometry: {error.strerror}") from error
     parser = _Parser(path)
     for number, line in enumerate(lines, 1):
-        key, _, value = line.partition(";")[0].strip().partition(" = ")
-        if not with_placeholders and line.strip() == placeholder(key, value):
+        spaced = " ".join(line.split())
+        key, _, value = spaced.partition(" ;")[0].partition(" = ")
+        if not with_placeholders and spaced == placeholder(key, value):
             parser.beam_unknown |= "/corner_" in key
             if "/" not in key:
                 continue
