@@ -212,7 +212,7 @@ def test_counts_that_outgrow_16_bits_in_mid_run_are_calibrated_again():
 
 
 def test_a_frame_that_is_overexposed_is_kept():
-    """Its spots may be under the flat top."""
+    """A crystal's spots may be hidden where the frame is clipped."""
     frames = make_run(12, hits=()).frames
     frames[5] = 65534
     result = judge(frames)[5]

@@ -82,7 +82,7 @@ def test_wide_spots_survive_a_fall_in_gain_that_a_rise_in_noise_hides(rng):
 
 
 def split_photons(rng, frames, read_noise=0.4):
-    """In keV. Half of the photons share their charge with the next pixel, across or down."""
+    """Returns the frames in keV. Half of the photons share their charge with the next pixel, across or down."""
     photons = frames.astype(float)
     for axis in (-1, -2):
         shared = np.minimum(photons, 1) * rng.uniform(-1.5, 0.5, frames.shape).clip(0)
@@ -183,7 +183,7 @@ def test_noise_alone_gives_about_one_peak_in_512_by_512_pixels_at_any_exposure(l
 
 
 def test_the_gain_is_measured_on_frames_in_one_kind_of_units(rng):
-    """Those with the most noise to show are chosen, whatever darks and other gains lie among them."""
+    """The frames that show the most noise are chosen, whatever darks and other gains lie among them."""
     frames = in_kev(rng, make_run(6, hits=(), level=1.0).frames)
     frames[:2] *= 10
     frames[:2, 40:] = frames[2:4] = 0

@@ -86,7 +86,7 @@ def masked(tmp_path, frames):
 
 
 def test_a_crystal_that_a_scan_returns_to_is_no_memory_cell(rng):
-    """Its spots are each on one pixel, so only the end of its period tells it from one."""
+    """The crystal's spots are single pixels. Unlike a memory cell's hot pixels, they stop coming back."""
     visitor = blocks(scattered(rng, 14))
     results = judge(expose(rng, [visitor * (index in range(3, 80, 16)) for index in range(140)]))
     assert decisions(results)[3:80:16] == ["hit"] * 5

@@ -40,14 +40,11 @@ class FileReader:
         self.run, self._starts, self._lock = Run(options), dict[str, int](), Lock()
         self.held: dict[Origin, Frame] = {}  # that were read to see whether they are there, until they are judged
 
-    def read(self, origin: Origin) -> Frame:
-        return self.held.pop(origin, None) or self.read_from_file(origin)
-
     def read_from_file(self, origin: Origin) -> Frame:
         return self.run.read(self._index(origin))
 
     def read_unchanged(self, origin: Origin, checksum: int | None) -> Frame:
-        frame = self.read(origin)
+        frame = self.held.pop(origin, None) or self.read_from_file(origin)
         if checksum not in (None, checksum_of(frame)):
             raise UnreadableFrame(f"{origin.file} was written again, and no longer holds the frame that arrived")
         return frame

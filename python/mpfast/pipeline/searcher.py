@@ -98,7 +98,7 @@ class Searcher:
         self.diffuse = learn_diffuse([thumbnails[at].cells for at in self.calibration.alike])
 
     def unmasked_pixels(self) -> int:
-        """As a thumbnail counts them."""
+        """Returns the number of pixels outside the mask, as a thumbnail counts them."""
         if self.mask is None:
             return math.prod(self.detector.shape)
         empty, masked = (

@@ -24,7 +24,7 @@ CHANCE_SHARE = 0.01  # of the blocks
 
 @dataclass
 class LearnedMaps:
-    """By frame shape: the last background, the gains, and the pixels that blocks set aside."""
+    """Holds the last background, the gains and the pixels that blocks set aside, for each shape of frame."""
 
     backgrounds: dict[tuple[int, ...], NDArray[np.float32]] = field(default_factory=dict)
     fixed_pixels: dict[tuple[int, ...], NDArray[np.int64]] = field(default_factory=dict)
@@ -77,10 +77,7 @@ class LearnedMaps:
         for name in STORED:
             maps = getattr(self, name)
             file.require_group(f"{GROUP}/{name}")
-            append_rows(
-                file,
-                {f"{GROUP}/{name}/{height}x{width}": np.asarray(values) for (height, width), values in maps.items()},
-            )
+            append_rows(file, {f"{GROUP}/{name}/{height}x{width}": values for (height, width), values in maps.items()})
 
     @classmethod
     def read(cls, file: h5py.File) -> "LearnedMaps":

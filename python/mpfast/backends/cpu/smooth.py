@@ -174,7 +174,7 @@ def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, 
 def smooth_pixels(
     source: KernelInput, band: Band, top: int, column: int, above: Any, upper: Any, masked: bool
 ) -> tuple[Any, Any]:
-    """For pixels that stand as levels. It bins them too, while they are in registers."""
+    """This step serves pixels that need no conditioning. It also bins them, while they are in registers."""
     width, kind, cells = source.pixels.shape[1], band.smoothed.dtype, band.cells
     columns, invalid, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(INVALID)), fill(np.uint16(0))
     first, last = where(columns == 0, invalid, 0), where(columns >= width - 1, invalid, 0)

@@ -107,7 +107,7 @@ def _deserialized(parts: Parts) -> tuple[dict[str, Fields], dict[str, Fields]]:
 
 
 def by_pulse(train: NDArray[Any], pulses: int) -> NDArray[Any]:
-    """As in files: pulse, any module, row and column.
+    """Returns the train with its axes in the order of files: pulse, any module, row and column.
 
     The online order has pulses last. It has columns before rows, except in a JUNGFRAU.
     """

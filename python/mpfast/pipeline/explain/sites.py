@@ -63,7 +63,7 @@ class Sites:
         return lit
 
     def around(self, sites: Flags, reach: int = SPOT_REACH) -> tuple[Places, Flags]:
-        """For each chosen site and each pixel within `reach` of it, returns the site there and whether there is one."""
+        """Returns the site at each pixel within `reach` of each chosen site, and whether that pixel has one."""
         steps = np.arange(-reach, reach + 1)
         wanted = self.pixels[sites, None] + (steps[:, None] * self.width + steps).ravel()
         nearest = np.minimum(np.searchsorted(self.pixels, wanted), len(self.pixels) - 1)
@@ -107,7 +107,10 @@ def site_shapes(peaks: Peaks, keys: NDArray[np.int64], counts: Places) -> tuple[
 
 @compiled
 def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places, Places]:
-    """As `np.unique` with its counts and inverse, but faster. Each sorted key holds a pixel above a peak's place."""
+    """Returns the pixels that have peaks, how many each has, and each peak's site. It is quicker than `np.unique`.
+
+    The `keys` are sorted. Each holds a pixel in its upper 32 bits, and a peak's number in the lower 32.
+    """
     pixels, counts, site = np.empty_like(keys), np.zeros(len(keys), np.intp), np.empty(len(keys), np.intp)
     last, pixel = -1, -1 << 32
     for key in keys:

@@ -32,7 +32,7 @@ class Placement(NamedTuple):
 
 
 class PlacedPanel(NamedTuple):
-    """Its outer corner, and the steps to the next column and row, are in metres with z along the beam."""
+    """A panel in the laboratory: its outer corner and its steps are in metres, with z along the beam."""
 
     rows: range
     columns: range

@@ -43,7 +43,7 @@ class _Term:
 
 
 class PixelCorrection:
-    """For `frames` of the shape `frame`. `names` are the paths of the offset and the factor."""
+    """Corrects a stack of `frames`, each of the shape `frame`. `names` are the paths of the offset and the factor."""
 
     def __init__(self, file: Any, files: Files, names: tuple[str, str], frame: Shape, frames: int) -> None:
         self._offset, self._factor = (
