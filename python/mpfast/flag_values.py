@@ -10,7 +10,10 @@ _FILLED_BY_SPOTS = ("uint8", "int8", "int16")
 
 
 def unflagged(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """Returns an integer type's range without the flags."""
+    """Returns an integer type's range without the values that detectors use as flags.
+
+    Those are the highest value, the lowest of a signed type, and the second highest of uint32 and uint64.
+    """
     limits = np.iinfo(dtype)
     return limits.min + (dtype.kind == "i"), limits.max - (2 if dtype.kind == "u" and dtype.itemsize >= 4 else 1)
 
@@ -19,7 +22,10 @@ def unflagged(dtype: np.dtype[Any]) -> tuple[float, float]:
 def without_flags(
     valid_range: tuple[float, float], dtype: np.dtype[Any], flags_top: bool = False
 ) -> tuple[float, float]:
-    """Narrows a range to what is no flag in this type. `flags_top` says that the detector flags with its top value."""
+    """Narrows a valid range so that it holds no flags of this type.
+
+    `flags_top` says that the detector flags with its highest value, even in a type that a spot may fill.
+    """
     if dtype.kind not in "iu":
         return valid_range
     low, high = unflagged(dtype)

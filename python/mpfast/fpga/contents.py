@@ -1,4 +1,7 @@
-"""What an xclbin holds. pyxrt does not tell which compute units a kernel has, so this reads XRT's `xclbin.h` layout."""
+"""Reads what an xclbin holds.
+
+pyxrt does not tell which compute units a kernel has, so the file is parsed here, as XRT's `xclbin.h` lays it out.
+"""
 
 import re
 import struct
@@ -13,7 +16,7 @@ MAGIC = b"xclbin2\0"
 HEADER = struct.Struct("<8s296xQ20xH18x64s32xI4x")  # magic, length, mode, platform, number of sections
 SECTION = struct.Struct("<I20xQQ")  # kind, offset, size
 MEM_TOPOLOGY, CONNECTIVITY, IP_LAYOUT, CLOCK_FREQ_TOPOLOGY = 6, 7, 8, 11
-TABLES = {  # where the entries start after their count, and an entry
+TABLES = {  # for each table, the byte at which its entries start, and the layout of one
     MEM_TOPOLOGY: (8, struct.Struct("<8xQ24x")),  # kilobytes
     CONNECTIVITY: (4, struct.Struct("<iii")),  # argument, IP, memory
     IP_LAYOUT: (8, struct.Struct("<16x64s")),  # kernel:instance
@@ -24,25 +27,33 @@ DATA_CLOCK = 1  # the type of a kernel's `ap_clk`; the "kernel clock" is the sec
 
 
 class Instance(NamedTuple):
+    """A compute unit in an xclbin, and the memory banks to which it is connected."""
+
     kernel: Kernel
     name: str
     banks: dict[str, Bank]  # by pointer argument; of several, the first
 
 
 class Contents(NamedTuple):
+    """An xclbin's platform, target and clock, and the compute units of mpfast that it holds."""
+
     path: Path
     platform: str
     instances: list[Instance]
     target: str  # hw or hw_emu
-    clock_mhz: int | None  # as reached
+    clock_mhz: int | None  # the clock that the build reached
 
     def fits(self, shell: str) -> bool:
-        """A card names its shell, not the platform, so only the boards are compared. XRT checks the rest on loading."""
+        """Tells whether the xclbin may be for a card with this shell.
+
+        A card names its shell and not the platform, so only the boards are compared. XRT checks the rest on loading.
+        """
         boards = {match[0] for name in (self.platform, shell) if (match := re.search(r"(?<=[_:])u\d+[a-z]*", name))}
         return len(boards) < 2
 
 
 def read_xclbin(path: Path) -> Contents:
+    """Reads an xclbin, and raises `InputError` unless it is whole and holds kernels of this version of mpfast."""
     try:
         mode, platform, tables = _read(path)
         memories = [Bank(n, size << 10) for n, (size,) in enumerate(tables[MEM_TOPOLOGY])]
@@ -70,6 +81,7 @@ def read_xclbin(path: Path) -> Contents:
 
 
 def _read(path: Path) -> tuple[int, str, dict[int, list[tuple[Any, ...]]]]:
+    """Returns the file's mode, its platform, and the entries of each of its `TABLES`."""
     tables = {}
     with path.open("rb") as file:
         magic, length, mode, platform, sections = HEADER.unpack(file.read(HEADER.size))

@@ -49,11 +49,17 @@ RUN_PIXELS = 4 << 20  # enough for PCIe's full rate on each of four stripes, and
 SPARE_CLOCKS = 100_000
 PATCH_CLOCKS = 64
 RAW_ERROR = np.uint16(ERROR_CODES[0])
-# A scan's first room for key points. It is less than a search's, since each takes a patch.
+# The room for key points that a scan starts with. It is less than a search's, since each one takes a patch.
 LEAST_SCAN_ROOM, PIXELS_A_PATCH = 2048, 256
 
 
 class FpgaBackend(Backend):
+    """The backend that runs on the compute units of a card, whether real or simulated.
+
+    It cuts each batch into runs that fit the card's memory, and keeps all suitable units busy. What the kernels cannot
+    do, such as conditioning, is done on the CPU. After one failure it does not use the card again.
+    """
+
     batch_size = 16
 
     def __init__(self, name: str, runtime: Runtime, threads: int = 1) -> None:
@@ -116,7 +122,11 @@ class FpgaBackend(Backend):
         return [scans[place] for place in range(len(frames))]
 
     def _scan(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[Scan]:
-        """Of frames with one conversion, or none."""
+        """Scans frames that all have the same conversion, or none.
+
+        A frame with more key points than `capacity` is scanned again with enough room, or on the CPU if the card's
+        memory cannot hold its patches.
+        """
         units, shape = self._scanners[search.rule], frames[0].stored.shape
         most_patches = min(buffered.room["patches"] for buffered in units) // PATCH.itemsize // 2 * 2
         results: list[tuple[KeyPoints, Patches, Thumbnail]] = []
@@ -145,7 +155,10 @@ class FpgaBackend(Backend):
         capacity: int,
         collect: Callable[[Buffers, list[KeyPoints]], None],
     ) -> list[bool]:
-        """Hands `collect` each run's key points, in order. Returns which frames were sent as they are."""
+        """Runs the frames through the `units`, and hands `collect` the key points of each run, in order.
+
+        It returns, for each frame, whether its pixels were sent unchanged.
+        """
         height, width = shape = frames[0].stored.shape
         room = min(capacity, height * width)
         room += room % 2
@@ -180,7 +193,8 @@ class FpgaBackend(Backend):
             shared = self._shared(buffered, shape, background, conversion)
             run = buffered.unit.start(slot.held | shared, scalars | {"frames": count})
             self._counts.update(runs=1, frames=count, pixels=count * height * width)
-            # Rows to empty the delay line, the least time of a row, a key point at every pixel, and the patches.
+            # The bound on a frame's clocks allows for the rows that empty the delay line, the least time of a row, a
+            # key point at every pixel, and the patches.
             clocks = 4 * (height + 32) * (width // kernel.lanes + 64) + height * width + PATCH_CLOCKS * room
             return Started(
                 run, count * clocks + SPARE_CLOCKS, lambda: collect(slot, read_key_points(slot, count, shape, room))
@@ -231,7 +245,10 @@ class FpgaBackend(Backend):
     def _levels(
         self, frames: Sequence[Exposure], conditioning: Conditioning, kernel: KeypointKernel
     ) -> tuple[Callable[[int], NDArray[Any]], int]:
-        """What the kernel is to see of each frame, and its `max_valid`."""
+        """Returns a function that gives the plane to send for each frame, and the kernel's `max_valid`.
+
+        A frame is conditioned on the CPU only if the kernel cannot take it as it is.
+        """
         dtype = frames[0].pixels.dtype
         limit = conditioning.raw_limit(dtype)
 
@@ -256,7 +273,7 @@ class FpgaBackend(Backend):
     def _shared(
         self, buffered: BufferedUnit, shape: tuple[int, ...], background: Plane | None, conversion: Conversion | None
     ) -> dict[str, Buffer]:
-        """The buffers of the background and the conversion, which are sent unless they are on the card."""
+        """Returns the buffers of the background and the conversion, and sends those that the card lacks."""
         kernel = cast(KeypointKernel, buffered.unit.kernel)
         size = layout.stripe_bytes(kernel, shape)
 
@@ -280,7 +297,10 @@ class FpgaBackend(Backend):
 
     @contextmanager
     def _card(self) -> Iterator[None]:
-        """Nothing stops a kernel, so after a failure runs may still write to their buffers: the card is left alone."""
+        """Holds the card for one caller, and refuses all later callers after a failure.
+
+        Nothing can stop a kernel, so after a failure its runs may still write to their buffers.
+        """
         with self._lock:
             if self._failure:
                 raise DeviceError(f"not used after an earlier failure: {self._failure}")
@@ -295,12 +315,13 @@ class FpgaBackend(Backend):
 
 
 def _widest(units: Sequence[BufferedUnit]) -> list[BufferedUnit]:
+    """Returns those of the units that take the most bits for a pixel."""
     bits = max(buffered.unit.kernel.bits for buffered in units)
     return [buffered for buffered in units if buffered.unit.kernel.bits == bits]
 
 
 def _frame_bytes(kernel: KeypointKernel, shape: tuple[int, ...], capacity: int) -> dict[str, int]:
-    """What a frame takes of each of a run's own buffers."""
+    """Returns the bytes that one frame takes in each buffer of a run, by argument."""
     sizes = {f"pixels{number}": layout.stripe_bytes(kernel, shape) for number in range(kernel.stripes)}
     sizes |= {"records": capacity * RECORD.itemsize, "status": STATUS.itemsize}
     if isinstance(kernel, ScanKernel):
@@ -309,6 +330,7 @@ def _frame_bytes(kernel: KeypointKernel, shape: tuple[int, ...], capacity: int) 
 
 
 def _frames_that_fit(buffered: BufferedUnit, frame: Exposure, search: Search, capacity: int) -> int:
+    """Returns how many such frames one run can hold, or 0 if the background or the conversion does not fit."""
     kernel = cast(KeypointKernel, buffered.unit.kernel)
     sizes = _frame_bytes(kernel, frame.stored.shape, capacity)
     shared = [buffered.backgrounds] * (search.background is not None)

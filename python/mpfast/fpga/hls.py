@@ -40,7 +40,10 @@ MANUAL_PORTS = ("ring", "patches")  # their bursts are short, so to wait for eac
 
 
 def constants() -> str:
-    """Every integer constant of the arithmetic and the interface. Flags are masks."""
+    """Returns the text of a header with every integer constant of the arithmetic and the interface.
+
+    Flags are given as masks.
+    """
     writes = {"WRITE_BURST": WRITE_BURST, "UNANSWERED_WRITES": UNANSWERED_WRITES}
     integers = integer_constants(int, MAX_WIDTH=MAX_WIDTH, MAX_HEIGHT=MAX_HEIGHT, **writes)
     return as_lines(
@@ -54,7 +57,10 @@ def constants() -> str:
 
 
 def top(kernel: Kernel) -> str:
-    """The function that Vitis compiles: interface pragmas and one call. Arguments get registers in their order."""
+    """Returns the text of the function that Vitis compiles, which has the interface pragmas and one call.
+
+    Vitis gives the arguments their registers in the order in which they are declared.
+    """
     parameters = {argument.name: _type(kernel, argument) for argument in kernel.arguments}
     if isinstance(kernel, NetworkKernel):
         family, wrapper = "network", f"network::NetworkKernel<mpfast::ScanSearch<mpfast::Rule::{kernel.rule}>>"
@@ -81,7 +87,10 @@ def top(kernel: Kernel) -> str:
 
 
 def sources(kernel: Kernel, folder: Path) -> list[Path]:
-    """Writes the top and the constants into `folder`. Lists the top, then the headers; `HLS` is their include path."""
+    """Writes the top and the constants into `folder`, and returns the top followed by all headers.
+
+    The headers need `HLS` on the include path.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     first, second = folder.resolve() / f"{kernel.name}.cpp", folder.resolve() / "mpfast_constants.hpp"
     first.write_text(top(kernel))
@@ -94,7 +103,7 @@ def sources(kernel: Kernel, folder: Path) -> list[Path]:
 
 
 def vendor_headers() -> Path:
-    """Vitis's own if `XILINX_HLS` is set. Otherwise they are downloaded, once."""
+    """Returns the folder of AMD's HLS headers: Vitis's own if `XILINX_HLS` is set, or else a downloaded copy."""
     if vitis := os.environ.get("XILINX_HLS"):
         return Path(vitis) / "include"
     if not HEADERS.exists():
@@ -113,7 +122,10 @@ def vendor_headers() -> Path:
 
 
 def library(kernel: Kernel, options: Sequence[str] = ("-O1",)) -> Path:
-    """The kernel's C++ behind host/sim/simulator.h. `options` are for g++."""
+    """Returns the path of the kernel's C++, compiled as a library with the functions of host/sim/simulator.h.
+
+    `options` are passed to g++.
+    """
     command: list[str | Path] = [*COMPILER, *options, "-shared", "-fPIC", "-fvisibility=hidden", "-o", "kernel.so"]
     command += ["-DMPFAST_CHECKED_CHANNELS", "-I.", "-I", HLS, "-I", HARNESS, "-isystem", vendor_headers()]
     command += [HARNESS / "hls_simulator.cpp"]
@@ -144,6 +156,7 @@ def _type(kernel: Kernel, argument: Argument) -> str:
 
 
 def _interfaces(kernel: Kernel) -> Iterator[str]:
+    """Yields the options of each interface pragma of the top."""
     for argument in kernel.arguments:
         if argument.port:
             used, bursts = directions(argument.port), {"read": READ_BURST, "write": WRITE_BURST}
@@ -164,6 +177,7 @@ def _interfaces(kernel: Kernel) -> Iterator[str]:
 
 
 def _call(kernel: Kernel) -> str:
+    """Returns the header through which the simulator calls the top with the values of its registers."""
     values = [
         f"{{pointer(simulator, {at})}}" if port else f"scalar(simulator, {at})" for _, at, port in kernel.arguments
     ]

@@ -24,9 +24,10 @@ RECORD_PORT_BITS: Final = 64
 WRITTEN_PORTS: Final = ("medians", "patches", "thumbnails", "results")
 TWO_WAY_PORTS: Final = ("ring", "mailbox")  # by their names without a number; a kernel only reads the others
 ALIGNMENT: Final = 64  # bytes, of every pointer
-MAX_FRAMES: Final = 0xFFFF  # in a run
-MAX_CAPACITY: Final = 1 << 28  # records a frame; it must be even, so that each frame's records start on a word
-MAX_MEDIAN_WORDS: Final = 1 << 24  # a frame
+MAX_FRAMES: Final = 0xFFFF  # the most frames in one run of a kernel
+# The most records for one frame. A capacity must be even, so that each frame's records start on a word.
+MAX_CAPACITY: Final = 1 << 28
+MAX_MEDIAN_WORDS: Final = 1 << 24  # the most words of one frame in a median's run
 
 SCAN_LANES: Final = 32  # a plane then takes one port, and about all that an HBM channel delivers
 GAIN_STAGES: Final = len(STAGE_CODES)
@@ -44,11 +45,12 @@ STREAMS = PACKET_PORT, REPLY_PORT = "packets", "replies"
 
 PATCH: Final = np.dtype(("<u2", (PATCH_ROWS, PATCH_COLUMNS)))
 RECORD: Final = np.dtype([("row", "<u2"), ("column", "<u2")])
-STATUS: Final = np.dtype([("count", "<u4"), ("flags", "<u4")])  # one a frame; the median unit writes one a run
+# One is written for each frame, or by the median kernel for each run.
+STATUS: Final = np.dtype([("count", "<u4"), ("flags", "<u4")])
 
 
 class Control(IntFlag):
-    """`ap_ctrl_hs`. Reading the register clears `DONE`."""
+    """The bits of a kernel's control register, in Vitis's `ap_ctrl_hs` protocol. Reading it clears `DONE`."""
 
     START = 1
     DONE = 2
@@ -57,6 +59,8 @@ class Control(IntFlag):
 
 
 class Flag(IntFlag):
+    """The bits that a kernel sets in the `flags` of a status."""
+
     WRITTEN = 1  # in every status, so that a stale one is told from a frame with no key points
     OVERFLOW = 2  # the count is true, but only the first `capacity` records were written
     SHORT_FRAME = 4  # on a stream: `tlast` came early
@@ -66,33 +70,39 @@ class Flag(IntFlag):
 
 
 class Argument(NamedTuple):
+    """An argument of a kernel, and the offset of its register."""
+
     name: str
     offset: int
     port: str | None  # the AXI master of a pointer; a scalar has none
 
 
 class Port(NamedTuple):
+    """An AXI master through which a kernel reaches memory, and the width of its data."""
+
     name: str
     bits: int
 
 
 def bundle(port: str) -> str:
-    """Its name in Vitis HLS, which must not be an argument's."""
+    """Returns a port's name in Vitis HLS, which must differ from the name of every argument."""
     return f"gmem_{port}"
 
 
 def directions(port: str) -> tuple[str, ...]:
+    """Returns whether a kernel reads through a port, writes through it, or does both."""
     if port.startswith(TWO_WAY_PORTS):
         return "read", "write"
     return ("write",) if port in WRITTEN_PORTS else ("read",)
 
 
 def bus(port: str) -> str:
-    """The prefix of its signals."""
+    """Returns the prefix of a port's signals in the RTL."""
     return f"m_axi_{bundle(port)}"
 
 
 def _arguments(pointers: dict[str, str], scalars: tuple[str, ...]) -> tuple[Argument, ...]:
+    """Gives each argument the register that Vitis HLS would: first the pointers, and then the scalars."""
     first_scalar = FIRST_ARGUMENT + POINTER_SPAN * len(pointers)
     return (
         *(Argument(name, FIRST_ARGUMENT + POINTER_SPAN * i, port) for i, (name, port) in enumerate(pointers.items())),
@@ -102,9 +112,10 @@ def _arguments(pointers: dict[str, str], scalars: tuple[str, ...]) -> tuple[Argu
 
 @dataclass(frozen=True)
 class KeypointKernel:
-    """Searches `frames` frames of `height` rows, which lie one after the other; `layout.py` packs them.
+    """A kernel that finds key points under one `rule`, in `lanes` pixels of `bits` bits each clock.
 
-    Frame `n` gets `status[n]`, and records from `records[n * capacity]` on. The rest of that room is left as it was.
+    One run searches `frames` frames of `height` rows, which lie one after the other; `layout.py` packs them. Frame `n`
+    gets `status[n]`, and records from `records[n * capacity]` on. The rest of that room is left as it was.
     """
 
     rule: str
@@ -121,12 +132,12 @@ class KeypointKernel:
 
     @property
     def stripes(self) -> int:
-        """Each word of pixels is split over this many ports, the first of which has its lowest bits."""
+        """The number of ports over which each word of pixels is split. The first port has the lowest bits."""
         return max(self.lanes * self.bits // STRIPE_BITS, 1)
 
     @property
     def word_pixels(self) -> int:
-        """Each row is padded to a multiple of this."""
+        """The number of pixels in a word. Each row is padded to a multiple of it."""
         return max(self.lanes, NARROWEST_PORT // self.bits)
 
     @property
@@ -142,14 +153,15 @@ class KeypointKernel:
 
     @property
     def scalars(self) -> tuple[str, ...]:
+        """The names of the arguments that are not pointers, in the order of their registers."""
         return "width", "height", "frames", "threshold", "margin", "max_valid", "use_background", "capacity"
 
 
 @dataclass(frozen=True)
 class ScanKernel(KeypointKernel):
-    """Also converts frames that are `raw`, and writes each one's thumbnail and the patch of each record.
+    """A key-point kernel that also converts `raw` frames, and writes a thumbnail and each record's patch.
 
-    Thumbnails and patches each follow one another without a gap, from frame to frame.
+    The thumbnails follow one another without a gap from frame to frame, and so do the patches.
     """
 
     bits: int = field(default=16, init=False)
@@ -177,7 +189,10 @@ class ScanKernel(KeypointKernel):
 
 @dataclass(frozen=True)
 class MedianKernel:
-    """Reads `depth` words, one from each frame, for each of the `words` that it writes; `layout.py` packs them."""
+    """A kernel that takes each pixel's median over a stack of up to `max_depth` frames.
+
+    It reads `depth` words, one from each frame, for each of the `words` that it writes; `layout.py` packs them.
+    """
 
     max_depth: int
     bits: int = 16
@@ -205,9 +220,10 @@ class MedianKernel:
 
 @dataclass(frozen=True)
 class NetworkKernel:
-    """Puts packets into a ring, and scans its slots as the host orders. `network.py` lays down their exchange.
+    """A kernel that puts a detector's packets into a ring, and scans the ring's slots as the host orders.
 
-    `slots<n>` must be the same buffer as `ring<n>`, since HLS cannot read and write one pointer in two processes.
+    `network.py` lays down what the kernel and the host exchange. `slots<n>` must be the same buffer as `ring<n>`, since
+    HLS cannot read and write one pointer in two processes.
     """
 
     rule: str
@@ -221,7 +237,7 @@ class NetworkKernel:
 
     @property
     def scanner(self) -> ScanKernel:
-        """The kernel within it, whose pixels come from the ring."""
+        """The scan kernel inside this one, whose pixels come from the ring."""
         return ScanKernel(self.rule)
 
     @property
@@ -244,7 +260,10 @@ _CHOICES = f"rules are paper and adaptive, bits 8 or 16, lanes a power of two to
 
 
 def kernel_named(name: str) -> Kernel:
-    """Build parameters ride in the name, which is all that every runtime can read from an xclbin."""
+    """Returns the kernel that has this name, or raises `InputError`.
+
+    The name holds the build's parameters, because it is all that every runtime can read from an xclbin.
+    """
     if match := re.fullmatch(rf"mpfast{VERSION}_(paper|adaptive)_b(\d+)_l(\d+)", name):
         return KeypointKernel(match[1], int(match[2]), int(match[3]))
     if match := re.fullmatch(rf"mpfast{VERSION}_scan_(paper|adaptive)", name):

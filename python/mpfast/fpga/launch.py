@@ -1,4 +1,4 @@
-"""One run of a kernel: its buffers and scalars, its passage through a simulator, and its results."""
+"""Sets up one run of a kernel, takes it through a simulator, and unpacks its results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ UNWRITTEN = 0xA4  # fills the output buffers; as a status, it lacks `Flag.WRITTE
 
 @dataclass
 class Launch:
+    """The buffers and scalars of one run of a simulated kernel. The results appear in the same buffers."""
+
     buffers: dict[str, Bytes]  # by pointer argument
     scalars: dict[str, int]
 
@@ -39,10 +41,12 @@ class Launch:
         return self.buffers["status"].view(STATUS)
 
     def key_points(self) -> list[KeyPoints]:
+        """Returns the key points that the run wrote for each frame."""
         records = self.buffers["records"].view("<u2").reshape(len(self.status), self.scalars["capacity"], 2)
         return [KeyPoints(int(count), room[:count]) for count, room in zip(self.status["count"], records, strict=True)]
 
     def scans(self) -> list[Scan]:
+        """Returns the records, patches and thumbnail that a scan kernel wrote for each frame."""
         records = [points.records for points in self.key_points()]
         patches = layout.unpack_patches(self.buffers["patches"], list(map(len, records)))
         shape = self.scalars["height"], self.scalars["width"]
@@ -51,7 +55,7 @@ class Launch:
         )
 
     def medians(self, like: NDArray[Any]) -> NDArray[Any]:
-        """`like` is a frame of the stack, of the kernel's pixel type."""
+        """Returns the plane of medians, with the shape and type of `like`, which must have the kernel's pixel type."""
         return self.buffers["medians"].view(like.dtype)[: like.size].reshape(like.shape)
 
     def run(self, simulator: Simulator, max_cycles: int = 10**8) -> int:
@@ -60,7 +64,11 @@ class Launch:
         return self.finish(simulator, max_cycles)
 
     def start(self, simulator: Simulator) -> None:
-        """Buffers share no 4 GB, and start on no page unless they must."""
+        """Maps the buffers into the simulator's memory, and starts the kernel.
+
+        The addresses are awkward on purpose. No two buffers are in the same 4 GB, and a buffer is aligned to a page
+        only if it must be.
+        """
         on_pages = ("ring", "slots", "background", *MAPS) if isinstance(simulator.kernel, NetworkKernel) else ()
         self._addresses = {
             name: (n << 36) - n * (PAGE if name.startswith(on_pages) else ALIGNMENT)
@@ -72,6 +80,7 @@ class Launch:
         simulator.start(self._addresses | self.scalars)
 
     def finish(self, simulator: Simulator, max_cycles: int) -> int:
+        """Runs the kernel to its end and returns the clocks taken. It raises if `max_cycles` were too few."""
         cycles = simulator.advance(max_cycles)
         done = simulator.read(CONTROL) & Control.DONE
         for address in self._addresses.values():
@@ -82,6 +91,7 @@ class Launch:
         return cycles
 
     def check(self, simulator: Simulator) -> None:
+        """Raises if the kernel has gone outside its buffers, or broken a rule of the bus, since it was started."""
         if simulator.stray_accesses != self._strays:
             raise RuntimeError(f"{simulator.kernel.name} went outside its buffers or broke a rule of the bus")
 
@@ -94,7 +104,10 @@ def search_launch(
     capacity: int,
     conversion: Conversion | None = None,
 ) -> Launch:
-    """`frames` are conditioned, or raw with a `conversion`. Unused planes' buffers are empty, so a read is stray."""
+    """Prepares a run that searches or scans `frames`, which are conditioned, or raw with a `conversion`.
+
+    The buffers of unused planes are empty, so that reading one counts as a stray access.
+    """
     height, width = frames[0].shape
     size = layout.stripe_bytes(kernel, (height, width))
     pixels = [_buffer(size * len(frames)) for _ in range(kernel.stripes)]
@@ -119,7 +132,7 @@ def search_launch(
 def search_scalars(
     kernel: KeypointKernel, shape: tuple[int, ...], search: Search, max_valid: int, capacity: int, raw: bool
 ) -> dict[str, int]:
-    """All but `frames`."""
+    """Returns all the scalar arguments of a search or scan except `frames`."""
     scalars = {"height": shape[0], "width": shape[1], "capacity": capacity, "max_valid": max_valid}
     scalars |= {"threshold": search.threshold, "margin": search.margin, "thumbnail_shift": search.thumbnail_shift}
     scalars |= {"use_background": int(search.background is not None), "raw": int(raw)}
@@ -127,6 +140,7 @@ def search_scalars(
 
 
 def median_launch(kernel: MedianKernel, frames: Sequence[NDArray[Any]]) -> Launch:
+    """Prepares a run that takes each pixel's median over `frames`."""
     words = layout.median_words(kernel, frames[0].size)
     size = words * kernel.ports[0].bits // 8
     buffers = {"pixels": _buffer(size * len(frames)), "medians": _buffer(size), "status": _buffer(STATUS.itemsize)}

@@ -17,7 +17,7 @@ def pixel_type(kernel: Kernel) -> np.dtype[Any]:
 
 
 def stripe_bytes(kernel: KeypointKernel, shape: tuple[int, ...]) -> int:
-    """What one frame takes of each stripe."""
+    """Returns the bytes that one frame takes in each stripe."""
     return shape[0] * -(-shape[1] // kernel.word_pixels) * kernel.ports[0].bits // 8
 
 
@@ -30,33 +30,35 @@ def pack_frame(kernel: KeypointKernel, frame: NDArray[Any], stripes: Sequence[By
 
 
 def maps(conversion: Conversion) -> dict[str, Plane]:
-    """By argument. Each is packed as a frame is."""
+    """Returns a conversion's pedestal and factor planes, by argument. Each is packed as a frame is."""
     return dict(zip(MAPS, [*conversion.pedestals, *conversion.factors], strict=True))
 
 
 def thumbnail_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
-    """Its rows of cells are padded as the frame's are."""
+    """Returns the record in which a kernel writes a thumbnail. Its rows are padded as the frame's are."""
     cells = thumbnail_shape((shape[0], shape[1] + -shape[1] % SCAN_LANES))
     return np.dtype([("cells", "<u2", cells), ("step_logarithms", "<u8"), ("steps", "<u8")])
 
 
 def unpack_thumbnails(buffer: Bytes, shape: tuple[int, ...], frames: int) -> list[Thumbnail]:
+    """Copies the thumbnails of so many `frames` out of a buffer, without their padding."""
     packed = np.frombuffer(buffer, thumbnail_type(shape), frames)
     cells = packed["cells"][..., : thumbnail_shape(shape)[1]].copy()
     return list(map(Thumbnail, cells, packed["step_logarithms"].tolist(), packed["steps"].tolist()))
 
 
 def unpack_patches(buffer: Bytes, counts: Sequence[int]) -> list[Patches]:
-    """`counts` are of the records that each frame has written."""
+    """Copies each frame's patches out of a buffer. `counts` holds the number of records of each frame."""
     return np.split(np.frombuffer(buffer, PATCH, sum(counts)).copy(), np.cumsum(counts)[:-1])
 
 
 def median_words(kernel: MedianKernel, pixels: int) -> int:
+    """Returns how many words a frame of so many pixels takes in the median kernel."""
     return -(-pixels // kernel.lanes)
 
 
 def pack_stack(kernel: MedianKernel, frames: Sequence[NDArray[Any]], out: Bytes) -> None:
-    """Interleaves the frames, a word from each in turn."""
+    """Writes a median's frames into `out`, interleaved: a word from each frame in turn."""
     for number, frame in enumerate(frames):
         words = _words(frame.astype(pixel_type(kernel), copy=False).reshape(1, -1), kernel.lanes, kernel.ports[0].bits)
         out[: len(frames) * words.nbytes].view(words.dtype)[number :: len(frames)] = words

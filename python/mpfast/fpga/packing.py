@@ -21,7 +21,7 @@ load = loader(PIECE)
 
 
 def is_conditioned(frame: Exposure, conditioning: Conditioning) -> bool:
-    """Whether conditioning would change no pixel of this frame, which is quicker to see than to do."""
+    """Tells whether conditioning would leave this frame unchanged. To check is quicker than to condition."""
     unscaled = frame.pixels.dtype.char in "BH" and conditioning.scale == 1 and not conditioning.offset
     if frame.invalid is not None or not unscaled:
         return False
@@ -30,7 +30,10 @@ def is_conditioned(frame: Exposure, conditioning: Conditioning) -> bool:
 
 
 def narrowed(plane: Plane, flagged: bool = True) -> Bytes:
-    """For an 8-bit kernel. If `flagged`, its greatest level is kept for `INVALID`."""
+    """Returns a plane as bytes for an 8-bit kernel, or raises `DeviceError` if a level does not fit.
+
+    If `flagged` is set, the level 255 is reserved for invalid pixels.
+    """
     greatest = int(plane.max(initial=0, where=plane != INVALID) if flagged else plane.max())
     if greatest > NARROW_INVALID - flagged:
         raise DeviceError(f"an 8-bit kernel cannot take the level {greatest}: use one with b16 in its name")
@@ -38,11 +41,12 @@ def narrowed(plane: Plane, flagged: bool = True) -> Bytes:
 
 
 def widened(levels: Bytes) -> Plane:
+    """Turns 8-bit levels back into a plane, in which 255 becomes `INVALID`."""
     return np.where(levels == NARROW_INVALID, np.uint16(INVALID), levels)
 
 
 def pack_frame(kernel: KeypointKernel, frame: NDArray[Any], stripes: Sequence[Bytes], index: int = 0) -> None:
-    """As `layout.pack_frame`, in one pass, and leaving the padding as it was."""
+    """Does what `layout.pack_frame` does, but in one pass, and leaves the padding as it was."""
     size = layout.stripe_bytes(kernel, frame.shape)
     rooms = tuple(stripe[index * size : (index + 1) * size].reshape(len(frame), -1) for stripe in stripes)
     rows = read_only(frame.astype(layout.pixel_type(kernel), copy=False)).view(np.uint8)
@@ -54,6 +58,7 @@ def pack_frame(kernel: KeypointKernel, frame: NDArray[Any], stripes: Sequence[By
 
 @compiled
 def _deal(rows: Bytes, rooms: tuple[Bytes, ...]) -> None:
+    """Deals the bytes of each row out to the stripes in turn, `PIECE` bytes at a time."""
     height, width = rows.shape
     word = PIECE * len(rooms)
     for row in range(height):

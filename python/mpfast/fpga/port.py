@@ -36,6 +36,7 @@ class PortCounts(NamedTuple):
     matched_bytes: int = 0  # without those headers
 
     def since(self, earlier: "PortCounts") -> "PortCounts":
+        """Returns how much each count has risen since the `earlier` reading."""
         return PortCounts(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
@@ -48,6 +49,7 @@ class CardPort:
         self._layer, self._mac = registers
 
     def set_address(self, address: IPv4Address) -> None:
+        """Sets the port's IP address. Its MAC address is made from that, and its gateway is host 1 of its /24."""
         self._layer.write(IP_ADDRESS, int(address))
         self._layer.write(GATEWAY, int(address) & ~0xFF | 1)
         self._layer.write(MAC_ADDRESS, int(address))
@@ -59,6 +61,7 @@ class CardPort:
             self._layer.write(ARP_DISCOVERY, level)
 
     def has_rs_fec(self) -> bool:
+        """Tells whether Reed-Solomon error correction is on in both directions."""
         return self._mac.read(FEC_ENABLE) & FEC_BOTH_WAYS == FEC_BOTH_WAYS
 
     def set_rs_fec(self, wanted: bool) -> None:
@@ -96,8 +99,8 @@ class CardPort:
     def counts(self, as_baseline: bool = False) -> PortCounts:
         """Returns the layer's counts since the xclbin was loaded.
 
-        They rise while they are read. The order of reading, which is reversed for a baseline, makes sure that this
-        never passes for packets that matched no socket.
+        The counts rise while they are read one by one. They are read in such an order, reversed for a baseline, that
+        this rise never looks like packets that matched no socket.
         """
         offsets = ETHERNET_FRAMES, UDP_BYTES, UDP_PACKETS, MATCHED_PACKETS, MATCHED_BYTES
         read = {offset: _read_count(self._layer, offset) for offset in (offsets[::-1] if as_baseline else offsets)}
@@ -109,6 +112,7 @@ class CardPort:
         return self._mac.read(BAD_CHECKSUMS) + self._mac.read(STOMPED_CHECKSUMS)
 
     def no_link_advice(self) -> str:
+        """Returns the message that tells the user what to check when the port has no link."""
         remedy = "without --rs-fec" if self.has_rs_fec() else "with --rs-fec"
         return (
             f"the card's port has no link, with RS-FEC {'on' if self.has_rs_fec() else 'off'}. Check the cable, and "

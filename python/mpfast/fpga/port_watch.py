@@ -19,7 +19,10 @@ MTU_ADVICE = f"every switch and sender on the way needs an MTU of at least {LEAS
 
 
 class PortWatch:
-    """One thread calls its methods, but any may read `warnings` and call `accounts`."""
+    """Follows a port's link and counters, and collects warnings for the user.
+
+    Only one thread may call `look` and `corruption_rose`. Any thread may read `warnings` and call `accounts`.
+    """
 
     def __init__(self, port: CardPort, destination: str, now: float) -> None:
         """Begins to count. `destination` describes the open sockets, and `now` is in seconds."""
@@ -30,7 +33,7 @@ class PortWatch:
         self._link_losses = self._corrupt_frames = 0
 
     def look(self, now: float, fates: Mapping[str, int]) -> None:
-        """Reads the link and the counts. `fates` are the kernel's counts of packets."""
+        """Reads the link and the counters, and updates `warnings`. `fates` are the kernel's counts of packets."""
         self._follow_link(now)
         self._counts = counts = self._port.counts().since(self._baseline)
         unmatched = counts.udp_packets - counts.matched_packets
@@ -65,6 +68,7 @@ class PortWatch:
         return bool(count)
 
     def accounts(self) -> dict[str, Any]:
+        """Returns the state of the link, the counts of packets since the watch began, and the warnings."""
         counts = {name: count for name, count in self._counts._asdict().items() if not name.endswith("_bytes")}
         link = {"link": self._has_link, "link_losses": self._link_losses}
         return link | counts | {"corrupt_ethernet_frames": self._corrupt_frames, "warnings": dict(self.warnings)}

@@ -17,7 +17,7 @@ LARGEST_BUFFER = 1 << 30  # XRT fails obscurely at 4 GB
 
 
 class Buffers:
-    """Buffers of one unit, by argument, which stay mapped and only grow."""
+    """A set of buffers on one unit, by argument. They stay mapped from run to run, and only grow."""
 
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
@@ -25,19 +25,21 @@ class Buffers:
         self.bytes_fetched = self.bytes_sent = 0
 
     def sized(self, argument: str, size: int) -> Buffer:
+        """Returns the argument's buffer, after replacing it with a larger one if it has fewer than `size` bytes."""
         if argument not in self.held or self.held[argument].host.size < size:
             self.held.pop(argument, None)  # the bank may have no room for both
             self.held[argument] = self.unit.allocate(argument, max(size + -size % PAGE, PAGE))
         return self.held[argument]
 
     def fetch(self, argument: str, size: int, offset: int = 0) -> Bytes:
-        """The host's copy of the whole buffer, in which those bytes are now the card's."""
+        """Copies `size` bytes at `offset` from the card, and returns the host's copy of the whole buffer."""
         if size:
             self.held[argument].from_card(size, offset)
         self.bytes_fetched += size
         return self.held[argument].host
 
     def send(self, argument: str, size: int, offset: int = 0) -> None:
+        """Copies `size` bytes at `offset` to the card."""
         self.held[argument].to_card(size, offset)
         self.bytes_sent += size
 
@@ -49,7 +51,11 @@ class Buffers:
 
 
 class Residents:
-    """Planes that stay in some arguments' banks, as long as their owner on the host lives and there is room."""
+    """Keeps backgrounds or conversions on the card, so that each is sent only once.
+
+    Each stays for as long as its owner, the object on the host, lives. When room runs out, the one that was used
+    longest ago is dropped.
+    """
 
     def __init__(self, unit: Unit, rooms: Mapping[str, int]) -> None:
         self._unit, self._arguments = unit, list(rooms)
@@ -58,11 +64,14 @@ class Residents:
 
     @cached_property
     def unused(self) -> dict[str, Buffer]:
-        """For a run that does not read them."""
+        """Buffers of one page, to pass to a run that does not read these arguments."""
         return {argument: self._unit.allocate(argument, PAGE) for argument in self._arguments}
 
     def of(self, owner: object, size: int, send: Callable[[dict[str, Buffer]], None]) -> dict[str, Buffer]:
-        """No outstanding run of the unit may use another owner's."""
+        """Returns the buffers that hold the planes of `owner`. New ones are filled by calling `send`.
+
+        No outstanding run of the unit may be using another owner's buffers, since those may be dropped.
+        """
         self._held = {key: entry for key, entry in self._held.items() if entry[0]() is not None}
         if not (entry := self._held.pop(id(owner), None)):
             size += -size % PAGE
@@ -92,6 +101,7 @@ class BufferedUnit:
 
 
 def with_buffers(units: Sequence[Unit]) -> list[BufferedUnit]:
+    """Gives each unit its buffers, and shares each memory bank equally among all the buffers that use it."""
     claims = Counter[Bank]()
     for unit in units:
         for argument, bank in unit.banks.items():
@@ -100,8 +110,10 @@ def with_buffers(units: Sequence[Unit]) -> list[BufferedUnit]:
 
 
 class Started(NamedTuple):
+    """A run that has been started, with the function that collects its results when it has ended."""
+
     run: KernelRun
-    clocks: int  # more than it can need
+    clocks: int  # more clocks than the run can need
     collect: Callable[[], None]
 
 
@@ -117,6 +129,6 @@ def overlap(
 
 
 def split(total: int, most: int) -> list[slice]:
-    """As few parts as may be, as equal as may be."""
+    """Cuts `total` items into the fewest parts of at most `most` items, as equal in size as they can be."""
     count = -(-total // most)
     return [slice(total * part // count, total * (part + 1) // count) for part in range(count)]

@@ -28,15 +28,17 @@ XRT = "/opt/xilinx/xrt"
 
 
 class Library(Protocol):
-    """The modules `pyxrt_runtime` and `pynq_runtime`."""
+    """What the modules `pyxrt_runtime` and `pynq_runtime` both offer."""
 
     def platforms(self) -> list[str]:
-        """Of each card, by its index."""
+        """Returns the platform's name for each card, in the order of the cards' indices."""
 
-    def load(self, index: int, xclbin: Contents) -> Sequence[Unit]: ...
+    def load(self, index: int, xclbin: Contents) -> Sequence[Unit]:
+        """Loads the xclbin onto the card with this index, and returns its compute units."""
 
 
 def open_fpga(name: str, options: DeviceOptions, threads: int = 1) -> "FpgaBackend":
+    """Opens the backend `fpga` on a real card, or `rtl-sim` or `hls-sim` on a simulated one."""
     runtime = open_card(options) if name == "fpga" else _simulated_card(name, options)
     from mpfast.fpga.driver import FpgaBackend
 
@@ -44,6 +46,7 @@ def open_fpga(name: str, options: DeviceOptions, threads: int = 1) -> "FpgaBacke
 
 
 def find_runtime(xclbin: Path | None = None) -> tuple[str, Library]:
+    """Returns the name and module of the runtime: the one in `MPFAST_RUNTIME`, or else pyxrt, or else pynq."""
     if _target() == "hw_emu":  # XRT reads this once, and would otherwise look beside the interpreter
         with suppress(InputError):
             os.environ.setdefault("EMCONFIG_PATH", str(find_xclbins(xclbin)[0].resolve().parent))
@@ -62,7 +65,10 @@ def find_runtime(xclbin: Path | None = None) -> tuple[str, Library]:
 
 
 def _refuse_pyxrt_of_another_python() -> None:
-    """XRT builds it for the system's Python, and any other passes over the file in silence."""
+    """Raises with advice if pyxrt is installed, but for another version of Python.
+
+    XRT builds pyxrt for the system's Python, and any other version ignores the file without a word.
+    """
     folders = *sys.path, f"{os.environ.get('XILINX_XRT', XRT)}/python"
     modules = (path for folder in folders for path in sorted(Path(folder).glob("pyxrt.cpython-3*.so")))
     built = {int(match[1]): path for path in modules if (match := re.search(r"-3(\d+)", path.name))}
@@ -80,13 +86,17 @@ def _target() -> str:
 
 
 def missing_shell(platform: str) -> str | None:
-    """A U250 starts with only the first of its platform's two stages, and then goes by that one's name."""
+    """Returns advice if the card is a U250 whose shell has not been loaded, and otherwise None.
+
+    A U250 starts with only the first of its platform's two stages, and then goes by that stage's name.
+    """
     if re.search(r"_u250_.*_base_", platform):
         return "its shell must be loaded after each boot, with `xbmgmt program --shell`: see docs/card.md"
     return None
 
 
 def find_cards(library: Library) -> list[str]:
+    """Returns the platform's name for each card, or raises `InputError` if there is no card."""
     try:
         platforms = library.platforms()
     except Exception as error:
@@ -97,7 +107,7 @@ def find_cards(library: Library) -> list[str]:
 
 
 def find_xclbins(chosen: Path | None = None) -> list[Path]:
-    """Those built in the checkout come newest first."""
+    """Returns the xclbins to try: the one that the user named, or those built in the checkout, newest first."""
     if named := chosen or os.environ.get("MPFAST_XCLBIN"):
         return [Path(named)]
     if built := sorted(BUILT.glob(f"*-{_target()}-*/mpfast.xclbin"), key=lambda path: -path.stat().st_mtime):
@@ -108,6 +118,7 @@ def find_xclbins(chosen: Path | None = None) -> list[Path]:
 
 
 def open_card(options: DeviceOptions) -> Runtime:
+    """Loads the first xclbin that a card takes. If there is none, the `InputError` gives the reason for each."""
     name, library = find_runtime(options.xclbin)
     if options.kernels:
         raise InputError("--kernels is for a simulated card; a real one has the kernels of its xclbin")
@@ -142,6 +153,7 @@ def open_card(options: DeviceOptions) -> Runtime:
 
 
 def check_simulator(name: str) -> None:
+    """Raises `InputError` unless the sources and the tools that this simulator needs are there."""
     if not HARNESS.is_dir():
         raise InputError(f"{name} needs the kernels' sources: install mpfast from a checkout, with `pip install -e .`")
     if missing := [tool for tool in SIMULATOR_TOOLS[name] if not shutil.which(tool)]:

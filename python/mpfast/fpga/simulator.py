@@ -26,7 +26,10 @@ def as_lines(*lines: str) -> str:
 
 
 def integer_constants(of_flag: Callable[[int], int], **more: int) -> dict[str, int]:
-    """Those of the arithmetic and the interface, for generated sources. `of_flag` is given each flag's mask."""
+    """Returns the integer constants of the arithmetic and the interface, for the generated sources.
+
+    `of_flag` turns each flag's mask into the number that the sources use for it.
+    """
     named = vars(arithmetic) | vars(interface) | more
     integers = {name: value for name, value in named.items() if name.isupper() and isinstance(value, int)}
     for name in "STAGE_CODES", "FACTOR_FRACTION_BITS", "ERROR_CODES":
@@ -36,7 +39,10 @@ def integer_constants(of_flag: Callable[[int], int], **more: int) -> dict[str, i
 
 
 def cached_library(name: str, inputs: Iterable[Path | str], build: Callable[[Path], Path]) -> Path:
-    """`build(folder)` returns the library that it made. It runs again when any of these files or texts changes."""
+    """Returns the path of a built library. It is built again when any file or text among `inputs` changes.
+
+    `build(folder)` makes the library in that folder, and returns its path.
+    """
     contents = (
         part.read_bytes() if isinstance(part, Path) else part.encode()
         for part in (platform.machine(), *platform.libc_ver(), *inputs)
@@ -50,6 +56,7 @@ def cached_library(name: str, inputs: Iterable[Path | str], build: Callable[[Pat
 
 
 def run_tool(command: Sequence[str | Path], folder: Path) -> None:
+    """Runs a command in `folder`. If it fails, the `InputError` holds the end of its output."""
     try:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     except FileNotFoundError:
@@ -59,7 +66,7 @@ def run_tool(command: Sequence[str | Path], folder: Path) -> None:
 
 
 class Simulator:
-    """The functions of host/sim/simulator.h."""
+    """One simulated kernel, driven through the functions of host/sim/simulator.h."""
 
     def __init__(self, kernel: Kernel, library: Path) -> None:
         self.kernel = kernel
@@ -73,6 +80,7 @@ class Simulator:
         weakref.finalize(self, self._library.sim_close, self._handle)
 
     def map(self, address: int, memory: Bytes) -> None:
+        """Makes an array the kernel's memory from `address` on."""
         self._mapped[address] = memory
         data, size = ctypes.c_void_p(memory.ctypes.data), ctypes.c_uint64(memory.nbytes)
         self._library.sim_map(self._handle, ctypes.c_uint64(address), data, size)
@@ -83,15 +91,19 @@ class Simulator:
 
     @property
     def stray_accesses(self) -> int:
+        """How often the kernel has gone outside the mapped memory, or broken a rule of the bus."""
         return int(self._library.sim_stray_accesses(self._handle))
 
     def write(self, offset: int, value: int) -> None:
+        """Writes a register of the kernel."""
         self._library.sim_write(self._handle, ctypes.c_uint32(offset), ctypes.c_uint32(value))
 
     def read(self, offset: int) -> int:
+        """Reads a register of the kernel."""
         return int(self._library.sim_read(self._handle, ctypes.c_uint32(offset)))
 
     def start(self, arguments: Mapping[str, int]) -> None:
+        """Writes the arguments into their registers, and sets the start bit."""
         for name, offset, port in self.kernel.arguments:
             self.write(offset, arguments[name] & 0xFFFFFFFF)
             if port:
@@ -99,13 +111,18 @@ class Simulator:
         self.write(CONTROL, Control.START)
 
     def send(self, packets: Iterable[tuple[int, bytes]]) -> None:
-        """Each is a socket and a payload."""
+        """Queues packets for a network kernel. Each is a socket's number and a payload."""
         for socket, payload in packets:
             self._library.sim_send(self._handle, payload, len(payload), socket)
 
     @property
     def unsent(self) -> int:
+        """The number of queued packets that the kernel has not yet taken."""
         return int(self._library.sim_unsent(self._handle))
 
     def advance(self, cycles: int) -> int:
+        """Runs the kernel until it is done, or for about so many `cycles`, and returns the clocks that passed.
+
+        The HLS simulation has no clock. It runs until it ends or waits for the host, and returns 0.
+        """
         return int(self._library.sim_advance(self._handle, ctypes.c_uint64(cycles)))

@@ -1,4 +1,4 @@
-"""The part of AMD's network layer, VNx, in a build. It is the user's own checkout; `port.py` has its registers."""
+"""Adds AMD's network layer, VNx, to a build, from the user's own checkout of it. `port.py` has its registers."""
 
 import os
 import re
@@ -23,11 +23,14 @@ BROKEN_VITIS = {"xilinx_u250_gen3x16_xdma_4_1_202210_1": "2022.2"}
 
 
 class VnxCheckout(NamedTuple):
+    """The user's checkout of the network layer, and the platform to build it for."""
+
     folder: Path
     platform: str
 
     @classmethod
     def at(cls, folder: str, platform: str) -> "VnxCheckout":
+        """Returns the checkout in `folder`. It must be at the commits that mpfast was written for."""
         if not folder or not (Path(folder).expanduser() / CORES / "Makefile").exists():
             raise InputError(
                 "a network kernel needs VNX=FOLDER, a checkout of Xilinx/xup_vitis_network_example with its "
@@ -58,7 +61,7 @@ class VnxCheckout(NamedTuple):
             )
 
     def objects(self) -> list[Path]:
-        """Its own Makefile builds those that are missing."""
+        """Returns the layer's two `.xo` files, after building any that is missing with the layer's own Makefile."""
         objects = f"NetLayers/_x.{self.platform}/{LAYER}.xo", f"Ethernet/_x.{self.platform}/{MAC}.xo"
         if missing := [path for path in objects if not (self.folder / path).exists()]:
             command = ["make", f"DEVICE={self.platform}", "INTERFACE=0", *missing]
@@ -68,13 +71,17 @@ class VnxCheckout(NamedTuple):
         return [self.folder / path for path in objects]
 
     def link_options(self, has_hbm: bool) -> list[str | Path]:
+        """Returns the options that `v++ --link` needs for the layer."""
         cores = self.folder / CORES / ("synthesis_results_HBM" if has_hbm else "synthesis_results_noHBM")
         hook = self.folder / "Ethernet" / "post_sys_link.tcl"  # connects the port's pins
         return ["--user_ip_repo_paths", cores, "--advanced.param", f"compiler.userPostSysLinkOverlayTcl={hook}"]
 
 
 def connections(unit: str, slr: str) -> list[str]:
-    """Lines of the linker's `[connectivity]`. Nothing is sent but the layer's own answers to ARP and ping."""
+    """Returns the lines of the linker's `[connectivity]` that join the port, the layer and a network `unit`.
+
+    Only the layer itself sends anything, for ARP and ping.
+    """
     streams = {
         f"{MAC}.M_AXIS": f"{LAYER_UNIT}.S_AXIS_eth2nl",
         f"{LAYER_UNIT}.M_AXIS_nl2eth": f"{MAC}.S_AXIS",

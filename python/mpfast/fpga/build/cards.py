@@ -15,20 +15,27 @@ CARD_VERSION = 1
 
 
 class Slot(NamedTuple):
+    """A place for one kernel on a card: a die (SLR), and a memory for each port."""
+
     kernel: Kernel  # the default; any kernel whose ports are among `memory` fits
     slr: str
     memory: dict[str, str]  # by port
 
 
 class Card(NamedTuple):
+    """A card, as its file in platforms/ describes it."""
+
     name: str
     platform: str
     clock_mhz: int
     slots: list[Slot]
-    port_slr: str | None  # beside the first 100G port
+    port_slr: str | None  # the die beside the first 100G port
 
     def place(self, kernels: Sequence[Kernel]) -> list[Slot]:
-        """A slot's default kernel keeps it, and the others take the first that is free and fits."""
+        """Returns a slot for each kernel, with that kernel in it.
+
+        A slot's default kernel keeps that slot. Each other kernel takes the first free slot that has its ports.
+        """
         kernels = list(dict.fromkeys(kernels))
         if (networks := sum(isinstance(kernel, NetworkKernel) for kernel in kernels)) > 1:
             raise InputError("an xclbin takes one network kernel, on the card's first port")
@@ -53,6 +60,7 @@ def card_names() -> list[str]:
 
 
 def read_card(name: str) -> Card:
+    """Reads `platforms/<name>/card.toml`."""
     if name not in card_names():
         raise InputError(f"there is no card '{name}': PLATFORM is one of {', '.join(card_names())}")
     path = PLATFORMS / name / "card.toml"
@@ -69,7 +77,7 @@ def read_card(name: str) -> Card:
 
 
 def connectivity(slots: Sequence[Slot], port_slr: str | None = None) -> str:
-    """The linker's configuration file."""
+    """Returns the text of the linker's configuration file, which places and connects each kernel."""
     lines = ["[connectivity]"]
     for kernel, slr, memory in slots:
         unit = f"{kernel.name}_1"

@@ -1,4 +1,4 @@
-"""Holds what Vitis made to what the host and the throughput figures assume. Vitis itself only warns of either."""
+"""Checks what Vitis made against what the host and the throughput figures assume. Vitis itself would only warn."""
 
 import re
 from itertools import zip_longest
@@ -14,7 +14,10 @@ _PIPELINED = re.compile(r"Pipelining result : Target II = (\w+), Final II = (\d+
 
 
 def missed_intervals(folder: Path) -> list[str]:
-    """By the logs of Vitis HLS in `folder`. Where they say nothing of the loops, that is a miss too."""
+    """Returns a message for each log of Vitis HLS in `folder` in which a loop missed its initiation interval.
+
+    A log that says nothing of the loops counts as a miss, and so does a folder without logs.
+    """
     missed = []
     logs = sorted(folder.rglob("*vitis_hls.log"))
     for log in logs:
@@ -29,7 +32,7 @@ def missed_intervals(folder: Path) -> list[str]:
 
 
 def check_interface(kernel: Kernel, xo: Path) -> None:
-    """Compares the object's own description, by which XRT will drive it, with interface.py."""
+    """Raises `InputError` unless the object's own description, by which XRT drives it, matches interface.py."""
     with ZipFile(xo) as archive:
         member = f"{kernel.name}/kernel.xml"
         if member not in archive.namelist():

@@ -33,6 +33,8 @@ BUS_PARAMETERS = {"NUM_READ_OUTSTANDING": 32, "NUM_WRITE_OUTSTANDING": 32, "MAX_
 
 @dataclass(frozen=True)
 class Build:
+    """The steps of one build. Each runs a tool of Vitis, unless it has passed before with the same inputs."""
+
     card: Card
     target: str
     folder: Path
@@ -40,15 +42,17 @@ class Build:
     shortfalls: list[str] = field(default_factory=list)
 
     def fall_short(self, shortfalls: Sequence[str]) -> None:
-        """Each makes the xclbin slower, but no less correct."""
+        """Notes faults that make the xclbin slower but no less correct. A `strict` build fails on them."""
         if shortfalls and self.strict:
             raise InputError("; ".join(shortfalls))
         self.shortfalls.extend(shortfalls)
 
     def vitis(self, step: str, *options: str | Path) -> Command:
+        """Returns the `v++` command for a step."""
         return [_find("v++"), step, "--target", self.target, "--platform", self.card.platform, *options]
 
     def from_hls(self, kernel: Kernel) -> Path:
+        """Compiles a kernel's HLS sources, checks the result, and returns its `.xo` file."""
         top, *headers = hls.sources(kernel, self.folder / "generated" / kernel.name)
         xo = self.folder / kernel.name / f"{kernel.name}.xo"
         options: Command = ["--kernel", kernel.name, "--hls.clock", f"{self.card.clock_mhz * 10**6}:{kernel.name}"]
@@ -59,6 +63,7 @@ class Build:
         return xo
 
     def from_rtl(self, kernel: Kernel) -> Path:
+        """Packages a kernel's RTL with Vivado, checks the result, and returns its `.xo` file."""
         generated = self.folder / "generated" / kernel.name
         sources = rtl.sources(kernel, generated)
         script, description = PLATFORMS / "package_rtl.tcl", generated / "kernel.tcl"
@@ -68,6 +73,7 @@ class Build:
         return _make(xo, command, [script, description, *sources], lambda: check_interface(kernel, xo))
 
     def link(self, slots: Sequence[Slot], objects: Sequence[Path], layer: VnxCheckout | None) -> Path:
+        """Links the kernels' objects, with the network `layer` if there is one, and returns the linked file."""
         config, linked = self.folder / "generated" / "link.cfg", self.folder / "link" / "linked.xclbin"
         config.write_text(connectivity(slots, self.card.port_slr))
         options: Command = ["--config", config, "--kernel_frequency", str(self.card.clock_mhz), "--save-temps"]
@@ -77,11 +83,12 @@ class Build:
         return _make(linked, self.vitis("--link", *options, "--output", linked, *objects), [config, *objects])
 
     def package(self, linked: Path) -> Path:
+        """Turns the linked file into the xclbin that a runtime loads."""
         packaged = self.folder / "package" / "mpfast.xclbin"
         return _make(packaged, self.vitis("--package", "--output", packaged, linked), [linked])
 
     def check_clock(self, xclbin: Path) -> None:
-        """v++ lowers a clock that it cannot meet, and still succeeds."""
+        """Notes a clock that is slower than the card asks for. v++ lowers a clock that it cannot meet, and succeeds."""
         reached, asked = read_xclbin(xclbin).clock_mhz, self.card.clock_mhz
         if reached is None:
             self.fall_short([f"{xclbin} does not state its clock"])
@@ -94,7 +101,10 @@ class Build:
 def build(
     platform: str, target: str, source: str, names: Sequence[str], root: Path, strict: bool = False, vnx: str = ""
 ) -> Path:
-    """Returns the xclbin. A build that fails leaves none, not even an earlier one."""
+    """Builds an xclbin with the named kernels, or with the card's default ones, and returns its path.
+
+    Once the options and tools have been checked, any earlier xclbin is removed, so a build that fails leaves none.
+    """
     card = read_card(platform)
     slots = card.place([kernel_named(name) for name in names] or [slot.kernel for slot in card.slots])
     layer = None
@@ -129,7 +139,7 @@ def build(
 
 
 def describe(kernel: Kernel, sources: Sequence[Path]) -> str:
-    """The variables of package_rtl.tcl."""
+    """Returns the Tcl that sets the variables of package_rtl.tcl for a kernel."""
     registers = [(name, hex(offset), 32, "") for name, offset in CONTROL_REGISTERS.items()]
     for name, offset, port in kernel.arguments:
         registers.append((name, hex(offset), 64, bus(port)) if port else (name, hex(offset), 32, ""))

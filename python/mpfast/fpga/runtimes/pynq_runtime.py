@@ -1,4 +1,4 @@
-"""A card through pynq 3.0.1, the last release for Alveo."""
+"""Reaches a card through pynq 3.0.1, the last release for Alveo. It is a `selection.Library`."""
 
 import time
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ class PynqRun(KernelRun):
         self._unit, self._handle = unit, handle
 
     def wait(self, clocks: int) -> None:
-        """pynq's own `wait` has no time-out and hides an error state, and its public interface offers neither."""
+        """Polls pynq's private handle, since its own `wait` has no time-out and hides an error state."""
         seconds = patience(clocks)
         deadline = time.monotonic() + seconds
         while not self._handle.done:

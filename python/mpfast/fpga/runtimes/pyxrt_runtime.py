@@ -1,4 +1,4 @@
-"""A card through pyxrt, from XRT 2.13 on."""
+"""Reaches a card through pyxrt, from XRT 2.13 on. It is a `selection.Library`."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -30,19 +30,25 @@ FAULTS = ("hang", "error", "corrupt", "stale", "silent", "vanish")
 
 
 class Fault(NamedTuple):
+    """A failure that the simulated card is to show in one run, or from that run on."""
+
     kind: str
-    run: int  # of the whole card, from 0, in the order of starting
+    run: int  # counted from 0 over the whole card, in the order of starting
     lasting: bool = False  # whether it strikes every later run too
 
     @classmethod
     def parse(cls, text: str) -> "Fault":
+        """Reads `KIND@RUN`, or `KIND@RUN+` for a lasting fault."""
         if not (match := re.fullmatch(rf"({'|'.join(FAULTS)})@(\d+)(\+?)", text)):
             raise InputError(f"a fault is KIND@RUN or KIND@RUN+, with KIND one of {', '.join(FAULTS)}; not {text!r}")
         return cls(match[1], int(match[2]), bool(match[3]))
 
 
 class SimulatedCard(Runtime):
-    """Each kernel has `copies` compute units, and each of their ports a bank of `bank_size` bytes."""
+    """A simulated card with `copies` compute units of each kernel.
+
+    Each port of each unit has a memory bank of its own, of `bank_size` bytes.
+    """
 
     def __init__(
         self,
@@ -68,16 +74,20 @@ class SimulatedCard(Runtime):
         return {"cycles": self.cycles} if self.cycles else {}  # C++ has no clock
 
     def check_present(self) -> None:
+        """Raises `OSError` once the fault `vanish` has struck."""
         if self.vanished:
             raise OSError("No such device")
 
     def next_fault(self) -> str | None:
+        """Counts a run that is being started, and returns the kind of fault that strikes it, if any."""
         number, fault = self.started, self.fault
         self.started += 1
         return fault.kind if fault and (number == fault.run or (fault.lasting and number > fault.run)) else None
 
 
 class SimulatedBuffer:
+    """A buffer whose card and host sides are separate arrays, so that a forgotten copy gives a wrong result."""
+
     def __init__(self, card: SimulatedCard, bank: Bank, size: int) -> None:
         card.check_present()
         pages = size + -size % PAGE
@@ -103,6 +113,8 @@ class SimulatedBuffer:
 
 
 class SimulatedUnit(Unit):
+    """A compute unit whose simulator is built when it is first used."""
+
     def __init__(self, card: SimulatedCard, kernel: Kernel, name: str, bank_size: int) -> None:
         banks = {port.name: Bank(next(card.bank_numbers), bank_size) for port in kernel.ports}
         super().__init__(kernel, name, {argument: banks[port] for argument, _, port in kernel.arguments if port})
@@ -127,7 +139,10 @@ class SimulatedUnit(Unit):
 
 
 class SimulatedNetworkRun(KernelRun):
-    """It works only when it is given a moment, and always on one thread, which the HLS's coroutines need."""
+    """A run of a network kernel, which advances only while one of its methods is being called.
+
+    The simulator always runs on the same thread, which the coroutines of the HLS simulation need.
+    """
 
     slowness = 10
 
@@ -138,7 +153,7 @@ class SimulatedNetworkRun(KernelRun):
         self._do(lambda: self.launch.start(self.simulator))
 
     def deliver(self, packets: Iterable[tuple[int, bytes]]) -> None:
-        """Sockets and their payloads, back to back. It returns a moment after the last."""
+        """Sends packets back to back, each a socket's number and a payload. It returns a moment after the last."""
         self._do(lambda: self.simulator.send(packets))
         for _ in range(self.simulator.unsent):  # a moment is enough for any packet
             if self.simulator.unsent:
@@ -166,7 +181,10 @@ class SimulatedNetworkRun(KernelRun):
 
 
 class SimulatedRun(KernelRun):
-    """It happens only when waited for, so a host that reads a buffer early, or reuses one, gets a wrong result."""
+    """A run that is carried out only when it is waited for.
+
+    A host that reads a buffer too early, or reuses one, therefore gets a wrong result.
+    """
 
     def __init__(self, unit: SimulatedUnit, buffers: dict[str, SimulatedBuffer], scalars: dict[str, int]) -> None:
         self.unit, self.buffers, self.fault = unit, buffers, unit.card.next_fault()
@@ -179,6 +197,7 @@ class SimulatedRun(KernelRun):
             queue.popleft()
 
     def execute(self, clocks: int) -> None:
+        """Carries the run out, or fails in the way that its fault asks for."""
         card = self.unit.card
         card.vanished |= self.fault == "vanish"
         card.check_present()
@@ -192,6 +211,7 @@ class SimulatedRun(KernelRun):
             self._spoil(plausibly=self.fault == "silent")
 
     def _spoil(self, plausibly: bool) -> None:
+        """Corrupts the run's results: `plausibly`, or in a way that the driver's checks must notice."""
         buffers, scalars = self.launch.buffers, self.launch.scalars
         counts = buffers["status"].view(STATUS)["count"][: scalars.get("frames", 1)]
         if "medians" in buffers:

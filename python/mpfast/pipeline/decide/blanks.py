@@ -17,28 +17,32 @@ from mpfast.pipeline.measure.features import BROAD, EVIDENCE_AT_THRESHOLD, EVIDE
 from mpfast.pipeline.settings import HIT_SCORE
 
 BLANKS_KEPT = 0.02  # the share of blanks that may exceed the limit
-QUIET_SHARE = 0.1  # of the frames: so many must look blank, and so many of those are the quietest
-LEAST_QUIET = 16  # frames, if half of those that look blank are so many
+QUIET_SHARE = 0.1  # This share of the frames must look blank, and this share of those counts as the quietest.
+LEAST_QUIET = 16  # the fewest quiet frames, unless that is over half of those that look blank
 LOWEST_LIMIT = 1 + EVIDENCE_AT_THRESHOLD / EVIDENCE_CAP  # any blank may have a cosmic ray, and a peak of noise
 STEPS_PER_PEAK, MOST_PEAKS = 32, 64  # the grid on which the distribution is worked out
 
 
 @dataclass(frozen=True)
 class BlankStatistics:
-    """What the blanks of a run look like."""
+    """What a run's blanks look like: how much evidence they show, and where their wide peaks recur."""
 
     limit: float = np.inf  # the most evidence that they account for
-    busy_cells: Places = field(default_factory=lambda: np.zeros(0, np.intp))  # where they have peaks again and again
+    # Cells of the detector in which they have wide peaks again and again.
+    busy_cells: Places = field(default_factory=lambda: np.zeros(0, np.intp))
 
     def weights(self, peaks: Peaks) -> NDArray[np.float32]:
-        """Returns the evidence of each peak."""
+        """Returns the evidence of each peak, or 0 for a peak in one of the `busy_cells`."""
         if not self.busy_cells.size:
             return peaks["evidence"]
         return np.asarray(peaks["evidence"] * ~np.isin(_cells(peaks), self.busy_cells))
 
 
 def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, candidates: Flags) -> BlankStatistics:
-    """Learns from the `candidates`, which are the frames that may be blanks. `weights` are the floor's."""
+    """Learns the blanks' limit and busy cells from the `candidates`, the frames that may be blanks.
+
+    `frame` holds the frame of each peak, and `weights` the weight that the floor gave it.
+    """
     # A beamstop's rim, a streak's end or a ring shows as wide peaks in some shots, always at about the same places.
     wide = candidates[frame] & (peaks["shape"] > TRACK)
     places, lit = _cells(select(peaks, wide)), frame[wide]
@@ -59,6 +63,7 @@ def learn_blanks(peaks: Peaks, weights: NDArray[np.float64], frame: Places, cand
 
 
 def _cells(peaks: Peaks) -> Places:
+    """Returns a number for the cell of the detector in which each peak lies."""
     rows, columns = (peaks[name].astype(np.intp) // CELL for name in ("row", "column"))
     return np.asarray(rows * MAX_WIDTH + columns)
 
@@ -82,7 +87,10 @@ def evidence_limit(weights: NDArray[np.float64], frame: Places, candidates: Flag
 
 
 def limit_of_sum(weights: NDArray[np.float64], frames: int) -> float:
-    """Returns the limit for a frame's sum, if peaks of these `weights` fall at random on so many `frames`."""
+    """Returns the summed evidence that only `BLANKS_KEPT` of the frames would exceed.
+
+    It assumes that peaks with these `weights` fall at random on this number of `frames`.
+    """
     steps = np.rint(weights * STEPS_PER_PEAK).astype(np.intp)
     rates = np.bincount(steps, minlength=STEPS_PER_PEAK * MOST_PEAKS) / frames
     chances = np.fft.irfft(np.exp(np.fft.rfft(rates) - rates.sum()))  # of a compound Poisson distribution

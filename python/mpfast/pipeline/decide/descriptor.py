@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 from mpfast.detector import Detector, Positions
 from mpfast.pipeline.measure.features import Peaks
 
-PEAKS_AT_ONCE = 4096  # each is compared with every panel
+PEAKS_AT_ONCE = 4096  # bounds the memory, since each peak is compared with every panel
 
 
 def locate(peaks: Peaks, frame: NDArray[np.intp], detectors: Sequence[Detector]) -> Positions:
-    """Each frame has its detector."""
+    """Returns the position of each peak relative to the beam, in pixels.
+
+    `frame` holds the frame of each peak, in rising order, and `detectors` holds the detector of each frame.
+    """
     places, frames, start = np.empty((3, len(peaks))), 0, 0
     for detector, alike in groupby(detectors):
         frames += len(list(alike))
@@ -26,6 +29,9 @@ def locate(peaks: Peaks, frame: NDArray[np.intp], detectors: Sequence[Detector])
 
 
 def describe(places: Positions, frame: NDArray[np.intp], frames: int, regions: int) -> NDArray[np.int32]:
-    """A row for each frame. Sector 0 starts at +x and turns toward +y."""
+    """Counts each frame's peaks in `regions` equal sectors, and returns a row for each frame.
+
+    Sector 0 starts at +x, and the sectors turn toward +y.
+    """
     sectors = np.floor(np.arctan2(places[1], places[0]) / (2 * np.pi) * regions).astype(np.intp) % regions
     return np.bincount(frame * regions + sectors, minlength=frames * regions).reshape(-1, regions).astype(np.int32)

@@ -19,10 +19,12 @@ BATCH_FRAMES = 512
 
 
 def features_of(descriptors: NDArray[Any], statistics: NDArray[Any], rule: Rule) -> Floats:
-    """The paper's rule has its descriptor alone.
+    """Returns the features that a classifier sees, with a row for each frame.
 
-    Otherwise the sectors are sorted, as detectors have their gaps in different places, and share out the count rule's
-    score, which discounts ice and streaks even if the training run had none. The other statistics are per peak.
+    The paper's rule uses its descriptor alone. The adaptive rule sorts the sectors, because detectors have their gaps
+    in different places. It then scales them to add up to the count rule's score, which discounts ice and streaks even
+    if the training run had none. The score itself follows, and then the other statistics divided by the number of
+    peaks.
     """
     if rule == "paper":
         return np.log1p(descriptors.astype(np.float64))
@@ -33,12 +35,15 @@ def features_of(descriptors: NDArray[Any], statistics: NDArray[Any], rule: Rule)
 
 
 def scaled(features: Floats, arrays: Arrays) -> Floats:
-    """A frame richer than any in training counts as the richest: an SVM would take it for neither class."""
+    """Centres and scales the features as they were in training.
+
+    Each is first capped at its highest value in training. An SVM would take a richer frame for neither class.
+    """
     return np.asarray((np.minimum(features, arrays["highest"]) - arrays["centre"]) / arrays["spread"])
 
 
 def differences(ours: Settings, theirs: Settings) -> list[str]:
-    """The names of the settings that make two runs' features differ."""
+    """Returns the names of the settings that would make two runs' features differ."""
     unused = "threshold" if "adaptive" in (ours.rule, theirs.rule) else None
     return [
         name
@@ -48,11 +53,14 @@ def differences(ours: Settings, theirs: Settings) -> list[str]:
 
 
 def as_options(settings: Settings, names: list[str]) -> str:
+    """Writes the named settings as options of the command line, for a message."""
     return " ".join(f"--{name.replace('_', '-')} {getattr(settings, name)}" for name in names)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A trained classifier, held as plain arrays, with the settings under which it was trained."""
+
     classifier: str
     settings: Settings  # of the runs that it was trained on
     arrays: Arrays
@@ -61,6 +69,7 @@ class Model:
     file: str | None = None
 
     def check(self, settings: Settings) -> None:
+        """Raises `InputError` if a run under these settings would give other features than the training runs did."""
         if names := differences(self.settings, settings):
             raise InputError(
                 f"{self.file or 'the model'} was trained under {as_options(self.settings, names)}, "
@@ -68,6 +77,7 @@ class Model:
             )
 
     def scores(self, descriptors: NDArray[Any], statistics: NDArray[Any]) -> Floats:
+        """Returns a score from 0 to 1 for each frame. The higher it is, the more the frame looks like a hit."""
         features, scores = features_of(descriptors, statistics, self.settings.rule), np.empty(len(descriptors))
         for start in range(0, len(features), BATCH_FRAMES):
             batch = slice(start, start + BATCH_FRAMES)
@@ -75,6 +85,7 @@ class Model:
         return scores.round(SCORE_DECIMALS)
 
     def describe(self) -> dict[str, Any]:
+        """Returns what a run's summary records about the model."""
         return {"file": self.file, "classifier": self.classifier, "training": self.training}
 
     def save(self, path: Path) -> None:
@@ -96,6 +107,7 @@ def model_for(settings: Settings, given: Model | Path | str | None) -> Model | N
 
 
 def load_model(path: Path | str) -> Model:
+    """Reads a model file, and refuses one whose arrays do not make a working classifier."""
     with FORMAT.reading(path) as (header, arrays):
         settings, threshold = Settings(**header["settings"]), float(header["threshold"])
         model = Model(header["classifier"], settings, arrays, threshold, header["training"], str(Path(path).absolute()))
@@ -106,7 +118,7 @@ def load_model(path: Path | str) -> Model:
 
 
 def _check_forest(arrays: Arrays) -> None:
-    """A trial reaches only a few of the nodes."""
+    """Checks all nodes of a random forest, since `_try_out` reaches only a few of them."""
     nodes, shares = len(arrays["children"]), arrays["hit_share"]
     limits = {"roots": nodes, "children": nodes, "feature": arrays["centre"].size}
     if not (
@@ -119,6 +131,7 @@ def _check_forest(arrays: Arrays) -> None:
 
 
 def _try_out(model: Model) -> None:
+    """Scores three made-up frames, so that a damaged model fails when it is loaded and not during a run."""
     counts = np.array([[0], [3], [1000]])
     with np.errstate(all="ignore"):
         scores = model.scores(counts.repeat(model.settings.regions, 1), counts.repeat(len(STATISTICS), 1))

@@ -1,4 +1,4 @@
-"""From searched frames to their results: what the run and ice leave unexplained, and the verdict on that."""
+"""Turns searched frames into results: sets the explained peaks aside, and decides on those that are left."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, starmap
@@ -26,7 +26,11 @@ def results_of(
     settings: Settings,
     model: Model | None,
 ) -> Iterator[FrameResult]:
-    """The paper's rule has no `explanations`, and keeps its peaks even if they are ice."""
+    """Returns a `FrameResult` for each of the searched frames.
+
+    Peaks that the `explanations` cover, and peaks that are surely ice, are left out. The paper's rule has no
+    `explanations`, and keeps its peaks even if they are ice.
+    """
     detectors, peaks = [frame.detector for frame in frames], [frame.peaks for frame in frames]
     left = explanations.apply(peaks) if explanations else counted(peaks)
     places = locate(left.peaks, left.frame, detectors)
@@ -75,7 +79,10 @@ def results_of(
 
 
 def _without_ice(frames: list[Peaks], left: Unexplained, resolved: Resolved) -> list[Peaks]:
-    """The other peaks count for more, since the rings took some of a crystal's spots with them."""
+    """Returns each frame's peaks without those that are surely ice.
+
+    The other peaks of such a frame count for more, since the rings took some of a crystal's spots with them.
+    """
     frames = frames.copy()
     for number in np.unique(left.frame[resolved.explained]).tolist():
         own, peaks = left.frame == number, frames[number].copy()

@@ -11,9 +11,9 @@ from mpfast.pipeline.decide.model import Model
 from mpfast.pipeline.result import FrameResult
 from mpfast.pipeline.settings import Settings
 
-# The margin. These keep a frame whatever the run's blanks show.
+# The margin: a frame that reaches MARGIN_SCORE or MARGIN_SPOTS is kept, whatever the run's blanks show.
 MARGIN_SCORE = 6  # an indexer needs 7 peaks
-MARGIN_SPOTS = 2  # strong ones; a small cell shows very few
+MARGIN_SPOTS = 2  # strong spots; a crystal with a small cell shows very few
 PARTIAL_COVERAGE = 0.8  # under this, the missing part of a frame may have held the rest of a crystal
 
 
@@ -30,36 +30,48 @@ class Grounds(NamedTuple):
 
     @classmethod
     def of(cls, results: Sequence[FrameResult]) -> "Grounds":
+        """Gathers the grounds from finished results, so that they can be decided again."""
         return cls(*(np.array([getattr(result, name) for result in results]) for name in cls._fields))
 
     @property
     def count_scores(self) -> NDArray[np.float64]:
+        """Each frame's score under the count rule, rounded to two decimals."""
         return self.statistics[:, 0].astype(np.float64).round(2)
 
 
 class Verdict(NamedTuple):
+    """The decision (hit, miss or unjudged) and the score of each frame, and the threshold that was applied."""
+
     decisions: NDArray[np.str_]
     scores: NDArray[np.float64]  # NaN where a doubt leaves the frame unjudged
     threshold: float
 
 
 def decision_threshold(settings: Settings, model: Model | None) -> float:
+    """Returns the score from which a frame is a hit."""
     return model.threshold if model else settings.min_peaks
 
 
 def keeps_margin(settings: Settings, model: Model | None) -> bool:
+    """Tells whether a frame just short of a hit is kept. Only the adaptive rule without a model does that."""
     return settings.keep_margin and settings.rule == "adaptive" and not model
 
 
 def is_in_margin(scores: NDArray[Any], strong_spots: NDArray[Any]) -> NDArray[np.bool_]:
-    """Flags the frames that no run's blanks can excuse."""
+    """Flags the frames whose score or strong spots are enough to keep them, whatever the run's blanks show."""
     return np.asarray((scores >= MARGIN_SCORE) | (strong_spots >= MARGIN_SPOTS))
 
 
 def verdict_on(
     grounds: Grounds, settings: Settings, model: Model | None = None, threshold: float | None = None
 ) -> Verdict:
-    """`settings` are those of the search. A doubtful frame is never a miss, and no model alone makes it a hit."""
+    """Decides whether each frame is a hit, a miss or unjudged. An unjudged frame is kept.
+
+    A frame is unjudged, and not a miss, if it is doubtful, if a missing part of it may have held a crystal, or if it is
+    in the margin or above the blanks' limit. A model alone does not make such a frame a hit: its count must agree.
+
+    `settings` are those of the search. A given `threshold` replaces the usual one, and switches the margin off.
+    """
     if model:
         model.check(settings)
     counts, keep_margin = grounds.count_scores, keeps_margin(settings, model) and threshold is None
@@ -77,7 +89,10 @@ def verdict_on(
 
 
 def with_reason(result: FrameResult) -> FrameResult:
-    """Says why a frame that was searched is unjudged, if it is. Frames that are kept for one cause share its words."""
+    """Adds the reason to the result of a frame that was searched but is unjudged.
+
+    The words hold no figures, so all frames that are kept for one cause have the same reason.
+    """
     if result.decision != "unjudged":
         return result
     if result.doubtful:

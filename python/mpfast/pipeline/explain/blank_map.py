@@ -27,7 +27,7 @@ from mpfast.pipeline.settings import HIT_SCORE
 
 FREE, EXPLAINED, LATTICE = range(3)  # what a pixel of the map is
 RING_FLANKS = 30  # pixels on each side of a ring, with which it is compared
-CENTRE_PEAKS = 400  # from which the rings' centre is fitted
+CENTRE_PEAKS = 400  # the most peaks from which the rings' centre is fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +36,11 @@ class BlankMap:
 
     plane: NDArray[np.uint8]  # FREE, EXPLAINED or LATTICE for each pixel
     frames: int
-    spots: int  # that stay
+    spots: int  # the number of spots that stay
     rings: int
 
     def explains(self, peaks: Peaks, with_lattice: bool) -> Flags:
+        """Flags the peaks that lie on explained pixels, and also on the lattice's if `with_lattice` is set."""
         marks = self.plane.take(peaks["pixel"], mode="clip")
         return np.asarray(marks != FREE if with_lattice else marks == EXPLAINED)
 
@@ -55,6 +56,11 @@ class BlankMap:
 
 
 def learn_blank_map(frames: Sequence[Peaks], detector: Detector) -> BlankMap:
+    """Builds the map from the peaks of frames that were taken without sample.
+
+    Rings, and spots that stay, are marked `EXPLAINED`. If more spots stay than a beamline gives, they may be a stuck
+    crystal's, so they are marked `LATTICE` and `lattice_is_a_window` decides later.
+    """
     peaks, frame = join(frames)
     plane = np.zeros(detector.shape, np.uint8)
     staying = staying_spots(peaks, frame, len(frames))
@@ -110,6 +116,7 @@ def staying_spots(peaks: Peaks, frame: Places, frames: int) -> Peaks:
 
 
 def _mark(plane: NDArray[np.uint8], spots: Peaks, mark: int) -> None:
+    """Writes `mark` into the square about each spot within which its top may wander."""
     for spot, reach in zip(spots, _reach(spots).tolist(), strict=True):
         row, column = round(spot["row"]), round(spot["column"])
         plane[max(row - reach, 0) : row + reach + 1, max(column - reach, 0) : column + reach + 1] = mark

@@ -20,11 +20,13 @@ from mpfast.pipeline.measure.features import CLEAR_SNR, Peaks, join, select
 from mpfast.pipeline.result import STATISTICS
 from mpfast.pipeline.searcher import Searched
 
-FINGERPRINT = 8  # peaks at each end of a list; their measurements agree only in copies
+FINGERPRINT = 8  # frames are copies if so many peaks at each end of their lists agree exactly
 LISTED_WEIGHT = 0.25  # a peak that the floor makes less likely than this is left off the list
 
 
 class Unexplained(NamedTuple):
+    """The peaks that are left in some frames once the explained ones are set aside, and each frame's totals."""
+
     peaks: Peaks
     frame: Places  # of each peak
     place: Places  # of each peak, among all those of its frame
@@ -35,9 +37,10 @@ class Unexplained(NamedTuple):
 
 
 class Explanations:
-    """Learns from frames of one shape, given by their places in the run.
+    """What some frames of one shape show of fixed peaks, the floor and the blanks.
 
-    If they are `brief`, one crystal may have rested in all of them.
+    It learns from `frames`, whose keys are their places in the run. `apply` then uses that on these or other frames.
+    `brief` says that the frames span so little time that one crystal may have rested in all of them.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class Explanations:
         self.blanks = learn_blanks(peaks, weights, frame, candidates) if count >= LEAST_BLANKS else BlankStatistics()
 
     def _less_fixed(self, peaks: Peaks, frame: Places) -> tuple[Peaks, Places, Places]:
-        """Returns the other peaks, their frames, and their places among all of their frame's."""
+        """Returns the peaks that are not fixed, the frame of each, and its place among all peaks of that frame."""
         others = is_absent(peaks, self.fixed.pixels)
         if self._blank_map:
             others &= ~self._blank_map.explains(peaks, self._has_window)
@@ -83,6 +86,7 @@ class Explanations:
         return peaks.take(loose), own, loose - (np.cumsum(counts) - counts)[own]
 
     def apply(self, frames: Sequence[Peaks]) -> Unexplained:
+        """Sets the explained peaks of these frames aside, and weighs and scores those that are left."""
         count = len(frames)
         learned_from = count == len(self._lists) and all(map(is_, frames, self._lists))
         peaks, frame, place = self._loose if learned_from else self._less_fixed(*join(frames))
@@ -104,7 +108,7 @@ class Explanations:
 
 
 def counted(frames: Sequence[Peaks]) -> Unexplained:
-    """The paper's rule explains nothing, and has only its count."""
+    """Returns all peaks, with their count as each frame's score. The paper's rule explains nothing."""
     statistics, none = np.zeros((len(frames), len(STATISTICS)), np.float32), np.zeros(len(frames), bool)
     statistics[:, 0] = [len(own) for own in frames]
     peaks, frame = join(frames)

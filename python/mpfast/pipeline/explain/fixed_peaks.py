@@ -19,8 +19,10 @@ CRYSTAL_SITES = 3  # so many spots in one frame may be a crystal's
 PASSING_SITES = 15  # so many in one frame, none of which recurs, are those of a crystal that does not rest
 BEAMLINE_SPOTS = 8  # the most that parasitic scatter is trusted to give
 BEAMLINE_RADIUS = 0.2  # of the detector's side
-STEADY_LIGHT = 0.2  # the spread of a hot cluster's intensity, over its mean; a reflection waxes and wanes
-LEAST_DUTY = 0.25  # of the frames. Darks lack a fixed spot, and a background leaves it only in the brighter shots
+STEADY_LIGHT = 0.2  # the most spread of a hot cluster's intensity, over its mean; a reflection waxes and wanes
+# A fixed spot is lit in at least this share of the frames. Darks lack it, and once a background is subtracted it
+# remains only in the brighter shots.
+LEAST_DUTY = 0.25
 
 
 def _no_pixels() -> NDArray[np.int64]:
@@ -29,7 +31,7 @@ def _no_pixels() -> NDArray[np.int64]:
 
 @dataclass(frozen=True)
 class FixedPeaks:
-    """Pixels are sorted flat indices."""
+    """The pixels whose peaks belong to the detector or the beamline, as sorted flat indices."""
 
     resting: Flags  # for each frame: whether a crystal may be resting in it
     pixels: NDArray[np.int64] = field(default_factory=_no_pixels)  # peaks on these are set aside
@@ -40,7 +42,11 @@ class FixedPeaks:
 
 
 def learn_fixed_peaks(sites: Sites, numbers: Places, detector: Detector, brief: bool) -> FixedPeaks:
-    """`numbers` are the frames' places in the run. If they are `brief`, one crystal may have outlasted them all."""
+    """Sorts the recurring sites into hot pixels, the beamline's spots and the spots of a resting crystal.
+
+    `numbers` are the frames' places in the run. `brief` says that the frames span so little time that one crystal may
+    have outlasted them all. Spots and clusters are then only suspects, and just single pixels are fixed.
+    """
     recurring, (single, _, spot) = sites.recurring(), sites.shapes()
     brief = brief or _may_all_show_one_crystal(sites, numbers, recurring)
     spots = recurring & spot
@@ -104,12 +110,16 @@ def without_crystal(sites: Sites, ignored: Flags) -> Flags:
 
 
 def blanks_lack(counts: Places, in_blanks: Places, blank: Flags) -> Flags:
-    """Flags what no blank shows, though at the rate of all the frames a few would."""
+    """Flags the sites that no blank shows, though a few blanks would if they had them as often as all frames do."""
     return np.asarray((in_blanks == 0) & (counts * blank.mean() >= 2))
 
 
 def beamline_sites(sites: Sites, spots: Flags, near: Flags, blank: Flags) -> tuple[Flags, int]:
-    """Parasitic scatter gives a few spots `near` the beam that never leave. Returns their sites, and their number."""
+    """Returns the sites of the beamline's own spots, and the number of those spots.
+
+    Parasitic scatter gives a few spots `near` the beam that never leave. Many such spots, or several far from the beam,
+    may be a crystal's, and then none is returned.
+    """
     beamline = np.zeros(len(spots), bool)
     if not near.any():
         return beamline, 0
@@ -131,14 +141,17 @@ def beamline_sites(sites: Sites, spots: Flags, near: Flags, blank: Flags) -> tup
 
 
 def with_neighbours(pixels: NDArray[np.int64], shape: tuple[int, int]) -> NDArray[np.int64]:
-    """Adds the eight pixels around each."""
+    """Returns these pixels together with the eight around each."""
     rows, columns = np.divmod(pixels[:, None], shape[1])
     down, across = np.mgrid[-1:2, -1:2].reshape(2, -1)
     return np.unique(np.ravel_multi_index((rows + down, columns + across), shape, mode="clip"))
 
 
 def sure_hot_pixels(sites: Sites) -> NDArray[np.int64]:
-    """Returns the pixels that stand alone in each of a few frames far apart, and need no measuring in the others."""
+    """Returns the sites that are surely single pixels and are lit in every frame.
+
+    It is given a few frames that lie far apart. Peaks on these pixels then need no measuring in the other frames.
+    """
     always, (_, sure, spot) = sites.counts == sites.frames, sites.shapes()
     if np.count_nonzero(always & spot) > BEAMLINE_SPOTS:  # a crystal rests, and these may be its sharpest
         return sites.pixels[:0]

@@ -1,4 +1,7 @@
-"""The floor: how many narrow peaks a run's own blanks have, place by place. Cosmic rays and noisy modules give them."""
+"""Learns the floor: how many narrow peaks a run's own blanks have, place by place.
+
+Cosmic rays and noisy modules give such peaks. A narrow peak counts for less where the blanks have many.
+"""
 
 from dataclasses import dataclass
 
@@ -13,13 +16,15 @@ from mpfast.pipeline.settings import HIT_SCORE
 
 TILE = 32  # pixels
 SNR_CLASSES = (CLEAR_SNR, 50)  # many weak spikes must not excuse a few bright ones
-LEAST_BLANKS = 5  # frames, to learn what blanks look like
+LEAST_BLANKS = 5  # the fewest frames from which to learn what blanks look like
 NOISE_SHOULDERS = 0.8  # in sigma: a spike that noise has given shoulders is the more likely to be found
 TRACK_SHOULDERS = 0.7  # the most that one narrow peak adds, so that a few cosmic rays leave a blank one
 
 
 @dataclass(frozen=True)
 class Floor:
+    """The mean number of narrow peaks in a blank, for each class of brightness and each tile of the detector."""
+
     rates: NDArray[np.float64]  # (class, tile): narrow peaks in a blank
     columns: int  # of tiles
 
@@ -43,7 +48,10 @@ def places(peaks: Peaks, columns: int) -> tuple[Places, Places]:
 
 
 def learn_floor(peaks: Peaks, frame: Places, candidates: Flags, shape: tuple[int, int]) -> Floor:
-    """Learns from the peaks that are not fixed, in those of the `candidates` that show no spots."""
+    """Learns the floor from those of the `candidates` that show no spots. `peaks` must lack the fixed ones.
+
+    With fewer than `LEAST_BLANKS` such frames, the floor is zero.
+    """
     rows, columns = shape[0] // TILE + 1, shape[1] // TILE + 1
     counts, blank = np.zeros((len(SNR_CLASSES) + 1, rows * columns)), without_spots(peaks, frame, candidates)
     if blank.sum() < LEAST_BLANKS:
@@ -57,9 +65,10 @@ def learn_floor(peaks: Peaks, frame: Places, candidates: Flags, shape: tuple[int
 
 
 def without_spots(peaks: Peaks, frame: Places, candidates: Flags) -> Flags:
-    """Flags frames whose peaks, taken together, have no shoulders, and are about as few as in the quietest such frames.
+    """Flags the frames from which the floor is learned.
 
-    Quiet alone will not do: in a crowded run, the quietest frames are crystals.
+    Their peaks, taken together, have no shoulders, and are about as few as in the quietest such frames. To be quiet is
+    not enough: in a crowded run, the quietest frames are crystals.
     """
     narrow, frames = peaks["shape"] <= TRACK, len(candidates)
     shoulders = np.clip((shoulders_of(peaks) - NOISE_SHOULDERS) / np.maximum(peaks["top"], 1), -1, TRACK_SHOULDERS)

@@ -12,33 +12,35 @@ from mpfast.support.compiled import compiled, inlined
 
 Floats = NDArray[np.float64]
 
-# In angstrom, from the cells at 100 K. Cubic ice adds only two rings to those of hexagonal ice.
+# The rings' spacings in angstrom, from the cells at 100 K. Cubic ice adds only two rings to those of hexagonal ice.
 HEXAGONAL = (3.897, 3.669, 3.441, 2.671, 2.249, 2.072, 1.948, 1.918, 1.883, 1.721, 1.524, 1.473, 1.444, 1.37, 1.3)
 FARTHER = (1.262, 1.224, 1.171, 1.124)
 CUBIC = (1.59, 1.459)
 RINGS = np.sort(1 / np.array([*HEXAGONAL, *FARTHER, *CUBIC]))
-BORDERS = np.concatenate([[0], (RINGS[1:] + RINGS[:-1]) / 2, [np.inf]])  # between rings
-SHELLS = np.array([0.2, 0.315, 0.41, 0.55, 0.72, 0.92])  # so thin that a protein's spots are about even in each
+BORDERS = np.concatenate([[0], (RINGS[1:] + RINGS[:-1]) / 2, [np.inf]])  # midway between the rings
+# The edges of the resolution shells, per angstrom. Each is so thin that a protein's spots are about even in it.
+SHELLS = np.array([0.2, 0.315, 0.41, 0.55, 0.72, 0.92])
 MAIN_RINGS = 8
 
-SCALES = 1 + 0.004 * np.arange(-6, 7)  # a distance is seldom better than this
-WIDTHS = (0.7, 1.3, 2.2)  # of a band on each side of a ring, in pixels and `SPREAD`
-SPREAD = 0.002  # of a ring's radius: bandwidth and strain
-TAILS = 1.5  # times the best width holds the stragglers too
-OTHER_SCALE = 1.5  # evidence that a wrong distance must bring. Evidence is the logarithm of a likelihood ratio.
+SCALES = 1 + 0.004 * np.arange(-6, 7)  # tried on the rings' radii, since a distance is seldom known better than this
+WIDTHS = (0.7, 1.3, 2.2)  # the half-widths that are tried for a ring's band, in units of one pixel plus `SPREAD`
+SPREAD = 0.002  # the share of its radius by which bandwidth and strain widen a ring
+TAILS = 1.5  # a band so many times the best width holds the stragglers too
+# The extra evidence that any scale but 1 must bring. Evidence is the logarithm of a likelihood ratio.
+OTHER_SCALE = 1.5
 SUSPECTED, PROVED = 8, 12
 LEAST_SPOTS, PROVING_SPOTS = 3, 7
-LEAST_EXCESS = 1.5  # over chance, in a shell
+LEAST_EXCESS = 1.5  # a shell's bands count when they hold so many times what chance gives
 SECTORS = 32  # spots of one ring and sector count once: a lattice row may run along a ring
 LEAST_SECTORS = 4
-MOST_HIDDEN = 0.6  # of a shell
-LEAST_SHARE = 0.01  # of a shell, that its bands are taken to cover
-LEAST_FREE = 0.1  # of a shell, that they are taken to leave
+MOST_HIDDEN = 0.6  # the rings are taken to hide at most this share of a shell
+LEAST_SHARE = 0.01  # the bands are taken to cover at least this share of a shell
+LEAST_FREE = 0.1  # the bands are taken to leave at least this share of a shell free
 WIDEST_SINE = 0.7  # of half the scattering angle: beyond it, a ray misses a flat detector
 
 RING_SNR = 5
 RING_FLANK = 0.008  # per angstrom: midway between the three innermost rings
-RING_CONTRAST = 0.02  # of the scatter under it; the water's own curvature gives less
+RING_CONTRAST = 0.02  # a ring's least height, as a share of the scatter under it; water's own curvature gives less
 
 
 class Coverage(NamedTuple):
@@ -46,30 +48,35 @@ class Coverage(NamedTuple):
 
     wavelength: float
     distance: float
-    bin_width: float  # these two in pixels
-    area: Floats  # within each edge of the radial bins
+    bin_width: float  # in pixels, as is the distance
+    area: Floats  # the unmasked area inside each edge of the radial bins
 
 
 class IceSpots(NamedTuple):
-    on_ring: NDArray[np.bool_]  # of the rings that the frame shows
-    weights: Floats  # of the other spots, which stand for those that the rings may hide
-    proved: bool  # beyond what any crystal could give by chance
+    """Which of a frame's spots lie on ice rings, and whether that proves ice."""
+
+    on_ring: NDArray[np.bool_]  # whether each spot lies on a ring that the frame shows
+    weights: Floats  # the other spots count for more, since they stand for those that the rings may hide
+    proved: bool  # whether the rings hold more than any crystal could give by chance
 
 
 @inlined
 def bin_at(coverage: Coverage, per_angstrom: float) -> float:
+    """Returns the radial bin, with its fraction, at which the ring of this inverse spacing lies."""
     sine = min(per_angstrom * coverage.wavelength / 2, WIDEST_SINE)
     return float(coverage.distance * 2 * sine * np.sqrt(1 - sine**2) / (1 - 2 * sine**2) / coverage.bin_width)
 
 
 @inlined
 def area_within(coverage: Coverage, per_angstrom: float) -> float:
+    """Returns the unmasked area inside the ring of this inverse spacing."""
     at = min(bin_at(coverage, per_angstrom), np.nextafter(len(coverage.area) - 1.0, 0.0))
     return float(coverage.area[int(at)] + (coverage.area[int(at) + 1] - coverage.area[int(at)]) * (at - int(at)))
 
 
 @inlined
 def shell_of(per_angstrom: float) -> int:
+    """Returns the resolution shell of this inverse spacing, or -1 if it is inside the first shell."""
     shell = -1
     for edge in SHELLS:
         shell += per_angstrom >= edge
@@ -80,7 +87,11 @@ def shell_of(per_angstrom: float) -> int:
 def count_in_bands(
     spots: Floats, coverage: Coverage, scale: float, width: float
 ) -> tuple[NDArray[np.intp], Floats, Floats]:
-    """Each spot's ring, or -1; each ring's share of its shell; and each shell's spots. `spots` are sorted."""
+    """Sorts spots into narrow bands about the ice rings, for one `scale` of the radii and one `width` of band.
+
+    `spots` are inverse spacings, in rising order. It returns the ring of each spot (or -1), the share of its shell's
+    area that each ring's band covers, and the number of spots in each shell.
+    """
     rings, shares, shells = np.full(len(spots), -1, np.intp), np.zeros(len(RINGS)), np.zeros(len(SHELLS))
     pixel, at = 1 / (coverage.wavelength * coverage.distance), 0
     for ring in range(len(RINGS)):
@@ -105,7 +116,7 @@ def count_in_bands(
 
 @compiled
 def ice_evidence(rings: NDArray[np.intp], shares: Floats, shells: Floats, sectors: NDArray[np.intp]) -> float:
-    """That more of each shell's spots lie in the bands than their area would give."""
+    """Returns the evidence that more of each shell's spots lie in the bands than the bands' area would give."""
     found, chances, seen = np.zeros(len(SHELLS)), np.zeros(len(SHELLS)), np.zeros(len(RINGS), np.int64)
     for ring in range(len(RINGS)):
         chances[shell_of(RINGS[ring])] += shares[ring]
@@ -125,6 +136,11 @@ def ice_evidence(rings: NDArray[np.intp], shares: Floats, shells: Floats, sector
 
 @compiled
 def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> IceSpots:
+    """Finds which of one frame's spots are ice, from their inverse spacings and azimuths.
+
+    It tries several scales and widths of band, since the distance is never exact, and takes the pair with most
+    evidence. Only a ring that holds more spots than the rest of its shell would give counts as shown.
+    """
     order = np.argsort(per_angstrom)
     spots, sectors = per_angstrom[order], ((azimuths[order] / (2 * np.pi) + 1) * SECTORS).astype(np.intp) % SECTORS
     best, best_scale, best_width = 0.0, 1.0, 1.0
@@ -164,7 +180,10 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
 
 @compiled
 def shows_rings(means: NDArray[np.float32], variances: NDArray[np.float32], coverage: Coverage) -> bool:
-    """Whether a radial profile stands above its flanks at two or more of the rings, or at the only one in reach."""
+    """Tells whether a radial profile shows ice rings.
+
+    It must stand above its flanks at two or more of the rings, or at the only one that the detector reaches.
+    """
     lowest = np.inf
     for mean in means:
         lowest = mean if mean < lowest else lowest

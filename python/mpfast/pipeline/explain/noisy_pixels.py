@@ -1,4 +1,8 @@
-"""Takes a detector's noisy pixels off a crystal's peak list, by the shape that all of one crystal's spots share."""
+"""Takes a detector's noisy pixels off a crystal's peak list.
+
+All spots of one crystal have about the same shape, so weak peaks that are much narrower than the clear ones are not its
+spots. A peak's shoulders are the four pixels beside its top.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,14 +11,15 @@ from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, CROSSTALK, Peaks,
 from mpfast.pipeline.settings import HIT_SCORE
 
 LEAST_WEAK_PEAKS = 30
-NARROWER = 0.6  # weak peaks' shoulders over clear ones'; among Bragg spots it is 0.8 or more
+NARROWER = 0.6  # the width of the weak peaks over that of the clear ones; for Bragg spots it is 0.8 or more
 SURE_SHOULDERS = 8  # in sigma: four times their noise
 
 
 def noisy_pixels(peaks: Peaks, frame: NDArray[np.intp], frames: int) -> NDArray[np.bool_]:
-    """In a frame whose weak peaks are narrower than its clear ones, the peaks that have no sure shoulders.
+    """Flags the peaks that are probably noisy pixels.
 
-    The frame's score does not change, and a hit's worth of peaks always stays.
+    They are the peaks without sure shoulders, in a frame whose weak peaks are narrower than its clear ones. The frame's
+    score does not change, and at least a hit's worth of peaks always stays on the list.
     """
     shoulders, measured = shoulders_of(peaks), peaks["shape"] != BROAD
     width = np.clip(shoulders / np.maximum(peaks["top"], 1), -1, 1)

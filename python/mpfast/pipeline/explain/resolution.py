@@ -1,4 +1,4 @@
-"""What is said of frames whose geometry is known: their resolution, and which of their peaks are ice."""
+"""Works out each frame's resolution, and which of its peaks are ice, where the geometry is known."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,15 +15,15 @@ from mpfast.pipeline.explain.ice import LEAST_SPOTS, RINGS, SCALES, Coverage, ic
 from mpfast.pipeline.measure.radial import TURNS, as_floats, profile_of, radial_bins, take
 from mpfast.pipeline.result import NO_PROFILE
 
-RESOLVED_SHARE = 0.95  # of a frame's peaks lie within its resolution
-BEYOND_SURE = 1.2  # a crystal's spots thin out gradually, and reach so much further than the last sure one
+RESOLVED_SHARE = 0.95  # the share of a frame's peaks that lie within its resolution
+BEYOND_SURE = 1.2  # a crystal's spots thin out gradually, and reach so many times as far as the last sure one
 NEAR_ICE = 0.95 * SCALES[0] * RINGS[0]  # per angstrom: no band about a ring reaches further in
 LEAST_PER_ANGSTROM = 1e-5  # for a peak in the beam itself
 LARGEST = float(np.finfo(np.float32).max)
 
 
 class Rings(NamedTuple):
-    """What is taken from a frame while it is at hand."""
+    """A frame's geometry, its radial profile and whether that shows ice, taken while its pixels are at hand."""
 
     scattering: Scattering | None
     profile: NDArray[np.float32]
@@ -35,7 +35,7 @@ NO_RINGS = Rings(None, NO_PROFILE, None)
 
 
 class Resolved(NamedTuple):
-    """The first three have a value for each peak, and the others for each frame."""
+    """What `resolve` found. The first three fields have a value for each peak, and the others for each frame."""
 
     spacings: NDArray[np.float32]  # in angstrom, or NaN
     explained: NDArray[np.bool_]  # surely ice
@@ -45,12 +45,17 @@ class Resolved(NamedTuple):
 
 
 def coverage_of(detector: Detector, scattering: Any) -> Coverage:
+    """Returns how a detector's unmasked area lies in reciprocal space at this wavelength and distance."""
     bins = radial_bins(detector)
     return Coverage(float(scattering.wavelength), float(scattering.distance), bins.width, bins.area)
 
 
 def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
-    """Unless `always`, a frame of unknown geometry gets no profile. Nor does one that would have to be fetched."""
+    """Measures a frame's radial profile from a sample of its pixels, and looks for ice rings in it.
+
+    The frame's `number` chooses the sample. A frame of unknown geometry gets no profile unless `always` is set. Nor
+    does a frame that would have to be fetched from a device for it.
+    """
     scattering = frame.scattering or frame.detector.scattering
     if not (scattering or always):
         return NO_RINGS
@@ -73,12 +78,13 @@ def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
 
 
 def _limits(low: float, high: float) -> tuple[float, float]:
-    """A flag must not round into the range as a float32."""
+    """Returns the valid range for float32 values, narrowed so that no flag above it can round into it."""
     return float(max(low, -LARGEST)), min(high, LARGEST) * (1 - 2**-23 * (high > 2**24))
 
 
 @lru_cache(4 * TURNS)
 def _sampled(conversion: Conversion, detector: Detector, turn: int) -> Conversion:
+    """Returns the conversion of only those pixels that the profile samples in this turn."""
     places = radial_bins(detector).pixels[turn]
     pedestals, factors = (
         maps.reshape(len(maps), -1).take(places, axis=1) for maps in (conversion.pedestals, conversion.factors)
@@ -87,13 +93,17 @@ def _sampled(conversion: Conversion, detector: Detector, turn: int) -> Conversio
 
 
 def per_angstrom_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings]) -> NDArray[np.float64]:
-    """`places` are those of peaks, and `frame` has each one's row of `rings`."""
+    """Returns the inverse spacing of each peak, or NaN where the geometry is unknown.
+
+    `places` holds the peaks' positions, and `frame` holds each peak's index into `rings`.
+    """
     known = np.array([(*(own.scattering or (np.nan, np.nan)), *own.shift) for own in rings], np.float64)
     (wavelength, distance, shift_x, shift_y), (x, y, z) = known[frame].T, places
     return np.asarray(Scattering(wavelength, distance).per_angstrom(np.hypot(x + shift_x, y + shift_y), z))
 
 
 def spacings_of(places: Positions, frame: NDArray[np.intp], rings: Sequence[Rings]) -> NDArray[np.float32]:
+    """Returns the lattice spacing of each peak in angstrom, or NaN where the geometry is unknown."""
     return (1 / np.maximum(per_angstrom_of(places, frame, rings), LEAST_PER_ANGSTROM)).astype(np.float32)
 
 
@@ -105,7 +115,10 @@ def resolve(
     rings: Sequence[Rings],
     detectors: Sequence[Detector],
 ) -> Resolved:
-    """Takes the `places`, `frame` and `evidence` of each peak, and the `rings` and detector of each frame."""
+    """Finds each peak's spacing, the peaks that are ice, and each frame's resolution without the ice.
+
+    `places`, `frame` and `evidence` have a value for each peak, and `rings` and `detectors` one for each frame.
+    """
     ice, explained, weights = np.zeros(len(frame), bool), np.zeros(len(frame), bool), np.ones(len(frame))
     icy = [own.ice for own in rings]
     if not any(own.scattering for own in rings):

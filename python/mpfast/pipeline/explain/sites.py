@@ -1,4 +1,4 @@
-"""The sites of a run: the pixels on which peaks have had their tops, in which frames, and with what mean shape."""
+"""Groups a run's peaks by site. A site is a pixel on which at least one peak has had its top."""
 
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ Places = NDArray[np.intp]
 
 RECURRING_FRAMES = 4  # Bragg spots seldom fall on one pixel so often by chance
 SPOT_REACH = 3  # pixels by which a spot's top wanders
-FAR_SIDE = 0.03  # of the top: a spot of sigma 0.55 has more on both sides, and a cluster of hot pixels does not
-STRETCHES = 10  # into which the frames are cut, to see whether a site lasts
-LASTING = 0.8  # of the stretches, or of the frames: what is seen in so many never leaves
-CHANCE_SIGMAS = 4  # chance does not go further
+# A spot of sigma 0.55 has more than this share of its top on every side, and a cluster of hot pixels does not.
+FAR_SIDE = 0.03
+STRETCHES = 10  # the frames are cut into so many stretches, to see whether a site lasts
+LASTING = 0.8  # what is seen in this share of the stretches, or of the frames, is taken never to leave
+CHANCE_SIGMAS = 4  # a count further above its mean than this is not put down to chance
 
 
 def most_by_chance(mean: Any) -> Any:
@@ -25,7 +26,7 @@ def most_by_chance(mean: Any) -> Any:
 
 
 class SiteShapes(NamedTuple):
-    """Flags for each site. One that is neither a single pixel nor a spot is a cluster."""
+    """The shape of each site, as flags. A site that is neither a single pixel nor a spot is a cluster of pixels."""
 
     single: Flags
     surely_single: Flags
@@ -33,6 +34,12 @@ class SiteShapes(NamedTuple):
 
 
 class Sites:
+    """The sites of some frames: how often each is lit, in which frames, and with what shape.
+
+    `pixels` and `counts` hold each site's flat index and its number of peaks. `frame` and `site` hold each peak's frame
+    and site.
+    """
+
     def __init__(self, peaks: Peaks, frame: Places, frames: int, width: int) -> None:
         self.peaks, self.frame, self.frames, self.width = peaks, frame, frames, width
         self.keys = np.sort(peaks["pixel"].astype(np.int64) << 32 | np.arange(len(peaks)))
@@ -82,12 +89,13 @@ class Sites:
         return duty
 
     def shapes(self) -> SiteShapes:
+        """Classifies each site by the mean shape of its peaks."""
         return SiteShapes(*site_shapes(self.peaks, self.keys, self.counts))
 
 
 @compiled
 def site_shapes(peaks: Peaks, keys: NDArray[np.int64], counts: Places) -> tuple[Flags, Flags, Flags]:
-    """Sums each site's peaks, which shows the shape even of faint ones."""
+    """Returns the fields of `SiteShapes`. It sums each site's peaks, which shows the shape even of faint ones."""
     (single, sure, spot), end = np.empty((3, len(counts)), np.bool_), 0
     for site, count in enumerate(counts):
         top = above = below = left = right = broad = 0.0

@@ -9,9 +9,9 @@ from mpfast.support.compiled import compiled
 from mpfast.support.vector import count_bits
 
 CLEAR_OF_NOISE = 6  # the SNR above which a peak does not come and go with the noise
-COMPANIONS = 4  # that switch with a site, if it is a crystal's
+COMPANIONS = 4  # a site is a crystal's if so many others switch with it
 CLOSELY = 0.8  # the least correlation among a crystal's clear spots
-MOSTLY = 0.75  # the share of frames or sites from which a trait is the rule among them
+MOSTLY = 0.75  # a trait of this share of the frames or sites counts as the rule among them
 
 
 def switching_together(sites: Sites, recurring: Flags, single: Flags, blank: Flags, numbers: Places) -> Flags:
@@ -21,7 +21,8 @@ def switching_together(sites: Sites, recurring: Flags, single: Flags, blank: Fla
     words = np.packbits(np.pad(lit, ((0, 0), (0, -sites.frames % 64))), axis=1).view(np.uint64)
     clear = np.flatnonzero(sites.mean(sites.peaks["snr"] >= CLEAR_OF_NOISE)[together] > LASTING)
     core = clear[has_companions(words[clear], lit[clear].sum(axis=1), sites.frames)]
-    # Hot pixels have two excuses for switching together. Even of the sharpest spots, under half fall on one pixel.
+    # Hot pixels also switch together if they are one memory cell's, or if a bright crystal outshines them. Either
+    # excuse holds only if most of its sites are single pixels: even of the sharpest spots, under half are.
     periodic = np.array([is_periodic(numbers[lit[site]], numbers) for site in core.tolist()], bool)
     excuses = [own for own in (periodic, outshone(lit[core], blank)) if single[core][own].sum() >= MOSTLY * own.sum()]
     core = core[~np.any([np.zeros(len(core), bool), *excuses], axis=0)]
