@@ -34,9 +34,10 @@ MISSING_PIXEL: Final = 0xFFFF  # an error code, which the conversion makes inval
 OVERWRITTEN: Final = "it was overwritten in the ring of packets"
 
 LATE_FRAMES: Final = 8  # a power of two; a frame number further behind the newest is a restart
-CLOSING_TICKS: Final = 2  # with no packet used, after which a module's open frames close and any number begins one
+# After so many ticks in which no packet was used, a module's open frames close, and any number may begin a new one.
+CLOSING_TICKS: Final = 2
 
-# Of one module's frame, when it has closed. The bunch id and DAQ info are those of its first packet to arrive.
+# Describes one module's frame when it has closed. The bunch id and DAQ info are those of the first packet to arrive.
 DESCRIPTOR: Final = np.dtype(
     [
         ("frame", "<u8"),
@@ -51,7 +52,7 @@ DESCRIPTOR: Final = np.dtype(
 
 
 class Fate(IntEnum):
-    """Each packet has one. Of several causes to drop it, the first counts."""
+    """What became of a packet. If there are several causes to drop it, the first one listed counts."""
 
     USED = 0
     WRONG_LENGTH = 1
@@ -63,6 +64,7 @@ class Fate(IntEnum):
 
 
 def counts_by_fate(counts: NDArray[Any]) -> dict[str, int]:
+    """Returns the counts of packets under the names of their fates, in lower case."""
     return dict(zip((fate.name.lower() for fate in Fate), counts.tolist(), strict=True))
 
 
@@ -80,13 +82,16 @@ class ModuleFormat:
 
     @property
     def packet(self) -> np.dtype[np.void]:
-        """A UDP payload. `np.frombuffer` parses with it."""
+        """The type of one UDP payload, with which `np.frombuffer` can parse it."""
         return np.dtype([("header", HEADER), ("pixels", "<u2", self.packet_rows * self.columns)])
 
     def cut(
         self, pixels: NDArray[Any], frame: int, module: int = 0, interfaces: int = 1, **header: int
     ) -> tuple[Records, NDArray[np.int64]]:
-        """One module's packets in raster order, and the socket of each. Each interface numbers its own from 0."""
+        """Cuts one module's pixels into packets, as a detector would. Returns them, and the socket of each.
+
+        The packets are in raster order, and each interface numbers its own from 0.
+        """
         packets = np.zeros(self.packets, self.packet)
         packets["pixels"] = pixels.reshape(self.packets, -1)
         interface, number = np.divmod(np.arange(self.packets), self.packets // interfaces)
@@ -96,14 +101,15 @@ class ModuleFormat:
         return packets, module * interfaces + interface
 
     def missing(self, descriptor: np.void) -> NDArray[np.bool_]:
-        """For each packet, whether its frame closed without it."""
+        """Flags each packet without which the frame closed."""
         return ~np.unpackbits(descriptor["mask"], count=self.packets, bitorder="little").view(np.bool_)
 
     def missing_rows(self, descriptor: np.void) -> NDArray[np.bool_]:
+        """Flags each row of pixels whose packet is missing."""
         return self.missing(descriptor).repeat(self.packet_rows)
 
     def blank_missing(self, pixels: NDArray[np.uint16], descriptor: np.void) -> None:
-        """Where a packet is missing, a slot still holds an earlier frame's rows."""
+        """Writes `MISSING_PIXEL` into the rows of missing packets, which still hold an earlier frame's pixels."""
         pixels[self.missing_rows(descriptor)] = MISSING_PIXEL
 
 
@@ -111,5 +117,8 @@ JUNGFRAU_MODULE: Final = ModuleFormat()
 
 
 def is_overwritten(descriptor: np.void, opened: int, frames: int) -> bool:
-    """`opened` is the module's count of frames, modulo 2^32, taken after the last look at the slot's pixels."""
+    """Tells whether a later frame has taken this frame's slot, in a ring of so many `frames`.
+
+    `opened` is the number of frames that the module has opened, modulo 2^32. It must be read after the slot's pixels.
+    """
     return (int(opened) - int(descriptor["serial"])) % 2**32 > frames

@@ -26,12 +26,16 @@ HEADER_BYTES: Final = HEADER.itemsize
 UNSEEN: Final = -1
 CLOSED: Final = 0
 
-# `lacking` is of the newest frame and the one before it, by parity: the packets still to come, CLOSED or UNSEEN.
+# `lacking` has an entry for the newest frame and one for the frame before it, indexed by the parity of their numbers.
+# An entry is the number of packets still to come, or CLOSED or UNSEEN.
 MODULE_STATE: Final = np.dtype([("newest", "u8"), ("lacking", "i8", 2), ("silence", "i8"), ("opened", "u4")], True)
 
 
 class PacketRing:
-    """Each module has `frames` slots, which the frames that it opens take in turn, whatever their numbers.
+    """A ring of slots in which packets are put together into each module's frames.
+
+    Each module has `frames` slots, which its frames take in turn, whatever their numbers. A frame opens with its first
+    packet. It closes when it is complete, when the module has moved on by two frames, or after a silence.
 
     Socket `n` is interface `n % interfaces` of module `n // interfaces`.
     """
@@ -52,10 +56,14 @@ class PacketRing:
 
     @property
     def opened(self) -> NDArray[np.uint32]:
+        """How many frames each module has opened, modulo 2^32."""
         return self._states["opened"]
 
     def add(self, packets: Records, lengths: NDArray[np.int64], sockets: NDArray[np.int64]) -> Records:
-        """Returns the descriptors of the frames that close, in order. `lengths` are the payloads' true ones."""
+        """Puts packets into the ring, and returns the descriptors of the frames that this closes, in order.
+
+        `lengths` are the payloads' lengths as they were sent, and `sockets` say where each arrived.
+        """
         if packets.dtype != self.form.packet or not len(packets) == len(lengths) == len(sockets):
             raise ValueError("each packet needs the ring's format, a length and a socket")
         closed = np.empty(len(packets) + self._open.size, DESCRIPTOR)
@@ -64,12 +72,15 @@ class PacketRing:
         return closed[:count].copy()
 
     def tick(self) -> Records:
-        """The clock of the time-outs. Its period must exceed any gap between the packets of one frame."""
+        """Advances the time-outs by one tick, and returns the descriptors of the frames that this closes.
+
+        The time between ticks must exceed any gap between the packets of one frame.
+        """
         closed = np.empty(self._open.size, DESCRIPTOR)
         return closed[: _tick(self._states, self._open, closed)]
 
     def pixels(self, descriptor: np.void) -> NDArray[np.uint16] | None:
-        """A view of the frame's slot, or None if a later frame has taken it."""
+        """Returns a view of the frame's slot with its missing rows blanked, or None if a later frame has taken it."""
         if is_overwritten(descriptor, self.opened[descriptor["module"]], self.frames):
             return None
         pixels: NDArray[np.uint16] = self._slots[descriptor["slot"]].reshape(self.form.shape)
@@ -79,6 +90,7 @@ class PacketRing:
 
 @called
 def _close(state: np.void, entries: Records, parity: int, closed: Records, count: int) -> int:
+    """Closes the frame of this parity, if it is open, and appends it to `closed`. Returns the new `count`."""
     if state["lacking"][parity] <= CLOSED:
         return count
     state["lacking"][parity] = CLOSED
@@ -105,6 +117,7 @@ def _tick(states: Records, entries: Records, closed: Records) -> int:
 
 @called
 def _parse(header: np.void, right_length: bool, socket: int, sockets: int, packets: int) -> Fate:
+    """Returns why a packet is dropped for its length or header, or `Fate.USED` if it is not."""
     if not right_length:
         return Fate.WRONG_LENGTH
     if header["detector_type"] != DETECTOR_TYPE or header["version"] != HEADER_VERSION:

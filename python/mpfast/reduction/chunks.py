@@ -19,7 +19,7 @@ from mpfast.results.cxi import DEFLATE_LEVEL
 from mpfast.support.threads import map_now
 
 CHUNK_BYTES = 1 << 20  # of a dataset that holds no frames
-BATCH_BYTES = 32 << 20  # that are compressed at once
+BATCH_BYTES = 32 << 20  # so many bytes are compressed at once
 CACHE_BYTES, CACHE_SLOTS = 256 << 20, 100_003  # for an original whose chunks each span several frames
 BITSHUFFLE_OWN_OPTIONS = 3  # the filter puts its version and the size of a pixel in front of those that it is given
 
@@ -54,9 +54,10 @@ def _counts(shape: Shape, chunk: Shape) -> Shape:
 
 
 class ChunkCopier:
-    """Chunks that are compressed already, and that each lie within one frame, are copied as they are.
+    """Copies one dataset chunk by chunk, leaving out the dropped chunks, and can compare the copy with it.
 
-    Any other dataset is cut into new chunks. They are compressed with deflate, which every HDF5 program can read.
+    Chunks that are compressed already, and that each lie within one frame, are copied as they are. Any other dataset is
+    cut into new chunks. Those are compressed with deflate, which every HDF5 program can read.
     """
 
     def __init__(self, dataset: Any, grid: CellGrid | None, flags_negatives: bool | None, threads: int) -> None:
@@ -76,6 +77,7 @@ class ChunkCopier:
             self._fill = invalid_value(dataset.dtype, flags_negatives)
 
     def _new_chunk(self, holds_frames: bool) -> Shape:
+        """Returns the shape of a new chunk: one image if the dataset holds frames, or else up to `CHUNK_BYTES`."""
         if holds_frames:
             cell = self._grid.cell
             image = [axis for axis, side in enumerate(cell) if side > 1][-2:]
@@ -111,7 +113,7 @@ class ChunkCopier:
         return iter(lambda: list(itertools.islice(boxes, count)), [])
 
     def write(self, group: Any, name: bytes, advance: Callable[[float], None]) -> None:
-        """`advance` is told how many of the original's bytes each step stands for."""
+        """Creates the copy as `name` in `group`. `advance` is told of the original's bytes as they are done."""
         copy = h5d.create(group, name, self._dataset.get_type().copy(), self._space(), self._creation())
         share = self._dataset.get_storage_size() / max(np.count_nonzero(self._wanted), 1)
         for boxes in self._batches():
@@ -125,7 +127,10 @@ class ChunkCopier:
             advance(share * len(boxes))
 
     def compare(self, copy: Any, advance: Callable[[float], None]) -> None:
-        """Raises `CopyDiffers`. HDF5 itself decodes one chunk, since the right bytes may have a wrong filter."""
+        """Raises `CopyDiffers` unless the copy has exactly the wanted chunks, with the original's contents.
+
+        HDF5 itself also decodes one chunk, since the right bytes may have been stored with a wrong filter.
+        """
         if not np.array_equal(written_chunks(copy), self._wanted):
             raise CopyDiffers("it has other chunks")
         share = self._dataset.get_storage_size() / max(np.count_nonzero(self._wanted), 1)
@@ -151,11 +156,17 @@ class ChunkCopier:
                 raise CopyDiffers("a chunk does not decode to the original's values")
 
     def _space(self) -> Any:
-        """HDF5 allows no chunk that is longer than a fixed axis, and a dataset without chunks cannot have grown."""
+        """Returns the copy's dataspace, which keeps the original's maximum shape only if that has chunks.
+
+        HDF5 allows no chunk that is longer than a fixed axis, and a dataset without chunks cannot have grown.
+        """
         return self._dataset.get_space() if self._own else h5s.create_simple(self._shape)
 
     def _creation(self) -> Any:
-        """The original's own list will not do, since bitshuffle adds to its options whenever a dataset is made."""
+        """Returns a new creation property list for the copy.
+
+        The original's own list cannot be used, since bitshuffle adds to its options whenever a dataset is made.
+        """
         properties = h5p.create(h5p.DATASET_CREATE)
         properties.set_chunk(self._chunk)
         properties.set_obj_track_times(False)
@@ -198,6 +209,7 @@ def _read(dataset: Any, box: Box) -> NDArray[Any]:
 
 
 def _inflates_to(pair: tuple[tuple[int, bytes], NDArray[Any]]) -> bool:
+    """Tells whether a stored chunk, once inflated and unshuffled, holds these values."""
     (skipped_filters, data), values = pair
     try:
         planes = np.frombuffer(zlib.decompress(data, bufsize=values.nbytes), np.uint8)

@@ -46,7 +46,7 @@ class CopiedFile:
 
 
 def sha256_on_disk(path: Path) -> str:
-    """It takes the file out of the page cache first, so that it is the disk that is read."""
+    """Returns a file's SHA-256. It first takes the file out of the page cache, so that the disk is read."""
     digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
         os.fsync(file.fileno())
@@ -57,6 +57,7 @@ def sha256_on_disk(path: Path) -> str:
 
 
 def is_intact(copy: Path, checksums: dict[str, str]) -> bool:
+    """Tells whether each of the named files in the copy can be read, and matches its checksum."""
     try:
         return all(sha256_on_disk(copy / name) == digest for name, digest in checksums.items())
     except OSError:
@@ -65,14 +66,18 @@ def is_intact(copy: Path, checksums: dict[str, str]) -> bool:
 
 @dataclass
 class FileCopier:
-    """It can be sent to other processes."""
+    """Copies files into the folder `copy`, one for each call. It can be sent to other processes."""
 
     copy: Path
     name_of: Callable[[Path], Path]
     threads: int
 
     def __call__(self, plan: FilePlan, earlier: CopiedFile | None, advance: Advance) -> CopiedFile:
-        """Keeps what an `earlier` attempt made, if that is still right. Raises `DiskError`."""
+        """Copies one file, checks the copy, and records it in the journal. A failure to write raises `DiskError`.
+
+        What an `earlier` attempt made is kept if it is still right. A file that cannot be rewritten is copied whole,
+        and is given a doubt.
+        """
         if earlier and earlier.sha256 and is_intact(self.copy, earlier.sha256):
             if earlier.plan == plan.digest() and not earlier.doubt:
                 return earlier
@@ -109,6 +114,7 @@ class FileCopier:
         return True
 
     def _image(self, plan: FilePlan, done: CopiedFile, _advance: Advance) -> bool:
+        """Keeps only the header of a dropped image. Returns False if the header cannot be told from the pixels."""
         if (header := header_of(plan.original)) is None:
             return False
         self._put(f"{plan.name}{SUFFIX}", lambda: [encode_dropped({}, header)], done)
@@ -116,7 +122,10 @@ class FileCopier:
         return True
 
     def _sls(self, plan: FilePlan, done: CopiedFile, advance: Advance) -> bool:
-        """The kept frames close up. The headers of the others tell mpfast which event each one was."""
+        """Copies the kept frames of an slsReceiver file, without gaps between them.
+
+        The headers of the dropped frames are stored beside it, and tell mpfast which event each frame was.
+        """
         (grid,) = plan.frames.grids.values()
         (count, size), is_dropped = grid.shape, grid.fates.ravel() == DROPPED
         kept = [(row * size, size) for row in np.flatnonzero(~is_dropped).tolist()]
@@ -128,7 +137,10 @@ class FileCopier:
         return True
 
     def _sls_master(self, plan: FilePlan, done: CopiedFile, _advance: Advance) -> bool:
-        """Other readers trust its count of frames. The original text is kept beside it."""
+        """Copies a master with its count of frames corrected, since other readers trust that count.
+
+        The original text is kept beside it.
+        """
         text = plan.original.read_bytes()
         self._put(f"{plan.name}{SUFFIX}", lambda: [encode_dropped({}, plan.original.read_bytes())], done)
         self._put(str(plan.name), lambda: [FRAME_COUNT.sub(rb"\g<1>%d" % plan.frames_left, text)], done)
@@ -145,7 +157,10 @@ class FileCopier:
         return True
 
     def _put(self, name: str, pieces: Callable[[], Iterable[bytes]], done: CopiedFile) -> None:
-        """`pieces` gives the file's bytes. It is called again to compare them, so the original is read twice."""
+        """Writes a file of the copy as a draft, reads it back, compares it, and then gives it its name.
+
+        `pieces` gives the file's bytes. It is called again for the comparison, so the original is read twice.
+        """
         with self._draft() as draft:
             with writing():
                 file = draft.open("wb", buffering=0)
@@ -179,7 +194,7 @@ class FileCopier:
 
 @contextmanager
 def writing() -> Iterator[None]:
-    """Within it, an `OSError` is the copy's and not the original's."""
+    """Turns an `OSError` into a `DiskError`, so that it is blamed on the copy and not on the original."""
     try:
         yield
     except OSError as error:

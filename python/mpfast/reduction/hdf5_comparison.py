@@ -31,6 +31,8 @@ def _require(is_equal: object, what: bytes) -> None:
 
 
 class _Comparison:
+    """Walks through two files side by side. `theirs` is an object of the original, and `ours` is its copy."""
+
     def __init__(self, copy: Hdf5Copy, original: Any, file: Any) -> None:
         self._copy, self._files, self._seen = copy, (original, file), dict[Any, Any]()
 
@@ -81,7 +83,10 @@ class _Comparison:
             self._copy.advance(theirs.get_storage_size())
 
     def _are_equal(self, pair: Any) -> bool:
-        """Numbers are compared by their bytes, so that NaN equals NaN. References are compared by where they lead."""
+        """Tells whether a value of the original equals one of the copy.
+
+        Numbers are compared by their bytes, so that NaN equals NaN. References are compared by where they lead.
+        """
 
         def plain(value: Any) -> Any:
             if isinstance(value, np.ndarray | np.void) and value.dtype.hasobject:

@@ -39,7 +39,7 @@ class Relinker:
         self.targets: set[Path] = set()  # the real paths of the files that it names
 
     def __call__(self, name: str, is_virtual_source: bool = False) -> str:
-        """A name that leads nowhere stays as it is."""
+        """Returns the name that the copy is to use for a linked file. A name that leads nowhere stays as it is."""
         if name not in self._known:
             self._known[name] = name
             with suppress(UnreadableFrame):
@@ -70,7 +70,10 @@ class Relinker:
 
 
 class _PatientFile(io.FileIO):
-    """HDF5 may crash if a write fails while it closes a file, so it is never told. `error` has the first failure."""
+    """A file that hides failed writes from HDF5, which may crash if one fails while it closes a file.
+
+    `error` holds the first failure, and `raise_error` raises it.
+    """
 
     error: OSError | None = None
 
@@ -100,7 +103,7 @@ class DiskError(OSError):
 
 
 class Hdf5Copy(TreeCopier):
-    """One file's copy. Call `write`, and then give it to `compare_hdf5`."""
+    """The copy of one HDF5 file. Call `write`, and then give this object to `compare_hdf5`."""
 
     def __init__(self, plan: FilePlan, relink: Relinker, threads: int, advance: Callable[[float], None]) -> None:
         super().__init__(None)
@@ -108,6 +111,7 @@ class Hdf5Copy(TreeCopier):
         self.dropped: dict[str, CellGrid] = {}  # by the paths of the datasets that lost cells
 
     def write(self, path: Path) -> None:
+        """Writes the copy to `path`. If that file cannot be written, it raises `DiskError`."""
         try:
             self._stream = _PatientFile(path, "w+")
         except OSError as error:
@@ -162,7 +166,7 @@ class Hdf5Copy(TreeCopier):
             self._step(dataset.get_storage_size())
 
     def chunk_copier(self, dataset: Any) -> ChunkCopier | None:
-        """Returns None for a dataset that is copied as it is."""
+        """Returns a copier for a dataset that loses frames or is to be compressed, and None for any other."""
         if not (holds_numbers(dataset) and byte_count(dataset)):
             return None
         grid, is_external = self._grid_of(dataset), dataset.get_create_plist().get_external_count()
@@ -173,7 +177,7 @@ class Hdf5Copy(TreeCopier):
         return ChunkCopier(dataset, self.plan.frames.grids.get(address), flags_negatives, self._threads)
 
     def _grid_of(self, dataset: Any) -> CellGrid | None:
-        """Returns None unless some of the dataset is dropped."""
+        """Returns the grid that says which of a dataset's cells are dropped, or None if none is."""
         grid = self.plan.frames.grids.get(_address(dataset))
         if grid and grid.shape != dataset.shape:
             raise ValueError("a dataset's shape changed after the search")
@@ -184,6 +188,7 @@ class Hdf5Copy(TreeCopier):
         self.advance(count)
 
     def _copy_virtual(self, dataset: Any, group: Any, name: bytes) -> None:
+        """Copies a virtual dataset, with its sources renamed to point into the copy."""
         old, new = dataset.get_create_plist(), h5p.create(h5p.DATASET_CREATE)
         names = [old.get_virtual_filename(number) for number in range(old.get_virtual_count())]
         if [self.relink(own, True) for own in names] == names:

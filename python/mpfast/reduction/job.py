@@ -1,4 +1,4 @@
-"""The job of `mpfast reduce`."""
+"""Does the job of `mpfast reduce`: plans each file, copies and compares it, and lists what the copy replaces."""
 
 import hashlib
 import os
@@ -128,6 +128,7 @@ def _why_dropped(stored: StoredResults) -> str:
 
 
 def _refuse_doubtful(stored: StoredResults, despite_warnings: bool) -> None:
+    """Refuses results that have no files to reduce, or that ended with a warning about their decisions."""
     if "live" in stored.summary:
         raise InputError(
             f"{stored.folder} is a live run, whose hits.cxi is its record; to reduce files, run `mpfast find`"
@@ -143,7 +144,7 @@ def _refuse_doubtful(stored: StoredResults, despite_warnings: bool) -> None:
 
 @contextmanager
 def _claimed(copy: Path, identity: str) -> Iterator[None]:
-    """Locks a folder that is empty, or holds a copy by the same results."""
+    """Locks the copy's folder. It must be empty, or hold a copy that was begun from the same results."""
     try:
         copy.mkdir(parents=True, exist_ok=True)
         began_by = {path.name for path in (copy / UNFINISHED).glob("*.results")}
@@ -183,6 +184,7 @@ class _Reduction:
     progress: bool
 
     def plan(self, searched: list[SearchedFile]) -> list[FilePlan]:
+        """Finds where each frame is stored, and returns a plan for each file of the run."""
         unchanged = [own for own in searched if own.path not in self.files.changed and os.path.exists(own.path)]  # noqa: PTH110
         frames: dict[Path, FileFrames] = defaultdict(FileFrames)
         locate = partial(_without_progress, FrameLocator(self.options, self.files.state.parts))
@@ -215,6 +217,7 @@ class _Reduction:
         return copied
 
     def _linked_plans(self, copied: dict[str, CopiedFile]) -> Iterator[FilePlan]:
+        """Yields plans for the files that the copied ones link to, and that have not been copied yet."""
         known, referrers = {Path(path).resolve() for path in copied}, defaultdict(list)
         for done in copied.values():
             for target in set(map(Path, done.links)) - known:
@@ -223,7 +226,10 @@ class _Reduction:
             yield from self.files.plan_for_linked(target, own)
 
     def _spread_doubts(self, copied: dict[str, CopiedFile], failed: set[str]) -> None:
-        """A file that could not be rewritten may still point at originals. One that names such a file needs it."""
+        """Withdraws the files that name a `failed` file, or that it names, from `replaced.lst`.
+
+        A file that could not be rewritten may still point at the originals, and a file that names it needs it.
+        """
         for path in failed:
             for target in (self.files.parts.get(path, set()) | set(copied[path].links)) & copied.keys():
                 copied[target].doubt = copied[target].doubt or NEEDED_BY.format(path)
@@ -250,6 +256,7 @@ class _Reduction:
 
 
 def _steps_of(searched: SearchedFile) -> float:
+    """Estimates the work of opening a file and locating its frames, in megabytes that could be copied meanwhile."""
     is_one_frame = len(searched.events) == 1 and not searched.path.lower().endswith((".h5", ".cxi", ".nxs", ".hdf5"))
     return 0 if is_one_frame else STEPS_OF_OPENING + STEPS_OF_A_FRAME * len(searched.events)
 
@@ -265,7 +272,10 @@ def _copy_one(
 
 
 def _frames_left(options: InputOptions, copy: Path, item: tuple[SearchedFile, Path]) -> FramesLeft | str:
-    """Returns what is wrong instead, unless each frame that was to be kept is there, and lies within the copy."""
+    """Opens the copy of a searched file, and returns its events and which of them were dropped.
+
+    If a frame that was to be kept is missing, or lies outside the copy, it returns what is wrong instead.
+    """
     searched, path = item
     if was_dropped(path):
         return Events(), np.ones(1, bool)

@@ -37,6 +37,7 @@ class FileFrames:
     doubt: str = ""  # why the file cannot be replaced
 
     def add(self, place: StoredBox, fate: int, flags_negatives: bool) -> None:
+        """Marks a part of a frame as kept or dropped. A part that is not the frame's alone is always kept."""
         if place.dataset not in self.grids:
             self.grids[place.dataset] = CellGrid(place.shape, tuple(map(len, place.box)))
         if place.is_pixels:
@@ -44,6 +45,7 @@ class FileFrames:
         self.grids[place.dataset].mark(place.box, fate if place.is_own else KEPT)
 
     def merge(self, other: "FileFrames") -> None:
+        """Adds what another searched file says of the same stored file."""
         for address, grid in other.grids.items():
             if self.grids.setdefault(address, grid) is not grid:
                 self.grids[address].merge(grid)
@@ -56,21 +58,24 @@ class FileFrames:
 
 @dataclass
 class FilePlan:
+    """What is to be done with one original: its name in the copy, how it is copied, and what is dropped."""
+
     original: Path
     name: Path  # in the copy
     status: FileStatus
     kind: Kind
     frames: FileFrames
-    is_searched: bool = False  # as a whole, so that it may be a master
-    frames_left: int = 0  # behind an slsReceiver master
+    is_searched: bool = False  # it was itself an input of the search, and so may be a master
+    frames_left: int = 0  # the number of frames that the copy of an slsReceiver master is to state
 
     def digest(self) -> str:
-        """Tells whether a copy that an earlier attempt made is of this plan."""
+        """Returns a hash of the plan, which tells whether an earlier attempt's copy was made by the same one."""
         runs = {address: (grid.cell, grid.dropped_runs()) for address, grid in self.frames.grids.items()}
         return hashlib.sha256(repr((self.status, self.kind, runs, self.frames_left)).encode()).hexdigest()
 
 
 def is_image_file(path: Path) -> bool:
+    """Tells whether this is a file of neither HDF5 nor slsReceiver, and so can only be kept or dropped whole."""
     return path.is_file() and not (is_sls_file(path) or is_hdf5(path))
 
 
@@ -142,7 +147,11 @@ class RunFiles:
         self._names |= {Path(path): Path(path) for path in named if Path(path) in self._names}
 
     def _changed(self) -> set[str]:
-        """A master's events depend on all of its files, so one that has changed puts the others in doubt too."""
+        """Returns the files that have changed since the search, with all that are read together with them.
+
+        A master's events depend on all of its files. If a geometry, mask or calibration has changed, it refuses the
+        run.
+        """
         changed = {path for path, status in self.state.statuses.items() if not status.holds_for(path)}
         if settings := sorted(path for path in changed - self.data if not is_list(Path(path))):
             raise InputError(f"{settings[0]} has changed or gone since the search; search the run again")
@@ -152,7 +161,7 @@ class RunFiles:
         return changed
 
     def name_of(self, real_path: Path) -> Path:
-        """An input that is a symbolic link keeps the link's name."""
+        """Returns a file's name in the copy. An input that is a symbolic link keeps the link's name."""
         return name_in_copy(self._names.get(real_path, real_path), self.common_folder)
 
     def plans(self, frames: dict[Path, FileFrames]) -> Iterator[FilePlan]:

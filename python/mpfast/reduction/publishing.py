@@ -52,7 +52,10 @@ def copy_results(copy: Path, stored: StoredResults) -> Iterator[str]:
 
 
 def publish(copy: Path, record: dict[str, Any]) -> None:
-    """`replaced.lst` appears last, when everything else is on the disk."""
+    """Writes `reduced.json`, the checksums and `replaced.lst`, and so finishes the copy.
+
+    `replaced.lst` appears last, when everything else is on the disk.
+    """
     (copy / RECORD).write_text(json.dumps(record, indent=1) + "\n")
     replaced = b"".join(os.fsencode(own["original"]) + b"\n" for own in record["files"] if not own["doubt"])
     checksums = {name: sha256_on_disk(copy / name) for name in (RECORD, *record["own_files"])}

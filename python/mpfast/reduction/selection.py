@@ -1,4 +1,4 @@
-"""Which frames of a finished run may be dropped."""
+"""Works out which frames of a finished run may be dropped."""
 
 from array import array
 from collections.abc import Iterator
@@ -26,7 +26,10 @@ class SearchedFile(NamedTuple):
 
 
 def searched_files(stored: StoredResults) -> list[SearchedFile]:
-    """A frame that has several rows may be dropped only if each of them says so."""
+    """Returns each input of a run, with its events and which of them may be dropped.
+
+    A frame that has several rows in `frames.csv` may be dropped only if each of them says so.
+    """
     events, flags = dict[str, "array[int]"](), dict[str, bytearray]()
     for row, droppable, unreadable in _spi_rows(stored) if stored.is_spi else _find_rows(StoredRun(stored.folder)):
         events.setdefault(row["file"], array("q")).append(int(row["event"]))
@@ -48,7 +51,10 @@ def _find_rows(stored: StoredRun) -> Iterator[tuple[dict[str, str], bool, bool]]
 
 
 def _spi_rows(stored: StoredResults) -> Iterator[tuple[dict[str, str], bool, bool]]:
-    """Only blanks are dropped, since a hit that is no single for this model may be one for the next."""
+    """Does for `mpfast spi` what `_find_rows` does for `find`.
+
+    Only blanks are dropped, since a hit that is no single for this model may be one for the next.
+    """
     sampled = np.concatenate([draws(block) < MISS_SAMPLE_RATE for block in cut_blocks(len(stored))])
     blanks = 0
     for index, row in enumerate(stored.rows()):

@@ -21,14 +21,18 @@ STEPS_FOR_A_PROCESS = 512  # starting one takes about as long as this many megab
 
 @dataclass
 class Workforce:
+    """The cores, or the MPI ranks, among which work is shared. A step of work is about a megabyte to copy."""
+
     cores: int
     ranks: Ranks | None
 
     def processes(self, steps: Sequence[float]) -> int:
+        """Returns how many processes are worth using for items of so many `steps`."""
         blocks = len(_blocks(steps))
         return min(self.cores, blocks, blocks if self.ranks else math.ceil(sum(steps) / STEPS_FOR_A_PROCESS)) or 1
 
     def threads(self, steps: Sequence[float]) -> int:
+        """Returns how many threads each of those processes gets."""
         return 1 if self.ranks else count_threads(self.cores, self.processes(steps))
 
     def map(
@@ -39,13 +43,17 @@ class Workforce:
         advance: Callable[[int], Any] = lambda _: None,
         threads: int = 1,
     ) -> list[Outcome]:
-        """`steps` says how much work each item is. `advance` is told of whole steps as they are done."""
+        """Does `work` on each item, and returns the outcomes in the order of the items.
+
+        `steps` says how much work each item is. `advance` is told of whole steps as they are done.
+        """
         tasks = [_Share(work, items, steps, threads)] * self.processes(steps)
         with closing((self.ranks.map_blocks if self.ranks else map_blocks)(tasks, _blocks(steps), advance)) as blocks:
             return [outcome for _, own in sorted(blocks, key=lambda block: block[0]) for outcome in own]
 
 
 def _blocks(steps: Sequence[float]) -> list[range]:
+    """Groups neighbouring items into blocks of about `BLOCK_STEPS` steps, or of `BLOCK_ITEMS` items at most."""
     blocks, start, size = [], 0, 0.0
     for stop, own in enumerate(steps, 1):
         if (size := size + own) >= BLOCK_STEPS or stop - start == BLOCK_ITEMS or stop == len(steps):
@@ -62,7 +70,7 @@ class _Share(Generic[Item, Outcome]):
     threads: int
 
     def __call__(self, block: range, on_step: Callable[[], None]) -> tuple[int, list[Outcome]]:
-        """Only the thread that was given the block may call `on_step`."""
+        """Works through one block on several threads. Only the thread that was given the block calls `on_step`."""
         done, told, owner = dict.fromkeys(block, 0.0), 0, threading.get_ident()
 
         def advance(number: int, steps: float) -> None:

@@ -23,16 +23,19 @@ FORMS = (
 
 @dataclass(frozen=True)
 class SourceOptions:
-    series: int | None = None  # of a DECTRIS stream, after which it ends
+    """The options that describe a live source. Most of them apply to only one kind of source."""
+
+    series: int | None = None  # a DECTRIS stream ends after so many series
     modules: int | None = None  # of a JUNGFRAU
     interfaces: int | None = None  # of each module
     detector: str | None = None  # among a Karabo bridge's sources
     pulse_axis: int | None = None  # of a Karabo bridge's trains, where their shape does not tell
-    threads: int = 1  # that read files, or sort a train's pixels
+    threads: int = 1  # for reading files, or for sorting a train's pixels
     senders: Sequence[str] = ()  # ADDRESS:PORT of each interface, for a card's port
     output: Path | None = None  # the run's result folder, which may lie among the files that it follows
 
     def ports(self, first: int) -> range:
+        """Returns the UDP port of each interface of each module, counting up from `first`."""
         modules, interfaces = (1 if given is None else given for given in (self.modules, self.interfaces))
         if not 0 < modules <= MOST_MODULES or interfaces not in (1, 2):
             raise InputError(f"a JUNGFRAU has 1 to {MOST_MODULES} modules, each with 1 or 2 interfaces")
@@ -42,7 +45,7 @@ class SourceOptions:
 
 
 def split_address(address: str) -> tuple[str, str, int]:
-    """Its scheme, host and port."""
+    """Returns the scheme, host and port of an address such as `tcp://HOST:PORT`."""
     parts = re.fullmatch(r"([a-z+]+)://(\w[\w.-]*):(\d{1,5})", address, re.ASCII)
     if not parts or not 0 < int(parts[3]) < 2**16:
         raise InputError(f"{address!r} is not {FORMS}")
@@ -52,7 +55,10 @@ def split_address(address: str) -> tuple[str, str, int]:
 def open_source(
     address: str, options: SourceOptions, backend: Backend | None = None, team: Team | None = None
 ) -> LiveSource:
-    """A `backend` with a network kernel takes the packets itself. With a `team`, other ranks take frames too."""
+    """Returns the source for an address: a DECTRIS stream, a JUNGFRAU's packets, a Karabo bridge or files.
+
+    A `backend` with a network kernel takes the packets itself. With a `team`, other ranks take frames too.
+    """
     scheme, host, port = split_address(address) if "://" in address else ("", "", 0)
     if team and scheme not in ("tcp", "udp"):
         raise InputError("ranks can share only a DECTRIS stream or a JUNGFRAU's packets; start one process for this")

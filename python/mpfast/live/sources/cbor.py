@@ -1,4 +1,4 @@
-"""Reads a CBOR message from anyone, and one that holds megabytes, at a bounded cost."""
+"""Decodes CBOR at a bounded cost, even if the message is hostile or holds megabytes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,7 @@ class _PlainTags(dict[int, Callable[..., Any]]):
 
 
 def load(data: bytes | memoryview) -> Any:
-    """Raises `ValueError`, and nothing else."""
+    """Decodes one message, and leaves its tags uninterpreted. A bad message raises `ValueError`, and nothing else."""
     try:
         rest, strings = _without_long_strings(memoryview(data))
         tags = _PlainTags({SET_ASIDE: lambda number, _immutable: bytes(strings[number])})
@@ -34,7 +34,10 @@ def load(data: bytes | memoryview) -> Any:
 
 
 def _without_long_strings(data: memoryview) -> tuple[bytes, list[memoryview]]:
-    """cbor2 would copy them several times. Each leaves its number behind. The fields are counted on the way."""
+    """Returns the message with a numbered tag in place of each long byte string, and those strings.
+
+    cbor2 would copy them several times. A message with more than `MOST_FIELDS` fields is refused on the way.
+    """
     pieces, strings = list[bytes | memoryview](), list[memoryview]()
     place, copied, in_pieces = 0, 0, False
     for _ in range(MOST_FIELDS + 1):

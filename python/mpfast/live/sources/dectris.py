@@ -23,7 +23,10 @@ class _Series:
 
 
 def messages_in(parts: Parts) -> Iterator[Start | ImageMessage | End | Rejected]:
-    """A detector sends one at a time, but simulators several."""
+    """Yields the DECTRIS messages, of stream 1 or 2, that are in one ZeroMQ message.
+
+    A detector sends one at a time, but a simulator may send several. A bad one ends the rest with a `Rejected`.
+    """
     left = deque(parts)
     try:
         while left:
@@ -39,6 +42,7 @@ def messages_in(parts: Parts) -> Iterator[Start | ImageMessage | End | Rejected]
 
 
 def all_messages(received: Iterable[Parts | Rejected]) -> Iterator[Start | ImageMessage | End | Rejected]:
+    """Yields the DECTRIS messages in all that was `received`, and passes on what was rejected."""
     return chain.from_iterable([parts] if isinstance(parts, Rejected) else messages_in(parts) for parts in received)
 
 
@@ -48,12 +52,16 @@ def name_of(series: SeriesId) -> str:
 
 
 def series_setup(name: str, start: Start) -> SeriesSetup:
+    """Returns the set-up that the frames of a series share, from its start message."""
     setup = SeriesSetup(name, start.setup, start.mask, start.count_time, True, start.images)
     return replace(setup, start_message=start.parts, start_values=start.values)
 
 
 class DectrisStream(ZeroMqSource):
-    """It ends with that many `series` whose start was seen."""
+    """A DECTRIS detector's stream 1 or stream 2, read by one process.
+
+    If `series` is given, it ends when that many series have been seen both to start and to end.
+    """
 
     def __init__(self, address: str, series: int | None = None) -> None:
         super().__init__(address, address)

@@ -28,10 +28,11 @@ from mpfast.results.folder import RESULT_NAME
 from mpfast.support.threads import map_ahead
 
 POLL_SECONDS = 0.1
-LOOKING_SHARE = 0.2  # of the time, at most, while nothing comes
-RECENT_SECONDS = 2.0  # for which a file is still looked into, since its time stamp is coarse
-PATIENCE_SECONDS = 10.0  # with a frame that cannot be read though later ones can, and with a missing master
-COMPARED, COMPARED_IF_GROWN = 32, 1  # frames of a file that has changed, beside its last
+LOOKING_SHARE = 0.2  # while nothing comes, about this share of the time at most is spent on looking
+RECENT_SECONDS = 2.0  # a file is still opened so long after it changed, since its time stamp is coarse
+# How long to wait for a frame that cannot be read though later ones can, and for a missing master.
+PATIENCE_SECONDS = 10.0
+COMPARED, COMPARED_IF_GROWN = 32, 1  # about how many frames of a changed file are compared, beside the last one taken
 UNREADABLE = 0
 
 HDF5 = r"\.(h5|hdf5?|cxi|nxs|nx5)"
@@ -46,21 +47,27 @@ DATA_FILE = re.compile(r"(.*?)(?:_data)?_\d{6}\.h5")  # as DECTRIS's and Diamond
 
 @dataclass(eq=False)
 class _Followed:
+    """What is known of one file that is being followed, and how far it has been read."""
+
     series: SeriesSetup  # its name is the file's
     stamp: tuple[int, int] = (-1, -1)
     changed: float = 0.0
     looked: float = 0.0
     contents: FileContents = field(default_factory=FileContents)
-    taken: int = 0  # frames
+    taken: int = 0  # how many frames have been handed over
     checksums: "array[int]" = field(default_factory=partial(array, "Q"))  # of each of those, or UNREADABLE
     checked: tuple[int, int] = (-1, -1)  # the stamp at which they were last known to be in the file
-    problem: str = ""  # with the next
+    problem: str = ""  # why the next frame cannot be read
     stuck_since: float = math.inf
-    readable: int = -1  # a later frame
+    readable: int = -1  # a later frame that is known to be readable
 
 
 class GrowingFiles(LiveSource):
-    """Those that match a pattern, in the order of their names. Each file's frames come in order."""
+    """Takes frames from a folder, a file or the files that match a pattern, while they are being written.
+
+    It looks for changes again and again. Each time it takes masters first and then the other files in the order of
+    their names. Each file's frames come in order.
+    """
 
     can_wait = True
 
@@ -82,7 +89,10 @@ class GrowingFiles(LiveSource):
         self._reader, self._given = unpacker.files, {full_path(path) for path in given if path}
 
     def idle_seconds(self, last_arrival: float) -> float:
-        """Neither a slow disk nor a file that is still being filled makes a pause."""
+        """Counts only up to the last look that found nothing, and from the last change to a file.
+
+        A slow disk, or a file that is still being filled, is therefore not taken for a pause.
+        """
         return self._looked_in_vain - max(last_arrival, self._changed)
 
     def accounts(self) -> dict[str, Any]:
@@ -121,7 +131,10 @@ class GrowingFiles(LiveSource):
         return bool(changed)
 
     def _start_again_if_rewritten(self, file: _Followed) -> None:
-        """A file that only grows still holds the frames that were taken. A few of them are compared."""
+        """Goes back to a file's first frame if the frames that were taken from it have changed.
+
+        A file that only grows still holds them. Only a few are compared.
+        """
         if file.checked == file.stamp or not file.checksums:
             file.checked = file.stamp
             return
@@ -140,6 +153,7 @@ class GrowingFiles(LiveSource):
             file.checked = file.stamp
 
     def _look(self) -> None:
+        """Starts to follow new files, and notes which of the followed files have changed or gone."""
         now = time.monotonic()
         for name in glob.iglob(self._pattern, recursive=True):  # noqa: PTH207 (the pattern may be absolute)
             if name in self._done or name in self._followed:
@@ -167,6 +181,7 @@ class GrowingFiles(LiveSource):
         return bool(is_named_so) and path.parent.resolve() == self._output
 
     def _sweep(self, stop: Event) -> Iterator[Arrival]:
+        """Looks at the files once, and yields the new frames of those that are due."""
         looked = time.monotonic()
         self._look()
         due = sorted(filter(lambda name: self._is_due(name, looked), self._followed), key=_order)
@@ -188,6 +203,7 @@ class GrowingFiles(LiveSource):
             self._finished[name] = file
 
     def _is_due(self, name: str, looked: float) -> bool:
+        """Tells whether a file is to be opened in the sweep that began at the time `looked`."""
         file = self._followed[name]
         if file.changed >= looked and not re.search(f"{HDF5}$", name):  # it may be of full size, and not yet filled
             return False
@@ -202,11 +218,12 @@ class GrowingFiles(LiveSource):
         return bool(data and any(data[1] + end in self._followed for end in ("_master.h5", ".nxs")))
 
     def _awaits_master(self, name: str, now: float) -> bool:
+        """Tells whether this is a new data file whose master has not come yet, but still may."""
         is_new_data = now - self._followed[name].changed < PATIENCE_SECONDS and "_data_" in Path(name).name
         return self._is_folder and is_new_data and bool(DATA_FILE.fullmatch(name)) and not self._has_master(name)
 
     def _open(self, file: _Followed) -> Frame | UnreadableFrame | None:
-        """Counts its frames, and reads the first of the new ones."""
+        """Counts a file's frames, and reads the first new one, if there is one."""
         file.looked = time.monotonic()
         try:
             if not ONE_IMAGE.search(file.series.name):
@@ -216,7 +233,11 @@ class GrowingFiles(LiveSource):
         return self._read(file, file.taken) if file.taken < file.contents.frames else None
 
     def _read(self, file: _Followed, event: int, as_it_is: bool = False) -> Frame | UnreadableFrame:
-        """A frame of nothing but zeros has yet to be written, unless the format records that, as HDF5 does."""
+        """Reads a frame, or returns why it cannot be read.
+
+        A frame of nothing but zeros is taken not to have been written yet, unless `as_it_is` is set. HDF5 is exempt,
+        since it records what has been written.
+        """
         try:
             frame = self._reader.read_from_file(Origin(file.series.name, event))
         except UnreadableFrame as error:
@@ -226,7 +247,7 @@ class GrowingFiles(LiveSource):
         return UnreadableFrame(f"{file.series.name}: the frame holds only zeros, and may never have been written")
 
     def _is_repeat(self, file: _Followed) -> bool:
-        """Whether all its frames come through other files."""
+        """Tells whether all of a file's frames come through other files. If not, it claims its datasets."""
         name, datasets = file.series.name, file.contents.datasets
         if datasets and not file.taken and all(self._covered.get(dataset, name) != name for dataset in datasets):
             return True
@@ -253,13 +274,16 @@ class GrowingFiles(LiveSource):
                 return
 
     def _is_settled(self, file: _Followed) -> bool:
-        """Whether an option is at fault, and not a file that is half written, or one without frames among others."""
+        """Tells whether a failure to read this file can be blamed on an option.
+
+        It cannot if the file may be half written, or may be one without frames among others.
+        """
         return file.looked > file.changed + RECENT_SECONDS and (
             self._is_one or file.contents.may_grow or bool(ONE_IMAGE.search(file.series.name))
         )
 
     def _is_passed_over(self, file: _Followed) -> bool:
-        """Whether the writer has long gone on to later frames."""
+        """Tells whether the next frame has long been unreadable while a later one can be read."""
         file.stuck_since = min(file.stuck_since, time.monotonic())
         if file.readable < file.taken and time.monotonic() - file.stuck_since >= PATIENCE_SECONDS:
             left = max(file.contents.frames - file.taken - 1, 0)
@@ -268,6 +292,7 @@ class GrowingFiles(LiveSource):
         return file.readable > file.taken
 
     def _arrival(self, file: _Followed, frame: Frame | UnreadableFrame) -> Arrival:
+        """Counts a file's next frame as taken, and returns its `Arrival`."""
         event, file.taken = file.taken, file.taken + 1
         file.checksums.append(checksum := checksum_of(frame.raw_pixels) if isinstance(frame, Frame) else UNREADABLE)
         if isinstance(frame, UnreadableFrame):
@@ -286,7 +311,10 @@ def _stamp(name: str) -> tuple[int, int] | None:
 
 
 def _detached(error: UnreadableFrame) -> UnreadableFrame:
-    """Its tracebacks would keep the file open, and HDF5 would then go on showing it as it was."""
+    """Returns the error without its tracebacks.
+
+    They would keep the file open, and HDF5 would then go on showing the file as it was.
+    """
     link: BaseException | None = error
     while link:
         traceback.clear_frames(link.__traceback__)
@@ -295,7 +323,7 @@ def _detached(error: UnreadableFrame) -> UnreadableFrame:
 
 
 def _order(name: str) -> list[Any]:
-    """Masters first, and then `9.cbf` before `10.cbf`."""
+    """Returns a key that sorts masters first, and `9.cbf` before `10.cbf`."""
     pieces = re.split(r"(\d+)", name, flags=re.ASCII)
     return [
         not MASTER.search(Path(name).name),

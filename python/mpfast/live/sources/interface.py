@@ -1,4 +1,4 @@
-"""What a live run takes its frames from."""
+"""Defines `LiveSource`, the base class of everything from which a live run takes its frames."""
 
 import time
 from abc import ABC, abstractmethod
@@ -19,27 +19,36 @@ REMEMBERED_GAPS = 1000
 
 
 class LiveSource(ABC):
-    heeds_stop = True  # it hands over what is on its way, and ends
+    """A stream, or a set of growing files, that hands frames to a live run.
+
+    A subclass implements `arrivals`, and counts what it sees in `counts`. The class attributes tell the run how to
+    treat it.
+    """
+
+    heeds_stop = True  # once it is told to stop, it hands over what is on its way, and ends
     can_wait = False  # nothing is lost while a full queue holds it up
-    most_waiting: int | None = None  # frames, if later ones overwrite them
+    most_waiting: int | None = None  # the most frames that may wait, if later ones overwrite them
     between_series = False  # the last series has ended, and no other has begun
 
     def __init__(self, name: str) -> None:
         self.name, self.counts = name, Counter[str]()
 
     def prepare(self, unpacker: Unpacker) -> None:  # noqa: B027 (optional)
-        """Before the run begins, so that it may still be refused."""
+        """Gets ready before the run begins, while the run can still be refused."""
 
     @abstractmethod
     def arrivals(self, stop: Event) -> Arrivals:
-        """`InputError` lets go of a stream that is of no use."""
+        """Yields each frame as it comes, and a `Rejected` for each unusable message, until the end or `stop`.
+
+        It raises `InputError` to give up a stream that is of no use.
+        """
 
     def idle_seconds(self, last_arrival: float) -> float:
-        """For how long it is known to have had nothing to give. Any thread may ask."""
+        """Returns for how long the source is known to have had nothing to give. Any thread may ask."""
         return time.monotonic() - last_arrival
 
     def accounts(self) -> dict[str, Any]:
-        """What it adds to the summary's `live`, beside the counts that all sources have. Any thread may ask."""
+        """Returns what the source adds to `live` in the summary, beside the usual counts. Any thread may ask."""
         return {}
 
     def warnings(self) -> dict[str, str]:
@@ -47,11 +56,14 @@ class LiveSource(ABC):
         return {}
 
     def close(self) -> None:  # noqa: B027 (optional)
-        """When no frame of it is needed any more."""
+        """Frees what the source holds. It is called when none of its frames is needed any more."""
 
 
 class IterableSource(LiveSource):
-    """An item is an array, or a pair of one and a mapping of its per-shot values."""
+    """Takes frames from any iterable. An item is an array, or a pair of an array and its per-shot values.
+
+    The values are a mapping. A masked array brings its own mask.
+    """
 
     heeds_stop = False
 
@@ -81,9 +93,11 @@ class Numbering:
         self._gaps = deque[range](maxlen=REMEMBERED_GAPS)
 
     def gap_at(self, number: int) -> range | None:
+        """Returns the remembered stretch of missing numbers that holds this number, if there is one."""
         return next((gap for gap in self._gaps if number in gap), None)
 
     def add(self, number: int) -> None:
+        """Counts the image with this number. One that comes late is taken off the missing ones again."""
         if number >= self.next:
             if number > self.next:
                 self._counts["missing_images"] += number - self.next

@@ -1,4 +1,4 @@
-"""European XFEL's Karabo bridge: a message is a train, with a frame for each pulse."""
+"""Takes frames from European XFEL's Karabo bridge. Each message is a train, with a frame for each pulse."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -28,6 +28,11 @@ PULSES_AT_ONCE, COLUMNS_AT_ONCE = 16, 8  # a cache line's worth, and few enough 
 
 
 class KaraboBridge(ZeroMqSource):
+    """A client of a Karabo bridge, which yields the corrected frames of one detector, pulse by pulse.
+
+    Each frame carries its train, pulse and cell ids, and the scalar values of the train's other sources.
+    """
+
     can_wait = True  # a train may be larger than the queue, and the bridge skips those that are not taken
     most_part_bytes, waiting_messages, last_messages = 4 << 30, 1, 1
 
@@ -86,7 +91,7 @@ class KaraboBridge(ZeroMqSource):
             yield Arrival(series, next(self._numbers), {"": Packed.of(pixels)}, invalid, of_train | ids)
 
     def _detector_among(self, sources: dict[str, Fields]) -> str | None:
-        """None for a train in which the detector took nothing."""
+        """Returns the name of the detector's source, or None if it took no frame in this train."""
         found = [name for name, fields in sources.items() if fields.keys() & KEYS and self._detector in (None, name)]
         if len(found) > 1:
             raise ValueError(f"have the modules appended, or choose with --dataset from {', '.join(found)}")
@@ -95,6 +100,7 @@ class KaraboBridge(ZeroMqSource):
         return next((name for name in found if any(np.size(sources[name].get(key, ())) for key in KEYS)), None)
 
     def _count(self, name: str, train: int, shape: Shape) -> SeriesSetup:
+        """Counts a train, and any that were skipped before it. Returns the one series of the stream."""
         self.counts["skipped_trains"] += max(train - self._last_train - 1, 0) if self._series else 0
         self.counts["series"], self._last_train = 1, train
         self.counts["trains"] += 1
@@ -138,7 +144,10 @@ def by_pulse(train: NDArray[Any], axis: int) -> NDArray[Any]:
 
 
 def each_pulse(train: NDArray[Any], dtype: DTypeLike, threads: int) -> Iterator[NDArray[Any]]:
-    """In the online order, a frame has one pixel in each cache line, so several frames are gathered at once."""
+    """Yields each frame of a train as a contiguous array of `dtype`.
+
+    In the online order a frame has only one pixel in each cache line, so several frames are gathered at once.
+    """
     for first in range(0, len(train), PULSES_AT_ONCE):
         frames = train[first : first + PULSES_AT_ONCE]
         yield from frames.astype(dtype, copy=False) if frames.flags.c_contiguous else _gathered(frames, dtype, threads)

@@ -1,4 +1,4 @@
-"""The messages of DECTRIS's stream 2: one CBOR map each."""
+"""Parses and encodes the messages of DECTRIS's stream 2, each of which is one CBOR map."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,6 +26,8 @@ SeriesId = tuple[int, str]  # the number, and the unique id
 
 
 class Start(NamedTuple):
+    """The message that begins a series, with the detector's set-up and mask."""
+
     series: SeriesId
     images: int
     setup: Setup
@@ -37,6 +39,8 @@ class Start(NamedTuple):
 
 
 class ImageMessage(NamedTuple):
+    """One image of a series, with the pixels of each channel as they were sent."""
+
     series: SeriesId
     image_id: int
     channels: dict[str, Packed]
@@ -44,11 +48,13 @@ class ImageMessage(NamedTuple):
 
 
 class End(NamedTuple):
+    """The message that ends a series."""
+
     series: SeriesId
 
 
 def parse(data: bytes | memoryview) -> Start | ImageMessage | End:
-    """Raises `ValueError`, and nothing else, for a bad message. Decompresses nothing."""
+    """Parses one message without decompressing its pixels. A bad message raises `ValueError`, and nothing else."""
     fields = cbor.load(data)
     if isinstance(fields, CBORTag) and fields.tag == SELF_DESCRIBED:
         fields = fields.value
@@ -66,6 +72,11 @@ def parse(data: bytes | memoryview) -> Start | ImageMessage | End:
 
 
 def start_of(series: SeriesId, fields: dict[Any, Any], read_mask: Callable[[], Packed | None]) -> Start:
+    """Builds a `Start` from the fields of a start message, which have the names of stream 2.
+
+    If `read_mask` raises `ValueError`, the series starts without a mask, and `fault` says why.
+    """
+
     def number(value: object) -> float | None:
         return float(value) if isinstance(value, int | float) and abs(value) < 1e9 else None
 
@@ -95,6 +106,7 @@ def start_of(series: SeriesId, fields: dict[Any, Any], read_mask: Callable[[], P
 
 
 def whole(value: object, name: str) -> int:
+    """Returns `value` if it is an integer from 0 to 2**63 - 1, and otherwise raises a `ValueError` that names it."""
     if type(value) is not int or not 0 <= value < 2**63:
         raise ValueError(f"{name} is not a whole number of 63 bits")
     return value
@@ -125,6 +137,7 @@ def _array(value: object) -> Packed:
 
 
 def encode(kind: str, series_id: int, **fields: object) -> bytes:
+    """Returns a message of stream 2 with these fields, in which each `Packed` becomes a typed array."""
     return cbor2.dumps(CBORTag(SELF_DESCRIBED, {"type": kind, "series_id": series_id, **fields}), default=_put_array)
 
 

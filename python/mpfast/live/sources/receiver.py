@@ -18,17 +18,22 @@ Parts = Sequence[bytes | memoryview]  # of one message
 
 POLL_MILLISECONDS = 100
 SILENT_POLLS = 5
-FIRST_REJECTIONS, LATER_REJECTIONS = 4, 100  # in a row, before and after the first frame
-FOREIGN_SECONDS = 1.0  # of silence after a rejection, if nothing has been understood
+# The rejections in a row that end a stream, before and after its first frame.
+FIRST_REJECTIONS, LATER_REJECTIONS = 4, 100
+FOREIGN_SECONDS = 1.0  # a stream that is silent so long after a rejection is given up, if nothing was understood
 
 
 class ZeroMqSource(LiveSource):
-    """A sender gives each message to one client, so staying connected to no purpose would rob the others."""
+    """Base class for a stream that comes over ZeroMQ. A subclass implements `decode`.
+
+    It lets go of a stream whose messages it cannot use. A sender gives each message to only one client, so to stay
+    connected would take frames away from the other clients.
+    """
 
     socket_type = zmq.PULL
     most_part_bytes = 512 << 20  # a DECTRIS start message holds a mask and a flat field for each channel
     waiting_messages = 8  # inside ZeroMQ; further ones wait in the sender
-    last_messages = 64  # taken after a stop, if they are on their way
+    last_messages = 64  # so many are still taken after a stop, if they are on their way
 
     def __init__(self, name: str, address: str) -> None:
         super().__init__(name)
@@ -36,7 +41,11 @@ class ZeroMqSource(LiveSource):
 
     @abstractmethod
     def decode(self, messages: Iterable[Parts | Rejected]) -> Iterator[Arrival | Rejected]:
-        """Passes on what was rejected, and counts each series that it understands."""
+        """Turns messages into frames, and passes on those that were rejected.
+
+        It must count each series that it understands in `counts["series"]`, or the stream may be taken for a foreign
+        one.
+        """
 
     def arrivals(self, stop: Event) -> Arrivals:
         patience = FIRST_REJECTIONS
@@ -51,6 +60,7 @@ class ZeroMqSource(LiveSource):
                     raise self._refusal()
 
     def messages(self, stop: Event) -> Generator[Parts | Rejected, None, None]:
+        """Yields the parts of each message until `stop` is set, and opens a new socket whenever it is cut off."""
         while not stop.is_set():
             with zmq.Context() as context, context.socket(self.socket_type) as socket:
                 socket.linger, socket.rcvhwm, socket.maxmsgsize = 0, self.waiting_messages, self.most_part_bytes
@@ -65,14 +75,15 @@ class ZeroMqSource(LiveSource):
                         socket.disable_monitor()
 
     def ask(self, socket: zmq.Socket[bytes]) -> None:
-        """On each connection and after each message, for a sender that waits to be asked."""
+        """Asks for the next message, if the sender needs that. It is called on connecting and after each message."""
 
     def _until_cut_off(
         self, socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes], stop: Event
     ) -> Iterator[Parts | Rejected]:
-        """ZeroMQ connects again by itself, except to a sender that broke its rules.
+        """Yields a socket's messages until `stop` is set, or until a new socket is needed.
 
-        A socket that asks serves for one connection. On the next, a second question would discard the first answer.
+        ZeroMQ connects again by itself, except to a sender that broke its rules. A socket that asks serves for only one
+        connection, because on the next a second request would discard the first answer.
         """
         cut_off, silent, poller, has_asked = False, 0, zmq.Poller(), False
         for each in socket, monitor:

@@ -10,12 +10,15 @@ from mpfast.live.team import SharedSeries, Team
 
 
 class SharedDectrisStream(ZeroMqSource):
-    """It counts no missing images and no series, and ends only when it is stopped: rank 0 does that for all."""
+    """One rank's share of a DECTRIS stream.
+
+    It does not count series or missing images, and ends only when it is stopped. Rank 0 does those things for all.
+    """
 
     def __init__(self, address: str, team: Team) -> None:
         super().__init__(address, address)
         self._team = team
-        self._last: tuple[SharedSeries | None, int] = None, -1  # of this rank's latest image
+        self._last: tuple[SharedSeries | None, int] = None, -1  # the series and number of this rank's latest image
 
     @property
     def between_series(self) -> bool:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""The messages of DECTRIS's stream 1, in parts: JSON headers, each followed by what it describes."""
+"""Parses the messages of DECTRIS's stream 1. Their parts are JSON headers, each followed by what it describes."""
 
 import json
 import re
@@ -27,11 +27,15 @@ STREAM2_NAMES = {
 
 
 def is_json(part: Part) -> bool:
+    """Tells whether a part begins as a JSON object does, which is how stream 1 is told from stream 2."""
     return bytes(part[:64]).lstrip().startswith(b"{")
 
 
 def take_message(parts: deque[Part]) -> Start | ImageMessage | End:
-    """Removes its parts from the front. Raises `ValueError`, and nothing else, for a bad one."""
+    """Parses the first message in `parts`, and removes its parts.
+
+    A bad message raises `ValueError`, and nothing else.
+    """
     header = _take_json(parts)
     if (kind := header.get("htype")) not in (START, IMAGE, END):
         raise ValueError(f"JSON of the type {str(kind)[:40]!r}, and no start, image or end of a DECTRIS stream")
@@ -76,13 +80,17 @@ def _json(part: Part) -> dict[str, Any]:
 
 
 def _next_type(parts: deque[Part]) -> object:
+    """Returns the `htype` of the next part, or None if that is not a JSON header."""
     with suppress(ValueError):
         return _json(parts[0]).get("htype") if parts else None
     return None
 
 
 def _take_appendix(parts: deque[Part]) -> object:
-    """The user's own text, if there is any. Simulators may go on with the next message instead."""
+    """Takes the user's own text from the end of a message, if there is any.
+
+    A simulator may go on with the next message instead.
+    """
     if not parts or _next_type(parts) in (START, IMAGE, END):
         return None
     part = parts.popleft()

@@ -22,7 +22,7 @@ from mpfast.live.sources import packets
 from mpfast.live.sources.packets import ClosedModule, PacketReceiver
 
 RING_FRAMES = 16
-BATCH = MODULE_PACKETS  # from one socket in turn
+BATCH = MODULE_PACKETS  # the most packets that are taken from one socket at a time
 BUFFER_BYTES = 512 << 20  # asked for each socket; Linux grants net.core.rmem_max at most
 SO_MEMINFO, MEMINFO = 55, struct.Struct("9I")  # its last number counts the dropped packets
 
@@ -60,6 +60,8 @@ def _addresses(records: Records) -> NDArray[Any]:
 
 
 class _Slot(RemotePixels):
+    """The pixels of a frame that is still in the ring, which are copied out only when they are needed."""
+
     def __init__(self, ring: PacketRing, descriptor: np.void) -> None:
         self.shape, self._ring, self._descriptor = ring.form.shape, ring, descriptor
 
@@ -70,7 +72,7 @@ class _Slot(RemotePixels):
 
 
 class UdpSockets:
-    """Port 0 is any that is free."""
+    """A UDP socket on each of these ports, read in batches. Port 0 stands for any free port."""
 
     def __init__(self, host: str, ports: Sequence[int], form: ModuleFormat) -> None:
         if sys.platform != "linux":
@@ -86,11 +88,14 @@ class UdpSockets:
 
     @property
     def dropped(self) -> int:
-        """As of the last `count_dropped`."""
+        """The number of packets that the sockets had dropped at the last `count_dropped`."""
         return int(self._dropped.sum())
 
     def round(self, seconds: float) -> Iterator[Batch]:
-        """A batch from each socket that has packets, which the next overwrites."""
+        """Waits up to so many `seconds`, and yields a batch from each socket that has packets.
+
+        Each batch is overwritten by the next.
+        """
         ready = select.select(self._sockets, [], [], seconds)[0]
         for place, own in enumerate(self._sockets):
             if own in ready:
@@ -99,11 +104,16 @@ class UdpSockets:
                 yield place, self._datagrams.packets[: len(lengths)], lengths
 
     def last_round(self) -> Iterator[Batch]:
-        """These take no more than the sockets can hold, since the detector may go on sending."""
+        """Does a round without waiting, to empty the sockets at the end.
+
+        After as many of these as the sockets' buffers could fill, it yields nothing, since the detector may go on
+        sending.
+        """
         self._last_rounds -= 1
         return self.round(0) if self._last_rounds >= 0 else iter(())
 
     def count_dropped(self) -> None:
+        """Asks Linux how many packets each socket has dropped, and updates `dropped`."""
         counts = [
             MEMINFO.unpack(own.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, MEMINFO.size))[-1] for own in self._sockets
         ]
@@ -111,9 +121,10 @@ class UdpSockets:
 
 
 class UdpReceiver(PacketReceiver):
-    """Port `n` is interface `n % interfaces` of module `n // interfaces`.
+    """Receives packets on the host's sockets, and puts them together into modules in a `PacketRing`.
 
-    The ring takes each interface as a module of its own, since the order between two sockets' packets is lost.
+    Port `n` is interface `n % interfaces` of module `n // interfaces`. The ring takes each interface as a module of its
+    own, since the order between two sockets' packets is lost.
     """
 
     frames, is_remote = RING_FRAMES, False
