@@ -1,1 +1,1 @@
-"""Trains and evaluates the models that `pipeline.model` applies. `docs/learning.md` is the manual."""
+"""Trains and evaluates the models that `pipeline.decide.model` applies, and audits what a run dropped."""

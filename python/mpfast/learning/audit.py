@@ -1,4 +1,4 @@
-"""How many of the indexable frames of one or more runs were dropped, from an indexer's verdict on their frames."""
+"""Estimates how many indexable frames one or more runs dropped, from an indexer's verdict on their frames."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -104,6 +104,7 @@ def _frames_by_name(stored: StoredRun) -> LabelledFrames:
 
 
 def _tried(stored: StoredRun, frames: LabelledFrames, notes: list[str]) -> _Tried:
+    """Works out how many of a run's frames each frame that the indexer tried stands for. It may add to `notes`."""
     (kept, scores), weights = stored.verdicts(), stored.sample_weights() * stored.readable()
     tried, sampled, readable_kept = frames.labels != UNLABELLED, ~kept & (weights > 0), kept & (weights > 0)
     if sampled.any() and not (~kept & tried).any():
@@ -132,6 +133,7 @@ def _tried(stored: StoredRun, frames: LabelledFrames, notes: list[str]) -> _Trie
 
 
 def _scale(frames: NDArray[np.bool_], tried: NDArray[np.bool_]) -> float:
+    """Returns how many of these `frames` there are for each one that was tried."""
     return float(frames.sum() / max(np.sum(frames & tried), 1))
 
 
@@ -190,7 +192,10 @@ def _loss_at_most(runs: list[_Tried], threshold: float, indexable: float) -> flo
 
 
 def _lower_thresholds(runs: list[_Tried], by_model: bool) -> list[dict[str, Any]]:
-    """Returns what each would keep and lose. A threshold also drops the frames under it that are now kept in doubt."""
+    """Returns some lower thresholds, with how many more frames each would keep and what it would lose.
+
+    A threshold also drops the frames under it that are now kept in doubt.
+    """
     at_stake = np.concatenate([run.scores[run.indexed & (~run.kept | (run.scores < run.threshold))] for run in runs])
     unindexed = np.concatenate([run.scores[~run.kept & ~run.indexed & (run.stands_for > 0)] for run in runs])
     indexable = sum(float(run.stands_for[run.indexed].sum()) for run in runs)
@@ -205,9 +210,10 @@ def _lower_thresholds(runs: list[_Tried], by_model: bool) -> list[dict[str, Any]
 
 
 def total_interval(weights: NDArray[np.float64], greatest: float) -> tuple[float, float]:
-    """Of a total that is estimated by these weights' sum: the gamma interval of Fay and Feuer (1997).
+    """Returns the confidence interval of a total that is estimated by the sum of these weights.
 
-    Its upper end allows for one more frame of the `greatest` weight, so it holds even if the sample shows no loss.
+    It is the gamma interval of Fay and Feuer (1997). Its upper end allows for one more frame of the `greatest` weight,
+    so it holds even if the sample shows no loss.
     """
 
     def quantile(share: float, some: NDArray[np.float64]) -> float:

@@ -22,7 +22,10 @@ GRID_FOLDS = 3
 
 
 def estimator(classifier: str, **changes: Any) -> Any:
-    """The paper's settings, but for the MLP's solver: SGD does not get through four logistic layers."""
+    """Returns an untrained classifier with the paper's settings, and any `changes` to them.
+
+    Only the MLP's solver differs from the paper's, because SGD fails to train four logistic layers.
+    """
     untrained = {
         "mlp": MLPClassifier(LAYERS, "logistic", alpha=1e-5, learning_rate_init=0.01, tol=1e-3, random_state=0),
         "svm": SVC(C=10, kernel="rbf", gamma="auto"),
@@ -33,17 +36,20 @@ def estimator(classifier: str, **changes: Any) -> Any:
 
 
 def fit(untrained: Any, features: Floats, hit: NDArray[np.bool_]) -> Any:
+    """Fits a classifier without warning that it has not converged."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # held-out frames tell how it went
         return untrained.fit(features, hit)
 
 
 def search_grid(features: Floats, hit: NDArray[np.bool_]) -> dict[str, Any]:
+    """Returns the MLP's settings from `GRID` that have the least log loss in cross-validation."""
     search = GridSearchCV(estimator("mlp"), GRID, scoring="neg_log_loss", cv=GRID_FOLDS, refit=False)
     return dict(fit(search, features, hit).best_params_)
 
 
 def arrays_of(fitted: Any) -> Arrays:
+    """Returns the plain arrays from which `predictors` scores frames without scikit-learn."""
     if isinstance(fitted, MLPClassifier):
         weights = {f"weights_{layer}": values for layer, values in enumerate(fitted.coefs_)}
         biases = {f"biases_{layer}": values for layer, values in enumerate(fitted.intercepts_)}
@@ -61,6 +67,7 @@ def arrays_of(fitted: Any) -> Arrays:
 
 
 def _forest_arrays(trees: list[Any]) -> Arrays:
+    """Joins all trees into one table of nodes, in which a leaf is its own child."""
     roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
     children = []
     for root, tree in zip(roots, trees, strict=True):

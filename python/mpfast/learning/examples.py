@@ -24,7 +24,7 @@ class Examples:
     settings: Settings
     grounds: Grounds
     hit: NDArray[np.bool_]
-    kept: NDArray[np.bool_]  # as the folder has it
+    kept: NDArray[np.bool_]  # whether the folder's own decision kept the frame
 
 
 def load_examples(
@@ -50,5 +50,8 @@ def load_examples(
 
 
 def confusion_of(model: Model | None, run: Examples, threshold: float | None = None) -> Confusion:
-    """Without a model, that of the count rule. An unjudged frame counts as kept."""
+    """Decides a run's examples with a model, or by the count if there is none, and compares that with the labels.
+
+    An unjudged frame counts as kept.
+    """
     return Confusion.of(verdict_on(run.grounds, run.settings, model, threshold).decisions != "miss", run.hit)

@@ -32,7 +32,7 @@ class LabelledFrames:
         self.inputs, self.labels = list(self.rows), np.full(count, UNLABELLED)
 
     def mark(self, file: str, labels: list[Label], source: Path) -> int:
-        """Returns how many of these labels, all of one file, name a frame of this run."""
+        """Gives these labels, all of one `file`, to the run's frames. Returns how many of them name a frame."""
         rows, events = self.rows[file], {label.event for label in labels}
         if None in events and set(rows) != {0}:
             raise InputError(f"{source}: a label has no event, but {file} holds several frames")
@@ -81,7 +81,7 @@ def _by_file(labels: list[Label]) -> dict[str | None, list[Label]]:
 
 
 def _owner(runs: Sequence[LabelledFrames], place: int, label_files: Sequence[Path]) -> LabelledFrames:
-    """Labels that name no file belong to the run in the same place on the command line."""
+    """Returns the run for labels that name no file: the one in the same place on the command line."""
     problem = f"{label_files[place]} has no `file` column"
     if len(runs) not in (1, len(label_files)):
         raise InputError(f"{problem}; add one, or give one labels file for each result folder, in the same order")
@@ -92,7 +92,11 @@ def _owner(runs: Sequence[LabelledFrames], place: int, label_files: Sequence[Pat
 
 
 def match_files(names: Collection[str], files: Collection[str]) -> dict[str, str]:
-    """Data move between machines, so a name means the file with whose path it shares the longest ending."""
+    """Returns the file that each of the labels' `names` means. A name that fits none is left out.
+
+    Data move between machines, so a name means the file with whose path it shares the longest ending. A name that could
+    mean two files is refused.
+    """
     named, held = _by_ending(names), _by_ending(files)
     matches = {}
     for name in sorted(names):
@@ -113,7 +117,7 @@ def match_files(names: Collection[str], files: Collection[str]) -> dict[str, str
 
 
 def _endings(path: str) -> list[tuple[str, ...]]:
-    """Longest first."""
+    """Returns each ending of a path as a tuple of its parts, from the whole path down to the file's name."""
     parts = Path(unicodedata.normalize("NFC", path).replace("\\", "/")).parts
     return [parts[start:] for start in range(len(parts))]
 

@@ -28,15 +28,18 @@ WORDS = {
 
 
 class Label(NamedTuple):
+    """Says whether one frame is a hit. The file or the event is None if the label does not give it."""
+
     file: str | None
     event: int | str | None  # its number, or a name of CrystFEL's such as data_000001//3
     hit: bool
 
 
 def read_labels(path: Path, stream_label: str = "hit", wanted: str | None = None) -> list[Label]:
-    """`stream_label` says which frames of a stream are hits: those marked `hit`, or those `indexed`.
+    """Reads the labels in a CSV file, a simulated run's `NAME.truth.h5`, or a CrystFEL stream.
 
-    With `wanted`, a table may have a column `kind` in place of `label`, where every other word is a miss.
+    `stream_label` says which frames of a stream are hits: those marked `hit`, or those `indexed`. With `wanted`, a
+    table may have a column `kind` in place of `label`. That word then marks a hit, and other kinds are misses.
     """
     try:
         if h5py.is_hdf5(path):
@@ -62,7 +65,7 @@ def _check_count(path: Path, count: int) -> None:
 
 
 def _truth(path: Path) -> list[Label]:
-    """NAME.truth.h5 describes NAME.h5. Weak crystals have no right answer, and so no label."""
+    """Reads `NAME.truth.h5`, which describes `NAME.h5`. A weak crystal has no right answer, and so gets no label."""
     with h5py.File(path) as file:
         label = file.get("label")
         is_list = isinstance(label, h5py.Dataset) and label.ndim == 1 and label.dtype.kind in "biuf"
@@ -125,6 +128,7 @@ def _kind_as_label(text: str, wanted: str, where: str) -> str:
 
 
 def _header(path: Path, head: list[str], answers: set[str]) -> tuple[int, str, list[str]]:
+    """Finds the header among the first lines, and returns its index, its delimiter and its columns' names."""
     for start, line in enumerate(head):
         for delimiter in ",;\t":
             names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
@@ -140,7 +144,7 @@ def _names(row: list[str]) -> list[str]:
 
 
 def _whole(text: str) -> str:
-    """Three zeros stay, as 1.000 may be a thousand."""
+    """Rewrites a whole number such as `12.0` or `1.2e+01` as `12`. It leaves `1.000`, which may be a thousand."""
     if re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d\d?", text):  # as NumPy writes it
         text = str(float(text.replace(",", ".")))
     return re.sub(r"(?<=\d)[.,]00?$", "", text)

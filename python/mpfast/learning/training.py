@@ -20,15 +20,17 @@ from mpfast.pipeline.settings import Settings
 from mpfast.results.metrics import Confusion
 
 FOLDS = 5
-LEAST_OF_EACH = 10  # hits, and misses
+LEAST_OF_EACH = 10  # training needs so many hits, and as many misses
 WEAKER_RANGE = 3
-LEAST_SPREAD = 0.5  # of a feature: one that hardly varies in training must not outweigh the rest elsewhere
-RISK = 0.05  # that the true recall is under the stated one
+LEAST_SPREAD = 0.5  # the least spread of a feature: one that hardly varies in training must not outweigh the rest
+RISK = 0.05  # the accepted chance that the true recall is under the stated one
 SPARE_MISSES = 0.02  # the share of misses that may be kept for want of hits
 
 
 @dataclass(frozen=True)
 class TrainingOptions:
+    """Which classifier to train, the share of hits that it must keep, and whether to search its settings."""
+
     classifier: str = "mlp"
     recall: float = 0.995
     grid_search: bool = False
@@ -44,6 +46,8 @@ class TrainingOptions:
 
 @dataclass(frozen=True, eq=False)
 class Trained:
+    """A trained model, how it did on frames that it was not fitted to, and notes for the user."""
+
     model: Model
     held_out: Confusion  # each fold under the model and threshold of the other folds
     held_out_at_half: Confusion  # under a threshold of 0.5, as in the paper
@@ -51,6 +55,11 @@ class Trained:
 
 
 def train(runs: Sequence[Examples], options: TrainingOptions = TrainingOptions()) -> Trained:
+    """Fits a model to the labelled frames of these runs, and sets its threshold for the wanted recall.
+
+    The threshold comes from cross-validation, in which each frame is scored by a model that has not seen it. Doubtful
+    frames are left out.
+    """
     settings = runs[0].settings
     descriptors, statistics, doubtful, *_ = map(np.concatenate, zip(*(run.grounds for run in runs), strict=True))
     descriptors, statistics = descriptors[~doubtful], statistics[~doubtful]
@@ -91,12 +100,15 @@ def train(runs: Sequence[Examples], options: TrainingOptions = TrainingOptions()
 
 
 def hits_needed(recall: float) -> int:
-    """With fewer, even a threshold that keeps them all does not show this recall."""
+    """Returns the fewest hits that can show this recall. With fewer, even keeping them all does not show it."""
     return math.ceil(math.log(RISK) / math.log(recall))
 
 
 def threshold_for(scores: Floats, hit: NDArray[np.bool_], recall: float) -> float:
-    """The threshold that keeps this share of hits, from the scores of held-out frames."""
+    """Returns the threshold that keeps the share `recall` of the hits, from the scores of held-out frames.
+
+    With too few hits to show that recall, the threshold is lowered, so that it errs toward keeping frames.
+    """
     hits, misses = np.sort(scores[hit]), scores[~hit]
     may_lose = max(int(binom.ppf(RISK, len(hits), 1 - recall)) - 1, 0)
     weakest = hits[may_lose]
@@ -114,7 +126,7 @@ def threshold_for(scores: Floats, hit: NDArray[np.bool_], recall: float) -> floa
 def _weaker_hits(
     descriptors: NDArray[Any], statistics: NDArray[Any], hit: NDArray[np.bool_], settings: Settings
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Copies of the hits with fewer peaks, down to the richest misses.
+    """Returns copies of the hits with peaks removed at random, down to the counts of the richest misses.
 
     Without them, a run of strong crystals teaches a model to discard the weaker ones of the next run.
     """
@@ -127,7 +139,10 @@ def _weaker_hits(
 
 
 def _balanced(features: Floats, hit: NDArray[np.bool_]) -> tuple[Floats, NDArray[np.bool_]]:
-    """Repeats the rarer class: else the hit rate moves the decision, and the MLP may learn one class only."""
+    """Repeats the examples of the rarer class until the classes are about equal.
+
+    Otherwise the run's hit rate would move the decision, and the MLP might learn only one class.
+    """
     sizes = np.bincount(hit)
     repeats = (sizes.max() // sizes)[hit.astype(int)]
     return features.repeat(repeats, axis=0), hit.repeat(repeats)

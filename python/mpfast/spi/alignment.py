@@ -1,4 +1,4 @@
-"""Where the beam is, and which bins hold streaks or shadows. Both follow from the hits' mean being round."""
+"""Finds where the beam is, and which bins hold streaks or shadows. Both follow from the hits' mean being round."""
 
 from functools import partial
 from typing import NamedTuple
@@ -13,24 +13,29 @@ from mpfast.spi.sizing import LEAST_SIZED
 
 Values = NDArray[np.float64]
 
-FARTHEST_BEAM = 2.0  # q times diameter
+FARTHEST_BEAM = 2.0  # the farthest that the beam is moved, in q times diameter
 SEARCH = (8, 2, 2, 2, 2)  # steps to each side, which shrink from round to round
 SHELLS = 60
 MODEL_ERROR = 0.1  # relative, of the mean in a bin
-PEDESTAL = 10  # times the median bin: an uneven background as faint as that must not pass for a streak or a shift
+# So many times the median bin is added to every bin. An uneven background as faint as that must not pass for a streak
+# or a shift.
+PEDESTAL = 10
 SPECKLE = 0.5  # relative; a greater departure in one hit counts for little more
 OUTLYING = 3  # standard errors, or half as many beside a streak
 STEADY = 4.5  # standard errors, from hit to hit
-LEAST_GAIN = 6  # in `_Mean._misfit`, for the beam to be moved
+LEAST_GAIN = 6  # the beam is moved only if that lowers `_Mean._misfit` by so much
 MOST_MASKED = 0.15  # share of the bins
-SHADOW = 0.02  # of the brightest shell, for those inside it
+SHADOW = 0.02  # a bin inside the brightest shell is in shadow if it has under this share of its light
 
 
 class Alignment(NamedTuple):
+    """Where the beam really is, and the bins to mask."""
+
     beam: Values  # its x and y in q, where the pixels' own q has it at 0
     masked: NDArray[np.bool_]
 
     def correction(self, pixels: Pixels) -> "Correction":
+        """Returns the correction that moves patterns on these pixels so that the beam is at their centre."""
         q = pixels.q[:, :2]
         distance, sources = KDTree(q).query(q + self.beam)
         lost = (distance > 0.8 * pixels.spacing) | self.masked[sources]
@@ -48,6 +53,7 @@ class Correction(NamedTuple):
 
 
 def align(pixels: Pixels, hits: Patterns, blank: Patterns | None, diameter: float) -> Alignment:
+    """Finds the beam and the faulty bins from a run's hits. With too few hits, nothing is moved or masked."""
     if len(hits) < LEAST_SIZED:
         return Alignment(np.zeros(2), np.zeros(len(pixels), bool))
     photons = np.nansum(hits, 1, keepdims=True) + 1
@@ -58,13 +64,13 @@ def align(pixels: Pixels, hits: Patterns, blank: Patterns | None, diameter: floa
 
 
 def centred(pixels: Pixels, frames: Patterns, diameter: float) -> Pixels:
-    """With q measured from the centre of the frames' mean."""
+    """Returns the pixels with q measured from the centre of the frames' mean."""
     beam = _Mean(pixels, frames.sum(0, keepdims=True)).centre(FARTHEST_BEAM / diameter)[0]
     return Pixels(pixels.q - (*beam, 0), pixels.correction)
 
 
 class _Mean:
-    """Of some frames, with what it takes to compare it with a round pattern."""
+    """The mean of some frames, with what it takes to compare it with a round pattern."""
 
     def __init__(self, pixels: Pixels, frames: Patterns) -> None:
         self._q, self._valid = pixels.q[:, :2], np.isfinite(frames)
@@ -79,7 +85,7 @@ class _Mean:
         return radius, (radius * (SHELLS / radius.max())).astype(np.intp)
 
     def _departures(self, beam: Values, good: NDArray[np.bool_]) -> Values:
-        """From the round pattern of the `good` bins, in standard errors."""
+        """Returns how far each bin departs from the round pattern of the `good` bins, in standard errors."""
         radius, shell = self._radius(beam)
         members = np.bincount(shell, good)
         used = members > 0
@@ -87,11 +93,11 @@ class _Mean:
         return np.asarray(self._levels - np.interp(radius, places, means))
 
     def _misfit(self, beam: Values, good: NDArray[np.bool_]) -> float:
-        """Cauchy's loss, which a streak hardly changes."""
+        """Returns how far the mean is from round about `beam`, by Cauchy's loss, which a streak hardly changes."""
         return float(np.log1p(self._departures(beam, good) ** 2 / 4) @ good)
 
     def centre(self, farthest: float) -> tuple[Values, NDArray[np.bool_]]:
-        """The place about which the mean is roundest, and the bins that agree."""
+        """Returns the place about which the mean is roundest, and flags the bins that agree with that pattern."""
         beam, good, step = np.zeros(2), self._seen, farthest / SEARCH[0]
         for reach in SEARCH:
             steps = np.arange(-reach, reach + 1) * step
@@ -103,7 +109,10 @@ class _Mean:
         return beam * (self._misfit(np.zeros(2), good) - self._misfit(beam, good) > LEAST_GAIN), good
 
     def faults(self, beam: Values, good: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """The bins that depart from the round pattern in hit after hit, and not through a few hits' speckles."""
+        """Flags the bins that depart from the round pattern in hit after hit, and those behind the beamstop.
+
+        The speckles of a few hits are not enough.
+        """
         departures, (radius, shell) = self._departures(beam, good), self._radius(beam)
         round_sums = np.maximum(_photons(self._levels - departures) - self._pedestal, 0)
         members = ((shell[:, None] == np.arange(SHELLS + 1)) & good[:, None]).astype(np.float32)
@@ -120,9 +129,10 @@ class _Mean:
 
 
 def _level(photons: Values) -> Values:
-    """A scale on which photon noise and `MODEL_ERROR` together are 1."""
+    """Puts photon counts on a scale on which photon noise and `MODEL_ERROR` together are 1."""
     return np.asarray(2 / MODEL_ERROR * np.arcsinh(MODEL_ERROR * np.sqrt(np.maximum(photons, 0))))
 
 
 def _photons(level: Values) -> Values:
+    """Undoes `_level`."""
     return np.asarray((np.sinh(level * MODEL_ERROR / 2) / MODEL_ERROR) ** 2)

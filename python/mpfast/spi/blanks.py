@@ -17,18 +17,18 @@ from mpfast.spi.polar import TINY, Floats, PolarGrid, ring_sums
 from mpfast.spi.presence import shows_particle
 from mpfast.spi.sizing import Profile
 
-STARTS = ((0.3, 0.6), (0.0, 0.1))  # ranks among the frames: the usual ones, or else the least like hits
+STARTS = ((0.3, 0.6), (0.0, 0.1))  # ranges of ranks to start from: the usual frames, or else those least like hits
 ROUNDS = 8
-LEAST_BLANKS, LEAST_SHARE = 50, 0.15  # of the sample
+LEAST_BLANKS, LEAST_SHARE = 50, 0.15  # the fewest blanks, as a number and as a share of the sample
 LIMIT = 3.4  # standard deviations; a few blanks in a thousand are then kept
-MOST_INVALID = 0.25  # share of a blank's bins
+MOST_INVALID = 0.25  # a frame with a greater share of invalid bins is never a blank
 FILTER_SIZES = np.array([0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.22, 1.36, 1.6, 2])  # relative to the model
 MODES = 2  # ways in which a background's shape may vary, as with the slits or the share of the gas
 FRAMES_PER_MODE = 50
-MOST_DISPERSION = 3  # apart from those, relative to photon noise
-FEW_HITS, OUTSHINING = 3, 10  # so many frames, so many times as bright as the mean blank
-# Frames just past the limit, for each blank. Droplets of many sizes pass for a background whose shape varies, but
-# unlike one they merge into the other hits.
+MOST_DISPERSION = 3  # the most variance that blanks may have apart from those ways, relative to photon noise
+FEW_HITS, OUTSHINING = 3, 10  # a sample outshines its blanks if so many frames are so many times as bright
+# The most frames that may lie just past the limit, for each blank. Droplets of many sizes pass for a background whose
+# shape varies, but unlike such a background they merge into the other hits.
 MOST_MARGINAL, MOST_MARGINAL_IF_VARIED = 0.3, 0.06
 NEIGHBOURS = 25  # frames before or after one, whose brightness it may share
 SIGMAS_IN_QUARTILES = 1.349
@@ -36,9 +36,11 @@ SIGMAS_IN_QUARTILES = 1.349
 
 @dataclass(frozen=True, eq=False)
 class Blanks:
+    """What a run's blanks look like, and the filters that tell a particle from them."""
+
     mean: Floats  # of each bin
     changes: Floats  # (ways, bins): a standard deviation of each way in which they vary; the first is their brightness
-    most_lit: float  # bins above the mean
+    most_lit: float  # the most bins that a blank has above the mean
     spread: float  # how many times as bright as its neighbours a blank may be
     filters: Floats  # (bins, sizes): each answers to a particle's rings, and hardly to the way the blanks vary
     dispersion: Floats  # of their answers among the blanks, relative to photon noise
@@ -113,8 +115,8 @@ class _Rings(NamedTuple):
     def modes(self) -> tuple[Floats, Floats, float]:
         """Returns the variances and directions of the main ways in which the shape varies, and the rest's variance.
 
-        Photon noise has a variance of 1. A variance is that of the middle half of the frames, so that a few hits
-        among them do not make a particle's shape one of the background's.
+        Photon noise has a variance of 1. The variance of each way is taken from the middle half of the frames, so that
+        a few hits among them do not make a particle's shape one of the background's.
         """
         variances, directions = np.linalg.eigh(self.rest.T @ self.rest / len(self.rest))
         count = min(MODES, 1 + len(self.rest) // FRAMES_PER_MODE)
@@ -123,7 +125,11 @@ class _Rings(NamedTuple):
 
 
 def learn_blanks(sample: Patterns, grid: PolarGrid, profile: Profile) -> Blanks | None:
-    """Returns None unless a good part of the sample is clearly blank."""
+    """Finds the blanks in a sample of a run, and describes them. Returns None unless many are clearly blank.
+
+    It starts from frames that may all be blank, describes them, takes the frames that this explains, and repeats. The
+    result stands only if those frames are alike, lie apart from the hits, and show no particle in their sum.
+    """
     if len(sample) < LEAST_BLANKS:
         return None
     valid = np.isfinite(sample)
@@ -174,6 +180,7 @@ def _upper_limit(values: Floats | NDArray[np.intp], doubt: float) -> float:
 
 
 def _described(frames: Patterns, rings: _Rings, particles: Floats) -> Blanks:
+    """Builds the `Blanks` that describes these frames. `particles` has the rings of a particle of each size."""
     mean, doubt = frames.mean(0), np.sqrt(1 + 10 / len(frames))  # few frames show less than the whole spread
     photons = frames.sum(1) + 1
     most_lit, spread = _upper_limit(_lit(frames, mean) + 1, doubt), _upper_limit(photons, doubt) / np.median(photons)

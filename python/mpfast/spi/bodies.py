@@ -20,17 +20,21 @@ LARGEST_REACH = 16  # q times width; the transform's memory grows with its cube
 
 
 def column(values: ArrayLike) -> Floats:
-    """A number for each body, to multiply its row."""
+    """Makes a column of one number for each body, so that it multiplies that body's row."""
     return np.asarray(values, np.float32).reshape(-1, 1)
 
 
 def directions(count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Draws random unit vectors."""
     vectors = rng.standard_normal((count, 3))
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
 class Bodies:
-    """Each method gives a row for each body, at the points `q`. The particle's amplitude is 1 at the origin."""
+    """Gives the amplitudes of a particle and of balls at fixed points `q`, with a row for each body.
+
+    The particle's amplitude is 1 at the origin.
+    """
 
     def __init__(self, particle: Particle, q: NDArray[np.float64], least_reach: float) -> None:
         self._place(q * particle.width)
@@ -54,35 +58,38 @@ class Bodies:
         return len(self._q)
 
     def off_centre(self, offset: NDArray[np.float64]) -> "Bodies":
+        """Returns the same bodies with the points moved by `offset`, which is x and y in 1/width."""
         moved = copy(self)
         moved._place(self._q + np.array([*offset, 0]))
         return moved
 
     def mean_intensity(self, inner: float, outer: float) -> float:
-        """Of the particle, in a shell."""
+        """Returns the particle's mean intensity in the shell between these values of q times width."""
         squares = self._axis[:, None, None] ** 2 + self._axis[:, None] ** 2 + self._axis**2
         return float(np.mean(np.abs(self._volume[(squares > inner**2) & (squares < outer**2)]) ** 2))
 
     def model(self, transforms: Transforms) -> Amplitudes:
+        """Returns the particle's amplitudes under each of the `transforms`."""
         amplitudes = np.empty((len(transforms), len(self)), np.complex64)
         _slice_volume(self._volume, (transforms * OVERSAMPLING).astype(np.float32), self._q, amplitudes)
         return amplitudes
 
     def radius(self, transforms: Transforms) -> Floats:
-        """The length of q in each body's frame."""
+        """Returns the length of each point's q in each body's own frame."""
         metric = (transforms.transpose(0, 2, 1) @ transforms).reshape(-1, 9).astype(np.float32)
         return np.asarray(np.sqrt(np.abs(metric @ self._products)))
 
     def along(self, vectors: NDArray[np.float64]) -> Floats:
+        """Returns the product of each vector with each point's q."""
         return vectors.astype(np.float32) @ self._q.T
 
     def ball(self, size: ArrayLike, radius: Floats | None = None) -> Floats:
-        """A strained `radius` makes it an ellipsoid."""
+        """Returns the amplitudes of a uniform ball of each diameter. A strained `radius` makes it an ellipsoid."""
         x = np.maximum(np.pi * column(size) * (self._radius if radius is None else radius), np.float32(0.02))
         return np.asarray(3 * column(size) ** 3 * (np.sin(x) - x * np.cos(x)) / (x * x * x), np.float32)
 
     def shift(self, place: NDArray[np.float64]) -> Amplitudes:
-        """The factor that moves a body from the origin."""
+        """Returns the phase factors that move each body from the origin to its `place`."""
         phase = self.along(-2 * np.pi * place)
         factor = np.empty(phase.shape, np.complex64)
         factor.real, factor.imag = np.cos(phase), np.sin(phase)
@@ -91,7 +98,10 @@ class Bodies:
 
 @partial(compiled, fastmath=True)
 def _slice_volume(volume: Amplitudes, transforms: Floats, q: Floats, out: Amplitudes) -> None:
-    """Trilinear interpolation; SciPy's would take most of the training time."""
+    """Samples the volume at each transformed point by trilinear interpolation.
+
+    SciPy's interpolation would take most of the training time.
+    """
     centre = np.float32(volume.shape[0] // 2)
     last = np.float32(volume.shape[0] - 1.001)
     zero = np.float32(0)

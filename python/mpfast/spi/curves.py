@@ -8,7 +8,10 @@ from sklearn.metrics import auc, roc_curve
 
 
 class Curves(NamedTuple):
-    """An entry for each distinct threshold, from the empty selection to the whole. Tied scores enter together."""
+    """The curves as arrays, with an entry for each distinct threshold from the empty selection to the whole.
+
+    Patterns with tied scores enter the selection together.
+    """
 
     threshold: NDArray[np.float64]
     selected: NDArray[np.int64]
@@ -18,20 +21,22 @@ class Curves(NamedTuple):
 
     @property
     def purity(self) -> NDArray[np.float64]:
+        """Recall times precision at each threshold."""
         return self.recall * self.precision
 
     @property
     def best(self) -> int:
-        """The entry farthest above the ROC curve's diagonal."""
+        """The index of the entry that lies farthest above the ROC curve's diagonal."""
         return int(np.argmax(self.recall - self.false_positive_rate))
 
     @property
     def auc(self) -> float:
+        """The area under the ROC curve."""
         return float(auc(self.false_positive_rate, self.recall))
 
 
 def curves(score: ArrayLike, single: ArrayLike) -> Curves:
-    """`score` is greater for a likelier single, and `single` is the truth."""
+    """Returns the curves for these scores, which are greater for a likelier single. `single` is the truth."""
     truth = np.asarray(single, dtype=bool)
     if truth.all() or not truth.any():
         raise ValueError("ROC and purity curves need both singles and others")

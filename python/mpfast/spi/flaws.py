@@ -1,4 +1,7 @@
-"""How real particles differ from their model, drawn at random. Each function gives amplitudes, a row a particle."""
+"""Draws at random the ways in which real particles differ from their model.
+
+The functions return scattering amplitudes, with a row for each particle.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +14,7 @@ TUBE_ROOT = 0.06  # the depth from which a tube adds matter, since the tip taper
 
 
 def deformed(bodies: Bodies, transforms: Transforms, degree: float, rng: np.random.Generator) -> Amplitudes:
-    """Strained, rounded, hollowed and bumpy by a few per cent, at a `degree` of 1."""
+    """Returns particles that are strained, rounded, hollowed and bumpy: by a few per cent at a `degree` of 1."""
     count = len(transforms)
     transforms = _strained(transforms, sometimes(0.02 * degree, count, rng), rng)
     radius, rounding = bodies.radius(transforms), sometimes(0.35 * degree, count, rng)
@@ -24,7 +27,10 @@ def deformed(bodies: Bodies, transforms: Transforms, degree: float, rng: np.rand
 
 
 def rough(bodies: Bodies, transforms: Transforms, rng: np.random.Generator) -> Amplitudes:
-    """As viruses come from an aerosol: squeezed, partly emptied, and in a lopsided coat of what the droplet left."""
+    """Returns particles like viruses from an aerosol.
+
+    They are squeezed and partly emptied, and have a lopsided coat of what their droplet left behind.
+    """
     count = len(transforms)
     coat, coat_size = column(rng.uniform(-0.3, 0.8, count).clip(0)), column(rng.uniform(1, 1.3, count))
     apparent_size = 1 + coat * (coat_size - 1)  # the model was sized on particles with their coats
@@ -41,7 +47,7 @@ def rough(bodies: Bodies, transforms: Transforms, rng: np.random.Generator) -> A
 
 
 def tubes(bodies: Bodies, transforms: Transforms, rng: np.random.Generator) -> Amplitudes:
-    """What a tube that grows from the particle's tip adds."""
+    """Returns the amplitudes that a tube adds when it grows from each particle's tip."""
     count, reach = len(transforms), float(np.linalg.norm(bodies.tip))
     axis = bodies.tip / reach @ transforms
     length, girth = column(rng.uniform(*TUBE_LENGTHS, count) + TUBE_ROOT), column(rng.uniform(*TUBE_RADII, count))
@@ -54,7 +60,7 @@ def tubes(bodies: Bodies, transforms: Transforms, rng: np.random.Generator) -> A
 
 
 def debris(bodies: Bodies, size: NDArray[np.float64], rng: np.random.Generator) -> Amplitudes:
-    """Dried droplets and fragments: lumpy ellipsoids."""
+    """Returns lumpy ellipsoids of these sizes, which stand for dried droplets and fragments."""
     count = len(size)
     transforms = _strained(np.eye(3) * size[:, None, None], column(rng.uniform(0, 0.25, count)), rng)
     lumps = (bodies.ball(size * rng.uniform(0, 0.6, count)) for _ in range(2))
@@ -63,7 +69,7 @@ def debris(bodies: Bodies, size: NDArray[np.float64], rng: np.random.Generator) 
 
 
 def sometimes(largest: float, count: int, rng: np.random.Generator) -> Floats:
-    """The amount of a flaw that half of the rows lack."""
+    """Draws the amount of a flaw for each of `count` rows. About half get 0, and the others up to `largest`."""
     return column(largest * rng.uniform(-1, 1, count).clip(0))
 
 
@@ -72,16 +78,18 @@ def _strained(transforms: Transforms, strain: Floats, rng: np.random.Generator) 
 
 
 def _core(bodies: Bodies, radius: Floats, off_centre: float, rng: np.random.Generator) -> Amplitudes:
+    """Returns a ball near each particle's centre, which is subtracted to hollow the particle out."""
     count = len(radius)
     return bodies.ball(rng.uniform(0.55, 0.85, count), radius) * bodies.shift(rng.normal(0, off_centre, (count, 3)))
 
 
 def _bump(bodies: Bodies, size: Floats, rng: np.random.Generator) -> Amplitudes:
+    """Returns a ball on each particle's surface."""
     return bodies.ball(size) * bodies.shift(0.55 * directions(len(size), rng))
 
 
 def _lump(bodies: Bodies, size: NDArray[np.float64], rng: np.random.Generator) -> Amplitudes:
-    """Inside the particle, and as often a hollow."""
+    """Returns a ball inside each particle, which is as often a hollow as extra matter."""
     count = len(size)
     place = rng.uniform(0.1, 0.42, (count, 1)) * directions(count, rng)
     return column(rng.choice((-1, 1), count)) * bodies.ball(size) * bodies.shift(place)

@@ -1,4 +1,4 @@
-"""What the readers, the simulation and the methods of single-particle selection give each other."""
+"""Defines what the readers, the simulation and the methods of single-particle selection give each other."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -30,11 +30,13 @@ class Pixels:
 
     @cached_property
     def spacing(self) -> float:
-        """The usual distance in q from one to the next."""
+        """The median distance in q from a pixel to its nearest neighbour."""
         return float(np.median(KDTree(self.q).query(self.q, 2)[0][:, 1]))
 
 
 class Selection(NamedTuple):
+    """A method's verdict on some patterns, with an entry for each."""
+
     single: NDArray[np.bool_]
     score: NDArray[np.float64]  # greater for a likelier single
     embedding: NDArray[np.float32]  # (patterns, 2), for the report
@@ -55,12 +57,16 @@ class Selector(ABC):
 
     @abstractmethod
     def classify(self, patterns: Patterns, blank: Patterns | None = None) -> Selection:
-        """A pattern's verdict does not depend on the others. `blank` is the `Blanks.frames` of their part of a run."""
+        """Scores each pattern, and says whether it is a single. No verdict depends on the other patterns.
+
+        `blank` is the `Blanks.frames` of the part of the run that the patterns come from.
+        """
 
     @abstractmethod
     def to_arrays(self) -> Arrays:
-        """Plain numeric arrays, for a model file."""
+        """Returns all that was learned in training as plain numeric arrays, for a model file."""
 
     @classmethod
     @abstractmethod
-    def from_arrays(cls, arrays: Arrays) -> Self: ...
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Builds the selector again from what `to_arrays` returned."""

@@ -1,4 +1,4 @@
-"""The methods by name. Each is imported only when it is used."""
+"""Lists the methods of selection by name. Each is imported only when it is used."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -9,11 +9,13 @@ if TYPE_CHECKING:
 
 
 class Method(NamedTuple):
-    selector: str  # where it is
+    """Where a method's code is, and what it asks of the patterns."""
+
+    selector: str  # the class, as `module:name`; likewise the function that trains it
     training: str
-    annulus: tuple[float, float]  # q times the diameter
+    annulus: tuple[float, float]  # the default annulus, in q times the diameter
     most_bins: int
-    refines: bool  # the size, the beam centre and the mask
+    refines: bool  # whether training refines the size, the beam centre and the mask
 
 
 DEFAULT = "fit"
@@ -27,8 +29,10 @@ SHAPES = ("icosahedron", "sphere")
 
 
 def selector_type(method: str) -> "type[Selector]":
+    """Imports and returns a method's `Selector` class."""
     return cast("type[Selector]", resolve_name(METHODS[method].selector))
 
 
 def trainer(method: str) -> "Callable[..., Selector]":
+    """Imports and returns the function that trains a method."""
     return cast("Callable[..., Selector]", resolve_name(METHODS[method].training))

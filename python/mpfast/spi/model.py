@@ -22,6 +22,8 @@ SELECTOR = "selector."
 
 @dataclass(frozen=True, eq=False)
 class SelectorModel:
+    """A trained selector, the annulus that it looks at, and the profile of its particle."""
+
     annulus: Annulus
     selector: Selector
     profile: Profile | None  # a model of release 0.1.0 has none, and finds neither blanks nor sizes
@@ -29,6 +31,7 @@ class SelectorModel:
     file: str | None = None
 
     def describe(self) -> dict[str, Any]:
+        """Returns the header of the model's file, which a run's summary records too."""
         annulus = self.annulus
         return {
             "method": self.selector.method,
@@ -49,7 +52,7 @@ class SelectorModel:
         return {**arrays, **(self.profile.to_arrays() if self.profile else {})}
 
     def digest(self) -> str:
-        """Tells whether a run is resumed with the same model, wherever its file now is."""
+        """Returns a hash of the model's arrays, which tells whether a run is resumed with the same model."""
         return hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(self._arrays().items()))).hexdigest()
 
     def save(self, path: Path) -> None:
@@ -57,6 +60,7 @@ class SelectorModel:
 
 
 def load_model(path: Path) -> SelectorModel:
+    """Reads a model file. It classifies one made-up pattern, so that a damaged model is refused at once."""
     with FORMAT.reading(path) as (header, arrays):
         low, high = map(float, header["q_range"])
         shape, (x, y) = header["shape"], map(float, header.get("beam", (0, 0)))

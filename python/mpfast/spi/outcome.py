@@ -19,6 +19,8 @@ Limits = tuple[float, float]
 
 
 class Outcome(NamedTuple):
+    """What was decided and measured for one frame. It becomes a row of `frames.csv`."""
+
     row: int
     decision: str  # single, other, blank or unjudged
     score: float = math.nan
@@ -37,25 +39,33 @@ class Outcome(NamedTuple):
 
     @property
     def is_hit(self) -> bool:
+        """Whether the frame shows a particle, be it a single or not."""
         return self.decision in ("single", "other") or self.is_in_doubt
 
     @property
     def readable(self) -> bool:
+        """Whether the frame's pixels could be read."""
         return self.decision != "unjudged" or self.is_in_doubt or self.reason in (MOSTLY_INVALID, NO_SCORE)
 
     @property
     def is_saved(self) -> bool:
+        """Whether the frame belongs among the saved ones: it is a single, or is unjudged but readable."""
         return self.decision in ("single", "unjudged") and self.readable
 
 
 class JudgedPatterns(NamedTuple):
+    """The outcome of each frame of one block."""
+
     block: range
     frames: list[Outcome]
 
 
 @dataclass(frozen=True)
 class Criteria:
-    """The limits are named as their columns, and include both ends."""
+    """What a hit needs to be a single: a score of at least `threshold`, and measurements within any limits.
+
+    Each limit has the name of its column, and includes both of its ends.
+    """
 
     threshold: float
     keeps_doubts: bool = False  # as the model's `Selector` says
@@ -69,10 +79,11 @@ class Criteria:
                 raise InputError(f"--{name.removesuffix('_nm')} needs LOW <= HIGH")
 
     def limits(self) -> dict[str, Limits]:
+        """Returns the limits that are set, by the names of their columns."""
         return {name: limits for name in ("size_nm", "photons", "ellipticity") if (limits := getattr(self, name))}
 
     def decide(self, outcome: Outcome) -> Outcome:
-        """Decides a hit by its score. One that is in doubt for any other reason stays so."""
+        """Decides a hit by its score and the limits. One that is in doubt for another reason stays unjudged."""
         if not outcome.is_hit or (outcome.is_in_doubt and outcome.reason != TOO_WEAK):
             return outcome
         if outcome.score < self.threshold:

@@ -21,22 +21,25 @@ SOLVENT_LEVEL = 0.15  # of the greatest density; what is below it does not count
 
 @dataclass(frozen=True, eq=False)
 class Particle:
+    """A particle's electron density on a grid, and its size."""
+
     density: NDArray[np.float32]
     axes: tuple[NDArray[np.float64], ...]  # the voxels' coordinates, from the centre of mass
     diameter: float  # as the user knows it; it sets the annulus and the Shannon pixel
     width: float  # the diameter of the uniform sphere with the same radius of gyration
 
     def scaled(self, size: float) -> "Particle":
+        """Returns the same particle, `size` times as large."""
         return Particle(self.density, tuple(axis * size for axis in self.axes), self.diameter * size, self.width * size)
 
     def tip(self) -> NDArray[np.float64]:
-        """The point of the body that is farthest from its centre, such as a vertex."""
+        """Returns the point of the body that is farthest from its centre, such as a vertex."""
         body = np.nonzero(self.density > SOLVENT_LEVEL * self.density.max())
         points = np.stack([axis[index] for axis, index in zip(self.axes, body, strict=True)], 1)
         return np.asarray(points[np.linalg.norm(points, axis=1).argmax()])
 
     def amplitudes(self, q: NDArray[np.float64]) -> NDArray[np.complex64]:
-        """The Fourier transform on the cube with `q` along each axis; it is 1 at the origin."""
+        """Returns the Fourier transform on a cube that has the values `q` along each axis. It is 1 at the origin."""
         volume = (self.density / self.density.sum()).astype(np.complex64)
         for axis in self.axes:
             volume = np.tensordot(volume, np.exp(-2j * np.pi * np.outer(axis, q)).astype(np.complex64), (0, 0))
@@ -44,7 +47,7 @@ class Particle:
 
 
 def from_density(density: NDArray[Any], voxel: float | tuple[float, ...], diameter: float | None = None) -> Particle:
-    """`density` is zero in the solvent. The diameter defaults to the width."""
+    """Makes a particle from a density that is zero in the solvent. The diameter defaults to the width."""
     density = np.asarray(density, np.float32)
     if density.ndim != 3 or not np.isfinite(density).all() or density.sum() <= 0:
         raise InputError("a particle's density must be three-dimensional, finite and positive in total")
@@ -62,12 +65,13 @@ def from_density(density: NDArray[Any], voxel: float | tuple[float, ...], diamet
 
 
 def sphere(diameter: float) -> Particle:
+    """Returns a uniform sphere."""
     points, voxel = _grid(diameter)
     return _solid(diameter / 2 - np.linalg.norm(points, axis=-1), voxel, diameter)
 
 
 def icosahedron(diameter: float) -> Particle:
-    """The diameter is from vertex to vertex."""
+    """Returns a uniform icosahedron, whose diameter is measured from vertex to vertex."""
     points, voxel = _grid(diameter)
     normals = [np.array([1.0, a, b]) for a, b in product((1, -1), repeat=2)]
     normals += [np.roll([0, GOLDEN_RATIO, sign / GOLDEN_RATIO], turn) for sign in (1, -1) for turn in range(3)]
@@ -93,6 +97,7 @@ def _grid(diameter: float) -> tuple[NDArray[np.float64], float]:
 
 
 def _solid(depth: NDArray[np.float64], voxel: float, diameter: float) -> Particle:
+    """Makes a uniform body from each voxel's depth below its surface."""
     return from_density(np.clip(depth / voxel + 0.5, 0, 1), voxel, diameter)
 
 

@@ -15,19 +15,26 @@ Floats = NDArray[np.float32]
 
 
 def by_ring(cells: Floats) -> Floats:
+    """Reshapes the last axis from cells to rings and sectors."""
     return cells.reshape(*cells.shape[:-1], cells.shape[-1] // SECTORS, SECTORS)
 
 
 def ring_sums(cells: Floats) -> Floats:
+    """Sums the cells of each ring."""
     return np.asarray(by_ring(cells).sum(-1))
 
 
 def spread_rings(rings: Floats) -> Floats:
+    """Gives each cell the value of its ring."""
     return np.repeat(rings, SECTORS, axis=-1)
 
 
 class PolarGrid:
-    """A cell has two halves, on opposite sides of the beam. `q` is the centre of each half that has pixels."""
+    """The rings and sectors into which an annulus's pixels are summed.
+
+    A cell has two halves, on opposite sides of the beam. `q` is the centre of each half that has pixels. `exposure` is
+    each cell's effective area, scaled to a mean of 1.
+    """
 
     def __init__(self, pixels: Pixels, rings: int = RINGS) -> None:
         radius = np.hypot(pixels.q[:, 0], pixels.q[:, 1])
@@ -52,13 +59,16 @@ class PolarGrid:
         self.cell_q = self.fold((self.q[:, :2].T * side).astype(np.float32)).T / (self.exposure[:, None] + TINY)
 
     def fold(self, intensity: Floats) -> Floats:
-        """The expected counts of the cells, from intensities at `q`."""
+        """Returns the expected counts of the cells, from intensities at the points `q`."""
         halves = np.zeros((len(intensity), 2 * self.cells), np.float32)
         halves[:, self._halves] = intensity * self._half_exposure
         return halves[:, : self.cells] + halves[:, self.cells :]
 
     def counts(self, patterns: Patterns) -> Floats:
-        """Invalid pixels take the mean of their cell or, where that has none left, of their ring."""
+        """Sums each pattern's photons into the cells.
+
+        An invalid pixel takes the mean of its cell, or of its ring if the cell has no valid pixel.
+        """
         if patterns.ndim != 2 or patterns.shape[1] != len(self.pixels):
             raise InputError(f"expected patterns of {len(self.pixels)} pixels, not an array of shape {patterns.shape}")
         counts = self._sum(patterns)
@@ -75,11 +85,11 @@ class PolarGrid:
         return cells[0], cells[1:] - cells[0]
 
     def ring_means(self, cells: Floats) -> Floats:
-        """The same photons, spread evenly around each ring."""
+        """Returns the cells with each ring's photons spread evenly around it."""
         return np.asarray(self.exposure * spread_rings(ring_sums(cells) / (ring_sums(self.exposure) + TINY)))
 
     def power_law(self, power: float) -> Floats:
-        """A round pattern of one photon, which goes as this power of q."""
+        """Returns the cells of a round pattern of one photon, whose intensity goes as this power of q."""
         cells = self.exposure * spread_rings((self.ring_radius / self.ring_radius[0]) ** power)
         return np.asarray(cells / cells.sum())
 

@@ -1,4 +1,4 @@
-"""The job of `mpfast spi select`: new criteria for the scores, sizes and photon counts of a result folder."""
+"""Does the job of `mpfast spi select`: applies new criteria to the scores, sizes and photons of a result folder."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,10 @@ NUMBERS = ("score", "size_nm", "photons", "ellipticity", "background")
 
 
 def select_again(results: Path, changes: dict[str, Any], to: Destination) -> dict[str, Any]:
-    """`changes` are fields of `Criteria`; the others stay as they were. Returns the new summary."""
+    """Decides a result folder's patterns again without classifying them, and returns the new summary.
+
+    `changes` are fields of `Criteria`, and the other fields stay as they were. The input must not have changed.
+    """
     stored = StoredResults(results)
     with stored.reading(SUMMARY):
         if not (earlier := stored.summary).get("command", "").startswith("spi "):

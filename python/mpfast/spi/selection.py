@@ -1,4 +1,4 @@
-"""The job of `mpfast spi classify`."""
+"""Does the job of `mpfast spi classify`."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,7 +20,7 @@ from mpfast.spi.survey import HitSurvey
 
 
 def classify(path: Path, model: SelectorModel, options: PatternOptions, to: Destination) -> dict[str, Any]:
-    """Writes the result folder, and returns its summary."""
+    """Classifies the patterns in `path` with a model, writes the result folder, and returns its summary."""
     with ExitStack() as resources, threadpool_limits(1):  # the work is shared out by block and by hit
         source = open_patterns(path, options, resources)
         if misfit := model.annulus.misfit(source.pixel_map):

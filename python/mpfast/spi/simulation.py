@@ -1,4 +1,4 @@
-"""Diffraction patterns of single particles, multiples, aggregates and droplets."""
+"""Simulates diffraction patterns of single particles, multiples, aggregates and droplets."""
 
 from copy import copy
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ BATCH_VALUES = 1 << 17
 
 
 class Kind(IntEnum):
+    """What is in the beam in one simulated shot."""
+
     SINGLE = 0
     MULTIPLE = 1  # too far apart for fringes
     SEPARATED = 2  # near enough for fringes
@@ -29,7 +31,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Conditions:
-    """The defaults are the paper's noise-free set."""
+    """The brightness, noise and mix of particles in a simulation. The defaults are the paper's noise-free set."""
 
     photons: float | None = None  # of a mean single, per Shannon pixel in the signal shell; None for no noise
     background: float = 0.0  # flat, as a multiple of that signal
@@ -38,7 +40,7 @@ class Conditions:
     shares: tuple[float, ...] = (0.582, 0.418, 0, 0, 0, 0)  # by Kind
     size_spread: float = 0.0  # relative standard deviation
     deformation: float = 0.0  # at 1, particles are strained, rounded, hollowed and bumpy by a few per cent
-    rough: bool = False  # as measured particles are, in place of that
+    rough: bool = False  # whether particles are as rough as measured ones, in place of that deformation
     protruding: float = 0.0  # the share of the particles that have a tube
     attached: tuple[float, float] = (0.3, 0.9)  # the sizes of an attached droplet, in particle widths
 
@@ -51,7 +53,7 @@ REALISTIC = Conditions(shares=(0.5, 0.14, 0.08, 0.12, 0.07, 0.09), size_spread=0
 def simulate(
     particle: Particle, pixels: Pixels, count: int, conditions: Conditions = PAPER, seed: int = 0
 ) -> tuple[Patterns, NDArray[np.int8]]:
-    """Patterns in photons, and the `Kind` of each."""
+    """Simulates `count` patterns on these pixels. Returns them in photons, and the `Kind` of each."""
     rng = np.random.default_rng(seed)
     scatterer = Scatterer(particle, pixels.q)
     patterns, kinds = scatterer.scenes(count, conditions, rng)
@@ -69,7 +71,7 @@ def simulate(
 
 
 class Scatterer:
-    """Intensities at fixed points `q`, in units of a single's mean in the signal shell.
+    """Computes intensities at fixed points `q`, in units of a single's mean in the signal shell.
 
     A point stands for a patch of standard deviation `blur` in q, over which fringes are averaged.
     """
@@ -81,16 +83,17 @@ class Scatterer:
         self._unit = self._bodies.mean_intensity(inner * particle.width, outer * particle.width)
 
     def off_centre(self, offset: NDArray[np.float64]) -> "Scatterer":
-        """The same with the beam moved across the detector, by (x, y) in 1/width."""
+        """Returns the same scatterer with the beam moved across the detector, by (x, y) in 1/width."""
         moved = copy(self)
         moved._bodies = self._bodies.off_centre(offset)
         return moved
 
     def singles(self, transforms: NDArray[np.float64]) -> Floats:
-        """The model itself under each 3 x 3 matrix: a rotation times a size."""
+        """Returns the flawless particle's intensities under each 3 x 3 matrix, which is a rotation times a size."""
         return np.asarray(np.abs(self._bodies.model(transforms)) ** 2 / self._unit, np.float32)
 
     def scenes(self, count: int, conditions: Conditions, rng: np.random.Generator) -> tuple[Floats, NDArray[np.int8]]:
+        """Draws `count` random scenes. Returns their intensities, without noise, and the `Kind` of each."""
         shares = np.array(conditions.shares)
         kinds = rng.choice(len(Kind), count, p=shares / shares.sum()).astype(np.int8)
         patterns = np.empty((count, len(self._bodies)), np.float32)
@@ -153,7 +156,7 @@ class Scatterer:
 
 
 def _multiplicities(count: int, mean: float, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Poisson numbers of this mean, given that they are at least 2, in descending order."""
+    """Draws Poisson numbers of this mean, given that they are from 2 to 8, and sorts them downward."""
     numbers = np.arange(2, 9)
     weights = 1 / np.cumprod(numbers / mean)
     return np.sort(rng.choice(numbers, count, p=weights / weights.sum()))[::-1]

@@ -1,4 +1,4 @@
-"""Sizes from the places of the rings: each pattern's, with its ellipticity, and that of a run's particle."""
+"""Measures sizes from the places of the rings: each pattern's size and ellipticity, and a run's common size."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -54,6 +54,7 @@ class Profile:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Profile | None":
+        """Reads the profile from a model's arrays, or returns None if the model has none."""
         if "profile_intensity" not in arrays:
             return None
         profile = cls(arrays["profile_intensity"], float(arrays["profile_diameter"]), float(arrays["profile_width"]))
@@ -63,10 +64,11 @@ class Profile:
         return profile
 
     def scaled(self, size: float) -> "Profile":
+        """Returns the profile of a particle that is `size` times as large."""
         return replace(self, diameter=self.diameter * size, width=self.width * size)
 
     def on(self, grid: PolarGrid, sizes: NDArray[np.float64]) -> Floats:
-        """The cells of a particle of each relative size. Past the table, the intensity follows Porod's law."""
+        """Returns the cells of a particle of each relative size. Past the table, the intensity follows Porod's law."""
         x = np.outer(sizes * self.width, np.linalg.norm(grid.q, axis=1))
         porod = np.mean((self.intensity * PROFILE_AT**4)[len(PROFILE_AT) // 2 :]) / np.maximum(x, 1) ** 4
         inside = np.interp(x, PROFILE_AT, self.intensity) + FLOOR * porod
@@ -74,6 +76,8 @@ class Profile:
 
 
 class Spheroids(NamedTuple):
+    """The size and ellipticity that were fitted to each pattern."""
+
     size: Floats  # the geometric mean of the two axes that the beam sees, relative to the model
     ellipticity: Floats  # 1 less the ratio of the short axis to the long
 
@@ -117,7 +121,7 @@ class Sizer:
 
 
 def by_wedge(cells: Floats) -> Floats:
-    """As (wedges, patterns, rings)."""
+    """Sums the cells' sectors into wedges, and returns an array of shape (wedges, patterns, rings)."""
     wedges = np.repeat(np.eye(WEDGES, dtype=np.float32), SECTORS // WEDGES, 0)
     return np.ascontiguousarray((by_ring(cells) @ wedges).transpose(2, 0, 1))
 

@@ -1,4 +1,4 @@
-"""What the sizes of a run's hits say: how alike its singles are, and whether there is a second kind of particle."""
+"""Tells from the sizes of a run's hits how alike its singles are, and whether there is a second kind of particle."""
 
 import math
 from typing import NamedTuple
@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_SINGLES = 15  # from which their spread is known
+LEAST_SINGLES = 15  # the fewest singles from which their spread is known
 OUTLYING = 4  # standard deviations
 NARROWEST, WIDEST = 0.05, 0.3  # limits on a single's distance from the usual size, in the logarithm
 SIGMAS_IN_DEVIATION = 1.48  # of a normal distribution, in its median absolute deviation
-SPECIES_WIDTH, SPECIES_APART = 0.04, 0.12  # likewise: half the width of a second species, and its least distance
-SPECIES_LEAST, SPECIES_SHARE, SPECIES_CONTRAST = 8, 0.05, 3  # hits; of all hits; over the sizes on either side
+SPECIES_WIDTH, SPECIES_APART = 0.04, 0.12  # in the logarithm: a second species' half-width, and its least distance
+# A second species needs so many hits, this share of all hits, and so many times the hits on either side of it.
+SPECIES_LEAST, SPECIES_SHARE, SPECIES_CONTRAST = 8, 0.05, 3
 
 
 class SizeRange(NamedTuple):
-    """Sizes within `reach` of `centre`, in the logarithm."""
+    """The sizes whose logarithm is within `reach` of the logarithm of `centre`."""
 
     centre: float
     reach: float

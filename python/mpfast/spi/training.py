@@ -1,4 +1,4 @@
-"""The job of `mpfast spi train`."""
+"""Does the job of `mpfast spi train`."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ FEWEST_LABELLED, MOST_LABELLED = 10, 100_000  # of each class, and in all
 
 @dataclass(frozen=True)
 class SelectorOptions:
+    """What to train: the method, the particle, and any labels."""
+
     method: str = DEFAULT
     diameter: float | None = None  # nm
     shape: str | None = None  # with neither a particle file nor labels, an icosahedron
@@ -58,6 +60,11 @@ class _Seen(NamedTuple):
 
 
 def train(like: Path, wanted: SelectorOptions, options: PatternOptions) -> tuple[SelectorModel, RunFindings]:
+    """Trains a model for runs that are `like` this one. Returns it, with what was found out about the run.
+
+    The run gives the geometry, the background and the brightness. If the method allows it, the run also corrects the
+    particle's size, the beam centre and the mask.
+    """
     fit = trainer(wanted.method)  # loads the libraries whose threads are limited
     shape = wanted.shape or (None if wanted.particle or wanted.labels else SHAPES[0])
     # On a busy machine, BLAS threads that wait for each other take four times as long.
@@ -89,7 +96,10 @@ def train(like: Path, wanted: SelectorOptions, options: PatternOptions) -> tuple
 def _surveyed(
     source: PatternReader, wanted: SelectorOptions, profile: Profile, diameter: float
 ) -> tuple[_Seen, float, RunFindings]:
-    """The run in the annulus that suits `diameter`, and its particle's size relative to `profile`."""
+    """Surveys the run in the annulus that suits `diameter`.
+
+    It returns what the method learns from, the particle's size relative to `profile`, and the findings.
+    """
     method = METHODS[wanted.method]
     low, high = wanted.q_range or (edge / diameter for edge in method.annulus)
     stream = Stream(source, Annulus.choose(source.pixel_map, (low, high), method.most_bins))
@@ -112,7 +122,7 @@ def _aligned(seen: _Seen, diameter: float, findings: RunFindings) -> _Seen:
 
 
 def _size(seen: _Seen, profile: Profile, refines: bool, findings: RunFindings) -> float:
-    """The size to train on, relative to the stated one."""
+    """Returns the size to train on, relative to the stated one."""
     grid, patterns = PolarGrid(seen.annulus.pixels), seen.labelled[0][seen.labelled[1]] if seen.labelled else seen.hits
     counts = signal = grid.counts(patterns)
     if seen.blank is not None:
@@ -124,7 +134,10 @@ def _size(seen: _Seen, profile: Profile, refines: bool, findings: RunFindings) -
 
 
 def _particle(wanted: SelectorOptions) -> particles.Particle:
-    """With labels alone it is not simulated, and serves to find hits and sizes."""
+    """Returns the particle that the options describe.
+
+    With labels alone, the particle is not simulated, and serves only to find hits and sizes.
+    """
     try:
         if wanted.particle:
             return particles.from_file(wanted.particle)

@@ -13,22 +13,25 @@ ROUNDS = 5
 POWERS = (0, -2, -4)  # of q, in the round part
 SIGNIFICANT = 2.5  # standard errors, for structure around a ring
 MODEL_ERROR_PENALTY = 0.02
-LEAST_PATTERNS = 50  # for more than the round part
+LEAST_PATTERNS = 50  # with fewer, only the round part is estimated
 
 
 def radial_shapes(grid: PolarGrid) -> Floats:
-    """Flat, gas-like and slit-like backgrounds, of one photon each."""
+    """Returns the cells of a flat, a gas-like and a slit-like background, of one photon each."""
     return np.stack([grid.power_law(power) for power in POWERS])
 
 
 def better_fits(counts: Floats, signal: Floats, background: Floats, weight: Floats) -> NDArray[np.bool_]:
-    """The half of the patterns that are nearest to their templates, noise aside."""
+    """Flags the half of the patterns that are nearest to their templates, once noise is allowed for."""
     misfit = (weight * ((counts - signal - background) ** 2 - counts)).sum(1) / ((weight * signal**2).sum(1) + 1)
     return np.asarray(misfit <= np.median(misfit))
 
 
 def estimate_background(grid: PolarGrid, templates: Templates, counts: Floats) -> Floats:
-    """Photons per cell and pattern: a smooth round part, plus whatever structure all patterns share."""
+    """Returns the photons that the background puts into each cell of a pattern.
+
+    It is a smooth, round part. With enough patterns, any structure that they all share is added.
+    """
     shapes = radial_shapes(grid)
     background = np.zeros(grid.cells, np.float32)
     for _ in range(ROUNDS):
@@ -54,7 +57,7 @@ def estimate_background(grid: PolarGrid, templates: Templates, counts: Floats) -
 
 
 def _round_part(shapes: Floats, counts: Floats, signal: Floats, weight: Floats) -> Floats:
-    """Non-negative weighted least squares, with each pattern's brightness free.
+    """Fits the round `shapes` by non-negative weighted least squares, with each pattern's brightness free.
 
     A wrong model also fills the minima, but in proportion to the signal, so each shape enters a second time with that
     factor. Where all patterns are equally bright the two cannot be told apart, and the background takes it all.
@@ -81,7 +84,10 @@ def _round_part(shapes: Floats, counts: Floats, signal: Floats, weight: Floats) 
 
 
 def _intercepts(rest: Floats, photons: Floats, weight: Floats) -> tuple[Floats, Floats]:
-    """Each cell's excess at zero signal, and its error. What grows with the signal is gain or a beam off centre."""
+    """Returns each cell's excess at zero signal, and the error of that.
+
+    An excess that grows with the signal comes from the gain or from a beam off centre, and is no background.
+    """
     slope_weight = weight * photons / ((weight * photons**2).sum(0) * (1 + MODEL_ERROR_PENALTY))
     influence = weight - slope_weight * (weight * photons).sum(0)
     influence /= influence.sum(0)
@@ -91,6 +97,7 @@ def _intercepts(rest: Floats, photons: Floats, weight: Floats) -> tuple[Floats, 
 
 
 def _neighbourhood(cells: Floats) -> Floats:
+    """Sums each cell with the eight around it."""
     padded = np.pad(by_ring(cells), ((1, 1), (0, 0)))
     rings = padded[:-2] + padded[1:-1] + padded[2:]
     return np.asarray(rings + np.roll(rings, 1, 1) + np.roll(rings, -1, 1)).ravel()

@@ -19,10 +19,11 @@ COMPONENTS = 128
 FLOOR = 0.03  # of a ring's mean: no real pattern has perfect zeros
 FIRST_RING = 1.8  # q times width
 GAIN_LIMITS = (0.5, 2.0)
-GAIN_DOUBT = 50  # photons in a ring that say the model is right
+GAIN_DOUBT = 50  # each ring's gain is drawn toward 1 as if so many photons said that the model is right
 
 
 def build_templates(scatterer: Scatterer, grid: PolarGrid, particle: Particle, rng: np.random.Generator) -> Templates:
+    """Simulates the particle in many views, turns and sizes, and compresses the patterns into `Templates`."""
     turns = Rotation.from_rotvec(np.outer(np.arange(SECTORS) * np.pi / SECTORS, [0, 0, 1])).as_matrix()
     rotations = (_distinct_views(scatterer, grid, rng)[:, None] @ turns).reshape(-1, 3, 3)
     bank = np.concatenate([grid.fold(scatterer.singles(rotations * size)) for size in SIZES])
@@ -39,7 +40,10 @@ def build_templates(scatterer: Scatterer, grid: PolarGrid, particle: Particle, r
 
 
 def ring_gain(templates: Templates, counts: Floats, background: Floats) -> Floats:
-    """How much brighter than their templates the better-fitted patterns are, by ring: the real particle's interior."""
+    """Returns, for each cell, how much brighter its ring is in the better-fitted patterns than in their templates.
+
+    The difference comes from the real particle's interior, which the model lacks.
+    """
     signal = templates.fit(counts, background).signal
     variance = signal + background + (MODEL_ERROR * signal) ** 2 + 0.1
     good = better_fits(counts, signal, background, 1 / variance)
@@ -50,7 +54,7 @@ def ring_gain(templates: Templates, counts: Floats, background: Floats) -> Float
 
 
 def _distinct_views(scatterer: Scatterer, grid: PolarGrid, rng: np.random.Generator) -> NDArray[np.float64]:
-    """Each is the view least like those before it, which takes care of any symmetry."""
+    """Picks `VIEWS` rotations, each the least like those before it, so that no symmetry repeats a view."""
     rotations = Rotation.random(CANDIDATE_VIEWS, rng).as_matrix()
     cells = grid.fold(scatterer.singles(rotations))
     ring_rate = spread_rings(ring_sums(cells) / (ring_sums(grid.exposure) + TINY))

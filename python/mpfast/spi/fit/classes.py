@@ -27,12 +27,14 @@ SPECKED = tuple(Style(replace(own.particles, attached=(0.3, 0.42)), own.flaws) f
 
 
 class SceneClass(NamedTuple):
+    """One class that the network tells apart: how it is simulated, and what share of a run it may have."""
+
     kind: Kind | None  # None for no particle
     styles: tuple[Style, ...]
-    examples: float  # its share of them
+    examples: float  # its share of the training examples
     usual: float  # its share of a measured run
     least: float = 0
-    most: tuple[float, tuple[Style, ...]] | None = None  # relative to the singles of these styles
+    most: tuple[float, tuple[Style, ...]] | None = None  # its greatest share, relative to these styles' singles
 
 
 # The classes with a limit are those that a measured single can pass for.
@@ -64,6 +66,7 @@ SORTS = [_SORT_OF_KIND.get(scene.kind, "") for scene in CLASSES]
 
 
 def mixture_of_classes() -> Mixture:
+    """Returns `CLASSES` as the arrays of a `Mixture`."""
     most = np.full((len(CLASSES), len(CLASSES)), NO_LIMIT, np.float32)
     for row, scene in zip(most, CLASSES, strict=True):
         if scene.most:

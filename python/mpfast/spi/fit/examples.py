@@ -17,9 +17,9 @@ from mpfast.spi.simulation import Kind, Scatterer
 PHOTON_RANGE = (30, 3e6)
 BACKGROUND_RANGE = (0.003, 10)  # relative to the signal
 LIKE_THE_RUN = 0.88  # share of the examples; the others keep the model useful on other runs
-REFOCUSED, FLUENCE_RANGE = 0.3, (0.1, 40)  # share of those, as they would be in a weaker or a stronger beam
+REFOCUSED, FLUENCE_RANGE = 0.3, (0.1, 40)  # this share of those is made as in a weaker or a stronger beam
 BEAM_ERROR = 0.08  # at most, in 1/width
-SAME_BEAM = 64  # examples
+SAME_BEAM = 64  # so many examples share one position of the beam
 GLOW = 0.2  # at most, of the signal: background that follows the pulse, and so escapes the estimate
 FITTED = 0.9  # share of the examples whose background is fitted, if the run has blanks
 FITTED_SHAPE_ERROR = 0.15  # of a background that blanks show, relative to one that is estimated from hits
@@ -29,12 +29,16 @@ GREATEST_COUNT = 1e12
 
 
 class TrainingSet(NamedTuple):
+    """Examples as photon counts in the cells, with the background and the class of each."""
+
     counts: Floats
     background: Floats  # as it would be estimated, which is not quite the one in `counts`
     classes: NDArray[np.intp]
 
 
 class SampleStatistics(NamedTuple):
+    """What a sample of a run's hits shows, so that the examples can be made like them."""
+
     photons: Floats  # above the background and weighted, in each pattern of a sample
     background: Floats
     gain: Floats  # of the real particle over the model, by cell
@@ -42,6 +46,8 @@ class SampleStatistics(NamedTuple):
 
 
 class ExampleMaker(NamedTuple):
+    """Simulates training examples, most of them as bright as the hits of `run` and on its background."""
+
     scatterer: Scatterer
     grid: PolarGrid
     weight: Floats  # of the cells, in a pattern's brightness
@@ -49,6 +55,7 @@ class ExampleMaker(NamedTuple):
     fit_background: BackgroundFit
 
     def examples(self, count: int, rng: np.random.Generator) -> TrainingSet:
+        """Returns about `count` examples, shared among the classes as `CLASSES` says."""
         parts = []
         for number, scene in enumerate(CLASSES):
             each = max(1, round(count * scene.examples / len(scene.styles)))
@@ -57,7 +64,10 @@ class ExampleMaker(NamedTuple):
         return TrainingSet(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _recorded(self, kind: Kind | None, style: Style, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Every kind gets the same brightness: where a particle sits in the beam matters more than their number."""
+        """Returns the counts of scenes of one kind, and their backgrounds as they would be estimated.
+
+        Every kind gets the same brightness: where a particle sits in the beam matters more than how many there are.
+        """
         photons, known = self._brightness(count, rng)
         deviations, jitter = rng.standard_normal((count, 1)), rng.uniform(0.05, 0.5, (count, 1))
         level = np.exp(deviations * jitter).astype(np.float32)
@@ -91,7 +101,7 @@ class ExampleMaker(NamedTuple):
         return signal * self.run.gain ** rng.random((count, 1), np.float32) if self.run else signal
 
     def _brightness(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """The signal's photons, and the background."""
+        """Draws the photons of each example's signal, and its background."""
         photons = _log_uniform(PHOTON_RANGE, count, rng)
         known = self._backgrounds(photons * _log_uniform(BACKGROUND_RANGE, count, rng), rng)
         if self.run:
@@ -102,20 +112,21 @@ class ExampleMaker(NamedTuple):
         return photons, known
 
     def _backgrounds(self, photons: NDArray[np.floating], rng: np.random.Generator) -> Floats:
+        """Draws round backgrounds of random shapes, with so many `photons` in each."""
         shapes = radial_shapes(self.grid)
         amounts = photons[:, None] * rng.dirichlet(np.full(len(shapes), 0.5), len(photons)) / (shapes @ self.weight)
         return np.asarray(amounts.astype(np.float32) @ shapes)
 
 
 def classes_of(single: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Labelled patterns join the first two classes."""
+    """Returns the class of each labelled pattern: 0 for a single, and 1 for any other."""
     return np.asarray(~single, np.intp)
 
 
 def varied(
     counts: Floats, single: NDArray[np.bool_], backgrounds: Floats, count: int, rng: np.random.Generator
 ) -> TrainingSet:
-    """Labelled patterns, half of them singles, with some of their photons dropped at random."""
+    """Draws `count` labelled patterns, half of them singles, and drops some of their photons at random."""
     rows = np.concatenate([rng.choice(np.flatnonzero(single == label), count // 2) for label in (True, False)])
     kept = np.minimum(rng.uniform(0.4, 1.2, (len(rows), 1)), 1).astype(np.float32)
     return TrainingSet(_thinned(counts[rows], kept, rng), kept * backgrounds[rows], classes_of(single[rows]))
@@ -127,7 +138,10 @@ def _thinned(counts: Floats, kept: Floats, rng: np.random.Generator) -> Floats:
 
 
 def _distorted(signal: Floats, grid: PolarGrid, flaws: float, rng: np.random.Generator) -> Floats:
-    """Blur, as from a beam off centre or wide pixels; a steeper or flatter fall-off; uneven gain."""
+    """Adds an instrument's flaws to the signal: blur, a steeper or flatter fall-off, and uneven gain.
+
+    The blur is like that from a beam off centre, or from wide pixels.
+    """
     count = len(signal)
     flatten = grid.ring_radius[:, None] ** 4 / grid.ring_radius[0] ** 4
     neighbours = _neighbours(by_ring(signal) * flatten) / (_neighbours(by_ring(grid.exposure[None])) + TINY) / flatten
@@ -142,7 +156,7 @@ def _distorted(signal: Floats, grid: PolarGrid, flaws: float, rng: np.random.Gen
 
 
 def _streak(grid: PolarGrid, rng: np.random.Generator) -> Floats:
-    """A line that starts near the beam, at the grid's points."""
+    """Draws a line that starts near the beam, and returns its strength at the grid's points."""
     place = (grid.q[:, 0] + 1j * grid.q[:, 1]) * np.exp(2j * np.pi * rng.random()) / grid.ring_width
     along = (place.real > 0) & (place.real < rng.uniform(0.2, 0.6) * grid.rings)
     return np.asarray(along * np.exp(-(((place.imag - rng.normal(0, 2)) / rng.uniform(0.4, 1.2)) ** 2)), np.float32)

@@ -1,4 +1,4 @@
-"""Numbers that say how a pattern departs from its best template, whichever way the particle is turned."""
+"""Computes numbers that say how a pattern departs from its best template, whichever way the particle is turned."""
 
 import numpy as np
 
@@ -11,12 +11,13 @@ HARMONIC_GROUPS = (1, 2, 3, 4, 6, 9, 13, 18)  # where each starts, in periods pe
 SEPARATIONS = np.arange(2, 32) / 10  # in particle widths
 SEPARATION_GROUPS = (0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 19, 24)
 LEAST_VARIANCE = 0.02
-BATCH = 64  # whose cells stay in the cache
+BATCH = 64  # patterns at a time, so that their cells stay in the cache
 
 
 class Features:
+    """Computes the network's features from patterns' cells. Without a `sizer`, they are the fewer ones of version 1."""
+
     def __init__(self, grid: PolarGrid, templates: Templates, sizer: Sizer | None) -> None:
-        """Without a sizer, they are the fewer features of version 1."""
         self._grid, self._templates, self._sizer = grid, templates, sizer
         self._exposure, self._envelope = grid.exposure, grid.power_law(-4)
         angle = np.arange(SECTORS) * np.pi / SECTORS
@@ -24,7 +25,7 @@ class Features:
         self._fringes = np.cos(2 * np.pi * grid.cell_q @ offsets.reshape(-1, 2).T).astype(np.float32)
 
     def __call__(self, counts: Floats, background: Floats) -> Floats:
-        """`background` is one pattern for all, or one for each."""
+        """Returns a row of features for each pattern. `background` is one pattern for all, or one for each."""
         background = np.broadcast_to(background, counts.shape)
         starts = range(0, max(len(counts), 1), BATCH)
         return np.concatenate([self._of_batch(counts[i : i + BATCH], background[i : i + BATCH]) for i in starts])
@@ -40,7 +41,7 @@ class Features:
         angular = residual - round_signal * spread_rings(ring_sums(residual) / (ring_sums(round_signal) + TINY))
 
         def slope(shape: Floats) -> Floats:
-            """How much of `shape` each band's residual holds; near zero where the photons cannot tell."""
+            """Returns how much of `shape` each band's residual holds, or near 0 if the photons cannot tell."""
             return _band_sums(weight * shape * residual) / (_band_sums(weight * shape * shape) + 4)
 
         ring_scale = ring_sums(smooth) + np.sqrt(ring_sums(background)) + 1
@@ -76,7 +77,7 @@ class Features:
         return np.asarray(np.arcsinh(np.column_stack(columns)), np.float32)
 
     def _rivals(self, counts: Floats, background: Floats, fit: Fit, round_signal: Floats) -> list[Floats]:
-        """The log-likelihoods of a pair of particles, and of a crowd, over that of a single; by band and in all."""
+        """Returns how much likelier a pair of particles, or a crowd, is than a single, by band and in all."""
         pair = self._templates.fit_pair(counts, background, fit)
         pair *= spread_rings(ring_sums(fit.signal) / (ring_sums(pair) + TINY))
         gain = spread_rings(np.maximum(ring_sums(counts - background), 1) / (ring_sums(fit.signal) + TINY))
@@ -90,7 +91,7 @@ class Features:
         return [*(rival / 2 for rival in rivals), *(rival.sum(1) / 4 for rival in rivals)]
 
     def _fringe_strengths(self, weighted: Floats, carrier: Floats, weight: Floats) -> list[Floats]:
-        """A second body at an offset multiplies the pattern by fringes; this matches them at each offset."""
+        """Measures the fringes that a second body would give, at each group of separations."""
         noise = np.sqrt((weight * carrier**2).sum(1, keepdims=True) / 2 + 1)
         match = ((weighted * carrier / noise) @ self._fringes).reshape(-1, len(SEPARATIONS), SECTORS)
         power = np.add.reduceat(match.var(2), SEPARATION_GROUPS, 1) / np.diff([*SEPARATION_GROUPS, len(SEPARATIONS)])
@@ -102,6 +103,7 @@ def _band_sums(cells: Floats) -> Floats:
 
 
 def _harmonics(cells: Floats) -> Floats:
+    """Returns the logarithm of the power around the rings, for each band and each group of harmonics."""
     power = np.abs(np.fft.rfft(by_ring(cells))) ** 2 / SECTORS
     bands = power.reshape(len(cells), BANDS, power.shape[1] // BANDS, power.shape[2]).mean(2)
     groups = np.add.reduceat(bands, HARMONIC_GROUPS, axis=2) / np.diff([*HARMONIC_GROUPS, power.shape[-1]])

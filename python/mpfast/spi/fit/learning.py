@@ -23,12 +23,14 @@ LEAST_STEPS = 60  # in an epoch
 
 
 class FeatureTable(NamedTuple):
+    """The features of some examples, and the class of each."""
+
     features: Floats
     classes: NDArray[np.intp]  # numbered from 0, with none left out
 
 
 def fit_network(table: FeatureTable, single: NDArray[np.bool_], rng: np.random.Generator, pool: Executor) -> Network:
-    """`single` says which classes are singles."""
+    """Fits `NETWORKS` perceptrons to the table, and joins them. `single` says which classes are singles."""
     features, classes = table
     centre, scale = features.mean(0), features.std(0) + np.float32(0.01)
     scaled = (features - centre) / scale
@@ -56,7 +58,7 @@ def fit_network(table: FeatureTable, single: NDArray[np.bool_], rng: np.random.G
 
 
 def _projection(scaled: Floats, single: NDArray[np.bool_]) -> Floats:
-    """The embedding's axes: from the others to the singles, and the widest spread across that."""
+    """Returns the embedding's two axes: from the others to the singles, and the widest spread across that."""
     towards = scaled[single].mean(0) - scaled[~single].mean(0)
     towards /= np.linalg.norm(towards)
     rest = scaled[:5000] - np.outer(scaled[:5000] @ towards, towards)
@@ -64,7 +66,10 @@ def _projection(scaled: Floats, single: NDArray[np.bool_]) -> Floats:
 
 
 def calibrated(network: Network, table: FeatureTable, single: NDArray[np.bool_]) -> Network:
-    """Platt scaling for equal shares of singles and others, drawn towards no change where examples are few."""
+    """Returns the network with its outputs rescaled to fit the held-out examples in `table`.
+
+    This is Platt scaling for equal shares of singles and others. It is drawn toward no change where examples are few.
+    """
     raw, truth = network.log_likelihoods(table.features).astype(np.float64), single[table.classes]
     weight = 0.5 / np.where(truth, truth.mean(), 1 - truth.mean())
 

@@ -26,5 +26,6 @@ class Network:
         return (features - self.centre) / self.scale
 
     def log_likelihoods(self, features: Floats) -> Floats:
+        """Returns each class's log-likelihood for each pattern, up to a constant for the pattern."""
         layers = (self.weights1, self.biases1), (self.weights2, self.biases2), (self.weights3, self.biases3)
         return np.asarray(perceptron.outputs(layers, "relu", self.scaled(features)).mean(0))

@@ -25,7 +25,10 @@ Part = TypeVar("Part", Templates, Network, Mixture)
 
 
 class FitSelector(Selector):
-    """The score is the probability of a single. Version 1 has no `profile`."""
+    """Classifies a pattern by how it departs from its best template. The score is the probability of a single.
+
+    A model of version 1 has no `profile`.
+    """
 
     method = "fit"
     threshold = 0.5
@@ -49,7 +52,10 @@ class FitSelector(Selector):
         self._features = Features(grid, templates, Sizer(grid, profile) if profile else None)
 
     def adapt(self, sample: Patterns, blank: Patterns | None = None) -> dict[str, float]:
-        """Too small a sample leaves the background as it was."""
+        """Learns the run's background, and the share of its hits in each class.
+
+        Too small a sample leaves the shares as they were, and the background too unless there are blanks.
+        """
         counts = self.grid.counts(sample)
         counts = counts[counts.any(1)]
         enough = len(counts) >= (LEAST_SIZED if self.profile else LEAST_PATTERNS)
@@ -92,6 +98,7 @@ class FitSelector(Selector):
         return np.asarray((counts - backgrounds) @ weight / (np.sqrt(backgrounds @ weight**2) + TINY))
 
     def _backgrounds(self, counts: Floats, blank: Patterns | None) -> Floats:
+        """Returns a background fitted to each pattern if blanks allow that, or else the run's one for all."""
         if blank is None or len(blank) < 2 or not self._fit_background:
             return self.background
         return self._fit_background(counts, *self.grid.mean_and_changes(blank))
@@ -125,7 +132,10 @@ class FitSelector(Selector):
 
 
 def _from_version_1(arrays: Arrays) -> dict[str, Any]:
-    """It weighed all cells alike, had one output for two classes, and took 25% to 90% of the hits for singles."""
+    """Converts the arrays of a model of version 1.
+
+    That version weighed all cells alike, had one output for two classes, and took 25% to 90% of the hits for singles.
+    """
     last_layer = {name: arrays[name] * np.array([1, 0], np.float32) for name in ("network_weights3", "network_biases3")}
     mixture = {f"mixture_{name}": array for name, array in vars(Mixture.of_two(0.25, 0.9)).items()}
     return {**arrays, **last_layer, **mixture, "templates_weight": np.ones_like(arrays["background"])}

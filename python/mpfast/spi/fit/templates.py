@@ -13,6 +13,8 @@ PAIR_ROUNDS = 3
 
 
 class Fit(NamedTuple):
+    """The template that fits each pattern best, and how well the others do."""
+
     signal: Floats  # (patterns, cells): the best template, scaled to the photons above the background
     scores: Floats  # (patterns, templates): log-likelihood relative to the best
     size: Floats  # of the best, relative to the model
@@ -20,7 +22,10 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Templates:
-    """Template j's share of photons in the cells is `mean * exp(coefficients[j] @ basis)`."""
+    """The patterns of a single particle in many orientations and sizes, in compressed form.
+
+    Template j's share of the photons in each cell is `mean * exp(coefficients[j] @ basis)`.
+    """
 
     mean: Floats
     basis: Floats
@@ -31,9 +36,11 @@ class Templates:
     weight: Floats  # of each cell's photons; the central speckle has most of them, and says least of the orientation
 
     def scores(self, counts: Floats) -> Floats:
+        """Returns each template's log-likelihood for each pattern, up to a constant for the pattern."""
         return (counts @ self.basis.T) @ self.coefficients.T
 
     def fit(self, counts: Floats, background: Floats) -> Fit:
+        """Finds the best template for each pattern, once its background is subtracted."""
         excess = counts - background
         scores = self.scores(excess * self.weight)
         best = scores.argmax(1)
@@ -41,7 +48,10 @@ class Templates:
         return Fit(self._scaled(best, np.maximum(excess @ self.weight, LEAST_SIGNAL)), scores, self.sizes[best])
 
     def fit_pair(self, counts: Floats, background: Floats, single: Fit) -> Floats:
-        """The mean of two templates of the single's size. Each in turn is fitted to what the other leaves."""
+        """Returns the mean of the two templates, of the single's size, that together explain each pattern best.
+
+        Each in turn is fitted to what the other leaves.
+        """
         excess, photons = counts - background, single.signal @ self.weight
         first = second = single.signal
         for _ in range(PAIR_ROUNDS):

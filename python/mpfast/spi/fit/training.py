@@ -52,7 +52,11 @@ def train_default(
     blank: Patterns | None = None,
     examples: int = EXAMPLES,
 ) -> FitSelector:
-    """`sample` is unlabelled hits, and `blank` is the run's `Blanks.frames`; labels are true for singles."""
+    """Trains the default method on patterns simulated from `particle`, on `labelled` patterns, or on both.
+
+    `sample` holds unlabelled hits of the run, and `blank` is its `Blanks.frames`. Most simulated patterns are made like
+    those. A label is true for a single.
+    """
     if particle is None and labelled is None:
         raise InputError("training needs a particle model or labelled patterns")
     rng, grid = np.random.default_rng(seed), PolarGrid(pixels)
@@ -97,6 +101,7 @@ def train_default(
 
 
 def _ball_like(grid: PolarGrid, singles: Floats) -> Particle:
+    """Returns a sphere of about the labelled singles' size, to stand in for a particle model."""
     ball = sphere(SIGNAL_SHELL[1] / float(grid.ring_radius[-1]))
     return ball.scaled(common_size(grid, Profile.of(ball), singles) or 1)
 

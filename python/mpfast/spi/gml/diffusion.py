@@ -16,6 +16,8 @@ LEAST_EIGENVALUE = 0.05  # the extension divides by the eigenvalue; only small t
 
 
 class DiffusionMap(NamedTuple):
+    """The leading eigenpairs of the normalised kernel, and the sums that normalised it."""
+
     eigenvalues: NDArray[np.float64]  # falling from 1
     eigenvectors: NDArray[np.float32]  # Psi, in orthonormal columns
     density: NDArray[np.float64]  # q
@@ -23,7 +25,7 @@ class DiffusionMap(NamedTuple):
 
 
 def ferguson_width(squared_distance: NDArray[np.float32]) -> float:
-    """The width at which the logarithm of the kernel's sum climbs most steeply, by a fit of tanh."""
+    """Returns the width at which the logarithm of the kernel's sum climbs most steeply, by a fit of tanh."""
     links = squared_distance[:: max(1, squared_distance.size // WIDTH_LINKS)].astype(np.float64).ravel()
     if not links.any():
         return 1.0  # the kernel is 1 at any width
@@ -36,7 +38,7 @@ def ferguson_width(squared_distance: NDArray[np.float32]) -> float:
 
 
 def diffusion_map(graph: Neighbours, width: float, dimensions: int) -> DiffusionMap:
-    """`graph` links the training points to each other."""
+    """Computes up to so many `dimensions` of the diffusion map of `graph`, which links the training points."""
     kernel = _matrix(np.exp(-graph.squared_distance.astype(np.float64) / width**2), graph, len(graph.members))
     kernel = kernel.maximum(kernel.T)
     density = kernel.sum(axis=1)
@@ -50,7 +52,10 @@ def diffusion_map(graph: Neighbours, width: float, dimensions: int) -> Diffusion
 def extension(
     links: Neighbours, width: float, density: NDArray[np.float64], degree: NDArray[np.float64]
 ) -> sparse.csr_array:
-    """The rows that new points would have in the normalised kernel, from their links to the training points."""
+    """Returns the rows that new points would have in the normalised kernel.
+
+    `links` joins each new point to its nearest training points.
+    """
     # A row's scale cancels, so measuring from the nearest link keeps a distant point's kernel from underflowing.
     squared = links.squared_distance.astype(np.float64)
     kernel = np.exp((squared[:, :1] - squared) / width**2)

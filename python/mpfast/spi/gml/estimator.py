@@ -25,6 +25,7 @@ class Manifold(NamedTuple):
     degree: NDArray[np.float64]
 
     def extend(self, queries: Points, functions: NDArray[Any]) -> NDArray[np.float64]:
+        """Returns the values at the `queries` of functions that are known at the training points."""
         links = nearest(queries, self.points, self.neighbours)
         return np.asarray(extension(links, self.width, self.density, self.degree) @ functions)
 
@@ -45,6 +46,7 @@ class GML(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[mis
         self.window = window
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Builds the diffusion map of the samples `X`, and expands their labels `y` in its eigenvectors."""
         for name, value in self.get_params().items():
             if not value > 0:
                 raise ValueError(f"{name} must be positive, not {value}")
@@ -65,20 +67,21 @@ class GML(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[mis
         return self
 
     def transform(self, X: ArrayLike) -> NDArray[np.float64]:
-        """The samples' coordinates in the training set's diffusion map."""
+        """Returns the samples' coordinates in the training set's diffusion map."""
         queries = self._queries(X)
         return self.manifold_.extend(queries, self.embedding_) / self.eigenvalues_
 
     def prediction(self, X: ArrayLike) -> NDArray[np.float64]:
-        """The paper's prediction vector: near 1 for a single, and near 0 for another."""
+        """Returns the paper's prediction vector, which is near 1 for a single and near 0 for any other."""
         queries = self._queries(X)
         return self.manifold_.extend(queries, self.weights_)
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
-        """The window less the prediction's deviation from 1, which ranks samples as the paper does."""
+        """Returns the window less the prediction's distance from 1, which ranks samples as the paper does."""
         return self.window - np.abs(1 - self.prediction(X))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Returns the class of each sample."""
         single = self.decision_function(X) >= 0
         return np.asarray(self.classes_[single.astype(np.intp)])
 

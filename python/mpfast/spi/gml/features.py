@@ -18,9 +18,10 @@ BRIGHTNESS_WEIGHT = 1.5  # the spread of the brightness's coordinate, relative t
 
 
 class Projection(NamedTuple):
-    """Square root, zero mean and unit length, then the training set's principal components.
+    """Turns each pattern into a point that describes its shape.
 
-    That scales a pattern's brightness away. With a `brightness_weight`, it takes the place of the last component.
+    It takes the square root, scales that to zero mean and unit length, and projects it on the training set's principal
+    components. This loses the brightness. With a `brightness_weight`, the brightness replaces the last component.
     """
 
     profile: NDArray[np.float64]  # the mean amplitude, which stands in for an invalid pixel
@@ -31,6 +32,7 @@ class Projection(NamedTuple):
 
     @classmethod
     def fit(cls, patterns: Patterns, seed: int) -> Self:
+        """Learns the principal components from a random part of the patterns."""
         amplitudes = _amplitudes(patterns[np.random.default_rng(seed).permutation(len(patterns))[:FITTED_PATTERNS]])
         profile = np.nansum(amplitudes, axis=0) / np.maximum(np.isfinite(amplitudes).sum(axis=0), 1)
         shapes = _shapes(amplitudes, profile)
@@ -38,6 +40,7 @@ class Projection(NamedTuple):
         return cls(profile, analysis.mean_, analysis.components_)
 
     def with_brightness(self, patterns: Patterns, usual_photons: float) -> Self:
+        """Returns a projection with fewer components and with the brightness, for noisy patterns like these."""
         fewer = self._replace(axes=self.axes[: NOISY_COMPONENTS + 1])
         spread = np.sqrt(fewer(patterns[:FITTED_PATTERNS]).var(axis=0).sum())
         weight = BRIGHTNESS_WEIGHT * spread / max(np.sqrt(np.maximum(photons(patterns), 0) / usual_photons).std(), 0.1)
@@ -54,7 +57,7 @@ class Projection(NamedTuple):
 
 
 def photons(patterns: Patterns) -> NDArray[np.float64]:
-    """Each pattern's count on its valid pixels."""
+    """Returns the sum of each pattern's valid pixels."""
     return np.asarray(patterns.sum(axis=1, dtype=np.float64, where=np.isfinite(patterns)))
 
 

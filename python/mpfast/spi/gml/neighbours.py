@@ -20,14 +20,14 @@ STRIDE = 32  # products screened at once
 
 
 class Neighbours(NamedTuple):
-    """A row for each query, nearest first."""
+    """The nearest points and their distances, with a row for each query, nearest first."""
 
     members: NDArray[np.int32]
     squared_distance: NDArray[np.float32]
 
 
 def nearest(queries: Points, points: Points, count: int) -> Neighbours:
-    """The `count` points nearest to each query, on as many threads as BLAS is allowed."""
+    """Finds the `count` points nearest to each query, on as many threads as BLAS is allowed."""
     # |q - p|^2 - |q|^2 is the product of (q, 1) and (-2 p, |p|^2).
     targets = np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points)])
     shape = len(queries), count

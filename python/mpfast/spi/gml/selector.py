@@ -12,7 +12,7 @@ from mpfast.spi.interface import OTHER_SORT, Arrays, Patterns, Selection, Select
 
 OUTLIER_SHARE = 0.011  # the paper removes 1,475 of 135,375 patterns
 OUTLIER_FACTOR = 3.0
-FEW_PHOTONS = 5  # in the mean hit, up to which a single may have none
+FEW_PHOTONS = 5  # if the mean hit has fewer photons than this, a single may have none
 LEAST_SAMPLE = 30  # hits that show how bright a run is
 # A run's mean hit, relative to that of training, within which the pulses are taken to be as strong. A run of singles
 # alone is dimmer. A brighter run is rescaled sooner, or its singles would pass for multiples.
@@ -20,7 +20,7 @@ SAME_BRIGHTNESS = 0.55, 1.15
 
 
 def brightness_limit(counts: NDArray[np.float64]) -> float:
-    """The photon count above which a pattern is an outlier: among the brightest, and far above the usual."""
+    """Returns the photon count above which a pattern is an outlier: among the brightest, and far above the usual."""
     if not len(counts):
         return np.inf
     usual, brightest = np.quantile(counts, [0.75, 1 - OUTLIER_SHARE], method="higher")
@@ -35,7 +35,10 @@ def usual_photons(patterns: Patterns) -> float:
 
 @dataclass(eq=False)
 class GmlSelector(Selector):
-    """A pattern's score is 1 less its deviation; an empty or over-bright pattern's is at most 0."""
+    """Classifies patterns with a fitted `GML`.
+
+    A pattern's score is 1 less the distance of its prediction from 1. An empty or over-bright pattern scores at most 0.
+    """
 
     projection: Projection
     manifold: Manifold
@@ -51,6 +54,7 @@ class GmlSelector(Selector):
 
     @classmethod
     def of(cls, projection: Projection, fitted: GML) -> Self:
+        """Takes from a fitted estimator what is needed to classify patterns and to plot them."""
         # The first eigenvector follows the density alone. Of the rest, show the two that say most about the label.
         telling = np.roll(np.r_[0, 1 + np.argsort(-np.abs(fitted.transform_vector_[1:]))], -1)
         shown = np.resize(telling, 2)
@@ -58,6 +62,7 @@ class GmlSelector(Selector):
         return cls(projection, fitted.manifold_, np.column_stack([fitted.weights_, coordinates]).astype(np.float32))
 
     def adapt(self, sample: Patterns, blank: Patterns | None = None) -> dict[str, float]:
+        """Learns how bright the run's hits are, and the photon count above which none is a single."""
         if self.projection.brightness_weight and len(sample) >= LEAST_SAMPLE:
             usual = usual_photons(sample)
             if not SAME_BRIGHTNESS[0] <= usual / self.projection.usual_photons <= SAME_BRIGHTNESS[1]:

@@ -121,7 +121,7 @@ def search(
     width_factors: Sequence[float] = WIDTH_FACTORS,
     seed: int = 0,
 ) -> GML:
-    """The unfitted estimator whose predictions, for patterns left out, lie closest about 0 and 1.
+    """Returns the unfitted estimator whose predictions, for patterns left out, lie closest about 0 and 1.
 
     A large set is searched on a part, and the neighbours found are scaled by the square root of the sizes' ratio.
     """
@@ -134,4 +134,5 @@ def search(
 
 
 def _sharpness(fitted: GML, points: Points, single: NDArray[np.bool_]) -> float:
+    """Returns minus the mean squared difference between the predictions and the labels."""
     return -float(np.mean(np.square(fitted.prediction(points) - single)))
