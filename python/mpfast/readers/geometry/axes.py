@@ -16,7 +16,7 @@ LONGEST_CHAIN = 64
 
 
 class DetectorAxis(NamedTuple):
-    """Lengths are in metres, and angles in radians."""
+    """One translation or rotation in a chain. Lengths are in metres, and angles in radians."""
 
     vector: Vector
     offset: Vector
@@ -26,6 +26,8 @@ class DetectorAxis(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """Where an axis lies in the laboratory, and which way it points."""
+
     origin: Vector
     direction: Vector
     carriers: int  # how many axes are in the chain
@@ -60,7 +62,10 @@ def placement(axis_of: Callable[[str], DetectorAxis], name: str) -> Placement:
 
 
 def with_panels(setup: Setup, placed: Sequence[PlacedPanel]) -> Setup:
-    """Lengths become those of the first panel's pixels, and depths count from its corner."""
+    """Returns the set-up with these panels, and with the pixel size and distance of the first one.
+
+    Lengths are converted to the first panel's pixels, and depths count from its corner.
+    """
     pixel, distance, panels = float(f"{np.linalg.norm(placed[0].fast):.6g}"), float(placed[0].corner[2]), []
     if not pixel or not np.isfinite([own[2:] for own in placed]).all():
         raise ValueError("the panels have no size or no place")

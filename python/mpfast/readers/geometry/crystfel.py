@@ -1,4 +1,4 @@
-"""The parser of CrystFEL geometry files. It asks only for what hit finding needs: where each panel lies."""
+"""Parses CrystFEL geometry files. It insists only on what hit finding needs: where each panel lies."""
 
 import math
 import re
@@ -46,7 +46,7 @@ class Quantity:
     unit: str
 
     def resolve(self, beam_values: dict[str, float]) -> float | None:
-        """In metres: the distance, or the wavelength that the beam setting stands for."""
+        """Returns the length, or the wavelength that the beam setting stands for, in metres. None if it is unknown."""
         number = beam_values.get(value_key(self.value)) if isinstance(self.value, str) else self.value
         if number is None or not math.isfinite(number):
             return None
@@ -62,6 +62,8 @@ class Quantity:
 
 @dataclass(frozen=True)
 class MaskSpec:
+    """A mask that a geometry names. A pixel is good if it has all of `good_bits` and none of `bad_bits`."""
+
     location: str
     file: Path | None  # None: in the data file
     good_bits: int
@@ -70,6 +72,8 @@ class MaskSpec:
 
 @dataclass(frozen=True)
 class PanelSpec:
+    """A panel as a geometry file describes it. Its `rows` count from the top of its module."""
+
     name: str
     rows: range
     columns: range
@@ -85,11 +89,12 @@ class PanelSpec:
 
     @property
     def module(self) -> tuple[int, ...]:
+        """The indices that select the panel's module in the data: the numbers among its `dim` lines."""
         return tuple(dim for dim in self.dims or () if isinstance(dim, int))
 
     @property
     def area(self) -> tuple[slice, slice]:
-        """Where the panel is in the slab."""
+        """The rows and columns that the panel takes in the slab."""
         top = self.row_offset
         return slice(top + self.rows.start, top + self.rows.stop), slice(self.columns.start, self.columns.stop)
 
@@ -100,6 +105,8 @@ class PanelSpec:
 
 @dataclass(frozen=True)
 class BadRegion:
+    """A rectangle of pixels to ignore."""
+
     name: str
     limits: dict[str, float]  # min_x ... max_y about the beam, or min_fs ... max_ss in the data
     panel: str | None = None
@@ -107,6 +114,8 @@ class BadRegion:
 
 @dataclass(frozen=True)
 class GeometryFile:
+    """What a geometry says. Its `path` is None if it was made from a data file's own description."""
+
     path: Path | None
     panels: tuple[PanelSpec, ...]
     bad_regions: tuple[BadRegion, ...] = ()
@@ -114,21 +123,28 @@ class GeometryFile:
     verbatim: dict[str, str] = field(default_factory=dict)  # groups and bandwidth, which only CrystFEL uses
     notes: tuple[str, ...] = ()
     modules_unplaced: bool = False  # there are several, and nothing says where they lie
-    beam_unknown: bool = False  # so it is taken to be at the centre
+    beam_unknown: bool = False  # nothing says where the beam is, so it is taken to be at the centre
     sensor: tuple[str, float] | None = None  # its material and thickness, from a comment that mpfast wrote
 
 
 def value_key(location: str) -> str:
-    """The path under which a dataset's value is carried into a reduced data set, which has no placeholders."""
+    """Returns the path under which a dataset's value is saved beside the frames. A `%` becomes `event` there."""
     return "/" + location.replace("%", "event").lstrip("/")
 
 
 def placeholder(key: str, value: object) -> str:
-    """Returns a line for a value that CrystFEL needs and the input did not state. Changing the value makes it count."""
+    """Returns a line for a value that CrystFEL needs and the input did not state.
+
+    The line repeats the value in a comment. Once the user has changed the value, `read_geometry` takes it as stated.
+    """
     return f"{key} = {value} ; unknown: {value} {PLACEHOLDER}"
 
 
 def read_geometry(path: Path, with_placeholders: bool = False) -> GeometryFile:
+    """Reads a geometry file. An `InputError` names the line at fault.
+
+    A placeholder that is still unchanged counts as unknown, unless `with_placeholders` is set.
+    """
     try:
         lines = list(text_lines(path, MAX_BYTES, errors="replace"))
     except OSError as error:

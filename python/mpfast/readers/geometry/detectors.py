@@ -43,7 +43,7 @@ _KEPT = 8  # layouts and detectors kept at hand
 
 @dataclass(frozen=True)
 class FrameReader:
-    """A format joined to its detector."""
+    """Makes `Frame`s from the pixels of one file, by adding its detector, masks, beam and conversion."""
 
     source: FrameFormat
     geometry: GeometryFile
@@ -64,6 +64,7 @@ class FrameReader:
         chunk: Callable[[], Chunk | None],
         metadata: Callable[[Any], None] | None,
     ) -> Frame:
+        """Returns the `Frame` of one event's pixels. `invalid` is the mask that the file itself gave for it."""
         invalid, scattering, shift = self.invalid(pixels, invalid, event), None, Frame.shift
         if self.scattering:
             scattering, shift = self.scattering(event), self.scattering.shift(event)
@@ -88,9 +89,10 @@ class Detectors:
     """The user's geometry and mask, read once, and the detectors made from them."""
 
     def __init__(self, options: InputOptions, frames_follow: bool = False, as_stored: bool = False) -> None:
-        """With `frames_follow`, the mask waits for the first file, whose frames may show its polarity.
+        """Reads the geometry and the mask that the options name.
 
-        With `as_stored`, raw frames are taken without a calibration.
+        With `frames_follow`, the mask waits for the first file, whose frames may show its polarity. With `as_stored`,
+        raw frames are taken without a calibration.
         """
         self.options, self.takes_raw = options, as_stored or bool(options.pedestal)
         self.geometry = read_geometry(Path(options.geometry)) if options.geometry else None
@@ -118,6 +120,11 @@ class Detectors:
             self.notes[note] = None
 
     def join(self, source: FrameFormat) -> FrameReader:
+        """Works out a file's detector, and returns the reader that attaches it to the file's frames.
+
+        Files with the same layout, masks, limits and gain get the same `Detector` object, and so are calibrated
+        together.
+        """
         refuse_raw(source.raw_detector, self.takes_raw)
         self._read_mask(source)
         shape = slab_shape(source.shapes)
@@ -171,6 +178,7 @@ class Detectors:
         return FrameReader(source, geometry, detector, flags, varying, scattering, conversion)
 
     def slab_geometry(self, reader: FrameReader) -> str:
+        """Returns the text of a CrystFEL geometry for this reader's frames, when they are stored as 2-D slabs."""
         geometry = with_gain(reader.geometry, self.options.gain) if self.options.gain else reader.geometry
         return geometry_text(geometry, reader.source.setup, reader.source.first_beam_values())
 
@@ -181,7 +189,10 @@ class Detectors:
             del self._recent[next(iter(self._recent))]
 
     def _settled(self, setup: Setup, beam_values: dict[str, float]) -> Setup:
-        """The geometry's distance and wavelength, else the file's, without their jitter from shot to shot."""
+        """Returns the set-up with the geometry's distance and wavelength, or else the file's.
+
+        A value close to the run's first is replaced by that one, so that jitter does not make a new detector.
+        """
         values: dict[str, Any] = {"distance": setup.distance, "wavelength": setup.wavelength}
         for name, key in (("distance", "clen"), ("wavelength", "beam")):
             if self.geometry and (quantity := self.geometry.quantities.get(key)):
@@ -191,7 +202,7 @@ class Detectors:
         return replace(setup, **values)
 
     def _lacks_values(self, geometry: GeometryFile, values: dict[str, float]) -> bool:
-        """Whether the geometry names datasets that the file does not have. No others may take their place."""
+        """Tells whether the geometry names datasets that the file lacks. No other value may stand in for them."""
         named = [own for own in geometry.quantities.values() if isinstance(own.value, str)]
         missing = [own for own in named if value_key(str(own.value)) not in values]
         for own in missing:
@@ -204,6 +215,7 @@ class Detectors:
         return first if math.dist(shift, first) < _SHIFT_JITTER else shift
 
     def _bad(self, geometry: GeometryFile, shape: tuple[int, int], static: Mask | None) -> Mask | None:
+        """Returns the pixels that the geometry, the user's mask or the file's `static` mask rules out, if any."""
         invalid = np.ones(shape, bool)
         for panel in geometry.panels:
             invalid[panel.area] = False
@@ -236,6 +248,7 @@ class Detectors:
     def _outside_range(
         self, geometry: GeometryFile, areas: tuple[Panel, ...], shape: tuple[int, int], setup: Setup
     ) -> Mask | None:
+        """Returns the pixels outside the range of `--radius` or `--resolution`, if there are any."""
         radius_limits, resolution = self.options.radius, self.options.resolution
         if not (radius_limits or resolution):
             return None
@@ -263,7 +276,7 @@ def _scattering_at(panel: PanelSpec, setup: Setup) -> Scattering:
 
 
 def _masks(geometry: GeometryFile) -> dict[tuple[MaskSpec, Dims], list[PanelSpec]]:
-    """The panels that share each mask, so that it is read once."""
+    """Groups the panels by the mask that they use, so that each mask is read once."""
     users: dict[tuple[MaskSpec, Dims], list[PanelSpec]] = {}
     for panel in geometry.panels:
         dims = tuple(0 if isinstance(dim, int) else dim for dim in panel.dims or ())
@@ -279,11 +292,15 @@ def _stated_gain(geometry: GeometryFile, wavelength: float | None) -> float | No
 
 
 def load_detector(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLike = np.float64) -> Detector:
-    """The detector for arrays of shape (y, x) or (module, y, x). `dtype` lets a `flag_equal` at its end be a range."""
+    """Returns the detector for arrays of shape (y, x) or (module, y, x).
+
+    If `dtype` is an integer type, a `flag_equal` at either end of its range becomes a limit of the valid range.
+    """
     return array_reader(shape, options, dtype).detector
 
 
 def array_reader(shape: tuple[int, ...], options: InputOptions, dtype: DTypeLike) -> FrameReader:
+    """Returns a reader for arrays in memory, which have only the geometry and mask that the options give."""
     if len(shape) not in (2, 3):
         raise InputError(f"a frame has the axes (y, x) or (module, y, x), not shape {shape}")
     reader = Detectors(options).join(FrameFormat("an array", tuple(shape), dtype))

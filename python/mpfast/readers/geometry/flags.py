@@ -1,4 +1,4 @@
-"""Pixel values that a geometry declares invalid."""
+"""Applies a geometry's flags, which are the pixel values that it declares invalid."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,10 @@ from mpfast.readers.source import Mask, Pixels
 def split_flags(
     panels: Sequence[PanelSpec], valid_range: tuple[float, float], dtype: np.dtype[Any]
 ) -> tuple[tuple[float, float], list[tuple[tuple[slice, slice], Flag]]]:
-    """Narrows the range by every flag that it can express, which is free. The rest need a pass over their area."""
+    """Narrows the valid range by every flag that a range can express. Returns it, and the other flags.
+
+    The range costs nothing to apply. Each other flag comes with its area, over which it needs a pass of its own.
+    """
     low, high = valid_range
     shared = set.intersection(*(set(panel.flags) for panel in panels))
     low = max([low, *(value for key, value in shared if key == "flag_lessthan")])
@@ -31,6 +34,7 @@ def split_flags(
 
 
 def flagged(pixels: Pixels, flag: Flag) -> Mask:
+    """Marks the pixels whose values the flag declares invalid."""
     key, value = flag
     value = int(value) if value.is_integer() and abs(value) < 2**63 else value  # spares integers a conversion
     marked: Mask = (

@@ -1,4 +1,4 @@
-"""The panels of a full imgCIF header, placed by its chains of axes."""
+"""Reads the panels of a full imgCIF header, and places them by its chains of axes."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,7 +20,10 @@ MILLIMETRE = 1e-3
 
 
 def read_imgcif(table: Callable[[str], Rows], shape: Shape) -> Setup:
-    """`table` gives a category's rows. The arrays of `array_data` are stacked in `shape`."""
+    """Returns the set-up that an imgCIF header states. It has no panels if they cannot be placed.
+
+    `table` gives the rows of a category. `shape` is that of the arrays of `array_data` when they are stacked.
+    """
     wavelength = next((_number(row, "wavelength") * 1e-10 for row in table("diffrn_radiation_wavelength")), None)
     steps = {row["axis_set_id"]: row for row in table("array_structure_list_axis")}
     pixel = next((abs(_number(row, "displacement_increment")) for row in steps.values()), 0)

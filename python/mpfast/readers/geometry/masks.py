@@ -1,4 +1,4 @@
-"""Mask files of any format and either polarity."""
+"""Reads mask files of any format, and works out whether zero marks their good pixels or their bad ones."""
 
 import math
 import os
@@ -24,7 +24,7 @@ _SAMPLE = 4  # frames
 
 
 def read_mask_values(path: Path, dataset: str | None) -> tuple[Pixels, str | None]:
-    """The array in a mask file, and the dataset that it came from."""
+    """Returns the array in a mask file, and the name of its dataset if the file is HDF5."""
     if not os.path.isfile(path):  # noqa: PTH113 (Path raises on a name that is too long)
         raise InputError(f"{path}: no such mask file")
     try:
@@ -51,6 +51,7 @@ def read_mask_values(path: Path, dataset: str | None) -> tuple[Pixels, str | Non
 
 
 def check_mask_size(shape: Shape) -> None:
+    """Raises `ValueError` if a mask of this shape has more pixels than the largest frame."""
     if math.prod(shape) > MAX_HEIGHT * MAX_WIDTH:
         raise ValueError(f"its shape {shape} is past the limit of {MAX_HEIGHT} x {MAX_WIDTH} pixels")
 
@@ -65,7 +66,10 @@ def _only_mask(path: Path) -> str:
 
 
 def _live_side(nonzero: Mask, source: FrameFormat | None) -> str | None:
-    """Which of "zero" and "nonzero" has all the signal, if the pixels of the other are alike in every frame."""
+    """Tells whether the signal is where the mask is "zero" or "nonzero", from a few of the frames.
+
+    It returns None unless the pixels on the other side are blank in each of those frames.
+    """
     live: set[str] = set()
     for pixels in source.sample(_SAMPLE) if source and _LEAST_AREA <= nonzero.mean() <= 1 - _LEAST_AREA else ():
         for side, where in (("zero", ~nonzero), ("nonzero", nonzero)):
@@ -79,7 +83,10 @@ def _live_side(nonzero: Mask, source: FrameFormat | None) -> str | None:
 
 
 def infer_polarity(values: Pixels, source: FrameFormat | None) -> tuple[Polarity | None, str]:
-    """For a mask of no convention, with the reason. The wrong choice would hide just the pixels that count."""
+    """Works out which value is good in a mask of no known convention, and gives the reason.
+
+    It returns None if that is unclear, since the wrong choice would hide exactly the pixels that count.
+    """
     nonzero = values != 0
     if good := _live_side(nonzero, source):
         return Polarity(good), "as the other pixels are blank"
@@ -89,7 +96,10 @@ def infer_polarity(values: Pixels, source: FrameFormat | None) -> tuple[Polarity
 
 
 def read_mask(path: Path, options: InputOptions, source: FrameFormat | None = None) -> tuple[Mask, str]:
-    """The pixels to ignore, and a sentence on how the file was understood. `source` has frames that may show it."""
+    """Returns the pixels to ignore, and a sentence on how the mask file was understood.
+
+    The frames of `source` may show which value is good, if neither the options nor the format says so.
+    """
     values, dataset = read_mask_values(path, options.mask_dataset)
     undefined = ~np.isfinite(values)
     values = np.where(undefined, values.dtype.type(0), values)
@@ -113,12 +123,12 @@ def read_mask(path: Path, options: InputOptions, source: FrameFormat | None = No
 
 
 def fit_mask(mask: Mask, shape: tuple[int, int]) -> Mask | None:
-    """The mask as a slab, if it has the frames' shape with or without a module axis."""
+    """Returns the mask as a slab, or None unless it has the frames' shape with or without a module axis."""
     return mask.reshape(shape) if mask.shape[-1:] == shape[1:] and mask.size == shape[0] * shape[1] else None
 
 
 def draw_mask(invalid: Mask, spec: MaskSpec, values: Pixels, panels: Iterable[PanelSpec]) -> None:
-    """Adds one of a geometry's masks to the slab `invalid`. It is addressed as each panel's data are."""
+    """Adds one of a geometry's masks to the slab `invalid`. Each panel indexes the mask as it does its data."""
     bits = values if values.dtype.kind == "u" and values.itemsize >= 4 else values.astype(np.int64)
     good_bits, bad_bits = spec.good_bits & 0xFFFFFFFF, spec.bad_bits & 0xFFFFFFFF
     bad = bits & (good_bits | bad_bits) != good_bits

@@ -1,4 +1,4 @@
-"""The wavelength, the distance and the shift of each shot, from the geometry or else from the file."""
+"""Finds the wavelength, the distance and the shift of each shot, from the geometry or else from the file."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from mpfast.readers.source import FrameFormat
 
 
 def pixels_per_metre(panel: PanelSpec, pixel_size: float | None) -> float | None:
+    """Returns the panel's `res`, or else one over `pixel_size`, or None if neither is known."""
     return panel.numbers.get("res") or (1 / pixel_size if pixel_size else None)
 
 
@@ -38,7 +39,10 @@ def _number(value: Any) -> float:
 
 
 class ShotScattering:
-    """Call it with an event. A shot whose own values are missing or senseless gets the file's usual ones."""
+    """Gives the wavelength and distance of each shot of a file, when it is called with the event.
+
+    A shot whose own values are missing or senseless gets the file's usual ones.
+    """
 
     def __init__(self, geometry: GeometryFile, source: FrameFormat, shift: tuple[float, ...]) -> None:
         """`shift` is the part of the `detector_shift` that is in the panels' corners already."""
@@ -66,7 +70,7 @@ class ShotScattering:
         return self._resolved(self._fixed | self._values(event, self._paths)) or self.usual
 
     def shift(self, event: int) -> tuple[float, float]:
-        """Returns by how many pixels this shot's panels lie beside the detector's."""
+        """Returns by how many pixels, in x and y, this shot's panels are displaced from the `Detector`'s."""
         if not (self._shift_paths and self._res):
             return 0.0, 0.0
         known = {path: own for path, own in self._values(event, self._shift_paths).items() if np.isfinite(own)}

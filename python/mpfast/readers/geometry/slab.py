@@ -1,4 +1,7 @@
-"""A geometry laid over the 2-D slab that a frame is read as, and that geometry written out for CrystFEL."""
+"""Lays a geometry over the slab, and writes that geometry out for CrystFEL.
+
+The slab is the 2-D array that a frame is read as, with its modules stacked one below the other.
+"""
 
 import math
 from collections.abc import Iterator
@@ -36,7 +39,11 @@ _REFERENCES = (
 def place(
     geometry: GeometryFile | None, shapes: dict[str, Shape], setup: Setup, beam_centre: tuple[float, float] | None
 ) -> GeometryFile:
-    """The user's geometry with each panel's place in the slab, or else a panel for each module."""
+    """Returns a geometry in which each panel knows its place in the slab.
+
+    It is the user's geometry if there is one, or else the panels that the file states. Failing both, there is a panel
+    for each module or chip. A `beam_centre` moves all panels together.
+    """
     height, width = slab_shape(shapes)
     check_frame_size(height, width)
     if geometry is None and setup.panels and setup.pixel_size:
@@ -83,6 +90,7 @@ def _chips(height: int, beam: tuple[float, float]) -> Iterator[PanelSpec]:
 
 
 def _fitted(geometry: GeometryFile, shapes: dict[str, Shape]) -> Iterator[PanelSpec]:
+    """Gives each of the user's panels its place in the slab, and refuses one that does not fit or overlaps."""
     names = list(shapes)
     covered = np.zeros(slab_shape(shapes), bool)
     for panel in geometry.panels:
@@ -126,12 +134,15 @@ def _without_shifts(geometry: GeometryFile) -> dict[str, Quantity]:
 
 
 def detector_shift(geometry: GeometryFile, beam_values: dict[str, float]) -> tuple[float, ...]:
-    """Along x and y, in metres."""
+    """Returns the geometry's shift of the detector along x and y, in metres. An unknown shift is 0."""
     return tuple(((shift := geometry.quantities.get(key)) and shift.resolve(beam_values)) or 0.0 for key in _SHIFTS)
 
 
 def shifted(geometry: GeometryFile, shift: tuple[float, ...], pixel_size: float | None) -> GeometryFile:
-    """With its `detector_shift` taken into the panels' corners. `pixel_size` serves those that state none."""
+    """Returns the geometry with `shift` added to the panels' corners, in place of its `detector_shift`.
+
+    `pixel_size` serves the panels that state none.
+    """
 
     def moved(panel: PanelSpec) -> PanelSpec:
         if not (res := panel.numbers.get("res") or (pixel_size and 1 / pixel_size)):
@@ -143,7 +154,10 @@ def shifted(geometry: GeometryFile, shift: tuple[float, ...], pixel_size: float 
 
 
 def region_areas(geometry: GeometryFile, region: BadRegion) -> Iterator[tuple[PanelSpec, slice, slice]]:
-    """The slab rows and columns of an fs/ss region in each panel that it touches. Older files name no panel."""
+    """Yields each panel that a bad region in fs and ss touches, with the rows and columns of the slab.
+
+    A region in an older file names no panel, and then applies to all of them.
+    """
     for panel in geometry.panels:
         rows, columns = (
             range(
@@ -157,6 +171,7 @@ def region_areas(geometry: GeometryFile, region: BadRegion) -> Iterator[tuple[Pa
 
 
 def with_gain(geometry: GeometryFile, gain: float) -> GeometryFile:
+    """Returns the geometry with this `adu_per_photon` for every panel."""
     panels = (
         replace(panel, numbers={k: v for k, v in panel.numbers.items() if k != "adu_per_eV"} | {"adu_per_photon": gain})
         for panel in geometry.panels
@@ -165,7 +180,7 @@ def with_gain(geometry: GeometryFile, gain: float) -> GeometryFile:
 
 
 def in_other_units(geometry: GeometryFile) -> GeometryFile:
-    """Without the flags and gains, which describe the stored values."""
+    """Returns the geometry without its flags, gains and `max_adu`, which hold only for the stored values."""
     panels = (
         replace(panel, flags=(), numbers={key: value for key, value in panel.numbers.items() if key not in _OF_VALUES})
         for panel in geometry.panels
@@ -174,7 +189,10 @@ def in_other_units(geometry: GeometryFile) -> GeometryFile:
 
 
 def geometry_text(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> str:
-    """A placed geometry in CrystFEL's words, without the lines that locate data, masks and peaks."""
+    """Writes a placed geometry in CrystFEL's format, without the lines that locate data, masks and peaks.
+
+    A value that CrystFEL needs, but that nothing stated, is written as a marked placeholder.
+    """
     lines = list(_experiment_lines(geometry, setup, beam_values))
     if (sensor := setup.sensor or geometry.sensor) and (material := "".join(filter(str.isalnum, sensor[0]))):
         lines.append(f"{SENSOR_COMMENT}{material} {sensor[1]:.6g} m")
@@ -207,7 +225,10 @@ def _limits(rows: slice, columns: slice) -> dict[str, object]:
 
 
 def beam_quantities(geometry: GeometryFile, setup: Setup, beam_values: dict[str, float]) -> dict[str, Quantity]:
-    """The geometry's `quantities` that the file can resolve, and the file's own where the geometry names none."""
+    """Returns where the distance, the beam and any shifts come from: a number or a dataset for each.
+
+    The geometry's own `quantities` count if the file can resolve them. The file's serve where the geometry names none.
+    """
     known = {}
     if setup.distance:
         known["clen"] = Quantity("clen", setup.distance, "m")

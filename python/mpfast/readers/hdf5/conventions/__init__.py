@@ -21,11 +21,11 @@ CONVENTIONS: tuple[type[Convention], ...] = (
 
 
 def recognise(file: Any) -> list[Convention]:
-    """The conventions that the file follows. A converted or reduced file may mix several."""
+    """Returns the conventions that the file follows. A converted or reduced file may mix several."""
     top = children(file, "")
     return [convention for kind in CONVENTIONS if (convention := kind(file, top)).applies()]
 
 
 def mask_polarity(location: str, bytes_per_pixel: int) -> Polarity | None:
-    """What a mask's values mean, where its place implies a convention that fixes it."""
+    """Returns what a mask's values mean, if its place in the file belongs to a convention that fixes that."""
     return next(filter(None, (kind.polarity(location, bytes_per_pixel) for kind in CONVENTIONS)), None)

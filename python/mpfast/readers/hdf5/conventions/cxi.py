@@ -9,7 +9,8 @@ from mpfast.readers.hdf5.tree import children, has_frames, link_target, parent
 from mpfast.readers.source import LCLS_ENERGY
 
 _ENTRY = r"entry_[1-9]\d*"
-# Corrected for artefacts, has signal (in CXI), part of a peak, background subtracted. Masking these would erase hits.
+# These bits only remark on a pixel: it was corrected for artefacts, has signal (in CXI), is part of a peak, or had its
+# background subtracted. To mask them would erase hits.
 _CHEETAH_REMARKS = 0x800 | 0x1000 | 0x2000 | 0x4000
 _CHEETAH_SEARCH_LIMITS = 0x20 | 0x100  # outside the mask or the resolution range of its own peak search
 _LCLS_IDS = ("fiducial", "machineTime", "machineTimeNanoSeconds", "f_11_ENRC")
@@ -31,7 +32,7 @@ class Cxi(Convention):
         return found
 
     def _detector(self, path: str) -> str:
-        """The one whose data these are, else the one with their number."""
+        """Returns the group of the detector whose data these are, or else of the one with the same number."""
         entry = match[0] if (match := re.match(f"/{_ENTRY}", path)) else "/entry_1"
         data, number = find_dataset(self.file, path), re.search(r"/(?:data|detector)_(\d+)/", path)
         detectors = children(self.file, f"{entry}/instrument_1", r"detector_\d+")

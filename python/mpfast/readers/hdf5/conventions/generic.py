@@ -12,6 +12,8 @@ _NOT_FRAMES = re.compile(r"mask|flat_?field|dark|pedestal|gain|peak|pixel_?map|p
 
 
 class Guess(Convention):
+    """Takes the frames from CrystFEL's default path, or else from the only dataset that looks like frames."""
+
     name = "HDF5"
 
     def applies(self) -> bool:

@@ -41,6 +41,8 @@ class Lima2(Nxmx):
 
 
 class Sparse(Lima2):
+    """The convention for files that list only some of each frame's pixels. `SparseFile` reads them."""
+
     name = "pyFAI sparse"
 
     @cached_property
@@ -75,7 +77,7 @@ class Sparse(Lima2):
 
 
 class SparseFile(FrameFile):
-    """Each frame is a list of pixels, on zeros or on a background that depends on the radius."""
+    """Rebuilds frames from lists of pixels, on zeros or on a background that depends on the radius."""
 
     format = Sparse.name
     has_metadata = True

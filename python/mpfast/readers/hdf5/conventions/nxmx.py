@@ -33,7 +33,10 @@ class Nxmx(Convention):
         self._classes: dict[tuple[str, str], list[str]] = {}
 
     def members(self, group: str, kind: str) -> list[str]:
-        """Those of class NX`kind`, or so named, since many files state no classes. Each once."""
+        """Returns the paths of a group's members of class NX`kind`. A member with several links is listed once.
+
+        A member that states no class counts if it is named after the kind, since many files state none.
+        """
         if (group, kind) not in self._classes:
             found: dict[Any, str] = {}
             paths = children(self.file, group) if group else self.top(".*")
@@ -45,6 +48,7 @@ class Nxmx(Convention):
         return self._classes[group, kind]
 
     def detectors(self, entry: str) -> list[str]:
+        """Returns the paths of the detectors in an entry's instruments."""
         return [path for group in self.members(entry, "instrument") for path in self.members(group, "detector")]
 
     def applies(self) -> bool:
@@ -56,6 +60,7 @@ class Nxmx(Convention):
         return [path for path in found if getattr(find_dataset(self.file, path), "ndim", 3) > 2] or found
 
     def entry_frames(self, entry: str) -> str | None:
+        """Returns the path of one entry's frames, or None if it has none."""
         default = attribute(self.file, entry, "default")
         for group in (f"{entry}/data", *([f"{entry}/{default}"] if default else ())):
             if has_frames(self.file, f"{group}/data"):
@@ -79,7 +84,7 @@ class Nxmx(Convention):
         return next((entry for entry in entries if path.startswith(f"{entry}/")), entries[0])
 
     def _detector(self, path: str) -> list[str]:
-        """The groups that describe the detector of these frames; none if that could be any of several."""
+        """Returns the groups that describe the detector of these frames, or none if it could be any of several."""
         detectors, data = self.detectors(self._entry(path)), find_dataset(self.file, path)
         held = {detector: find_dataset(self.file, f"{detector}/data") for detector in detectors}
         own = [name for name in detectors if path.startswith(f"{name}/") or (data is not None and held[name] == data)]
@@ -103,7 +108,7 @@ class Nxmx(Convention):
         return int((self._number(groups, "nimages") or 0) * (self._number(groups, "ntrigger") or 1))
 
     def has_channels(self, path: str, data: Any) -> bool:
-        """Whether the second of four axes is one of thresholds, and not of modules."""
+        """Tells whether the second of four axes runs over energy thresholds, and not over modules."""
         return bool(
             self._channels(self._detector(path))
             or f"{parent(path)}/channel" in self.file
@@ -184,7 +189,10 @@ def _is_dectris_data(data: Any) -> bool:
 
 
 def _has_thresholds(data: Any) -> bool:
-    """A higher threshold counts some of a lower one's photons and no others, which no two modules do."""
+    """Tells from the first frame whether the second axis runs over energy thresholds.
+
+    A higher threshold counts some of a lower one's photons and no others, which is never true of two modules.
+    """
     if data.dtype.kind == "u" and data.shape[0] and data.shape[1] > 1:
         with suppress(OSError):
             lower, upper = data[0, :2]

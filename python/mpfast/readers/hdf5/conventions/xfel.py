@@ -11,11 +11,16 @@ from mpfast.readers.source import ID_PATHS, Setup, Shape
 
 
 def xfel_setup(shape: Shape) -> Setup:
-    """Returns what the shape of a frame says of its detector. Each of the facility's has modules of its own shape."""
+    """Returns what the shape of a frame says of its detector: whether it is a JUNGFRAU.
+
+    Each of the facility's detectors has modules of a shape of its own.
+    """
     return Setup(is_jungfrau=shape[-2:] == (MODULE_ROWS, MODULE_COLUMNS))
 
 
 class VirtualCxi(Cxi):
+    """A CXI file of a whole run, which also has the train, pulse and cell of each frame."""
+
     name = "European XFEL CXI"
 
     def applies(self) -> bool:
@@ -26,6 +31,8 @@ class VirtualCxi(Cxi):
 
 
 class XfelModule(Convention):
+    """One file of a run folder. An AGIPD's, LPD's or JUNGFRAU's is refused, with the advice to name the folder."""
+
     name = "European XFEL"
 
     def applies(self) -> bool:

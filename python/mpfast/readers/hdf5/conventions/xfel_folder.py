@@ -1,4 +1,4 @@
-"""Frames of a calibrated European XFEL run, put together from its modules by train and pulse."""
+"""Reads the frames of a calibrated European XFEL run, and puts them together from its modules by train and pulse."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,10 +21,12 @@ from mpfast.readers.hdf5.tree import parent
 from mpfast.readers.source import ID_PATHS, Events, FrameFile, Mask, Pixels, Wanted
 from mpfast.readers.storage import StoredBox
 
-Place = tuple[ModuleFile, tuple[int, ...]]  # and the index of the frame there
+Place = tuple[ModuleFile, tuple[int, ...]]  # a module's file, and the index of a frame in it
 
 
 class XfelFolder(FrameFile):
+    """A run folder, read as if it were one file. A module that lacks a frame is invalid in that frame."""
+
     format = "European XFEL run"
     has_metadata = True
     without_masks = "the run's own masks apply"
@@ -93,7 +95,10 @@ class XfelFolder(FrameFile):
         return dict(zip(ID_PATHS, self._index.ids(event), strict=True))
 
     def shot_values(self, event: int, wanted: Wanted = None) -> Values:
-        """With what the first module that has the frame stores beside it, under a path that is the same for all."""
+        """Returns the frame's ids, and the values that are stored beside it by the first module that has it.
+
+        Their paths do not name the module, so they are the same for all frames.
+        """
         values, (train, pulse, _) = super().shot_values(event), self._index.ids(event)
         if wanted is not None and values.keys() >= set(wanted):
             return values
@@ -121,7 +126,7 @@ class XfelFolder(FrameFile):
         return doubtful
 
     def _places(self, train: int) -> dict[int, list[Place]]:
-        """Where each pulse of the train is stored."""
+        """Returns where the modules store each pulse of the train."""
         if self._train is None or self._train[0] != train:
             places: dict[int, list[Place]] = defaultdict(list)
             for part, rows in self._index.stretches_of(train):
@@ -145,6 +150,7 @@ class XfelFolder(FrameFile):
         return held[1][name]
 
     def _describe(self, present: set[int]) -> None:
+        """Adds notes on the detector that is read, and on any missing modules, images and masks."""
         index, modules = self._index, self._index.modules
         self.notes.append(f"frames are read from {index.detector}, modules {modules[0]} to {modules[-1]}")
         self.notes.append("CrystFEL cannot read a run folder, so hits.lst leaves its frames out: use --save-hits")

@@ -39,12 +39,16 @@ class ModuleFile(NamedTuple):
 
     @property
     def burst(self) -> int:
+        """The number of frames in each row of the dataset."""
         return 1 if self.pulses else self.shape[1]
 
 
 @dataclass(frozen=True)
 class RunIndex:
-    """Made once and pickled to the workers. Frames are in order of train, then pulse."""
+    """Where each frame of a run's detector is stored. The frames are in order of train, and then of pulse.
+
+    It is made once, and pickled to the workers.
+    """
 
     detector: str
     modules: range
@@ -58,20 +62,24 @@ class RunIndex:
     damaged: dict[Path, str]
 
     def ids(self, event: int) -> tuple[int, int, int]:
+        """Returns the train, pulse and memory cell of a frame."""
         train = self.trains[np.searchsorted(self.starts, event, "right") - 1]
         return int(train), int(self.pulses[event]), int(self.cells[event])
 
     def stretches_of(self, train: int) -> list[tuple[ModuleFile, range]]:
+        """Returns each module's file that holds some of this train, with the rows that do."""
         low, high = np.searchsorted(self.stretches[:, 0], (train, train + 1))
         rows = self.stretches[low:high].tolist()
         return [(self.parts[part], range(first, first + count)) for _, part, first, count in rows]
 
 
 def is_xfel_run(path: Path) -> bool:
+    """Tells whether this is a folder with a file that is named as European XFEL names a run's."""
     return path.is_dir() and any(_FILE.fullmatch(file.name) for file in path.glob("*.h5"))
 
 
 def index_run(folder: Path, wanted: str | None) -> RunIndex:
+    """Reads the index of each file in a run folder, for the `wanted` detector or else the only calibrated one."""
     try:
         from extra_data.file_access import FileAccess
     except ImportError as error:
@@ -96,7 +104,10 @@ def index_run(folder: Path, wanted: str | None) -> RunIndex:
 
 
 def _writer(path: Path) -> str:
-    """AGIPD, JNGFR, DA and so on: a damaged file of motor positions costs no frames."""
+    """Returns the part of a file's name that says what wrote it, such as AGIPD, JNGFR or DA.
+
+    It tells whether a damaged file costs any frames. One of motor positions does not.
+    """
     return _FILE.sub(r"\g<writer>", path.name)
 
 
@@ -141,7 +152,7 @@ def _scan(open_file: Callable[[str], Any], path: Path, found: dict[str, "_Detect
 
 
 class _Detector:
-    """The frames that any of its modules has."""
+    """Collects the frames that any module of one detector has."""
 
     def __init__(self) -> None:
         self.parts: list[ModuleFile] = []
@@ -184,7 +195,7 @@ class _Detector:
         )
 
     def _modules(self, name: str) -> range:
-        """The numbers of the whole detector's modules, present or not."""
+        """Returns the numbers of the whole detector's modules, whether they are present or not."""
         numbers = [part.module for part in self.parts]
         first = min(0 if self.parts[0].pulses else 1, *numbers)
         count = next((count for kind, count in _MODULE_COUNTS.items() if kind in name), 0)
