@@ -24,7 +24,10 @@ MISSING = {
 def time_peakfinder8(
     frames: Sequence[NDArray[Any]], good: NDArray[np.bool_], beam: Sequence[float]
 ) -> dict[str, float]:
-    """Seconds a frame in each mode. It is under the GPL, so it runs as a program of its own."""
+    """Returns peakfinder8's seconds a frame in each of its modes, or nothing if it is not installed.
+
+    It is under the GPL, so it runs as a program of its own.
+    """
     if not (PEAKFINDER8.exists() and find_spec("om")):
         return {}
     with TemporaryDirectory() as folder:
@@ -35,6 +38,7 @@ def time_peakfinder8(
 
 
 def opencv_fast(threshold: int) -> Callable[[NDArray[np.uint8]], object] | None:
+    """Returns OpenCV's FAST corner detector, set to one thread, or None if OpenCV is not installed."""
     if not find_spec("cv2"):
         return None
     import cv2

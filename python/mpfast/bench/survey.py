@@ -1,4 +1,4 @@
-"""What `mpfast bench` times."""
+"""Makes the frames for `mpfast bench`, and times each backend and peer on them."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +43,10 @@ class BenchFrames(NamedTuple):
         return cls([shot.pixels for shot in experiment], experiment.mask, experiment.scatter.centre)
 
     def frames(self, shape: tuple[int, int], dtype: DTypeLike, count: int) -> list[NDArray[Any]]:
-        """The shots in turn. Each is cut or repeated to fill the shape, so that all sizes have the same content."""
+        """Returns `count` frames of this shape and type, made from the shots in turn.
+
+        Each shot is cut or repeated to fill the shape, so that all sizes have the same content.
+        """
         dtype = np.dtype(dtype)
         top = 255 if dtype == np.uint8 else INVALID
         gap = np.array(GAP_VALUES[dtype.name], dtype)
@@ -54,12 +57,15 @@ class BenchFrames(NamedTuple):
 
 
 def fitted(tile: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
+    """Returns a copy of the tile, repeated or cut to fill `shape`."""
     repeats = [-(-side // TILE) for side in shape]
     return np.tile(tile, repeats)[: shape[0], : shape[1]].copy()
 
 
 class Timing(NamedTuple):
-    work: str  # "decision", "8-bit key points" or "median of N"
+    """How long one backend or peer took for one kind of work."""
+
+    work: str  # "decision", "key points" or "median of N"
     size: str
     dtype: str
     by: str
@@ -67,10 +73,16 @@ class Timing(NamedTuple):
 
 
 class Survey:
+    """Times backends and their peers on the same simulated frames, and takes the best of so many `rounds`."""
+
     def __init__(self, backends: Sequence[Backend], rounds: int) -> None:
         self.backends, self.rounds, self.simulated = backends, rounds, BenchFrames.simulate()
 
     def decisions(self, sizes: Sequence[str], types: Sequence[str]) -> Iterator[Timing]:
+        """Times the whole decision on frames in memory, for each size, type, backend and rule.
+
+        One read of the pixels and peakfinder8's search are timed beside it.
+        """
         for size in sizes:
             shape = SHAPES[size]
             count = BLOCK_FRAMES if shape[0] <= TILE else LONG_BLOCK
@@ -84,12 +96,13 @@ class Survey:
                         finder.backend = backend  # unguarded, so that the CPU cannot stand in for it
                         jobs[f"{backend.name}, {rule}"] = finder.process, frames[:FEW_FRAMES] if slow else frames
                 seconds = self._take_turns(jobs)
-                if dtype == types[0]:  # it takes float32 whatever the detector gives
+                if dtype == types[0]:  # peakfinder8 takes float32, whatever the detector gives
                     some = self.simulated.frames(shape, "float32", max(PEER_PIXELS // frames[0].size, 2))
                     seconds |= time_peakfinder8(some, fitted(self.simulated.good, shape), self.simulated.beam)
                 yield from (Timing("decision", size, dtype, by, each) for by, each in seconds.items())
 
     def eight_bit_key_points(self) -> Iterator[Timing]:
+        """Times the paper's search alone on 8-bit frames, beside OpenCV's FAST."""
         frames = self.simulated.frames((TILE, TILE), np.uint8, BLOCK_FRAMES // 2)
         search = Search("paper", Settings.threshold, conditioning=Conditioning(ceiling=INVALID))
         jobs: dict[str, tuple[Callable[[Frames], object], Frames]] = {}
@@ -101,6 +114,7 @@ class Survey:
         yield from (Timing("key points", str(TILE), "uint8", *each) for each in self._take_turns(jobs).items())
 
     def medians(self) -> Iterator[Timing]:
+        """Times the median of a stack of frames, beside NumPy's."""
         for depth in DEPTHS:
             stack = np.stack(self.simulated.frames((TILE, TILE), np.uint16, depth))
             jobs: dict[str, tuple[Callable[[Frames], object], Frames]] = {
@@ -113,7 +127,10 @@ class Survey:
                 yield Timing(f"median of {depth}", str(TILE), "uint16", by, seconds * depth)
 
     def _take_turns(self, jobs: dict[str, tuple[Callable[[Frames], object], Frames]]) -> dict[str, float]:
-        """Each job's best seconds a frame. Turns spread a busy moment over all of them; the first one compiles."""
+        """Returns each job's best seconds a frame.
+
+        The jobs take turns, so that a busy moment of the machine slows them all. The first round also compiles.
+        """
         best = dict.fromkeys(jobs, np.inf)
         for _ in range(self.rounds):
             for name, (job, frames) in jobs.items():
@@ -124,10 +141,12 @@ class Survey:
 
 
 def read(frames: Frames) -> None:
+    """Reads every pixel once, which is the least that any search must do."""
     for frame in frames:
         frame.max()
 
 
 def search_all(backend: Backend, search: Search, frames: Frames) -> None:
+    """Finds the key points of all frames, in batches of the backend's size."""
     for start in range(0, len(frames), backend.batch_size):
         backend.keypoints([Exposure(frame) for frame in frames[start : start + backend.batch_size]], search)

@@ -38,6 +38,7 @@ class Launch:
 
     @property
     def status(self) -> NDArray[np.void]:
+        """The status records that the run has written, with a count and flags in each."""
         return self.buffers["status"].view(STATUS)
 
     def key_points(self) -> list[KeyPoints]:

@@ -166,7 +166,7 @@ class Hdf5Copy(TreeCopier):
             self._step(dataset.get_storage_size())
 
     def chunk_copier(self, dataset: Any) -> ChunkCopier | None:
-        """Returns a copier for a dataset that loses frames or is to be compressed, and None for any other."""
+        """Returns a copier for a dataset that loses frames or is to be compressed, or None to copy it as it is."""
         if not (holds_numbers(dataset) and byte_count(dataset)):
             return None
         grid, is_external = self._grid_of(dataset), dataset.get_create_plist().get_external_count()

@@ -24,7 +24,11 @@ class Spots:
     photons: Floats  # (n,) expected
 
     def patches(self, half: int, size: int, blur: float = 0.0) -> tuple[NDArray[np.intp], Floats]:
-        """The flat index of each pixel within `half` of each spot, and its photons (none outside the frame)."""
+        """Returns the flat index of each pixel within `half` of each spot, and the spot's mean photons in it.
+
+        The frame has `size` pixels a side, and a pixel outside it gets no photons. `blur` is a sigma that widens each
+        spot.
+        """
         rows, columns = np.rint(self.centres.T).astype(np.intp)[:, :, None] + np.arange(-half, half + 1)
         down = rows - self.centres[:, :1]
         along = columns - self.centres[:, 1:]
@@ -38,33 +42,37 @@ class Spots:
         return (rows[:, :, None] * size + columns[:, None, :]) * inside, photons * inside
 
     def image(self, size: int, reach: float = REACH) -> Floats:
+        """Returns a square frame with the mean photons of all spots, each drawn out to `reach` sigmas or more."""
         widest = np.sqrt(self.covariances.max(initial=0))
         index, photons = self.patches(int(np.ceil(reach * widest)) + 1, size)
         return np.bincount(index.ravel(), photons.ravel(), size * size).reshape(size, size).astype(np.float32)
 
 
 def _pixel_shares(offsets: Floats, sigma: Floats) -> Floats:
-    """A Gaussian integrated over consecutive pixels, whose centres are `offsets` from its mean."""
+    """Integrates a Gaussian over consecutive pixels, whose centres are `offsets` from its mean."""
     edges = np.concatenate([offsets - 0.5, offsets[..., -1:] + 0.5], axis=-1)
     return np.asarray(np.maximum(np.diff(ndtr(edges / sigma)), 0))
 
 
 def radial_covariances(offsets: Floats, radial: Floats, tangential: Floats) -> Floats:
-    """The covariances of spots at `offsets` from the beam, from their variances along and across the radius."""
+    """Returns the covariances of spots at `offsets` from the beam.
+
+    `radial` is each spot's variance along the radius, and `tangential` is its variance across the radius.
+    """
     outward = offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
     stretch = (radial - tangential)[:, None, None] * outward[:, :, None] * outward[:, None, :]
     return np.asarray(tangential[:, None, None] * np.eye(2) + stretch)
 
 
 def reciprocal_basis(cell: tuple[float, ...]) -> Floats:
-    """Rows a*, b* and c*, in 1 / ångström."""
+    """Returns a unit cell's reciprocal vectors a*, b* and c* as rows, in 1 / ångström."""
     alpha, beta, gamma = np.cos(np.radians(cell[3:]))
     metric = np.outer(cell[:3], cell[:3]) * np.array([[1, gamma, beta], [gamma, 1, alpha], [beta, alpha, 1]])
     return np.linalg.inv(np.linalg.cholesky(metric)).T
 
 
 def near_ewald_sphere(basis: Floats, wavenumber: float, q_max: float, margin: float) -> NDArray[np.intp]:
-    """Each (h, k, l) out to `q_max` within `margin` of the sphere, for a beam along z.
+    """Returns each (h, k, l) out to `q_max` that is within `margin` of the Ewald sphere, for a beam along z.
 
     Solving for l along each line of constant h and k avoids visiting the whole lattice.
     """
@@ -88,7 +96,7 @@ def near_ewald_sphere(basis: Floats, wavenumber: float, q_max: float, margin: fl
 
 
 def diffract(crystals: Crystals, scatter: Scatter, pulse: float, rng: np.random.Generator) -> Spots:
-    """The spots of one crystal drawn from the sample: its size, order and orientation are random."""
+    """Returns the spots of one crystal that is drawn from the sample. Its size, order and orientation are random."""
     beam, wavenumber = scatter.beam, 1 / scatter.beam.wavelength
     # Scaling reciprocal space with the pixels keeps the spots' size and spacing at any frame size.
     scale = NOMINAL_SIZE / scatter.size
@@ -98,7 +106,7 @@ def diffract(crystals: Crystals, scatter: Scatter, pulse: float, rng: np.random.
     bandwidth = scale * beam.bandwidth
 
     def spreads(q: Floats) -> tuple[Floats, Floats]:
-        """The sigma of a lattice point, and of the Ewald sphere's thickness."""
+        """Returns the sigma of a lattice point, and that of the Ewald sphere's thickness."""
         return np.hypot(block, mosaicity * q), bandwidth * q**2 / (2 * wavenumber)
 
     q_max = scatter.q.max(keepdims=True).ravel()
@@ -132,7 +140,7 @@ def diffract(crystals: Crystals, scatter: Scatter, pulse: float, rng: np.random.
 
 
 def ice_spots(scatter: Scatter, pulse: float, rng: np.random.Generator) -> Spots:
-    """Of many strained grains of hexagonal or cubic ice."""
+    """Returns the spots of many strained grains of hexagonal or cubic ice."""
     rings, beam = CUBIC_ICE if rng.random() < 0.25 else ICE_RINGS, scatter.beam
     count, strengths = int(np.exp(rng.uniform(np.log(20), np.log(200)))), np.array(list(rings.values()))
     spacings = rng.choice(list(rings), count, p=strengths / strengths.sum()) * rng.normal(1, 0.002, count)

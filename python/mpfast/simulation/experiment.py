@@ -21,14 +21,17 @@ MIN_SIZE, MAX_SIZE = 64, 4096
 
 
 class Shot(NamedTuple):
+    """One simulated frame, with its label and its true spots."""
+
     pixels: NDArray[Any]
     label: int  # HIT, MISS (no crystal) or WEAK (a crystal with too few visible spots)
     spots: NDArray[np.float32]  # (n, 4) row, column, photons and SNR of every spot of SNR >= 1
 
 
 class Experiment:
-    """Yields `frames` shots. Each depends on the arguments and its own number, but not on `frames`.
+    """A simulated run of one of the `PRESETS`. Iterating over it yields its `frames` shots.
 
+    Each shot depends only on its own number and on the other arguments, so a longer run begins with the same shots.
     With `ice_spots`, the same shots also meet grains of ice, whose spots are not among the truth.
     """
 
@@ -81,7 +84,10 @@ class Experiment:
         return Shot(self._readout.digitise(self._readout.sense(mean * self._readout.area, rng)), label, truth)
 
     def _measure(self, spots: Spots, background: Floats) -> NDArray[np.float32]:
-        """SNR is S / sqrt(S + background variance), both over the working pixels of the spot's 3 x 3."""
+        """Returns the rows of `Shot.spots` for one crystal.
+
+        The SNR is S / sqrt(S + background variance), both summed over the working pixels of the spot's 3 x 3.
+        """
         sensor = self.preset.sensor
         index, photons = spots.patches(1, self.size, sensor.point_spread)
         working, area = self._readout.working.flat[index], self._readout.area.flat[index]
@@ -94,5 +100,5 @@ class Experiment:
 def simulate_frames(
     preset: str = "counter", frames: int = 300, size: int = 512, hit_rate: float = 0.4, seed: int = 1
 ) -> Iterator[Shot]:
-    """The shots of a run, one at a time. `hit_rate` is the chance that a shot meets a crystal."""
+    """Yields the shots of a simulated run, one at a time. `hit_rate` is the chance that a shot meets a crystal."""
     return iter(Experiment(preset, frames, size, hit_rate, seed))

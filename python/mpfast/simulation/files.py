@@ -1,4 +1,4 @@
-"""A simulated run on disk: its frames, its CrystFEL geometry and cell, and its truth."""
+"""Writes a simulated run to disk: its frames, its CrystFEL geometry and cell, and its truth."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +19,7 @@ PIXELS_PER_METRE = 5000
 
 
 def truth_path(run: Path) -> Path:
+    """Returns the path of the `NAME.truth.h5` that goes with a run's file."""
     return run.with_suffix(".truth.h5")
 
 
@@ -66,6 +67,7 @@ def _write_shots(experiment: Experiment, frames_file: Path, truth_file: Path) ->
 
 
 def geometry_of(experiment: Experiment, distance_error: float = 0) -> str:
+    """Returns the text of the run's CrystFEL geometry, whose distance is wrong by the share `distance_error`."""
     row, column = experiment.scatter.centre
     return f"""\
 ; mpfast simulate, format version {FORMAT_VERSION}
@@ -90,7 +92,7 @@ panel/corner_y = {-row - 0.5:.3f}
 
 
 def _cell(experiment: Experiment) -> str:
-    """The cell grows with the frame, as spots keep their spacing in pixels."""
+    """Returns the text of the cell file. The cell grows with the frame, since spots keep their spacing in pixels."""
     crystals = experiment.preset.crystals
     a, b, c = (length * experiment.size / NOMINAL_SIZE for length in crystals.cell[:3])
     alpha, beta, gamma = crystals.cell[3:]
@@ -109,7 +111,7 @@ ga = {gamma:g} deg
 
 
 def _lattice_type(cell: tuple[float, ...]) -> str:
-    """CrystFEL's name for the cell's shape, with the line for its unique axis if it has one."""
+    """Returns CrystFEL's name for the cell's shape, with the line for its unique axis if it has one."""
     square, angles = cell[0] == cell[1], cell[3:]
     if angles == (90, 90, 90):
         return "tetragonal\nunique_axis = c" if square else "orthorhombic"

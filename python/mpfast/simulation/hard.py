@@ -1,4 +1,4 @@
-"""Hard runs: ordinary experiments of many kinds, in which every crystal is plain to the eye."""
+"""Simulates hard runs: ordinary experiments of many kinds, in which every crystal is plain to the eye."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +29,8 @@ STAY, PAUSE = (20, 80), (10, 70)  # frames for which a crystal visits, and betwe
 
 @dataclass(frozen=True, eq=False)
 class HardRun:
+    """The frames of a hard run, and the truth about them."""
+
     frames: NDArray[Any]  # (n, size, size)
     crystal: NDArray[np.bool_]  # (n,)
     spots: list[Floats]  # of each frame, (m, 4): row, column, photons and matched-filter SNR before saturation
@@ -38,9 +40,9 @@ class HardRun:
 
 
 class MatchedFilter:
-    """The SNR of a filter of each spot's own shape, on the visible pixels.
+    """Relates each spot's photons to its SNR under a filter of its own shape, on the visible pixels.
 
-    For `spots` of one photon each. The noise includes the spot's own, and is taken as uncorrelated.
+    The `spots` must have one photon each. The noise includes the spot's own, and is taken as uncorrelated.
     """
 
     def __init__(self, spots: Spots, visible: NDArray[np.bool_], point_spread: float) -> None:
@@ -53,14 +55,15 @@ class MatchedFilter:
         self._own_noise = (self._squares * weights).sum(axis=(1, 2))
 
     def noise(self, variance: Floats) -> Floats:
-        """The variance of each filter's output on a frame whose pixels have this `variance`."""
+        """Returns the variance of each filter's output on a frame whose pixels have this `variance`."""
         return np.asarray((self._squares * variance.take(self._index)).sum(axis=(1, 2)))
 
     def snr(self, photons: Floats, noise: Floats) -> Floats:
+        """Returns each spot's SNR if it has so many `photons`."""
         return np.asarray(photons * self._signal / np.sqrt(photons * self._own_noise + noise))
 
     def photons(self, snr: Floats | float, noise: Floats) -> Floats:
-        """What each spot needs to reach `snr`."""
+        """Returns the photons that each spot needs to reach `snr`."""
         half = (snr / self._signal) ** 2 * self._own_noise / 2
         return np.asarray(half + np.sqrt(half**2 + (snr / self._signal) ** 2 * noise))
 
@@ -91,7 +94,10 @@ class _Crystal:
         self._image = self._spots.image(len(mask), reach)
 
     def expose(self, pulse: float, variance: Floats) -> tuple[Floats, Floats]:
-        """The mean photons in each pixel and the rows of `HardRun.spots`, brightened if that keeps them plain."""
+        """Returns the mean photons in each pixel from one pulse, and the rows of `HardRun.spots`.
+
+        The spots are made brighter if they would otherwise not be plain to the eye.
+        """
         noise = self._filter.noise(variance)
         needed = self._filter.photons(self._pattern.plain_snr, noise) / self._spots.photons
         scale = max(pulse, 1.001 * float(np.sort(needed)[: self._pattern.plain_spots][-1]))
@@ -100,7 +106,7 @@ class _Crystal:
 
 
 def hard_run(traits: Traits, seed: int | Sequence[int], frames: int = 200, size: int = 256) -> HardRun:
-    """A run with these traits, in memory. The seed also picks its exposure, spot width and hit rate."""
+    """Simulates a run with these traits, in memory. The seed also picks its exposure, spot width and hit rate."""
     if frames < 1:
         raise InputError(f"frames must be at least 1, not {frames}")
     if not MIN_SIZE <= size <= MAX_SIZE:
@@ -138,7 +144,7 @@ def hard_run(traits: Traits, seed: int | Sequence[int], frames: int = 200, size:
 
 
 def dark_frames(frames: int, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """True for the frames with no beam: every so many, two strays, or a stretch with the shutter closed."""
+    """Flags frames that have no beam: every so many, or two strays, or a stretch with the shutter closed."""
     numbers = np.arange(frames)
     periodic = numbers % rng.choice([2, 7, 30]) == 0
     strays = rng.permutation(frames) < 2
@@ -148,7 +154,7 @@ def dark_frames(frames: int, rng: np.random.Generator) -> NDArray[np.bool_]:
 
 
 def deliver(delivery: str, lit: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.intp]:
-    """The number of the crystal that each frame shows, or 0. At least one frame shows one."""
+    """Returns the number of the crystal that each frame shows, or 0 for none. At least one frame shows one."""
     frames = len(lit)
     if delivery == "resting":
         return lit.astype(np.intp)

@@ -27,10 +27,12 @@ SENSORS = {
 
 
 def log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
+    """Draws a number from `low` to `high` whose logarithm is uniform."""
     return float(low * (high / low) ** rng.random())
 
 
 def draw_beam(traits: Traits, rng: np.random.Generator) -> Beam:
+    """Draws a beam whose exposure suits the traits' detector, with any streaks, ice or offset that they name."""
     water = log_uniform(*SENSORS[traits.detector][1], rng)
     beam = replace(
         PRESETS["counter"].beam,
@@ -46,7 +48,7 @@ def draw_beam(traits: Traits, rng: np.random.Generator) -> Beam:
 
 
 def draw_sensor(traits: Traits, water: float, rng: np.random.Generator) -> Sensor:
-    """A sensor with gaps and dead pixels, but no hot ones: those are nuisances."""
+    """Draws a sensor with gaps and dead pixels. It has no hot pixels, since `Nuisances` adds those."""
     chip, flags = CHIP * ("seams" in traits.nuisances), traits.spots == "flagged-overloads"
     sensor = replace(SENSORS[traits.detector][0], faulty=0, cosmic_rays=0, chip=chip, flags_overloads=flags)
     if traits.detector == "clipped-ccd":  # zero falls near the level of the background outside the water ring
@@ -62,7 +64,7 @@ def draw_sensor(traits: Traits, water: float, rng: np.random.Generator) -> Senso
 
 
 def pixel_variance(sensor: Sensor, background: Floats) -> Floats:
-    """The variance among one frame's pixels at each level of `background`, fixed patterns included, in photons."""
+    """Returns the variance among a frame's pixels at each level of `background`, with fixed patterns, in photons."""
     variance = background + (sensor.gain_spread * background) ** 2 + sensor.read_noise**2 + sensor.pedestal_spread**2
     if sensor.offset < 0:  # clipping at zero hides part of a weak signal, so it is charged as further noise
         variance += sensor.read_noise**2 + (2 * np.minimum(background + sensor.offset / sensor.gain, 0)) ** 2
@@ -70,10 +72,10 @@ def pixel_variance(sensor: Sensor, background: Floats) -> Floats:
 
 
 def ring_noise(sensor: Sensor, water: float) -> float:
-    """The r.m.s. noise of a pixel on the water ring, in photons."""
+    """Returns the r.m.s. noise of a pixel on the water ring, in photons."""
     return float(np.sqrt(pixel_variance(sensor, np.array(water))))
 
 
 def fault_unit(sensor: Sensor, water: float) -> float:
-    """The photons in which faults are sized: the noise, or one photon if that is more."""
+    """Returns the unit in which faults are sized, in photons: the noise, or one photon if that is more."""
     return max(ring_noise(sensor, water), 1.0)

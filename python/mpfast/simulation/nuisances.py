@@ -9,7 +9,7 @@ from mpfast.simulation.presets import Sensor
 from mpfast.simulation.scatter import Floats, Scatter
 
 MEMORY_CELLS = 16
-# Places on a frame of 256 x 256 pixels; there are more on a larger one.
+# So many of each lie on a frame of 256 x 256 pixels, and more on a larger one.
 HOT_PIXELS, HOT_CLUSTERS, FLICKERING, HOT_IN_A_CELL = 50, 16, 36, 18
 
 
@@ -52,7 +52,7 @@ class Nuisances:
         self.spoiled |= self.parasitic > 0.2 * self._unit
 
     def rescale(self, number: int) -> float:
-        """The gain of frame `number`, relative to that at the start."""
+        """Returns the gain of frame `number`, relative to that at the start."""
         return self._rescale if number >= self._gain_step else 1.0
 
     def add(self, signal: Floats, number: int, rng: np.random.Generator) -> None:
@@ -67,7 +67,7 @@ class Nuisances:
             signal += self._pedestal
 
     def _blocks(self, count: int, width: int, rng: np.random.Generator) -> Floats:
-        """An image of bright squares at random places."""
+        """Returns an image of bright squares at random places."""
         image = np.zeros((self._size, self._size))
         for top, left in rng.integers(self._size - width + 1, size=(round(count * (self._size / 256) ** 2), 2)):
             level = self._unit * log_uniform(10, 300, rng)
@@ -75,7 +75,7 @@ class Nuisances:
         return image
 
     def _parasitic(self, scatter: Scatter, rng: np.random.Generator) -> Floats:
-        """A few spots from slits and windows, just outside the beamstop."""
+        """Returns an image of a few spots from slits and windows, just outside the beamstop."""
         count = rng.integers(2, 7)
         angles, radii = rng.uniform(0, 2 * np.pi, count), self._size * rng.uniform(0.06, 0.16, count)
         centres = scatter.centre + (radii * [np.sin(angles), np.cos(angles)]).T

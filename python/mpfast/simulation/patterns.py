@@ -14,6 +14,8 @@ from mpfast.simulation.traits import Traits
 
 
 class SpotPattern(NamedTuple):
+    """How many spots a kind of crystal shows, how strong they are, and how far apart."""
+
     spots: tuple[int, int]  # the fewest and the most
     snr: tuple[float, float]  # of a spot, from the usual pulse
     spacing: tuple[float, float]  # of the lattice or the row, in pixels
@@ -27,7 +29,7 @@ PATTERNS = {
     "few": SpotPattern((3, 9), (60, 250), (25, 45), 9, 60),
     "row": SpotPattern((14, 28), (15, 150), (5, 8), 14, 8),
 }
-# The range of a run's sigma in pixels; across the radius, for a streak
+# The range from which a run draws its spots' sigma, in pixels. For a streak, it is the sigma across the radius.
 WIDTHS = {
     "plain": (0.55, 1.1),
     "sharp": (0.2, 0.4),
@@ -52,7 +54,7 @@ class Sample:
         self._streak = rng.uniform(4, 9) * (traits.spots == "streaked")  # sigma at the middle of the frame's edge
 
     def draw(self, rng: np.random.Generator) -> Spots:
-        """One crystal's spots, of one photon each, in the order of their natural brightness."""
+        """Returns one crystal's spots, of one photon each, in the order of their natural brightness."""
         kind, (fewest, most) = self._traits.spots, self.pattern.spots
         width = self._width * (rng.uniform(1.4, 2.6) if kind == "mixed" and rng.random() < 0.3 else 1)
         if self._traits.pattern == "row":
@@ -73,7 +75,7 @@ class Sample:
         return np.asarray(centres[self._visible[rows, columns]])
 
     def _lattice(self, apart: float, rng: np.random.Generator) -> Floats:
-        """The centres of enough reflections, the brightest first, with none closer than `apart` pixels."""
+        """Returns the centres of enough reflections, the brightest first, about `apart` pixels apart or more."""
         scatter, spacing = self._scatter, max(self._spacing, apart)
         fewest, most = self.pattern.spots
         # A length in the crystal is this divided by the pixels that it spans on the detector.
@@ -90,7 +92,7 @@ class Sample:
                 return centres
 
     def _row(self, rng: np.random.Generator) -> Floats:
-        """The centres along a line that passes well clear of the beam, from the nearest outwards."""
+        """Returns the centres along a line that passes well clear of the beam, from the nearest outwards."""
         size = self._scatter.size
         steps = np.arange(-size, size)
         while True:

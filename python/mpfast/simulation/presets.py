@@ -10,13 +10,15 @@ NOMINAL_SIZE = 512  # the frame width for which cells and spreads are given
 
 @dataclass(frozen=True)
 class Beam:
+    """The X-ray beam, the detector's place in it, and how strong the diffuse scatter is."""
+
     wavelength: float
     edge_resolution: float  # at the middle of the frame's edge
     bandwidth: float  # relative, r.m.s.
     spot_sigma: float  # pixels, from the beam's size and divergence
     pulse_jitter: float  # r.m.s. of the logarithm of the pulse energy
-    water: float  # a pixel, on the water ring
-    air: float  # a pixel, beside the beamstop
+    water: float  # photons in a pixel on the water ring
+    air: float  # photons in a pixel beside the beamstop
     streak_rate: float = 0.0  # share of shots that graze the jet's edge
     ice_rate: float = 0.0
     flare: float = 1.0  # brightness of streaks and ice, relative to the usual for this much water
@@ -25,6 +27,8 @@ class Beam:
 
 @dataclass(frozen=True)
 class Crystals:
+    """The unit cell of a sample's crystals, how well ordered they are, and how strongly they scatter."""
+
     cell: tuple[float, float, float, float, float, float]  # a, b, c, then the angles in degrees
     centring: Literal["P", "C", "I", "F"]
     domain: float  # size of a coherent block
@@ -35,6 +39,8 @@ class Crystals:
 
 @dataclass(frozen=True)
 class Sensor:
+    """A detector's tiles, pixel type, gain, noise and faults."""
+
     dtype: type[np.number]
     tile: tuple[int, int]  # rows and columns of a module
     full_scale: float  # detector units
@@ -50,16 +56,18 @@ class Sensor:
     point_spread: float = 0.0  # sigma in pixels
     edge_response: float = 1.0  # of a tile's outermost pixels, which may be larger than the rest
     chip: int = 0  # pixels between a tile's seams, where the pixels are twice as wide; zero for none
-    flags_overloads: bool = False  # with `dead_value`, in place of the full scale
+    flags_overloads: bool = False  # an overloaded pixel holds `dead_value`, in place of the full scale
     threshold: float = 0.0  # a pixel with less is stored as empty; zero for none
     dead: float = 1e-3  # share of the pixels
     faulty: float = 2e-4  # share of hot pixels; as many flicker
-    cosmic_rays: float = 0.3  # a frame of the nominal size
+    cosmic_rays: float = 0.3  # tracks in a frame of the nominal size
     cosmic_deposit: float = 2.0  # in each pixel of a track
 
 
 @dataclass(frozen=True)
 class Preset:
+    """One simulated experiment."""
+
     beam: Beam
     crystals: Crystals
     sensor: Sensor

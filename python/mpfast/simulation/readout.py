@@ -1,4 +1,4 @@
-"""From the photons that arrive to the numbers that a detector stores, with its faults."""
+"""Turns the photons that arrive into the numbers that a detector stores, with its faults."""
 
 from typing import Any
 
@@ -45,7 +45,7 @@ class Readout:
         self.regular: NDArray[np.bool_] = self.working & (self.area == 1)
 
     def sense(self, mean: Floats, rng: np.random.Generator) -> Floats:
-        """Each pixel's signal in photons, with its noise and faults, from the mean number that it collects."""
+        """Draws each pixel's signal in photons, with its noise and faults, from the `mean` that it collects."""
         sensor = self.sensor
         if sensor.read_noise:
             signal = self._integrate(mean, rng)
@@ -56,7 +56,10 @@ class Readout:
         return signal
 
     def digitise(self, signal: Floats, rescale: float = 1.0) -> NDArray[Any]:
-        """The stored frame. `rescale` is a change of calibration, which moves the full scale with it."""
+        """Returns the frame as the detector stores it: in its units and type, saturated, and with gaps marked.
+
+        `rescale` is a change of calibration, which moves the full scale with it.
+        """
         sensor = self.sensor
         if sensor.threshold:
             signal = signal * (signal >= sensor.threshold)
@@ -85,7 +88,7 @@ class Readout:
         return charge
 
     def _add_cosmic_rays(self, signal: Floats, rng: np.random.Generator) -> None:
-        """Short, straight tracks."""
+        """Adds a few short, straight tracks to the signal."""
         for _ in range(rng.poisson(self.sensor.cosmic_rays * (self.size / NOMINAL_SIZE) ** 2)):
             angle, steps = rng.uniform(0, 2 * np.pi), np.arange(rng.geometric(0.2))
             track = rng.uniform(0, self.size, (2, 1)) + np.outer([np.sin(angle), np.cos(angle)], steps)

@@ -14,11 +14,15 @@ STREAK_WOBBLE = 0.03  # radians, r.m.s.
 
 
 def bell(distance: Floats, sigma: Floats | float) -> Floats:
+    """Returns a Gaussian whose height is 1."""
     return np.exp(-0.5 * np.minimum((distance / sigma) ** 2, 100))  # the cap avoids slow subnormal numbers
 
 
 class Scatter:
-    """A flat, square detector facing a horizontally polarised beam. Lengths on it are in pixels."""
+    """The geometry and diffuse scatter of a flat, square detector that faces a horizontally polarised beam.
+
+    Lengths on the detector are in pixels.
+    """
 
     def __init__(self, beam: Beam, size: int, rng: np.random.Generator) -> None:
         self.beam, self.size = beam, size
@@ -55,7 +59,7 @@ class Scatter:
             self.obscured |= wedge & (self._radius < 0.35 * size)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        """The mean photons in each pixel from one pulse of unit energy."""
+        """Draws the scatter of one pulse of unit energy, and returns the mean photons in each pixel."""
         jet = 0.1 if rng.random() < 0.04 else rng.lognormal(0, 0.25)  # now and then the beam misses the jet
         mean: Floats = jet * self._water + self._air
         if rng.random() < self.beam.streak_rate:
@@ -68,7 +72,7 @@ class Scatter:
         return np.asarray(self._y * float(np.cos(angle)) - self._x * float(np.sin(angle)))
 
     def _streak(self, rng: np.random.Generator) -> Floats:
-        """The jet's edge throws a thin line through the beam, brighter on one side."""
+        """Draws the thin line that the jet's edge throws through the beam. It is brighter on one side."""
         across = self._across(rng.normal(self._streak_angle, STREAK_WOBBLE))
         width = rng.uniform(0.7, 1.8) + 0.004 * self._radius
         sides = 1 + rng.uniform(-0.9, 0.9) * np.sign(self._x)
@@ -76,7 +80,7 @@ class Scatter:
         return np.asarray(peak * sides * bell(across, width) / (1 + (self.q / 0.03) ** 2))
 
     def _ice(self, rng: np.random.Generator) -> Floats:
-        """Powder rings of hexagonal ice, uneven around the beam."""
+        """Draws powder rings of hexagonal ice, which are uneven around the beam."""
         width = rng.uniform(0.8, 1.8) / (self.distance * self.beam.wavelength)
         rings = sum(strength * bell(self.q - 1 / spacing, width) for spacing, strength in ICE_RINGS.items())
         grains = np.interp(

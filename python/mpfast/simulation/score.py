@@ -1,4 +1,4 @@
-"""How a hit finder's answers compare with the truth about a simulated run."""
+"""Compares a hit finder's answers with the truth about a simulated run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ MATCH_RADIUS = 1.5  # pixels
 
 @dataclass(frozen=True)
 class Score(Confusion):
-    """Adds the weak crystals, which have no wrong answer, and the peaks, which are counted on true hits only."""
+    """The counts of right and wrong decisions, with those of weak crystals and of peaks.
+
+    No decision on a weak crystal is wrong. Peaks are counted on true hits only.
+    """
 
     weak: int = 0
     weak_kept: int = 0
@@ -31,14 +34,16 @@ class Score(Confusion):
 
     @property
     def precision(self) -> float:
+        """The share of the peaks that lie on a true spot."""
         return ratio(self.peaks_on_spots, self.peaks)
 
     @property
     def recall(self) -> float:
+        """The share of the visible spots that have a peak on them."""
         return ratio(self.visible_spots_found, self.visible_spots)
 
     def describe(self) -> dict[str, str]:
-        """Each figure's name, and its value as text."""
+        """Returns each figure as text, by its name."""
         return {
             "Hits lost": share(self.hits_lost, self.hits),
             "Misses kept": share(self.misses_kept, self.misses),
@@ -50,7 +55,10 @@ class Score(Confusion):
 
 
 def score_run(kept: Sequence[bool], peaks: Sequence[Floats], truth_file: Path) -> Score:
-    """`kept` has a flag for each frame, and `peaks` an (n, 2) array of rows and columns."""
+    """Scores decisions and peaks against a truth file.
+
+    For each frame, `kept` has a flag, and `peaks` has an (n, 2) array of rows and columns.
+    """
     with h5py.File(truth_file) as truth:
         labels, spots = truth["label"][:], truth["spots"][:]
     if not len(kept) == len(peaks) == len(labels):
@@ -75,12 +83,12 @@ def score_results(folder: Path, truth_file: Path) -> Score:
 
 
 def read_kept(folder: Path) -> list[bool]:
-    """Whether each frame of an output folder was kept. An unjudged frame is."""
+    """Returns whether each frame of an output folder was kept. An unjudged frame counts as kept."""
     return [decision != "miss" for _, decision, _ in StoredRun(folder).table()]
 
 
 def read_peaks(folder: Path) -> list[Floats]:
-    """The (n, 2) rows and columns of the peaks of each frame of an output folder."""
+    """Returns the (n, 2) rows and columns of the peaks of each frame of an output folder."""
     stored = StoredRun(folder)
     return [result.peaks for result in stored.results(range(len(stored)))]
 
@@ -95,4 +103,5 @@ def _figure(value: float, style: str) -> str:
 
 
 def share(part: int, whole: int, style: str = ".1%") -> str:
+    """Writes a part of a whole as text, such as "3 of 200 (1.5%)"."""
     return f"{part} of {whole} ({_figure(ratio(part, whole), style)})"

@@ -46,7 +46,10 @@ SENSELESS = {
 
 @dataclass(frozen=True)
 class Traits:
-    """One kind of experiment. A pair that the eye could not judge may be asked for, but is never drawn."""
+    """One kind of experiment: its spots, their pattern, how crystals arrive, its detector and its nuisances.
+
+    A pair of traits that the eye could not judge may be asked for, but `draw_traits` never draws it.
+    """
 
     spots: str = "plain"
     pattern: str = "strong"
@@ -68,6 +71,7 @@ class Traits:
 
     @property
     def words(self) -> tuple[str, ...]:
+        """The names of all the traits, in the order of the fields."""
         return (self.spots, self.pattern, self.delivery, self.detector, *self.nuisances)
 
     @property
@@ -79,7 +83,7 @@ class Traits:
 
 
 def draw_traits(seed: int, number: int) -> Traits:
-    """The traits of run `number` in the series that `seed` names."""
+    """Draws the traits of run `number` in the series that `seed` names. They always go together."""
     if min(seed, number) < 0:
         raise InputError(f"the seed and the run's number must be at least 0, not {seed} and {number}")
     # The spawn key keeps these draws apart from those of a run whose seed is (seed, number).

@@ -40,6 +40,7 @@ class Profile:
 
     @classmethod
     def of(cls, particle: "Particle") -> "Profile":
+        """Computes the profile of a particle model."""
         half = int(PROFILE_AT[-1] * PROFILE_SAMPLING) + 1
         axis = np.arange(-half, half + 1) / PROFILE_SAMPLING
         intensity = np.abs(particle.amplitudes(axis / particle.width)).ravel() ** 2

@@ -46,7 +46,7 @@ Result = TypeVar("Result")
 
 
 def open_gpu(options: DeviceOptions, threads: int = 1) -> "GpuBackend":
-    """Unless a device is named, the ranks of a node take its GPUs in turn."""
+    """Opens the backend on the GPU that the options name. If they name none, a node's ranks take its GPUs in turn."""
     cupy, index = driver.load_cupy(), options.device or 0
     try:
         count = cupy.cuda.runtime.getDeviceCount()
@@ -65,7 +65,7 @@ def open_gpu(options: DeviceOptions, threads: int = 1) -> "GpuBackend":
 
 
 def shared_gpu(index: int) -> "GpuBackend":
-    """One backend a GPU for single calls, which would otherwise each set up streams and buffers."""
+    """Returns this GPU's shared backend, so that single calls do not each set up streams and buffers."""
     return _opened(driver.load_cupy(), index)
 
 
@@ -75,7 +75,10 @@ def _opened(cupy: Any, index: int) -> "GpuBackend":
 
 
 class GpuBackend(Backend):
-    """Pixels, masks and backgrounds may also be CuPy arrays, which are read in place."""
+    """The backend that runs on one NVIDIA GPU.
+
+    Pixels, masks and backgrounds may also be CuPy arrays, which are read in place.
+    """
 
     name = "gpu"
     batch_size = 32
@@ -150,6 +153,7 @@ class GpuBackend(Backend):
 
     @contextmanager
     def _working(self) -> Iterator[None]:
+        """Holds the GPU for one caller once earlier work has ended, and turns any error into a `DeviceError`."""
         with self._lock:
             try:
                 with self._cupy.cuda.Device(self._index):
@@ -163,7 +167,10 @@ class GpuBackend(Backend):
                 raise DeviceError(f"{self.description}: {type(error).__name__}: {error}") from error
 
     def _overlap(self, jobs: Iterable[Callable[[Lane], Callable[[], Result]]]) -> list[Result]:
-        """A job queues work on a lane, and returns what to call when that is done."""
+        """Runs the jobs on the lanes in turn, and returns their results in order.
+
+        A job queues work on a lane, and returns the function to call when that work is done.
+        """
         queued = ((lane, job(lane)) for job, lane in zip(jobs, cycle(self._lanes)))
         results = []
         for lane, collect in look_ahead(queued, LANES - 1):
@@ -184,7 +191,10 @@ class GpuBackend(Backend):
         capacity: int,
         finish: Callable[[Group, Lane], Callable[[], list[Result]]],
     ) -> list[Result]:
-        """`finish` may queue more after a group's search, and returns what collects its results."""
+        """Searches the frames group by group, and returns a result for each frame.
+
+        `finish` may queue more work after a group's search, and returns the function that collects its results.
+        """
         pixels = array_of(frames[0])
         capacity = min(capacity, pixels.size)
 
@@ -205,14 +215,17 @@ class GpuBackend(Backend):
         return Group(lane, self._kernel, frames, conversions)
 
     def _on_device(self, conversion: Conversion) -> int:
-        """The address of its pedestals and then its factors, which stay there while it is in use."""
+        """Returns the device's address of a conversion's pedestals, which its factors follow.
+
+        They are uploaded once, and stay for as long as the conversion lives.
+        """
         if conversion not in self._conversions:
             self._conversions[conversion] = self._cupy.asarray(np.stack([conversion.pedestals, conversion.factors]))
             self._cupy.cuda.get_current_stream().synchronize()
         return int(self._conversions[conversion].data.ptr)
 
     def _keep(self, background: Plane | None) -> int:
-        """The address of a background, which stays on the device until another is used."""
+        """Returns the device's address of a background, or 0 for none. It stays there until another is used."""
         if background is None:
             return 0
         # CuPy arrays are looked at afresh, as their owner may have changed one that had to be copied.

@@ -8,7 +8,7 @@ from mpfast.errors import InputError
 
 
 def check_driver() -> None:
-    """Fails at once where there is no GPU; importing CuPy takes a second."""
+    """Raises `InputError` if there is no GPU. It asks the driver itself, since importing CuPy takes a second."""
     try:
         status = ctypes.CDLL("libcuda.so.1").cuInit(0)
     except OSError as error:
@@ -20,6 +20,7 @@ def check_driver() -> None:
 
 
 def load_cupy() -> Any:
+    """Imports CuPy, or raises an `InputError` that says what is missing."""
     check_driver()
     try:
         return import_module("cupy")

@@ -22,7 +22,10 @@ Kernels = Callable[[Variant | None, str], Any]
 
 
 class Group:
-    """Frames of one shape and type, placed on the device. `conversions` are the addresses of raw frames'."""
+    """Frames of one shape and type that are placed on the device, and are searched together.
+
+    For raw frames, `conversions` holds the device's address of each one's conversion.
+    """
 
     def __init__(
         self, lane: Lane, kernel: Kernels, frames: Sequence[Exposure], conversions: Sequence[int] = (), name: str = ""
@@ -35,7 +38,10 @@ class Group:
         self._pixels, self._masks = placed[::2], placed[1::2]
 
     def planes(self, conditioning: Conditioning) -> tuple[list[int], np.dtype[Any], int]:
-        """What the rules are to read: each frame's address, its type and the greatest valid value."""
+        """Returns what the rules are to read: each frame's address, their type and the greatest valid value.
+
+        Frames that the rules cannot read as they are get conditioned first.
+        """
         limit = conditioning.raw_limit(self._dtype)
         aligned = self.pitch == self._width and not any(at % (self._dtype.itemsize * RUN) for at in self._pixels)
         if limit is not None and aligned and not any(self._masks):
@@ -43,7 +49,10 @@ class Group:
         return self.queue_levels(conditioning), LEVEL, conditioning.ceiling
 
     def queue_levels(self, conditioning: Conditioning) -> list[int]:
-        """Converts or conditions the frames, into planes whose rows are `pitch` apart."""
+        """Queues the conversion or conditioning of the frames, and returns the addresses of the new planes.
+
+        The rows of those planes are `pitch` pixels apart.
+        """
         size, conversions = LEVEL.itemsize * self._height * self.pitch, self._conversions or [0] * self._count
         out = self._lane.device(f"{self._name}levels", self._count * size)
         table = self._lane.table(np.transpose([self._pixels, self._masks, conversions]), f"{self._name}exposures")
@@ -55,6 +64,10 @@ class Group:
         return list(range(out, out + self._count * size, size))
 
     def queue_search(self, search: Search, background: int, capacity: int) -> None:
+        """Queues the search, which lists up to `capacity` records for each frame.
+
+        `background` is an address on the device, or 0 for none.
+        """
         lane, count, height, words = self._lane, self._count, self._height, blocks(self._width, WARP)
         self._planes, dtype, max_valid = self.planes(search.conditioning)
         valid_padding = self.pitch > self._width and max_valid == INVALID and search.rule == "adaptive"
@@ -77,7 +90,10 @@ class Group:
         self._found = lane.fetch("found", 4 * count).view(np.uint32)
 
     def queue_thumbnails(self, shift: int) -> Callable[[], list[Thumbnail]]:
-        """After `queue_search`. What it returns may be called once the lane has been waited for."""
+        """Queues the thumbnails, and returns the function that gives them once the lane has been waited for.
+
+        `queue_search` must have been called.
+        """
         lane, shape = self._lane, (self._count, *thumbnail_shape((self._height, self._width)))
         cells, steps = np.zeros(shape, LEVEL), np.zeros((*shape[:2], 2), np.uint32)
         if cells.size:
@@ -91,7 +107,10 @@ class Group:
         ]
 
     def queue_patches(self) -> Callable[[], list[Patches | None]]:
-        """After the search has been waited for. A frame whose records did not fit gets none."""
+        """Queues the patches, and returns the function that gives them once the lane has been waited for.
+
+        The search must have been waited for. A frame whose records did not fit gets None.
+        """
         found, raw = self._counts(), bool(self._conversions)
         values, dtype, pitch = (self._planes, LEVEL, self.pitch) if raw else (self._pixels, self._dtype, self._width)
         counts = np.where(found <= self._capacity, found, 0)
@@ -112,7 +131,10 @@ class Group:
         ]
 
     def key_points(self) -> list[KeyPoints]:
-        """After the search has been waited for. Fetches only as many records of each frame as the fullest has."""
+        """Fetches and checks each frame's key points. The search must have been waited for.
+
+        It fetches only as many records of each frame as the fullest frame has.
+        """
         found = self._counts()
         most = min(int(found.max()), self._capacity)
         if not most:
@@ -135,6 +157,6 @@ class Group:
     def _launch(
         self, variant: Variant | None, name: str, grid: tuple[int, ...], *arguments: Any, threads: int = COMPACT_THREADS
     ) -> None:
-        """CuPy passes a NumPy array of one element by value, as a struct."""
+        """Queues a kernel on the lane. CuPy passes a NumPy array of one element by value, as a struct."""
         with self._lane.stream:
             self._kernel(variant, name)(grid, (threads,), arguments)

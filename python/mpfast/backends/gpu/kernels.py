@@ -34,7 +34,11 @@ PIXEL_TYPES: Final = {
 
 
 class Variant(NamedTuple):
-    """One build: of the steps that take any type, or of the `rules` and the thumbnail, which take uint8 or uint16."""
+    """Says which CUDA module to build, and for which pixel type.
+
+    With `rules`, it holds the two rules and the thumbnail, which take uint8 or uint16. Otherwise it holds the steps
+    that take any type.
+    """
 
     dtype: str
     rules: bool = False
@@ -53,17 +57,21 @@ SEARCH_LAYOUT: Final = np.dtype(  # `struct Search` of subtract.cu
 
 @cache
 def levels_layout(dtype: np.dtype[Any]) -> np.dtype[np.void]:
-    """`struct Levels` of condition.cu."""
+    """Returns the layout of `struct Levels` in condition.cu, for pixels of this type."""
     sizes = _fields("u8", "frames planes") + _fields("i4", "height width pitch")
     return np.dtype(sizes + _fields("f4", "scale offset ceiling") + _fields(dtype, "low high"), align=True)
 
 
 def blocks(size: int, block: int) -> int:
+    """Returns how many blocks it takes to cover `size` items."""
     return -(-size // block)
 
 
 def source(variant: Variant | None) -> str:
-    """The whole text of a module, since CuPy's cache does not see included files. `None` is the one for all types."""
+    """Returns the whole text of a module, since CuPy's cache does not see included files.
+
+    The variant `None` is the module whose kernels do not depend on the pixel type.
+    """
     constants = {**vars(arithmetic), **globals()}
     for name in "STAGE_CODES", "ERROR_CODES", "FACTOR_FRACTION_BITS":
         constants |= {f"{name}_{place}": value for place, value in enumerate(constants[name])}

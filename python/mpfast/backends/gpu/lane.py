@@ -18,6 +18,8 @@ STAGING_BYTES = 1 << 20  # what one thread copies at a time
 
 
 class Lane:
+    """A CUDA stream, with named buffers on the device and in pinned memory that are reused from call to call."""
+
     def __init__(self, cupy: Any, index: int, spread: Callable[..., Iterable[Any]]) -> None:
         self._cupy, self._runtime, self._index, self._spread = cupy, cupy.cuda.runtime, index, spread
         self.stream = cupy.cuda.Stream(non_blocking=True)
@@ -28,7 +30,10 @@ class Lane:
         self._in_use: list[Any] = []  # what queued work still reads
 
     def wait(self) -> None:
-        """Polls, since CUDA's own wait has no time limit. Buffers may be filled or grown only after this."""
+        """Waits until all queued work is done. Only after that may the buffers be filled or grown.
+
+        It polls, since CUDA's own wait has no time limit.
+        """
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while status := self._runtime.streamQuery(self.stream.ptr):  # `Stream.done` takes an error for work under way
             if status != NOT_READY:
@@ -39,7 +44,7 @@ class Lane:
         self._in_use.clear()
 
     def device(self, name: str, size: int) -> int:
-        """The address of a buffer of at least `size` bytes."""
+        """Returns the address of the named buffer on the device, which is grown to `size` bytes if need be."""
         if name not in self._on_device or self._on_device[name].nbytes < size:
             self._on_device.pop(name, None)
             with self.stream:  # CuPy's pool hands memory on in the order of the current stream
@@ -47,21 +52,24 @@ class Lane:
         return int(self._on_device[name].data.ptr)
 
     def zeros(self, name: str, size: int) -> int:
+        """Does what `device` does, and queues the clearing of those bytes."""
         address = self.device(name, size)
         self._runtime.memsetAsync(address, 0, size, self.stream.ptr)
         return address
 
     def pinned(self, name: str, size: int) -> NDArray[np.uint8]:
+        """Returns `size` bytes of the named buffer in pinned host memory, which is grown if need be."""
         if name not in self._pinned or len(self._pinned[name]) < size:
             memory = self._cupy.cuda.alloc_pinned_memory(size)
             self._pinned[name] = np.frombuffer(memory, np.uint8, size)
         return self._pinned[name][:size]
 
     def holds(self, array: Any) -> bool:
+        """Tells whether the array is contiguous and on this GPU, so that a kernel can read it in place."""
         return is_resident(array) and array.device.id == self._index and array.flags.c_contiguous
 
     def place(self, arrays: Sequence[Any], name: str = "pixels") -> list[int]:
-        """Each array's address on the device, 0 for `None`. Those that are not there are uploaded, once each."""
+        """Returns each array's address on the device, or 0 for `None`. An array that is not there is uploaded once."""
         addresses, absent, size = {id(None): 0}, [], 0
         for key, array in {id(array): array for array in arrays if array is not None}.items():
             if self.holds(array):
@@ -78,6 +86,7 @@ class Lane:
         return [addresses[id(array)] for array in arrays]
 
     def _send(self, parts: list[tuple[NDArray[np.uint8], int]], base: int, name: str, size: int) -> None:
+        """Queues the upload of each part, after copying it into pinned memory unless it is pinned already."""
         pieces: list[tuple[NDArray[np.uint8], NDArray[np.uint8]]] = []
         for data, offset in parts:
             self.uploaded += len(data)
@@ -92,7 +101,7 @@ class Lane:
             self._upload(base + offset, data)
 
     def table(self, numbers: ArrayLike, name: str) -> int:
-        """The address on the device of these addresses, or other 64-bit numbers."""
+        """Uploads addresses or other 64-bit numbers, and returns the address of that table on the device."""
         staged = self.pinned(name, 8 * np.size(numbers))
         staged.view(np.uint64)[:] = np.ravel(numbers)
         address = self.device(name, len(staged))
@@ -104,7 +113,10 @@ class Lane:
         runtime.memcpyAsync(address, data.ctypes.data, len(data), runtime.memcpyHostToDevice, self.stream.ptr)
 
     def fetch(self, name: str, size: int, rows: int = 1, pitch: int = 0) -> NDArray[np.uint8]:
-        """The first `size` bytes of each row of a device buffer. They are there after `wait`, until the next use."""
+        """Queues a copy to the host of the first `size` bytes of each row of a device buffer.
+
+        The returned array holds them after `wait`, until the buffer of this name is used again.
+        """
         out, runtime = self.pinned(name, rows * size), self._runtime
         target, address, kind = out.ctypes.data, self._on_device[name].data.ptr, runtime.memcpyDeviceToHost
         if rows == 1:

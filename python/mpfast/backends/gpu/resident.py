@@ -9,6 +9,7 @@ from mpfast.backends.interface import Exposure, RemotePixels
 
 
 def is_resident(array: Any) -> bool:
+    """Tells whether this is a CuPy array, without importing CuPy."""
     cupy = sys.modules.get("cupy")  # whoever has such an array has imported it
     return cupy is not None and isinstance(array, cupy.ndarray)
 
@@ -18,6 +19,8 @@ def to_host(array: Any) -> NDArray[Any]:
 
 
 class ResidentPixels(RemotePixels):
+    """A frame's pixels in a CuPy array. They are copied to the host only when they are asked for."""
+
     may_be_overwritten = False
 
     def __init__(self, array: Any) -> None:
@@ -36,5 +39,5 @@ class ResidentPixels(RemotePixels):
 
 
 def array_of(frame: Exposure) -> Any:
-    """Its pixels as a CuPy array if they are one, and else on the host."""
+    """Returns a frame's pixels as a CuPy array if they are on a GPU, and otherwise as a NumPy array."""
     return frame.stored.array if isinstance(frame.stored, ResidentPixels) else frame.pixels

@@ -46,7 +46,7 @@ class Quantity:
     unit: str
 
     def resolve(self, beam_values: dict[str, float]) -> float | None:
-        """Returns the length, or the wavelength that the beam setting stands for, in metres. None if it is unknown."""
+        """Returns the length, or the wavelength that the beam setting stands for, in metres, or None if unknown."""
         number = beam_values.get(value_key(self.value)) if isinstance(self.value, str) else self.value
         if number is None or not math.isfinite(number):
             return None

@@ -23,6 +23,7 @@ class Network:
     projection: Floats  # of the scaled features, for the embedding
 
     def scaled(self, features: Floats) -> Floats:
+        """Centres and scales the features as they were in training."""
         return (features - self.centre) / self.scale
 
     def log_likelihoods(self, features: Floats) -> Floats:
