@@ -45,7 +45,7 @@ STREAMS = PACKET_PORT, REPLY_PORT = "packets", "replies"
 
 PATCH: Final = np.dtype(("<u2", (PATCH_ROWS, PATCH_COLUMNS)))
 RECORD: Final = np.dtype([("row", "<u2"), ("column", "<u2")])
-# One is written for each frame, or by the median kernel for each run.
+# A kernel writes one status for each frame, but the median kernel writes one for each run.
 STATUS: Final = np.dtype([("count", "<u4"), ("flags", "<u4")])
 
 

@@ -28,7 +28,7 @@ class BlankStatistics:
     """What a run's blanks look like: how much evidence they show, and where their wide peaks recur."""
 
     limit: float = np.inf  # the most evidence that they account for
-    # Cells of the detector in which they have wide peaks again and again.
+    # The cells of the detector in which the blanks have wide peaks again and again.
     busy_cells: Places = field(default_factory=lambda: np.zeros(0, np.intp))
 
     def weights(self, peaks: Peaks) -> NDArray[np.float32]:

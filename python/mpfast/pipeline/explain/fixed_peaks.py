@@ -78,7 +78,7 @@ def learn_fixed_peaks(sites: Sites, numbers: Places, detector: Detector, brief: 
     proved = fixed & ((in_blanks >= enough) | steady & (single | (in_blanks > 0)))
 
     def pixels_of(chosen: Flags) -> NDArray[np.int64]:
-        """The top of a cluster or a spot may be on any pixel beside its usual one."""
+        """Returns the chosen sites' pixels, and those beside a cluster or a spot, onto which its top may wander."""
         return np.union1d(sites.pixels[chosen], with_neighbours(sites.pixels[chosen & ~single], detector.shape))
 
     return FixedPeaks(
