@@ -16,6 +16,8 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 
+from mpfast.support.steps import compile_as_step
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -83,8 +85,7 @@ def brief(function: Function) -> Function:
 
 def step(function: Function, **options: bool) -> Function:
     """Only compiled code can call it, which spares compiling a way in from Python."""
-    ways_in = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **ways_in, **options))
+    return cast(Function, compile_as_step(function, **options))
 
 
 def inlined(function: Function) -> Function:

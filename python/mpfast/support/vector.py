@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -70,15 +70,19 @@ def _common(a: Any, b: Any) -> VectorType:
     return vector
 
 
-def _binary(emit: Callable[[Any, Any, Any, Any], Any], flags: bool = False) -> Any:
-    """`emit(builder, lane type, a, b)` is given two vectors."""
+def _on_two_vectors(emit: Callable[[Any, Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Spreads a scalar operand over the lanes, and then calls `emit(builder, lane type, a, b)`."""
 
     def spread(context: Any, builder: Any, sig: Any, *values: Any) -> Any:
         vector = _common(*sig.args)
         operands = (_spread(context, builder, *operand, vector) for operand in zip(values, sig.args, strict=True))
         return emit(builder, vector.lane, *operands)
 
-    return _operation(lambda a, b: _common(a, b).of(types.boolean) if flags else _common(a, b), spread)
+    return spread
+
+
+def _binary(emit: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    return _operation(lambda a, b: _common(a, b), _on_two_vectors(emit))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
@@ -235,11 +239,18 @@ highest_bit = _operation(
 )
 
 
-def _overload(symbol: Any, operation: Any) -> None:
-    def choose(a, b):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's
-        return (lambda a, b: operation(a, b)) if isinstance(a, VectorType) else None
+def _define_operator(symbol: Any, emit: Callable[[Any, Any, Any, Any], Any], gives_flags: bool = False) -> None:
+    """Teaches Numba an operator with a vector on its left. `overload` would compile a function for each use."""
 
-    overload(symbol, jit_options={"forceinline": True, "no_cfunc_wrapper": True})(choose)
+    def result(a: Any, b: Any) -> VectorType | None:
+        if not isinstance(a, VectorType):
+            return None
+        return _common(a, b).of(types.boolean) if gives_flags else _common(a, b)
+
+    type_callable(symbol)(lambda _: result)
+    lower_builtin(symbol, VectorType, types.Any)(
+        lambda context, builder, sig, values: _on_two_vectors(emit)(context, builder, sig, *values)
+    )
 
 
 def _comparison(symbol: str) -> Any:
@@ -248,18 +259,18 @@ def _comparison(symbol: str) -> Any:
             return builder.fcmp_ordered(symbol, a, b)  # false when either is NaN
         return (builder.icmp_signed if lane.signed else builder.icmp_unsigned)(symbol, a, b)
 
-    return _binary(emit, flags=True)
+    return emit
 
 
-_overload(operator.add, _binary(_arithmetic("add", "fadd")))
-_overload(operator.sub, _binary(_arithmetic("sub", "fsub")))
-_overload(operator.mul, _binary(_arithmetic("mul", "fmul")))
-_overload(operator.and_, _binary(_arithmetic("and_")))
-_overload(operator.or_, _binary(_arithmetic("or_")))
-_overload(operator.lshift, _binary(_arithmetic("shl")))
-_overload(operator.rshift, _binary(_arithmetic("lshr")))
-_overload(operator.eq, _comparison("=="))
-_overload(operator.gt, _comparison(">"))
-_overload(operator.ge, _comparison(">="))
-_overload(operator.lt, _comparison("<"))
-_overload(operator.le, _comparison("<="))
+_define_operator(operator.add, _arithmetic("add", "fadd"))
+_define_operator(operator.sub, _arithmetic("sub", "fsub"))
+_define_operator(operator.mul, _arithmetic("mul", "fmul"))
+_define_operator(operator.and_, _arithmetic("and_"))
+_define_operator(operator.or_, _arithmetic("or_"))
+_define_operator(operator.lshift, _arithmetic("shl"))
+_define_operator(operator.rshift, _arithmetic("lshr"))
+_define_operator(operator.eq, _comparison("=="), gives_flags=True)
+_define_operator(operator.gt, _comparison(">"), gives_flags=True)
+_define_operator(operator.ge, _comparison(">="), gives_flags=True)
+_define_operator(operator.lt, _comparison("<"), gives_flags=True)
+_define_operator(operator.le, _comparison("<="), gives_flags=True)
