@@ -1,4 +1,4 @@
-"""mpfast on NumPy and CuPy arrays."""
+"""Hit finding, key points and medians for NumPy and CuPy arrays."""
 
 import sys
 import warnings
@@ -35,13 +35,21 @@ from mpfast.pipeline.stream_judge import Incoming, StreamJudges
 
 
 class HitFinder:
-    """Decides frames as `mpfast find` does.
+    """Decides which frames in memory are hits, as `mpfast find` does for files.
 
-    `mask` is a boolean array, true for pixels to ignore, or a mask file; `geometry` is a CrystFEL file;
-    `gain` is in detector units per photon; `beam_centre` is a row and a column; `model` is from `mpfast train`.
-    Raw JUNGFRAU frames need a `pedestal` file, and take a `gain_map` file and a `photon_energy` in eV.
-    `blank_run` holds frames that were taken without sample, in any form that `process` takes.
-    The other keywords are those of `Settings`.
+    Every argument is optional.
+
+    - `backend` names what searches the frames, as `--backend` does, and `threads` is how many threads it may use.
+    - `mask` is an array of booleans that is true for the pixels to ignore, or a mask file.
+    - `geometry` is a CrystFEL geometry file. With it, peaks get a resolution and ice is recognised.
+    - `gain` is the size of one photon in detector units. The smaller of this and the measured gain is used.
+    - `beam_centre` is the row and column that the beam meets. The default is the geometry's, or the frame's centre.
+    - `pedestal` and `gain_map` are the calibration files of raw JUNGFRAU frames, and `photon_energy` is in eV.
+    - `device` chooses among cards or GPUs.
+    - `model` is a file from `mpfast train`, which then decides in place of the count of peaks.
+    - `blank_run` holds frames that were taken without sample, in any form that `process` takes. Up to 500 of them
+      are searched when the finder is made.
+    - The other keywords, such as `min_peaks`, are those of `Settings`.
     """
 
     def __init__(
@@ -87,7 +95,12 @@ class HitFinder:
                 self._criteria = replace(self._criteria, blank_maps=learn_blank_run(run, self.settings, self.backend))
 
     def process(self, frames: Any) -> list[FrameResult]:
-        """One result a frame. `frames` is one run: a stack, an HDF5 dataset, any iterable of frames, or one frame."""
+        """Decide the frames of one run, and return a result for each.
+
+        `frames` may be a stack, with or without an axis of modules, a list, an HDF5 dataset, any other iterable of
+        frames, or one frame. The noise, hot pixels and background are learned from these frames alone, so pass a
+        whole run: one frame cannot show which of its pixels are hot.
+        """
         if _is_stack(frames := _stack_of(frames)):
             run, blocks = _Arrays(frames, self), iter(cut_blocks(len(frames)))
         else:
@@ -102,9 +115,10 @@ class HitFinder:
         return results
 
     def stream(self, frames: Iterable[Any]) -> Iterator[FrameResult]:
-        """Yields each frame's result before it asks for the next, as `mpfast live` decides it at first.
+        """Yield each frame's result before asking for the next frame.
 
-        That rests on earlier frames alone, so the first 32 that are not blank teach the detector, and are `unjudged`.
+        These are the provisional decisions of `mpfast live`, which rest on earlier frames alone. The first 32 frames
+        that are not blank are used to learn the detector, and are `unjudged`.
         """
         if isinstance(frames, Path | str):
             raise InputError(f"{frames}: HitFinder takes arrays; mpfast.live.session.run_live follows files")
@@ -141,7 +155,7 @@ class HitFinder:
 
 
 def _stack_of(frames: Any) -> Any:
-    """Makes a run of a lone frame."""
+    """Return the frames as a sequence or iterable, even if there is only one."""
     if isinstance(frames, Path | str):
         raise InputError(f"{frames}: HitFinder takes arrays; mpfast.job.find_hits reads files")
     return [frames] if getattr(frames, "ndim", None) == 2 else frames
@@ -156,7 +170,7 @@ def _is_read_in_place(frames: Any) -> bool:
 
 
 def _own_copy(frame: Any) -> Any:
-    """A source may fill the same array again."""
+    """Copy a frame, since its source may fill the same array again."""
     return frame.copy() if is_resident(frame) else np.array(frame, subok=True)
 
 
@@ -172,6 +186,8 @@ def _buffered_blocks(frames: Iterator[ArrayLike], buffer: list[ArrayLike]) -> It
 
 
 class _Arrays:
+    """Presents the caller's arrays as the source of frames that the judges read."""
+
     def __init__(self, frames: Any, finder: HitFinder) -> None:
         self.frames, self.finder = frames, finder
         self._files: Any = None
@@ -182,8 +198,8 @@ class _Arrays:
         return len(self.frames)
 
     def _checked(self, frames: Any) -> Any:
-        """A reader that notices missing data, if `frames` is an HDF5 dataset. Only h5py's users have imported it."""
-        h5py = sys.modules.get("h5py")
+        """Return a reader that notices missing data if `frames` is an HDF5 dataset, and otherwise None."""
+        h5py = sys.modules.get("h5py")  # a caller with a dataset has imported it already
         if not (h5py and isinstance(frames, h5py.Dataset)) or frames.dtype.kind not in "uif":
             return None
         from mpfast.readers.hdf5.files import Array, Files
@@ -254,10 +270,15 @@ def keypoints(
     background: ArrayLike | None = None,
     backend: str = "cpu",
 ) -> NDArray[np.intp]:
-    """All of a frame's key points, as (n, 2) rows and columns in raster order.
+    """Return all of a frame's key points, as an (n, 2) array of rows and columns in raster order.
 
-    `threshold` belongs to the paper rule. The adaptive rule calibrates itself on the frame, and gives the
-    kernel's candidates, of which `HitFinder` keeps those that are spots.
+    `background` is subtracted first, if it is given.
+
+    The paper rule takes every finite value as it is, even a detector's flag. NaN, infinity and masked pixels count as
+    0. It is exact for any pixel type, unless more than 65,535 different values reach `threshold`: then the closest tie.
+
+    The adaptive rule calibrates itself on the frame, and ignores `threshold`. It returns the kernel's candidates, of
+    which `HitFinder` would keep those that are spots.
     """
     settings, device = Settings(rule, threshold=threshold), _plain(backend, frame, rule)
     arrays = _operands([frame] if background is None else [frame, background], backend == "gpu" and rule == "paper")
@@ -276,7 +297,7 @@ def keypoints(
 
 
 def _paper_search(frame: Exposure, background: NDArray[Any] | None, threshold: float) -> tuple[Exposure, Search]:
-    """Every finite value counts as it is: none is taken for a flag."""
+    """Prepare a frame for the paper rule, so that every finite value counts and none is taken for a flag."""
     pixels = frame.pixels
     if _fits_16_bits(pixels) and frame.invalid is None and (background is None or _fits_16_bits(background)):
         plane = None if background is None else background.astype(np.uint16, copy=not is_resident(background))
@@ -294,7 +315,7 @@ def _paper_search(frame: Exposure, background: NDArray[Any] | None, threshold: f
 
 
 def _plain(name: str, frame: Any, rule: Rule | None = None, depth: int = 0) -> Backend:
-    """A backend asked for by name gives its own answer or an error, and never the CPU's in its place."""
+    """Open a backend. One that is named gives its own answer or an error, and the CPU never stands in for it."""
     if name == "gpu":
         return shared_gpu(frame.device.id if is_resident(frame) else 0)
     return choose_backend(name, rule=rule, depth=depth)[0] if name == "auto" else open_backend(name)
@@ -305,7 +326,11 @@ def _fits_16_bits(pixels: NDArray[Any]) -> bool:
 
 
 def median(frames: Sequence[ArrayLike] | NDArray[Any], backend: str = "cpu") -> NDArray[Any]:
-    """The lower median along axis 0 of 1 to 255 frames, in their own type."""
+    """Return each pixel's median over 1 to 255 frames, in the frames' own type.
+
+    Of an even number of values it takes the lower middle one. The backend handles `uint8` and `uint16`, and NumPy
+    sorts any other type.
+    """
     if not 1 <= len(frames) <= MAX_MEDIAN_DEPTH:
         raise InputError(f"a median takes 1 to {MAX_MEDIAN_DEPTH} frames, not {len(frames)}")
     given: list[Any] = list(frames)

@@ -1,4 +1,4 @@
-"""A run from its inputs to its result folder."""
+"""The job of `mpfast find`, which takes a run from its input files to its result folder."""
 
 import time
 from collections import Counter
@@ -53,13 +53,17 @@ def find_hits(
     output_options: OutputOptions = OutputOptions(),  # noqa: B008 (frozen)
     blank_run: BlankInputs = None,
 ) -> dict[str, Any]:
-    """Judges every frame of `inputs`, writes the result files to `output`, and returns the summary.
+    """Do what `mpfast find` does: judge every frame of the files `inputs`, and write the result folder `output`.
 
-    `workers` is the number of cores to use, and defaults to all. A long run's workers are fresh interpreters
-    that import the calling script, which therefore needs an `if __name__ == "__main__":` guard.
+    It returns the content of `summary.json`, and its memory does not grow with the run.
 
-    `resume` finishes a stopped run, or starts one if there is none. `ranks` take the place of local workers.
-    `blank_run` names the files of a run that was taken without sample.
+    - `options` describes the input, `settings` the decision, and `output_options` the results.
+    - `workers` is the number of cores to use, and defaults to all. The workers import the calling script, which
+      therefore needs an `if __name__ == "__main__":` guard. MPI `ranks` take the place of workers.
+    - `resume` finishes a stopped run, or starts one if there is none. `overwrite` starts again.
+    - `blank_run` is a file, or a list of files, that was taken without sample.
+    - `progress` shows a progress bar.
+    - `backend`, `device` and `model` are as for `HitFinder`, and `save_hits` is `--save-hits`.
     """
     if resume and overwrite:
         raise InputError("--resume finishes a run and --overwrite starts again: give one of them")

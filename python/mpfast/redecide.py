@@ -1,4 +1,4 @@
-"""A finished run, decided again from what it stored."""
+"""The job of `mpfast decide`, which decides a finished run again from its stored peaks."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -47,11 +47,14 @@ def decide_again(
     frames_from: Sequence[Path | str] = (),
     **output_options: Any,
 ) -> dict[str, Any]:
-    """Writes a result folder as `find_hits` does, and returns its summary. It reads frames only to save or draw them.
+    """Do what `mpfast decide` does: decide the run in the folder `results` again, and write the folder `output`.
 
-    With neither `min_peaks` nor `model` the decisions stay. Only `save_hits` uses `workers`.
-    If the inputs are gone, the frames come from the run's reduced copy or saved frames, or from `frames_from`.
-    The other keywords are those of `OutputOptions`, and each stays as it was unless it is given.
+    It returns the content of the new `summary.json`. It searches nothing, and reads frames only to save or draw them.
+
+    - Give `min_peaks` or `model`. With neither, the decisions stay as they were.
+    - `workers` is the number of cores that `save_hits` may use.
+    - `frames_from` names a reduced copy or `hits.cxi` that has moved, for when the inputs are gone.
+    - The other keywords are those of `OutputOptions`. Each stays as it was unless it is given.
     """
     started = time.perf_counter()
     if min_peaks is not None and model is not None:
@@ -122,7 +125,7 @@ def _use_what_is_left(frames: SurvivingFrames, stored: StoredRun, writer: Result
 def _decide_block(
     stored: StoredRun, settings: Settings | None, model: Model | None, block: range, on_frame: Callable[[], None]
 ) -> BlockResult:
-    """Without `settings`, the decisions stay as they were."""
+    """Read a block's stored results and decide them by `settings`, or leave them as they were if that is None."""
     results = stored.results(block)
     if settings:
         decisions, scores, _ = verdict_on(Grounds.of(results), settings, model)

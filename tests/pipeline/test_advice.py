@@ -1,11 +1,14 @@
 """A run tells its user what it could not decide."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
 from scenes import SHAPE, scattered, spots
 from trials import blocks, crystal, expose
 
+from mpfast.commands.main import main
 from mpfast.job import find_hits
 
 ALL_IS_WELL = "No. Every frame was read"
@@ -50,3 +53,38 @@ def test_what_was_taken_to_be_fixed_is_to_be_checked(rng, tmp_path):
 def test_a_learned_background_is_to_be_checked(rng, tmp_path):
     frames = expose(rng, [0] * 24) + rng.integers(40, size=SHAPE, dtype=np.uint16)
     assert any("--background-depth 0" in check for check in find(tmp_path, frames)[0]["checks"])
+
+
+def printed_by_find(folder, capsys, frames, *options, **datasets):
+    """Returns the lines on the terminal, without the progress bar."""
+    with h5py.File(folder / "run.h5", "w") as file:
+        file.update({"entry_1/data_1/data": frames} | datasets)
+    main(["find", str(folder / "run.h5"), "-o", str(folder / "out"), "--workers", "1", *options])
+    return [line for line in capsys.readouterr().err.splitlines() if line.strip() and " frames/s" not in line]
+
+
+def test_an_ordinary_run_prints_only_where_its_report_is(rng, tmp_path, capsys, monkeypatch):
+    """It has hot pixels, a mask and a frame in the margin, and the machine has no card or GPU."""
+    monkeypatch.setattr("mpfast.fpga.selection.find_spec", lambda name: None)
+    monkeypatch.setattr("mpfast.fpga.selection._refuse_pyxrt_of_another_python", lambda: None)
+    monkeypatch.setattr("mpfast.backends.choice.PREFERRED", ("fpga",))
+    frames = expose(rng, [crystal(rng), crystal(rng, 4, photons=2000), *[0] * 98])
+    frames[:, 40, 50] = 5000
+    mask = {"entry_1/data_1/mask_shared": np.zeros(SHAPE, np.uint16)}
+    assert printed_by_find(tmp_path, capsys, frames, **mask) == [f"Report: {tmp_path / 'out/report.html'}"]
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert summary["marginal"] and summary["checks"] and len(summary["notes"]) == 2
+    assert "peaks that stay in place" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_without_hits_says_what_it_took_to_be_fixed(rng, tmp_path, capsys):
+    frames = expose(rng, [blocks(scattered(rng, 12))] * 100)
+    assert any(line.startswith("Check: peaks that stay") for line in printed_by_find(tmp_path, capsys, frames))
+
+
+def test_a_resting_crystal_and_a_mask_that_is_not_used_are_printed(rng, tmp_path, capsys):
+    frames = expose(rng, [crystal(rng, 25, photons=2000)] * 24)
+    mask = {"entry_1/data_1/mask_shared": np.zeros((3, 5), np.uint16)}
+    printed = "\n".join(printed_by_find(tmp_path, capsys, frames, **mask))
+    assert "Check: the same spots recur" in printed
+    assert "Note: the file's mask /entry_1/data_1/mask_shared is not used" in printed

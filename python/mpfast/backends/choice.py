@@ -7,9 +7,10 @@ from mpfast.backends.guarded import GuardedBackend
 from mpfast.backends.interface import Backend
 from mpfast.backends.options import DeviceOptions
 from mpfast.backends.verify import self_test
-from mpfast.errors import DeviceError, InputError
+from mpfast.errors import DeviceError, InputError, NoDevice
 
 PREFERRED = ("fpga", "gpu")
+NO_DEVICE = "no card or GPU is set up here"
 
 
 def choose_backend(
@@ -20,8 +21,9 @@ def choose_backend(
     depth: int = 0,
     packets: bool = False,
 ) -> tuple[Backend, str]:
-    """A backend for this `rule` and a median of this `depth`, and why it was chosen.
+    """Return a backend that has this `rule` and a median of this `depth`, and the reason for choosing it.
 
+    For "auto", the reason names each device that is present but was passed over.
     With `packets`, a card that was asked for takes them itself, if it can.
     """
     if name in DEVICES:
@@ -39,15 +41,17 @@ def choose_backend(
                 raise InputError(f"{device.description} has 8-bit kernels, which most frames do not fit")
             if difference := self_test(device):
                 raise DeviceError(f"it failed the self-test: {difference}")
+        except NoDevice:
+            continue
         except (InputError, DeviceError) as error:
             passed_over.append(f"not {candidate}: {error}")
         else:
             return _guard(device, threads, options), "; ".join(["it passed the self-test", *passed_over])
-    return open_backend("cpu", threads), "; ".join(passed_over)
+    return open_backend("cpu", threads), "; ".join(passed_over) or NO_DEVICE
 
 
 def best_present(options: DeviceOptions) -> Backend:
-    """What `auto` would try first, untested and unguarded."""
+    """Open the backend that `auto` would try first, without a self-test and without the CPU to take over."""
     if options.xclbin:
         return open_backend("fpga", 1, options)
     for candidate in PREFERRED:

@@ -1,4 +1,11 @@
-"""Estimate how many indexable frames one or more runs dropped, from CrystFEL's streams."""
+"""Estimate how many indexable frames one or more runs dropped, from CrystFEL's streams.
+
+First index the frames that `find --save-hits` saved, which include a sample of the misses.
+
+Examples:
+  mpfast audit out run.stream
+  mpfast audit run*/out run*/run.stream.gz --accept 0.5 --json
+"""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -7,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mpfast.commands.input_options import add_frames_from
-from mpfast.commands.learning_options import print_notes
+from mpfast.commands.messages import print_notes
 from mpfast.errors import InputError
 
 PATHS_HELP = (
@@ -18,8 +25,8 @@ PATHS_HELP = (
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="DIR... STREAM", help=PATHS_HELP)
-    add("--accept", type=float, default=1, metavar="PERCENT", help="the loss that you accept (default: %(default)s)")
+    add("paths", nargs="+", type=Path, metavar="PATH", help=PATHS_HELP)
+    add("--accept", type=float, default=1, metavar="PERCENT", help="the loss that you accept (default: 1%%)")
     add("--json", action="store_true", help="print the figures as JSON")
     add_frames_from(parser)
 

@@ -1,4 +1,8 @@
-"""Time the backends and both rules on one thread, beside peakfinder8, OpenCV FAST, NumPy and a plain read."""
+"""Time the backends and both rules on one thread, beside other hit finders.
+
+Example:
+  mpfast bench --backend cpu --size 1024 --type uint16
+"""
 
 import json
 import sys
@@ -19,10 +23,10 @@ TYPES = ("uint16", "int32", "float32")
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--backend", nargs="+", choices=NAMES[1:], metavar="NAME", help="(default: every one that can run here)")
+    add("--backend", nargs="+", choices=NAMES[1:], metavar="NAME", help="which to time (default: all that can run)")
     add("--size", nargs="+", choices=SIZES, default=SIZES, help="frame widths, or an Eiger 16M (default: all)")
     add("--type", nargs="+", choices=TYPES, default=TYPES, help="pixel types (default: all)")
-    add("--rounds", type=int, default=3, metavar="N", help="the best of so many counts (default: %(default)s)")
+    add("--rounds", type=int, default=3, metavar="N", help="take the best of N rounds (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the timings here")
 
 

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from mpfast.commands.help_layout import CLUSTER, section
 from mpfast.commands.main import FAILED, INTERRUPTED, REFUSED
 from mpfast.errors import InputError
 
@@ -12,13 +13,18 @@ if TYPE_CHECKING:
 
 
 def add_cluster_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--no-mpi", action="store_true", help="work alone, even if started by mpirun or srun")
+    text = "give each process a run of its own, even if mpirun or srun started it"
+    section(parser, CLUSTER).add_argument("--no-mpi", action="store_true", help=text)
 
 
 def on_ranks(
     args: Namespace, identity: object, job: Callable[[Namespace, "Ranks | None"], int], by_all: bool = False
 ) -> int:
-    """The first rank runs the job and the others serve it, unless it is run `by_all`. All give the same `identity`."""
+    """Run the job, and return its exit status.
+
+    Under MPI the first rank runs it and hands out work to the others; with `by_all`, every rank runs it.
+    The ranks must give the same `identity`, which shows that they were started for the same run.
+    """
     from mpfast.runs.ranks import join_ranks
 
     if not (ranks := None if args.no_mpi else join_ranks(repr(identity))):

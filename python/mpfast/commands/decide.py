@@ -1,18 +1,24 @@
-"""Decide a finished run again, or save its hits, without searching again."""
+"""Decide a finished run again, or save its hits, without searching again.
+
+Examples:
+  mpfast decide out -o lower --min-peaks 6
+  mpfast decide out -o out --overwrite --save-hits
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpfast.commands.find import MIN_PEAKS_HELP, MODEL_HELP, add_folder_options, conclude
+from mpfast.commands.find import MIN_PEAKS_HELP, MODEL_HELP, add_folder_options
 from mpfast.commands.input_options import add_frames_from
+from mpfast.commands.messages import conclude
 from mpfast.commands.output_options import add_output_options, given_output_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a result folder, or a reduced copy")
     add_folder_options(parser)
-    judging = parser.add_argument_group("judging (default: as before)").add_mutually_exclusive_group()
+    judging = parser.add_argument_group("changing the decision (default: as before)").add_mutually_exclusive_group()
     judging.add_argument("--min-peaks", type=int, metavar="N", help=MIN_PEAKS_HELP)
     judging.add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
     add_frames_from(parser)

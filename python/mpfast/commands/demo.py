@@ -1,4 +1,8 @@
-"""Simulate a short run, find its hits, and compare them with the truth."""
+"""Simulate a short run, find its hits, and compare them with the truth.
+
+Example:
+  mpfast demo -o demo
+"""
 
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
@@ -28,5 +32,5 @@ def run(args: Namespace) -> int:
         for name, value in score_results(results, truth_path(frames)).describe().items():
             print(f"  {name:<20}{value}")
     if args.output:
-        print(f"The run and its results are in {args.output}")
+        print(f"The run and its results are in {args.output}. Open {results / 'report.html'} in a browser.")
     return 0

@@ -30,13 +30,18 @@ LINK_LOOKS, LINK_LOOK_SECONDS = 30, 0.1  # a link needs a moment after an xclbin
 
 
 class Finding(NamedTuple):
+    """One line of what `mpfast doctor` prints."""
+
     subject: str
     present: bool
     detail: str  # what was found, or how to get it
 
 
 def diagnose_fpga(rs_fec: bool | None = None) -> list[Finding]:
-    """Reports on the port too, if an xclbin has a network kernel. Its RS-FEC is set first, unless `rs_fec` is None."""
+    """Look for XRT, cards, xclbins and simulators.
+
+    If an xclbin has a network kernel, read the card's port too, after setting its RS-FEC unless `rs_fec` is None.
+    """
     runtime = _finding("XRT", lambda: f"through {find_runtime()[0]}")
     cards = _finding("cards", _cards) if runtime.present else Finding("cards", False, "none can be found without XRT")
     try:

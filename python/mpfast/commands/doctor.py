@@ -1,4 +1,8 @@
-"""Report which backends can run here, and what the others are missing."""
+"""Report which backends can run here, and what the others are missing.
+
+Example:
+  mpfast doctor
+"""
 
 import json
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace

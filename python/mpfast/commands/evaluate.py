@@ -1,9 +1,14 @@
-"""Score labelled results: as they were decided, and by classifiers within and across runs."""
+"""Score labelled results: as they were decided, and by classifiers within and across runs.
+
+Example:
+  mpfast evaluate out1 out2 --labels labels.csv
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mpfast.commands.learning_options import add_learning_options, labelled_runs, print_notes
+from mpfast.commands.learning_options import add_learning_options, labelled_runs
+from mpfast.commands.messages import print_notes
 from mpfast.errors import InputError
 
 

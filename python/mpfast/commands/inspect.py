@@ -1,4 +1,10 @@
-"""Show what mpfast makes of a data, list, mask or geometry file."""
+"""Show what mpfast makes of a data, list, mask or geometry file.
+
+It reads the first, middle and last frame, and exits with 1 if one of them cannot be read.
+
+Example:
+  mpfast inspect run.h5 --geom detector.geom
+"""
 
 import argparse
 import json
@@ -10,7 +16,7 @@ FORMAT_VERSION = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a data file, run folder, list, mask or geometry")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_input_options(parser)
 

@@ -1,4 +1,11 @@
-"""Decide a detector's frames as they arrive, and save the hits."""
+"""Decide a detector's frames as they arrive, and save the hits.
+
+Start it before the detector, and wait until it says that it is ready. Ctrl-C ends the run.
+
+Examples:
+  mpfast live tcp://detector:31001 -o out
+  mpfast live /data/run7/ -o out --idle 60
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -7,8 +14,10 @@ from typing import TYPE_CHECKING
 
 from mpfast.commands.cluster import add_cluster_options, on_ranks
 from mpfast.commands.device_options import add_device_options, device_options
-from mpfast.commands.find import MODEL_HELP, add_settings, conclude, settings_of
+from mpfast.commands.find import MODEL_HELP, add_settings, settings_of
+from mpfast.commands.help_layout import DEVICE, JUNGFRAU, section
 from mpfast.commands.input_options import add_input_options, input_options
+from mpfast.commands.messages import conclude
 from mpfast.commands.output_options import add_output_options, given_output_options
 from mpfast.errors import InputError
 from mpfast.results.options import OutputOptions
@@ -30,14 +39,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="a folder that holds no results yet")
     add("--series", type=int, metavar="N", help="stop at the end of this many series of a DECTRIS stream")
-    add("--idle", type=float, metavar="SECONDS", help="stop so long after the last frame (default: at Ctrl-C)")
-    add("--modules", type=int, metavar="N", help="of a JUNGFRAU, which send to ports from PORT on (default: 1)")
-    add("--interfaces", type=int, choices=(1, 2), help="of each JUNGFRAU module, each with its port (default: 1)")
-    add("--senders", nargs="+", default=(), metavar="IP:PORT", help="each interface's own, for a card's 100G port")
-    add("--pulse-axis", type=int, metavar="N", help="of a Karabo bridge's trains, if their shape does not show it")
-    add("--queue", type=int, default=256, metavar="MIB", help="room for frames that wait (default: %(default)s)")
-    add("--threads", type=int, metavar="N", help="that decompress and search (default: the available cores)")
+    add("--idle", type=float, metavar="SECONDS", help="stop this long after the last frame (default: at Ctrl-C)")
     add("--quiet", action="store_true", help="print only errors, and what was lost or not judged")
+    add = parser.add_argument_group("receiving").add_argument
+    text = "the memory for frames that wait, after which they go to the disk (default: %(default)s)"
+    add("--queue", type=int, default=256, metavar="MIB", help=text)
+    add("--threads", type=int, metavar="N", help="how many threads decompress and search (default: one a core)")
+    add("--pulse-axis", type=int, metavar="N", help="which axis of a Karabo train has the pulses, if that is unclear")
+    add = section(parser, JUNGFRAU).add_argument
+    add("--modules", type=int, metavar="N", help="how many modules send, to the ports from PORT on (default: 1)")
+    add("--interfaces", type=int, choices=(1, 2), help="how many interfaces, and ports, a module has (default: 1)")
+    text = "the address that each interface sends from, if a card's own port takes the packets"
+    section(parser, DEVICE).add_argument("--senders", nargs="+", default=(), metavar="IP:PORT", help=text)
     add_input_options(parser)
     add_settings(parser).add_argument("--model", type=Path, metavar="FILE", help=MODEL_HELP)
     add_output_options(parser)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import mpfast
+from mpfast.commands.help_layout import add_command
 from mpfast.errors import DeviceError, InputError
 
 COMMANDS = (
@@ -32,24 +33,26 @@ COMMANDS = (
     "bench",
 )
 
+FIRST_STEPS = "Start with `mpfast demo`, or `mpfast find RUN -o out`. `mpfast COMMAND --help` shows an example."
+
 REFUSED = 2
 FAILED = 3
 INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
 
 def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="mpfast", description=mpfast.__doc__)
+    """Return a parser that knows these subcommands."""
+    parser = argparse.ArgumentParser(prog="mpfast", description=mpfast.__doc__, epilog=FIRST_STEPS)
     parser.add_argument("--version", action="version", version=f"mpfast {mpfast.__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in commands:
         module = import_module(f"mpfast.commands.{name}")
-        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(subparser)
-        subparser.set_defaults(run=module.run)
+        add_command(subparsers, name, module.__doc__, module.add_arguments).set_defaults(run=module.run)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` gives, or else the process's own arguments, and return its exit status."""
     words = sys.argv[1:] if argv is None else list(argv)
     if argv is None:
         gc.set_threshold(50_000)  # imports make many objects and little garbage
@@ -72,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a finaliser, and h5py runs several for every frame."""
+    """Send a Ctrl-C again if it landed in a finaliser, where Python drops it. h5py runs several for every frame."""
     if lost.exc_type is KeyboardInterrupt:
         # Sent to the timer's own thread, it would not end a wait of the main one.
         threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()

@@ -1,4 +1,8 @@
-"""Make a JUNGFRAU's pedestal from dark runs, for --pedestal."""
+"""Make a JUNGFRAU's pedestal from dark runs, for --pedestal.
+
+Example:
+  mpfast pedestal dark_master_0.json g1_master_0.json g2_master_0.json -o pedestal.h5
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace

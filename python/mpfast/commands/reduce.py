@@ -1,4 +1,11 @@
-"""Write a run's files again without the misses' pixels, and check the copy, so that the originals can be deleted."""
+"""Write a checked copy of a run without the misses' pixels.
+
+It deletes nothing. The copy's replaced.lst names the originals that you may then delete.
+
+Examples:
+  mpfast reduce out -o archive/run7
+  mpfast reduce --check archive/run7
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -21,9 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     task("--check", type=Path, metavar="DIR", help="test a copy, or the saved frames of a result folder, for damage")
     add("-o", "--output", type=Path, metavar="DIR", help="an empty folder for the copy, or one with an unfinished copy")
     add("--despite-warnings", action="store_true", help="go on although the run warned about its decisions")
-    add("--resume", action="store_true", help="as on `find`; an unfinished copy is also finished without it")
+    add("--resume", action="store_true", help="has no effect, since an unfinished copy is always finished")
     add("--quiet", action="store_true", help="print only errors, and the files that are not replaced")
-    add("--workers", type=int, metavar="N", help="cores to use (default: all that are available)")
+    add("--workers", type=int, metavar="N", help="how many cores to use (default: all that are available)")
     add_cluster_options(parser)
 
 

@@ -1,4 +1,8 @@
-"""Serve a run as a DECTRIS stream, or send it as a JUNGFRAU's packets, to rehearse `mpfast live`."""
+"""Send a run as a DECTRIS stream or a JUNGFRAU's packets, to rehearse `mpfast live`.
+
+Example:
+  mpfast replay run.h5 --rate 100
+"""
 
 import math
 import sys
@@ -24,9 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     way = parser.add_mutually_exclusive_group().add_argument
     text = f"where to serve the stream, to anyone who can reach it; a port of * picks a free one (default: {STREAM})"
     way("--bind", metavar="ADDRESS", help=text)
-    text = f"send packets, to ports from PORT on; frames that are plainly raw need not ask (default: {PACKETS})"
+    text = f"send packets to the ports from PORT on, as is done anyway for raw JUNGFRAU frames (default: {PACKETS})"
     way("--udp", nargs="?", const=PACKETS, metavar="HOST:PORT", help=text)
-    add("--interfaces", type=int, choices=(1, 2), default=1, help="of each JUNGFRAU module (default: %(default)s)")
+    add("--interfaces", type=int, choices=(1, 2), default=1, help="how many ports a JUNGFRAU module has (default: 1)")
     add("--rate", type=float, default=100, metavar="HZ", help="frames a second; 0 for no limit (default: %(default)s)")
     add("--repeat", type=int, default=1, metavar="N", help="send the run this many times")
     add("--preload", action="store_true", help="put the whole run into memory first, for higher rates")

@@ -1,4 +1,11 @@
-"""Draw one frame with its peaks and regions, as a PNG."""
+"""Draw one frame with its peaks, as a PNG.
+
+A result folder's frame is drawn as it was decided. A data file's is searched first.
+
+Examples:
+  mpfast show out 12
+  mpfast show run.h5 7 --geom detector.geom -o frame.png
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,10 +22,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "input", type=Path, metavar="INPUT", help="a result folder or reduced copy, or a data file, list or run"
     )
-    parser.add_argument("frame", type=int, nargs="?", default=0, metavar="FRAME", help="from zero (default: 0)")
+    text = "the frame's number in the run, counted from zero (default: 0)"
+    parser.add_argument("frame", type=int, nargs="?", default=0, metavar="FRAME", help=text)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the picture (default: frame-FRAME.png)")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE")
-    parser.add_argument("--size", type=int, default=1400, metavar="N", help="pixels across (default: %(default)s)")
+    parser.add_argument("--size", type=int, default=1400, metavar="N", help="its longer side (default: %(default)s)")
     add_frames_from(parser)
     add_input_options(parser)
     add_settings(parser)

@@ -1,4 +1,8 @@
-"""Write a simulated run, with its geometry, its cell and the truth about every frame."""
+"""Write a simulated run, with its geometry, its cell and the truth about every frame.
+
+Example:
+  mpfast simulate -o runs/cspad.h5 --preset cspad
+"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -11,7 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def add_run_arguments(parser: ArgumentParser, frames: int) -> None:
     add = parser.add_argument
-    add("--preset", default="counter", help="counter (default), pilatus, jungfrau, cspad, ccd or large-cell")
+    add(
+        "--preset",
+        default="counter",
+        help="counter (default), pilatus, jungfrau, cspad, ccd or large-cell",
+    )
     add("--frames", type=int, default=frames, help="number of frames (default %(default)s)")
     add("--size", type=int, default=512, help="width and height in pixels (default %(default)s)")
     add("--hit-rate", type=float, default=0.4, help="share of shots that meet a crystal (default %(default)s)")
@@ -20,7 +28,7 @@ def add_run_arguments(parser: ArgumentParser, frames: int) -> None:
 
 
 def write(args: Namespace, path: Path) -> str:
-    """Writes the run that the options describe, and says what it holds."""
+    """Write the run that the options describe, and return a line that says what it holds."""
     from mpfast.simulation.experiment import HIT, MISS, WEAK, Experiment
     from mpfast.simulation.files import write_run
 

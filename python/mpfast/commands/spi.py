@@ -1,4 +1,9 @@
-"""Select the patterns of single particles: train a model, classify, and select again."""
+"""Select the patterns of single particles: train a model, classify, and select again.
+
+Examples:
+  mpfast spi train --like run.cxi --diameter 70 -o model
+  mpfast spi classify run.cxi --model model -o singles
+"""
 
 import math
 import sys
@@ -9,9 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mpfast.commands.cluster import add_cluster_options, on_ranks
-from mpfast.commands.find import offering_resume, print_unjudged
+from mpfast.commands.find import offering_resume
+from mpfast.commands.help_layout import add_command
 from mpfast.commands.input_options import add_input_options, input_options
-from mpfast.commands.learning_options import print_notes, print_warnings
+from mpfast.commands.messages import print_notes, print_unjudged, print_warnings
 from mpfast.commands.train import check_output
 from mpfast.spi.methods import DEFAULT, METHODS, SHAPES
 
@@ -28,9 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         ("classify", _classify, _classify_arguments),
         ("select", _select, _select_arguments),
     ):
-        subparser = steps.add_parser(name, help=step.__doc__, description=step.__doc__)
-        add_own(subparser)
-        subparser.set_defaults(step=step)
+        add_command(steps, name, step.__doc__, add_own).set_defaults(step=step)
 
 
 def run(args: Namespace) -> int:
@@ -41,13 +45,13 @@ def _train_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--like", required=True, type=Path, metavar="FILE", help="patterns from the experiment, for its geometry")
     add("-o", "--output", required=True, type=Path, metavar="MODEL", help="the model file to write")
-    add("--diameter", type=_positive, metavar="NM", help="the particle's; an icosahedron's is from vertex to vertex")
-    add("--shape", choices=SHAPES, help=f"the particle's (default, without labels: {SHAPES[0]})")
+    add("--diameter", type=_positive, metavar="NM", help="the particle's diameter; from vertex to vertex if it has any")
+    add("--shape", choices=SHAPES, help=f"the particle's shape (default, without labels: {SHAPES[0]})")
     add("--particle", type=Path, metavar="FILE", help="a density map (MRC) or an atomic model, in place of a shape")
     add("--labels", type=Path, metavar="CSV", help="learn from these patterns of FILE: `event`, and `label` 1 or 0")
-    add("--method", choices=METHODS, default=DEFAULT, help="gml is the paper's (default: %(default)s)")
-    add("--q-range", type=_positive, nargs=2, metavar=("LOW", "HIGH"), help="the annulus, per nm (default: by size)")
-    add("--seed", type=int, default=0, metavar="N", help="of the simulation (default: 0)")
+    add("--method", choices=METHODS, default=DEFAULT, help="gml is that of Cruz-Chu et al. (default: %(default)s)")
+    add("--q-range", type=_positive, nargs=2, metavar=("LOW", "HIGH"), help="the q to use, per nm (default: by size)")
+    add("--seed", type=int, default=0, metavar="N", help="the simulation's seed (default: 0)")
     add("--overwrite", action="store_true", help="replace MODEL")
     _pattern_arguments(parser)
 
@@ -55,7 +59,7 @@ def _train_arguments(parser: ArgumentParser) -> None:
 def _classify_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="FILE", help="CXI, HDF5, Dragonfly .emc, or a list of image files")
-    add("--model", required=True, type=Path, metavar="MODEL", help="from `mpfast spi train`")
+    add("--model", required=True, type=Path, metavar="MODEL", help="a model from `mpfast spi train`")
     _destination_arguments(parser)
     add("--resume", action="store_true", help="finish the run that was stopped in DIR, or start it")
     add_cluster_options(parser)
@@ -67,20 +71,20 @@ def _select_arguments(parser: ArgumentParser) -> None:
     _destination_arguments(parser)
     add = parser.add_argument_group("what makes a single (default: as before)").add_argument
     limits: dict[str, Any] = {"type": _finite, "nargs": 2, "metavar": ("LOW", "HIGH")}
-    add("--threshold", type=_finite, metavar="SCORE", help="the least score")
-    add("--size", dest="size_nm", **limits, help="in nm")
-    add("--photons", **limits, help="on the whole detector")
-    add("--ellipticity", **limits, help="0 is round")
+    add("--threshold", type=_finite, metavar="SCORE", help="the least score of a single")
+    add("--size", dest="size_nm", **limits, help="limits on the size, in nm")
+    add("--photons", **limits, help="limits on the photons on the whole detector")
+    add("--ellipticity", **limits, help="limits on the ellipticity, of which 0 is round")
 
 
 def _destination_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", required=True, type=Path, metavar="DIR", help="folder for the results")
+    add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
     add("--save", choices=("cxi", "emc", "none"), help="the format of the selected patterns (default: the input's)")
     add("--q-max", type=_positive, metavar="Q", help="cut the patterns for Dragonfly here, per nm")
     add("--bin", type=int, metavar="N", help="sum the patterns for Dragonfly in squares of N x N pixels")
     add("--deflate", action="store_true", help="save even large frames so that they need no HDF5 plugin; slower")
-    add("--workers", type=int, metavar="N", help="cores to use (default: all that are available)")
+    add("--workers", type=int, metavar="N", help="how many cores to use (default: all that are available)")
     add("--truth", type=Path, metavar="CSV", help="labels, for ROC and purity; they change no decision")
     add("--overwrite", action="store_true", help="replace the results that DIR holds")
     add("--quiet", action="store_true", help="print only errors, warnings and patterns that could not be judged")
@@ -89,10 +93,10 @@ def _destination_arguments(parser: ArgumentParser) -> None:
 def _pattern_arguments(parser: ArgumentParser) -> None:
     add_input_options(parser, search_range=False)
     add = parser.add_argument_group("geometry, where the file lacks it").add_argument
-    add("--detector", type=Path, metavar="FILE", help="Dragonfly detector file")
-    add("--wavelength", type=_positive, metavar="ANGSTROM", help="12.398 / photon energy in keV")
-    add("--distance", type=_positive, metavar="MM", help="from the sample to the detector")
-    add("--pixel-size", type=_positive, metavar="UM", help="in micrometres")
+    add("--detector", type=Path, metavar="FILE", help="a Dragonfly detector file")
+    add("--wavelength", type=_positive, metavar="ANGSTROM", help="the wavelength: 12.398 / photon energy in keV")
+    add("--distance", type=_positive, metavar="MM", help="the distance from the sample to the detector")
+    add("--pixel-size", type=_positive, metavar="UM", help="the size of a pixel, in micrometres")
 
 
 def _positive(text: str) -> float:
@@ -122,7 +126,11 @@ def _pattern_options(args: Namespace) -> "PatternOptions":
 
 
 def _train(args: Namespace) -> int:
-    """Train a model for one particle and one detector geometry."""
+    """Train a model for one particle and one detector geometry.
+
+    Example:
+      mpfast spi train --like run.cxi --diameter 70 -o model
+    """
     from mpfast.spi.training import SelectorOptions, train
 
     q_range = args.q_range and tuple(args.q_range)
@@ -140,7 +148,11 @@ def _train(args: Namespace) -> int:
 
 
 def _classify(args: Namespace) -> int:
-    """Decide which frames show one particle, and write those."""
+    """Decide which frames show one particle, and write those.
+
+    Example:
+      mpfast spi classify run.cxi --model model -o singles
+    """
     return on_ranks(args, [args.input, args.output, args.model], _classify_on)
 
 
@@ -154,7 +166,11 @@ def _classify_on(args: Namespace, ranks: "Ranks | None") -> int:
 
 
 def _select(args: Namespace) -> int:
-    """Select again by score, size, photons or ellipticity, without classifying again."""
+    """Select again by score, size, photons or ellipticity, without classifying again.
+
+    Example:
+      mpfast spi select singles --size 66 74 -o narrow
+    """
     from mpfast.spi.reselection import select_again
 
     given = {name: getattr(args, name) for name in ("threshold", "size_nm", "photons", "ellipticity")}

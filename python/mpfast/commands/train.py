@@ -1,10 +1,15 @@
-"""Fit a classifier to labelled results, for `mpfast find --model`."""
+"""Fit a classifier to labelled results, for `mpfast find --model`.
+
+Example:
+  mpfast train out --labels labels.csv -o sample.model
+"""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from mpfast.commands.learning_options import add_learning_options, labelled_runs, print_notes
+from mpfast.commands.learning_options import add_learning_options, labelled_runs
+from mpfast.commands.messages import print_notes
 from mpfast.errors import InputError
 
 
@@ -32,6 +37,7 @@ def run(args: Namespace) -> int:
 
 
 def check_output(output: Path, inputs: Iterable[Path], role: str, overwrite: bool) -> None:
+    """Refuse a model's file name before the training, and not after it. `role` says what the `inputs` are."""
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"{output} must be a file in a folder that exists")
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):

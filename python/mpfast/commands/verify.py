@@ -1,4 +1,11 @@
-"""Compare a backend with the reference, bit for bit, on edge cases and on your own frames."""
+"""Compare a backend with the reference, bit for bit, on edge cases and your own frames.
+
+It prints the first difference, saves its input, and exits with 1.
+
+Examples:
+  mpfast verify --backend rtl-sim
+  mpfast verify --backend gpu run.h5
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -18,10 +25,11 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="*", type=Path, metavar="FILE", help="data files or lists")
-    parser.add_argument("--frames", type=int, default=20, metavar="N", help="how many of their frames (default: 20)")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the edge cases (default: 0)")
-    parser.add_argument("--save", type=Path, default=Path(), metavar="DIR", help="for a differing frame (default: .)")
+    parser.add_argument("inputs", nargs="*", type=Path, metavar="FILE", help="your own data files or lists")
+    parser.add_argument("--frames", type=int, default=20, metavar="N", help="how many of them to use (default: 20)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the edge cases' seed (default: 0)")
+    text = "the folder in which a frame that differs is saved (default: the current one)"
+    parser.add_argument("--save", type=Path, default=Path(), metavar="DIR", help=text)
     add_device_options(parser, cross_check=False)
     add_input_options(parser)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from mpfast.backends.options import DeviceOptions
-from mpfast.errors import InputError
+from mpfast.errors import InputError, NoDevice
 from mpfast.fpga.contents import Contents, read_xclbin
 from mpfast.fpga.interface import kernel_named
 from mpfast.fpga.runtimes.interface import Runtime, Unit
@@ -61,7 +61,7 @@ def find_runtime(xclbin: Path | None = None) -> tuple[str, Library]:
             raise InputError(f"{name} does not load ({error}): see docs/card.md") from error
     if "pyxrt" in names:
         _refuse_pyxrt_of_another_python()
-    raise InputError(f"there is no {' or '.join(names)}: install XRT and `source {XRT}/setup.sh`")
+    raise NoDevice(f"there is no {' or '.join(names)}: install XRT and `source {XRT}/setup.sh`")
 
 
 def _refuse_pyxrt_of_another_python() -> None:
@@ -102,7 +102,7 @@ def find_cards(library: Library) -> list[str]:
     except Exception as error:
         raise InputError(f"XRT cannot list the cards ({error}): see `xbutil examine`") from error
     if not platforms:
-        raise InputError("XRT finds no card: see `xbutil examine`, or for emulation export XCL_EMULATION_MODE=hw_emu")
+        raise NoDevice("XRT finds no card: see `xbutil examine`, or for emulation export XCL_EMULATION_MODE=hw_emu")
     return platforms
 
 

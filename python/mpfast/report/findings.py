@@ -39,6 +39,7 @@ class _Maps:
 
 
 def prepare_report() -> None:
+    """Compile the report's templates ahead of the time when it is written."""
     compile_templates("findings.html", "page.html", "page.css", "parts.html", "chart.html")
 
 
@@ -51,6 +52,7 @@ def write_report(
     scan: ScanMap,
     saved_bytes: int,
 ) -> None:
+    """Draw the charts and pictures of a run, and write them to `path` as one page."""
     shown = [(frames.like(shape), powder, maps) for shape, powder in digest.commonest()[:SHAPES_SHOWN]]
     drawn_maps = begin(lambda: list(starmap(_maps, shown)), frames.threads)
     (hits, misses), inputs, groups = frames.pictures(), summary["inputs"], summary.get("groups")

@@ -13,6 +13,10 @@ OTHER_REASONS = "other reasons"
 SPANS = {"gain": float, "fixed_peaks": int, "beamline_spots": int, "floor": float, "resting": float}
 NEARLY_ALL = 0.8
 LEAST_FRAMES = 20  # fewer may have been picked by hand
+RESTING_CHECK = (
+    "the same spots recur in most frames of a block, and were taken for a resting crystal's. "
+    "If they are the beamline's, mask them or give a --blank-run"
+)
 
 
 class Reasons:
@@ -130,7 +134,4 @@ def checks_on(learned: Sequence[dict[str, Any]]) -> Iterator[str]:
             "of it. The report shows it; if it has spots, run again with --background-depth 0"
         )
     if most("resting") > 0.5:
-        yield (
-            "the same spots recur in most frames of a block, and were taken for a resting crystal's. "
-            "If they are the beamline's, mask them"
-        )
+        yield RESTING_CHECK

@@ -4,7 +4,7 @@ import ctypes
 from importlib import import_module
 from typing import Any
 
-from mpfast.errors import InputError
+from mpfast.errors import NoDevice
 
 
 def check_driver() -> None:
@@ -12,11 +12,9 @@ def check_driver() -> None:
     try:
         status = ctypes.CDLL("libcuda.so.1").cuInit(0)
     except OSError as error:
-        raise InputError("there is no NVIDIA driver (libcuda.so.1): install it, or use the cpu backend") from error
+        raise NoDevice("there is no NVIDIA driver (libcuda.so.1): install it, or use the cpu backend") from error
     if status:
-        raise InputError(
-            f"the NVIDIA driver found no GPU (CUDA error {status}): see nvidia-smi and CUDA_VISIBLE_DEVICES"
-        )
+        raise NoDevice(f"the NVIDIA driver found no GPU (CUDA error {status}): see nvidia-smi and CUDA_VISIBLE_DEVICES")
 
 
 def load_cupy() -> Any:
@@ -25,6 +23,6 @@ def load_cupy() -> Any:
     try:
         return import_module("cupy")
     except ImportError as error:
-        raise InputError(
+        raise NoDevice(
             "CuPy cannot be imported: pip install 'mpfast[gpu]' for CUDA 12, or 'cupy-cuda13x[ctk]' for CUDA 13"
         ) from error

@@ -16,6 +16,13 @@ MARGIN_SCORE = 6  # an indexer needs 7 peaks
 MARGIN_SPOTS = 2  # strong spots; a crystal with a small cell shows very few
 PARTIAL_COVERAGE = 0.8  # under this, the missing part of a frame may have held the rest of a crystal
 
+# Why a frame in the margin is kept.
+PARTLY_INVALID = "part of the frame is invalid, and the rest may show a crystal"
+HAS_STRONG_SPOTS = "it has strong spots, though too few for a hit"
+NEARLY_INDEXABLE = "its score is short of a hit, but nearly enough to index"
+UNLIKE_BLANKS = "its score is short of a hit, but it stands out from the run's blanks"
+MARGIN_REASONS = PARTLY_INVALID, HAS_STRONG_SPOTS, NEARLY_INDEXABLE, UNLIKE_BLANKS
+
 
 class Grounds(NamedTuple):
     """What frames are decided on, with a row for each. The fields are those of `FrameResult`."""
@@ -98,11 +105,11 @@ def with_reason(result: FrameResult) -> FrameResult:
     if result.doubtful:
         reason = result.doubt
     elif result.coverage < PARTIAL_COVERAGE:
-        reason = "part of the frame is invalid, and the rest may show a crystal"
+        reason = PARTLY_INVALID
     elif result.strong_spots >= MARGIN_SPOTS:
-        reason = "it has strong spots, though too few for a hit"
+        reason = HAS_STRONG_SPOTS
     elif result.count_score >= MARGIN_SCORE:
-        reason = "its score is short of a hit, but nearly enough to index"
+        reason = NEARLY_INDEXABLE
     else:
-        reason = "its score is short of a hit, but it stands out from the run's blanks"
+        reason = UNLIKE_BLANKS
     return replace(result, reason=reason)
