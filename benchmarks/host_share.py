@@ -2,6 +2,7 @@
 
 The card is a stand-in behind the real driver. The `cpu` backend takes the packets from sockets, or whole modules.
 Each figure is the difference between a long run and a short one, which leaves out the start and the end.
+The settings are the default ones, so the time includes saving the blanks that the margin keeps and the audit samples.
 """
 
 import argparse
@@ -27,15 +28,14 @@ from mpfast.live.sources.card import CardReceiver
 from mpfast.live.sources.packets import ClosedModule, PacketSource
 from mpfast.live.sources.udp import UdpReceiver
 from mpfast.pipeline.blocks import BLOCK_FRAMES
-from mpfast.pipeline.settings import Settings
 from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions
 
 ADU_PER_PHOTON = 12.4 * 41
-BLANKS, HITS, SPOTS = 47, 25, 100  # different frames, which are more than the caches hold; and a hit's spots
+BLANKS, HITS = 250, 25  # different frames: enough for the margin to keep about its true share of the blanks
+SPOTS = 100  # of a hit
 AT_ONCE, AHEAD = 16, 48  # frames between two looks at the log, and that may wait to be recorded
 HIT_STEP = 20
-SETTINGS = Settings(keep_margin=False)  # the few blanks come again and again, so one in the margin would weigh too much
 HOST = "127.0.0.1"
 
 
@@ -44,13 +44,14 @@ def simulate(modules, photons):
     rng, shape = np.random.default_rng(0), (modules * SHAPE[0], SHAPE[1])
     pedestals = np.array([rng.normal(mean, 200, shape) for mean in (2400, 14300, 14800)])
     radius = np.hypot(*(np.indices(shape).T - np.divide(shape, 2)).T) / np.hypot(*shape)
-    scatter, frames = photons * (0.2 + 0.8 * np.exp(-0.5 * ((radius - 0.3) / 0.07) ** 2)), []
+    scatter = photons * (0.2 + 0.8 * np.exp(-0.5 * ((radius - 0.3) / 0.07) ** 2))
+    frames = np.empty((BLANKS + HITS, *shape), np.uint16)
     for number in range(BLANKS + HITS):
         mean = scatter * rng.uniform(0.8, 1.2)
         for row, column in rng.integers(0, np.subtract(shape, 3), (SPOTS * (number >= BLANKS), 2)):
             mean[row : row + 3, column : column + 3] += 4 * np.outer([1, 2, 1], [1, 2, 1])
         adu = rng.poisson(mean) * ADU_PER_PHOTON + rng.normal(pedestals[0], 12)
-        frames.append(adu.clip(1, 0x3FFE).astype(np.uint16))
+        frames[number] = adu.clip(1, 0x3FFE)
     return pedestals, frames
 
 
@@ -76,10 +77,10 @@ class Sender:
 
 
 class FromCard(CardReceiver):
-    def __init__(self, frames, sender):
-        self.card, self.sender = StandInCard(frames), sender
-        super().__init__(self.card.backend, self.card.modules, 1)
-        self.backend = GuardedBackend(self.card.backend, CpuBackend(), DeviceOptions().cross_check)
+    def __init__(self, card, sender):
+        self.card, self.sender, driver = card, sender, card.new_backend()
+        super().__init__(driver, card.modules, 1)
+        self.backend = GuardedBackend(driver, CpuBackend(), DeviceOptions().cross_check)
 
     @property
     def others_seconds(self):
@@ -92,8 +93,8 @@ class FromCard(CardReceiver):
 class FromMemory(FromCard):
     is_remote = False
 
-    def __init__(self, frames, sender):
-        super().__init__(frames, sender)
+    def __init__(self, card, sender):
+        super().__init__(card, sender)
         self.backend = CpuBackend()
 
     def _take(self):
@@ -103,13 +104,14 @@ class FromMemory(FromCard):
 class FromSockets(UdpReceiver):
     """It sends itself each frame over loopback, in bursts that the sockets can hold."""
 
-    def __init__(self, frames, sender):
-        super().__init__(HOST, [0] * (len(frames[0]) // SHAPE[0]))
-        self.pixels, self.sender, self.backend, self.others_seconds = frames, sender, CpuBackend(), 0.0
+    def __init__(self, card, sender):
+        super().__init__(HOST, [0] * card.modules)
+        self.pixels = card.slots.reshape(-1, card.modules, *SHAPE)
+        self.sender, self.backend, self.others_seconds = sender, CpuBackend(), 0.0
 
     def closed(self):
         ((number, frame),), closed, started = self.sender.next(1).items(), [], time.thread_time()
-        cuts = [JUNGFRAU_MODULE.cut(module, number)[0] for module in self.pixels[frame].reshape(-1, *SHAPE)]
+        cuts = [JUNGFRAU_MODULE.cut(module, number)[0] for module in self.pixels[frame]]
         burst = self.sockets.buffer_bytes // (3 * cuts[0].itemsize)
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
             for first in range(0, JUNGFRAU_MODULE.packets, burst):
@@ -122,44 +124,49 @@ class FromSockets(UdpReceiver):
         return closed
 
 
-def run(way, frames, options, count, hits):
-    """The host's CPU seconds, and the bytes moved."""
+def run(way, card, options, count, hits):
+    """Returns the host's CPU seconds, the bytes that crossed PCIe, and how many frames the margin kept."""
     is_hit = [hits and number > LEARNING_FRAMES and not number % HIT_STEP for number in range(count)]
     sender = Sender([BLANKS + n // HIT_STEP % HITS if hit else n % BLANKS for n, hit in enumerate(is_hit)])
-    source = PacketSource("packets", receiver := way(frames, sender))
+    source = PacketSource("packets", receiver := way(card, sender))
     sender.counts, backend = source.counts, receiver.backend
     with TemporaryDirectory() as folder, patch("mpfast.live.session.choose_backend", return_value=(backend, "")):
         started = time.process_time()
-        run_live(source, Path(folder, "out"), options, SETTINGS, threads=1, stop=sender.stop, wait=True, finish=False)
+        run_live(source, Path(folder, "out"), options, threads=1, stop=sender.stop, wait=True, finish=False)
         seconds, moved = time.process_time() - started - receiver.others_seconds, Counter(backend.counters())
-    assert (source.counts["hit"], source.counts["unjudged"]) == (sum(is_hit), LEARNING_FRAMES), source.counts
+    assert (source.counts["hit"], source.counts["learning"]) == (sum(is_hit), LEARNING_FRAMES), source.counts
+    assert not source.counts["behind"] + source.counts["overwritten"], source.counts
     assert not backend.failure
-    return np.array([seconds, moved["bytes_sent"] + moved["bytes_fetched"]])
+    return np.array([seconds, moved["bytes_sent"] + moved["bytes_fetched"], source.counts["unjudged"] - LEARNING_FRAMES])
 
 
-def a_frame(way, frames, options, hits=False, rounds=1):
+def a_frame(way, card, options, hits=False, rounds=1):
     first = LEARNING_FRAMES + BLOCK_FRAMES + 100  # past the frames that are held for a second look
     counts = first, first + 2 * BLOCK_FRAMES
-    short, long = np.min([[run(way, frames, options, n, hits) for n in counts] for _ in range(rounds)], axis=0)
+    short, long = np.min([[run(way, card, options, n, hits) for n in counts] for _ in range(rounds)], axis=0)
     return (long - short) / (counts[1] - counts[0])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
-    rounds, rows = parser.parse_args().rounds, []
+    parser.add_argument("--card-only", action="store_true", help="leave out the slow runs of the cpu backend")
+    arguments = parser.parse_args()
+    rounds, rows = arguments.rounds, []
+    ways = {} if arguments.card_only else {FromSockets: "cpu, from sockets", FromMemory: "cpu, from memory"}
     for modules, photons in (1, 0.3), (1, 5), (5, 0.3), (5, 5):
         pedestals, frames = simulate(modules, photons)
+        card = StandInCard(frames)
         with TemporaryDirectory() as folder:
             np.save(path := Path(folder, "pedestal.npy"), pedestals)
             options = InputOptions(pedestal=path, photon_energy=12400)
             wire = modules * JUNGFRAU_MODULE.packets * JUNGFRAU_MODULE.packet.itemsize
-            moved = a_frame(FromCard, frames, options, hits=True)[1] / wire
-            ways = FromCard, FromSockets, FromMemory
-            host, *others = (1e6 * a_frame(way, frames, options, rounds=rounds)[0] for way in ways)
-        shares = (f"{cpu:.0f} ({host / cpu:.0%})" for cpu in others)
-        rows.append((str(modules), str(photons), f"{host:.0f}", *shares, f"{moved:.1%}"))
-    header = "Modules", "Photons a pixel", "With a card", "cpu, from sockets", "cpu, from memory", "PCIe at 5% hits"
+            moved = a_frame(FromCard, card, options, hits=True)[1] / wire
+            host, _, kept = a_frame(FromCard, card, options, rounds=rounds)
+            others = [a_frame(way, card, options, rounds=rounds)[0] for way in ways]
+        shares = (f"{1e6 * cpu:.0f} ({host / cpu:.0%})" for cpu in others)
+        rows.append((str(modules), str(photons), f"{1e6 * host:.0f}", *shares, f"{kept:.1%}", f"{moved:.1%}"))
+    header = "Modules", "Photons a pixel", "With a card", *ways.values(), "Kept in the margin", "PCIe at 5% hits"
     print_markdown("CPU microseconds a miss (the card's share), and bytes over those on the wire", header, rows)
 
 

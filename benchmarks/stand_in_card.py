@@ -22,7 +22,7 @@ from mpfast.fpga.network import (
     RESULT_SHIFTS,
     STATE,
 )
-from mpfast.fpga.network_driver import PIECE, NetworkBackend
+from mpfast.fpga.network_driver import PIECE, RING, NetworkBackend
 from mpfast.fpga.runtimes.interface import Bank, KernelRun, Runtime, Unit
 from mpfast.fpga.runtimes.simulated_card import HBM_CHANNEL
 from mpfast.jungfrau.packets import JUNGFRAU_MODULE
@@ -32,10 +32,10 @@ SHAPE = JUNGFRAU_MODULE.shape
 
 
 class SharedBuffer:
-    """Transfers are the card's work."""
+    """Memory that the host and the stand-in share. Nothing is copied, since transfers are the card's work."""
 
-    def __init__(self, size):
-        self.host = np.zeros(size, np.uint8)
+    def __init__(self, memory):
+        self.host = memory
 
     def to_card(self, size, offset=0):
         pass
@@ -44,22 +44,25 @@ class SharedBuffer:
 
 
 class StandInCard(Unit, KernelRun):
-    """Its ring holds `frames`, any of which can be made to arrive."""
+    """Holds all of `frames` in its ring, so that any of them can be made to arrive. It serves any number of runs."""
 
     def __init__(self, frames):
         super().__init__(NetworkKernel("adaptive"), "stand-in", defaultdict(lambda: Bank(0, HBM_CHANNEL)))
         self.modules, self.slots = len(frames[0]) // SHAPE[0], np.reshape(frames, (-1, *SHAPE))
-        self.backend, self.seconds = NetworkBackend("fpga", Runtime("a stand-in", [self]), self), 0.0
-        self.scan_once = cache(self.scan)
+        pieces = self.slots.reshape(-1).view(PIECE).reshape(-1, RING_STRIPES)
+        self.ring = {name: pieces[:, stripe].copy().view(np.uint8) for stripe, name in enumerate(RING)}
+        self.seconds, self.scan_once = 0.0, cache(self.scan)
+
+    def new_backend(self):
+        """Returns a driver for another run, and starts the card's own time from zero."""
+        self.seconds = 0.0
+        return NetworkBackend("fpga", Runtime("a stand-in", [self]), self)
 
     def allocate(self, argument, size):
-        return SharedBuffer(size)
+        return SharedBuffer(self.ring[argument] if argument in RING else np.zeros(size, np.uint8))
 
     def start(self, buffers, scalars):
         self.memory = {name: buffer.host for name, buffer in buffers.items()}
-        pieces = self.slots.reshape(-1).view(PIECE).reshape(-1, RING_STRIPES)
-        for stripe in range(RING_STRIPES):
-            self.memory[f"ring{stripe}"].view(PIECE)[: len(pieces)] = pieces[:, stripe]
         self.state = self.memory["reports"][: STATE.itemsize].view(STATE)[0]
         self.command = self.memory["commands"][: COMMAND.itemsize].view(COMMAND)[0]
         self.log = self.memory["reports"].view(LOG_ENTRY)["descriptor"][1:]
@@ -67,7 +70,7 @@ class StandInCard(Unit, KernelRun):
         return self
 
     def arrive(self, frames):
-        """By their places among those in the ring."""
+        """Logs these frames as closed. They are given by their places among those in the ring."""
         started = time.thread_time()
         for frame in frames:
             for module in range(self.modules):
