@@ -1,4 +1,4 @@
-"""All that the host does with a frame's scan, in one compiled call."""
+"""Turns a frame's scan into its features, in one compiled call: it measures them, and explains streaks and rings."""
 
 from typing import Any, NamedTuple
 
@@ -12,16 +12,16 @@ from mpfast.pipeline.explain.rings import explain_rings
 from mpfast.pipeline.explain.streaks import explain_streaks
 from mpfast.pipeline.measure.broad_spots import BroadLimits, find_broad_spots, merge
 from mpfast.pipeline.measure.diffuse import Diffuse
-from mpfast.pipeline.measure.features import Peaks
+from mpfast.pipeline.measure.features import Peaks, flags
 from mpfast.pipeline.measure.patches import MaskedFrame
 from mpfast.pipeline.measure.peaks import measure_peaks
 from mpfast.pipeline.measure.significance import PeakLimits
-from mpfast.pipeline.measure.thumbnail import ThumbnailImage, gauge_cells
+from mpfast.pipeline.measure.thumbnail import ThumbnailImage, count_cells
 from mpfast.support.compiled import compiled, step
 
 
 class Examiner(NamedTuple):
-    """What one thread needs for the frames of one calibration."""
+    """Holds what one thread needs to examine the frames of one calibration."""
 
     panels: NDArray[np.int64]
     peak_limits: PeakLimits
@@ -35,12 +35,23 @@ class Examiner(NamedTuple):
 def examine(
     frame: MaskedFrame, records: Records, cells: Plane, hot_pixels: NDArray[np.int64], own: Examiner, sift: bool
 ) -> Peaks:
-    """The peaks and the thumbnail's broad spots, less those of streaks and rings. Without `sift`, every key point."""
+    """Lets Python call `features_of`. It is kept apart so that a run which never needs it does not compile it."""
+    return features_of(frame, records, cells, hot_pixels, own, sift)
+
+
+@step
+def features_of(
+    frame: MaskedFrame, records: Records, cells: Plane, hot_pixels: NDArray[np.int64], own: Examiner, sift: bool
+) -> Peaks:
+    """Returns a frame's peaks and broad spots, without those that belong to streaks and rings.
+
+    Without `sift`, it returns every key point as a peak, as the paper's rule requires.
+    """
     peaks = measure_peaks(frame, records, hot_pixels if sift else hot_pixels[:0], own.panels, own.peak_limits, sift)
     if not sift or not cells.size:
         return peaks
     features = merge(peaks, find_broad_spots(cells, own.diffuse, own.image, own.broad_limits, frame.width))
-    explained = np.zeros(len(features), np.bool_)
+    explained = flags(len(features), False)
     explain_streaks(features, own.image, own.beam, own.broad_limits.quantum, explained)
     explain_rings(features, own.image, own.beam, own.broad_limits, explained)
     count, has_ridges = 0, False
@@ -65,5 +76,5 @@ def examine_in_batch(
 ) -> tuple[Peaks, tuple[Any, ...]]:
     """Returns the features and the fields of the `Gauge` of one frame in a batch of the CPU."""
     like, hot_pixels, own, levelled = context
-    peaks = examine(MaskedFrame(stored, *like[1:]), records, cells, hot_pixels, own, True)
-    return peaks, (*gauge_cells(cells, False, levelled), steps[0], steps[1])
+    peaks = features_of(MaskedFrame(stored, *like[1:]), records, cells, hot_pixels, own, True)
+    return peaks, (*count_cells(cells, False, levelled), steps[0], steps[1])

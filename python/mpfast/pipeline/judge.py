@@ -1,4 +1,4 @@
-"""The core of every judge: search each frame, learn what the run explains, and decide on what is left.
+"""Holds the core of every judge, which searches frames, learns what the run explains, and decides on the rest.
 
 Its two policies are in `block_judge.py`, for files and arrays, and `stream_judge.py`, for frames as they arrive.
 """
@@ -35,7 +35,7 @@ OnSearched = Callable[[int, Frame, Peaks], None]  # takes a frame's place, the f
 
 @dataclass(frozen=True)
 class HitCriteria:
-    """Everything but the frames that a run's decisions depend on."""
+    """Holds everything that a run's decisions depend on, apart from its frames."""
 
     settings: Settings
     model: Model | None = None
@@ -118,6 +118,7 @@ class Judge(ABC):
         return self._latest.searcher if self._latest and usable else None
 
     def learned(self) -> Learned:
+        """Returns what has been learned of the detector, for the summary and the masks."""
         background = next(iter(self._backgrounds.values()))
         searcher, sample = background.searcher, background.sample()
         shape, gain, hot = searcher.detector.shape, searcher.calibration.gain, searcher.hot_pixels
@@ -138,9 +139,9 @@ class Judge(ABC):
         return self._backgrounds[kind]
 
     def _calibrate(self, reader: BlockReader, frame: Frame, also: dict[int, Frame], brief: bool) -> Background:
-        """Calibrates on the reader's samples that are like `frame`, and `also` on these. Then seeds the background.
+        """Calibrates on the reader's samples that are like `frame` and on those in `also`, and seeds the background.
 
-        A `brief` stretch of frames may hold one resting crystal from its first frame to its last.
+        `brief` says that the frames span so little time that one crystal may have rested in all of them.
         """
         samples = dict(reader.like(frame, list(reader.samples)))
         searcher = Searcher(list((also | samples).values()), self.settings, self.backend)

@@ -1,4 +1,4 @@
-"""What the pipeline says of a frame, and of a block of frames."""
+"""Defines what the pipeline says of a frame, and of a block of frames."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,10 @@ def stored_as(dtype: str, *datasets: str) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class FrameResult:
-    """The journals and the peak lists follow these fields. A new one needs a default, which older files get."""
+    """The decision on one frame, with its peaks and the grounds for the decision.
+
+    The journals and the peak lists store these fields. A new field needs a default, which older files get.
+    """
 
     PER_PEAK: ClassVar = ("peaks", "intensities", "snr", "sizes", "spacings")
 
@@ -68,16 +71,20 @@ class FrameResult:
 
     @property
     def kept(self) -> bool:
+        """Tells whether the frame is to be saved, as every frame but a miss is."""
         return self.decision != "miss"
 
     @property
     def count_score(self) -> float:
-        """The score under the count rule, whatever decided the frame."""
+        """Returns the score under the count rule, even if a model decided the frame."""
         return round(float(self.statistics[0]), 2)
 
     @classmethod
     def of_rows(cls, **columns: Iterable[Any]) -> Iterator["FrameResult"]:
-        """A field with no column gets its default. A frozen class's own way sets each field by a slow call."""
+        """Makes a result of each row of these columns. A field with no column gets its default.
+
+        It goes round the constructor, which in a frozen class sets each field by a slow call.
+        """
         template = None
         for row in zip(*columns.values(), strict=True):
             template = template or dict(**vars(cls(**dict(zip(columns, row, strict=True)))))
@@ -89,6 +96,7 @@ class FrameResult:
 
     @classmethod
     def unjudged(cls, reason: str, regions: int, *, readable: bool) -> "FrameResult":
+        """Returns the result of a frame that was not searched, for this `reason`."""
         none = np.empty(0, np.float32)
         descriptor = np.zeros(regions, np.int32)
         return cls("unjudged", none.reshape(0, 2), none, none, descriptor, np.nan, reason, readable, doubtful=True)
@@ -96,7 +104,7 @@ class FrameResult:
 
 @dataclass(frozen=True)
 class Learned:
-    """What was learned of one detector from a block."""
+    """Holds what was learned of one detector from a block."""
 
     shape: tuple[int, int]
     gain: float  # detector units per photon, as used
@@ -110,12 +118,14 @@ class Learned:
 
 
 def sample_step(shape: tuple[int, int]) -> int:
-    """Taking every so many rows and columns leaves at most about 256 x 256 pixels."""
+    """Returns the step between rows and columns that leaves at most about 256 x 256 pixels of a frame."""
     return math.ceil(math.sqrt(shape[0] * shape[1]) / 256)
 
 
 @dataclass(frozen=True, eq=False)
 class BlockResult:
+    """Holds the results of a block's frames, with what was learned and noted while judging them."""
+
     block: range
     frames: list[FrameResult]
     learned: list[Learned] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The stream policy: decide each frame from those that came before it, and calibrate again after each block."""
+"""Decides each frame of a stream from those that came before it, and calibrates again after each block."""
 
 import math
 from collections import deque
@@ -25,6 +25,8 @@ SPARSE_STEP = 83  # while no background needs seeds, since a card must send each
 
 
 class Incoming(NamedTuple):
+    """A frame of a stream, with the means to make it again if it is chosen as a sample."""
+
     frame: Frame
     again: Callable[[], Frame]  # so that a sample can wait as it came, compressed
     exposure_time: float | None = None
@@ -38,7 +40,7 @@ class Provisional(NamedTuple):
 
 
 class _Samples(deque[Callable[[], Frame]]):
-    """Frames to learn from."""
+    """Holds the frames from which the next calibration will learn, and reads them as a `FrameSource` does."""
 
     def origin(self, index: int) -> Origin:
         return self.read(index).origin
@@ -57,6 +59,7 @@ class StreamJudge(Judge):
         self._seen = self._judged = 0
 
     def judge(self, frames: Sequence[Incoming]) -> list[Provisional]:
+        """Returns a decision for each of the stream's next frames, in order."""
         results, place, known = list[FrameResult](), 0, LEARNING_FRAMES + self._judged
         while place < len(frames) and self._is_learning:
             results.append(kept_unjudged(frames[place].frame.detector.shape, LEARNING, self.settings.regions))
@@ -110,7 +113,10 @@ class StreamJudge(Judge):
 
 
 class StreamJudges:
-    """Hands each frame of a stream to the judge of its kind. `on_learned` is told of each calibration that is past."""
+    """Hands each frame of a stream to the judge of its kind.
+
+    `on_learned` is called with what each calibration has learned, once that calibration is no longer in use.
+    """
 
     def __init__(
         self, criteria: HitCriteria, backend: Backend, on_learned: Callable[[Learned], object] = lambda _: None
@@ -119,6 +125,7 @@ class StreamJudges:
         self._by_kind: dict[Hashable, StreamJudge] = {}  # the least recently used first
 
     def decide(self, frames: Sequence[Incoming]) -> list[Provisional]:
+        """Returns a decision for each frame, in order. If judging fails, the frames are kept unjudged."""
         results: list[Provisional] = []
         for kind, group in groupby(frames, lambda each: (kind_of(each.frame), each.exposure_time)):
             own = list(group)
@@ -139,6 +146,7 @@ class StreamJudges:
         return next(reversed(self._by_kind.values())).searcher_after(frames) if self._by_kind else None
 
     def close(self, keep: int = 0) -> None:
+        """Retires all judges but the `keep` most recently used, and reports what they have learned."""
         while len(self._by_kind) > keep:
             if (judge := self._by_kind.pop(next(iter(self._by_kind)))).fed:
                 self.on_learned(judge.learned())
@@ -151,5 +159,6 @@ class StreamJudges:
 
 
 def kept_unjudged(shape: tuple[int, ...], reason: str, regions: int) -> FrameResult:
+    """Returns the result of a frame that is saved without having been searched."""
     result = FrameResult.unjudged(reason, regions, readable=True)
     return replace(result, shape=(math.prod(shape[:-1]), shape[-1]), doubt=reason.encode("ascii", "replace").decode())

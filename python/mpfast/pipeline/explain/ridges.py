@@ -1,5 +1,6 @@
 """Follows a ridge through a frame's thumbnail. Places and directions are row + 1j * column, in cells."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ DARK_COST = 3  # lit cells that make up for a dark one; a ridge ends when it is 
 
 
 class BeamInCells(NamedTuple):
+    """Says where the beam and the panels are in a thumbnail, and how far off the beam's place may be."""
+
     panels: NDArray[np.float64]  # rows of top, bottom, left and right
     centres: NDArray[np.complex128]  # the beam, in each panel's own plane
     error: float
@@ -25,6 +28,8 @@ class BeamInCells(NamedTuple):
 
 
 class Course(NamedTuple):
+    """Describes the straight or curved line along which a ridge is followed."""
+
     direction: complex
     turn: complex  # of the direction, at each step
     width: int  # from the crest to the cells beside the ridge
@@ -45,36 +50,41 @@ def place_of(peak: np.void) -> complex:
 
 @inlined
 def panel_and_noise(image: ThumbnailImage, beam: BeamInCells, at: complex, quantum: float) -> tuple[int, float]:
-    """The noise is the smoothed thumbnail's."""
+    """Returns the panel that holds this place, and the noise of the smoothed thumbnail there."""
     row, column = min(max(int(at.real), 0), image.rows - 1), min(max(int(at.imag), 0), image.columns - 1)
     return panel_at(beam.panels, at.real, at.imag), SMOOTHED_NOISE * cell_noise(image, row, column, quantum)
 
 
 @inlined
 def beside(image: ThumbnailImage, at: complex, side: complex) -> float:
-    """The mean level on both sides. One stands in for the other."""
+    """Returns the mean level on both sides of a place. If one side is invalid, the other stands in for it."""
     one, other = smoothed_at(image, at + side), smoothed_at(image, at - side)
-    return one if np.isnan(other) else other if np.isnan(one) else (one + other) / 2
+    return one if math.isnan(other) else other if math.isnan(one) else (one + other) / 2
 
 
 @inlined
 def ridge_height(image: ThumbnailImage, at: complex, course: Course) -> float:
-    """A straight ridge stands above both its sides, unlike the edge of a shadow.
+    """Returns how far a place stands above its two sides.
 
-    A ring may have another beside it, and stands above a parabola, unlike what is left of the water's.
+    A straight ridge is measured from its higher side, so that the edge of a shadow has no height. A ring may have
+    another beside it, and is measured from a parabola, so that what is left of the water's ring has none.
     """
     level, side = smoothed_at(image, at), 1j * course.width * course.direction
     if course.turn == 1:
-        return level - float(np.fmax(smoothed_at(image, at + side), smoothed_at(image, at - side)))
+        one, other = smoothed_at(image, at + side), smoothed_at(image, at - side)
+        return level - (one if one > other or math.isnan(other) else other)
     near, far = beside(image, at, side), beside(image, at, 2 * side)
-    return level - (near if np.isnan(far) else (4 * near - far) / 3)
+    return level - (near if math.isnan(far) else (4 * near - far) / 3)
 
 
 @called
 def follow(
     image: ThumbnailImage, panel: NDArray[np.float64], at: complex, course: Course, steps: int, least: float
 ) -> tuple[int, bool]:
-    """For how many cells a ridge higher than `least` runs along this course, and whether it ends. Gaps do not count."""
+    """Returns for how many cells a ridge higher than `least` runs along this course, and whether it then ends.
+
+    Cells in a gap count neither for it nor against it.
+    """
     lit = dark = 0
     for _ in range(steps):
         at, course = at + course.direction, Course(course.direction * course.turn, course.turn, course.width)
@@ -83,7 +93,7 @@ def follow(
         height = ridge_height(image, at, course)
         if height > least:
             lit, dark = lit + 1, max(dark - 1, 0)
-        elif not np.isnan(height):
+        elif not math.isnan(height):
             dark += DARK_COST
             if dark > 2 * DARK_COST:
                 return lit, True
@@ -92,9 +102,9 @@ def follow(
 
 @called
 def least_level(image: ThumbnailImage, at: complex, course: Course, share: float, lowest: float) -> float:
-    """That share of the ridge's height here or, beside a gap, at the nearest valid cell."""
+    """Returns this `share` of the ridge's height, but at least `lowest`. In a gap it uses the nearest valid cell."""
     for step in (0, 1, -1, 2, -2, 3, -3):
         height = ridge_height(image, at + step * course.direction, course)
-        if not np.isnan(height):
+        if not math.isnan(height):
             return max(share * height, lowest)
     return lowest

@@ -27,7 +27,10 @@ RING_FEATURES = 8  # from which a frame surely has rings
 
 @called
 def is_on_ring(peak: np.void, image: ThumbnailImage, beam: BeamInCells, limits: BroadLimits, width: int) -> bool:
-    """A ring runs on around the beam, and a spot that is much brighter than the ring under it is not the ring's."""
+    """Tells whether a ridge runs on from this feature around the beam.
+
+    A spot that is much brighter than the ring under it does not count as part of the ring.
+    """
     at = place_of(peak)
     panel, noise = panel_and_noise(image, beam, at, limits.quantum)
     share, lowest = RING_SHARE, width * noise
@@ -53,6 +56,7 @@ def is_on_ring(peak: np.void, image: ThumbnailImage, beam: BeamInCells, limits: 
 def explain_rings(
     peaks: Peaks, image: ThumbnailImage, beam: BeamInCells, limits: BroadLimits, explained: NDArray[np.bool_]
 ) -> None:
+    """Sets `explained` for each feature that is part of a ring."""
     found = 0
     for index, peak in enumerate(peaks):
         if peak["on_ridge"] and not explained[index] and is_on_ring(peak, image, beam, limits, RING_WIDTH):

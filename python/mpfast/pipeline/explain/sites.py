@@ -96,7 +96,12 @@ class Sites:
 @compiled
 def site_shapes(peaks: Peaks, keys: NDArray[np.int64], counts: Places) -> tuple[Flags, Flags, Flags]:
     """Returns the fields of `SiteShapes`. It sums each site's peaks, which shows the shape even of faint ones."""
-    (single, sure, spot), end = np.empty((3, len(counts)), np.bool_), 0
+    single, sure, spot = (
+        np.empty(len(counts), np.bool_),
+        np.empty(len(counts), np.bool_),
+        np.empty(len(counts), np.bool_),
+    )
+    end = 0
     for site, count in enumerate(counts):
         top = above = below = left = right = broad = 0.0
         for index in range(end, end + count):
@@ -119,7 +124,7 @@ def number_sites(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], Places, Pl
 
     The `keys` are sorted. Each holds a pixel in its upper 32 bits, and a peak's number in the lower 32.
     """
-    pixels, counts, site = np.empty_like(keys), np.zeros(len(keys), np.intp), np.empty(len(keys), np.intp)
+    pixels, counts, site = np.empty(len(keys), np.int64), np.zeros(len(keys), np.intp), np.empty(len(keys), np.intp)
     last, pixel = -1, -1 << 32
     for key in keys:
         last, pixel = last + (key >> 32 != pixel), key >> 32
@@ -132,8 +137,9 @@ def is_absent(peaks: Peaks, pixels: NDArray[np.int64]) -> Flags:
     """Flags the peaks whose tops are on none of these sorted `pixels`."""
     last = max((pixels[-1] >> 6) + 1, 0) if len(pixels) else 0
     words, absent = np.zeros(last + 1, np.int64), np.empty(len(peaks), np.bool_)
-    for pixel in pixels[pixels >= 0]:
-        words[pixel >> 6] |= 1 << (pixel & 63)
+    for pixel in pixels:
+        if pixel >= 0:
+            words[pixel >> 6] |= 1 << (pixel & 63)
     for index, peak in enumerate(peaks):
         absent[index] = not words[min(max(peak["pixel"] >> 6, -1), last)] >> (peak["pixel"] & 63) & 1
     return absent

@@ -31,9 +31,9 @@ def straight(direction: complex) -> Course:
 
 @inlined
 def streak_through(image: ThumbnailImage, beam: BeamInCells, panel: int, at: complex, noise: float) -> complex:
-    """The direction of a streak through this place, or 0.
+    """Returns the direction of a streak through this place, or 0 if there is none.
 
-    It points at the beam, is longer than any spot, and runs unbroken to the beamstop. A row of spots does not.
+    A streak points at the beam, is longer than any spot, and runs unbroken to the beamstop. A row of spots does not.
     """
     inward, bounds = beam.centres[panel] - at, beam.panels[panel]
     radius, longest, sum_of_best = abs(inward) + TINY, STREAK_LENGTH, 0j
@@ -72,6 +72,7 @@ def is_on_streak(
 def explain_streaks(
     peaks: Peaks, image: ThumbnailImage, beam: BeamInCells, quantum: float, explained: NDArray[np.bool_]
 ) -> None:
+    """Sets `explained` for each feature that is part of a streak."""
     for index, peak in enumerate(peaks):
         if explained[index] or not peak["on_ridge"]:
             continue

@@ -51,14 +51,18 @@ def outshone(lit: Flags, blank: Flags) -> Flags:
 @compiled
 def has_companions(words: NDArray[np.uint64], counts: Places, frames: int) -> Flags:
     """Flags the sites with which enough others correlate. A row of `words` has a bit for each frame."""
-    spreads, companions = np.sqrt(counts * (frames - counts)), np.zeros(len(words), np.int64)
+    spreads, accompanied = np.empty(len(words)), np.empty(len(words), np.bool_)
+    for site in range(len(words)):  # an array expression would take longer to compile than all the rest
+        spreads[site] = np.sqrt(counts[site] * (frames - counts[site]))
     for site in range(len(words)):
+        companions = 0
         for other in range(len(words)):
             both = np.int64(0)
             for word in range(words.shape[1]):
                 both += np.int64(count_bits(words[site, word] & words[other, word]))
             covariance = frames * both - counts[site] * counts[other]
-            companions[site] += other != site and covariance > CLOSELY * spreads[site] * spreads[other]
-            if companions[site] == COMPANIONS:
+            companions += other != site and covariance > CLOSELY * spreads[site] * spreads[other]
+            if companions == COMPANIONS:
                 break
-    return companions == COMPANIONS  # type: ignore[no-any-return, unused-ignore]
+        accompanied[site] = companions == COMPANIONS
+    return accompanied

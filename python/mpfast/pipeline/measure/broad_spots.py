@@ -1,5 +1,6 @@
 """Finds in a frame's thumbnail the spots that are too wide, long or flat for the stencil."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
 from mpfast.pipeline.calibrate.calibration import Calibration
 from mpfast.pipeline.measure.diffuse import Diffuse, share_in
-from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SPOT, TINY, Peaks, certainty_of, evidence_of
+from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SPOT, TINY, Peaks, certainty_of, evidence_of, flags
 from mpfast.pipeline.measure.patches import LANES, floats, load
 from mpfast.pipeline.measure.significance import ROUNDING_NOISE, threshold_for
 from mpfast.pipeline.measure.surroundings import LEAST_PROMINENCE, SMOOTHING_GAIN
@@ -40,7 +41,7 @@ FAINTEST = 0.2  # of a photon: the least height that is looked at
 
 
 class BroadLimits(NamedTuple):
-    """Levels are in the thumbnail's units."""
+    """Holds what a broad spot must exceed on one detector. Levels are in the thumbnail's units."""
 
     threshold: float
     quantum: float  # one photon
@@ -56,7 +57,7 @@ def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
 
 @inlined
 def contrasts(image: ThumbnailImage, at: int) -> Any:
-    """Of a vector of cells: how far each stands above both arms' mean, in the least of four directions."""
+    """Returns, for a vector of cells, the height above the mean of two opposite arms: the least of four pairs."""
     arms = floats(-np.inf)
     for arm in (ARM, ARM * image.stride, 2 * image.stride + 2, 2 * image.stride - 2):
         arms = maximum(load(image.smoothed, at - arm) + load(image.smoothed, at + arm), arms)
@@ -65,7 +66,10 @@ def contrasts(image: ThumbnailImage, at: int) -> Any:
 
 @called
 def summits(image: ThumbnailImage, at: int, least: np.float32) -> int:
-    """A bit for each cell whose contrast is above `least` and its neighbours'. Of equal ones, the last wins."""
+    """Returns a bit for each cell whose contrast is above `least` and above that of its neighbours.
+
+    Of equal neighbours, the last one wins.
+    """
     contrast = contrasts(image, at)
     bits: int = lane_bits((contrast > least) & (contrast < np.inf))
     for apart in (1, image.stride, image.stride - 1, image.stride + 1):
@@ -76,13 +80,14 @@ def summits(image: ThumbnailImage, at: int, least: np.float32) -> int:
 
 @inlined
 def least_contrast(image: ThumbnailImage, first: int, limits: BroadLimits) -> np.float32:
+    """Returns the contrast that a cell must exceed to be a candidate, in the tile that begins at `first`."""
     noise = SIGMA_PER_DETAIL * CONTRAST_NOISE * mean_detail(image, first, TILE_ROWS // 4, 4, np.inf)
     return np.float32(max((limits.threshold - 1) * noise, FAINTEST * limits.quantum, 0.5))
 
 
 @called
 def screen(image: ThumbnailImage, limits: BroadLimits) -> int:
-    """Fills `image.candidates`, and returns their number."""
+    """Lists the cells that may be broad spots in `image.candidates`, and returns their number."""
     smoothed, stride, count = image.smoothed, image.stride, 0
     for top in range(0, image.rows, TILE_ROWS):
         upcoming = least_contrast(image, place(image, top, 0), limits)
@@ -104,13 +109,16 @@ def screen(image: ThumbnailImage, limits: BroadLimits) -> int:
 
 @inlined
 def heights(image: ThumbnailImage, at: int) -> tuple[float, float]:
-    """The least and the greatest height above the mean of two opposite arms. One arm stands in for the other."""
+    """Returns a cell's least and greatest height above the mean of two opposite arms.
+
+    If one arm of a pair is invalid, the other stands in for it.
+    """
     least, greatest = np.inf, -np.inf
     for down, across in ARMS:
         ahead = item(image.smoothed, at + down * image.stride + across)
         behind = item(image.smoothed, at - down * image.stride - across)
-        level = ahead if np.isnan(behind) else behind if np.isnan(ahead) else (ahead + behind) / 2
-        if not np.isnan(level):
+        level = ahead if math.isnan(behind) else behind if math.isnan(ahead) else (ahead + behind) / 2
+        if not math.isnan(level):
             least, greatest = (
                 min(least, item(image.smoothed, at) - level),
                 max(greatest, item(image.smoothed, at) - level),
@@ -120,13 +128,16 @@ def heights(image: ThumbnailImage, at: int) -> tuple[float, float]:
 
 @inlined
 def is_one_cell(image: ThumbnailImage, at: int, base: float) -> bool:
-    """Then it is narrow enough for the stencil."""
+    """Tells whether nearly all of the light lies in one cell. Such a spot is narrow enough for the stencil."""
     return bool(item(image.levels, at) - base > NEARLY_ALL * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
 
 
 @inlined
 def is_finer_than_photons(image: ThumbnailImage, at: int, base: float, noise: float, quantum: float) -> bool:
-    """Cells that clearly hold part of a photon show that the gain has fallen, even if the noise is as it was."""
+    """Tells whether several cells clearly hold only part of a photon.
+
+    That shows that the gain has fallen, even if the noise is as it was.
+    """
     fractions = 0
     for down in range(-1, 2):
         for across in range(-1, 2):
@@ -136,7 +147,10 @@ def is_finer_than_photons(image: ThumbnailImage, at: int, base: float, noise: fl
 
 @inlined
 def is_corner(image: ThumbnailImage, at: int, height: float, noise: float) -> bool:
-    """A corner of a bright panel or of a shadow is level with what lies behind it. A spot on a slope is not."""
+    """Tells whether a summit is only the corner of a bright panel or of a shadow.
+
+    A corner is level with what lies behind it, whereas a spot on a slope stands above that.
+    """
     highest, farther = -np.inf, np.nan
     for down, across in ARMS:
         for arm in (down * image.stride + across, -down * image.stride - across):
@@ -150,12 +164,12 @@ def is_corner(image: ThumbnailImage, at: int, height: float, noise: float) -> bo
 
 @inlined
 def locate(image: ThumbnailImage, at: int, base: float) -> tuple[float, float, float]:
-    """The centroid from this cell, and the light above `base`."""
+    """Returns the offset of the centroid from this cell, down and across, and the light above `base`."""
     light = total = down = across = 0.0
     for y in range(-2, 3):
         for x in range(-2, 3):
             excess = item(image.levels, at + y * image.stride + x) - base
-            if not np.isnan(excess):
+            if not math.isnan(excess):
                 weight = max(excess, 0) * (3 - max(abs(y), abs(x)))
                 light, total, down, across = light + excess, total + weight, down + weight * y, across + weight * x
     return down / max(total, TINY), across / max(total, TINY), light
@@ -163,10 +177,13 @@ def locate(image: ThumbnailImage, at: int, base: float) -> tuple[float, float, f
 
 @step
 def find_broad_spots(cells: Plane, diffuse: Diffuse, image: ThumbnailImage, limits: BroadLimits, width: int) -> Peaks:
-    """Fills `image` from the thumbnail's `cells`. A spot's `top` is its smoothed height, in detector units."""
+    """Returns the broad spots in a thumbnail's `cells`, and leaves `image` filled for later steps.
+
+    A spot's `top` is its smoothed height, in detector units.
+    """
     take_cells(cells, diffuse, share_in(cells, diffuse), image)
     found = image.candidates[: screen(image, limits)]
-    spots = np.zeros(len(found), PEAK)
+    spots = np.empty(len(found), PEAK)
     return spots[: measure_spots(image, found, limits, width, spots)]
 
 
@@ -174,6 +191,7 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: ThumbnailImage, limi
 def measure_spots(
     image: ThumbnailImage, found: NDArray[np.int32], limits: BroadLimits, width: int, spots: Peaks
 ) -> int:
+    """Writes the candidates that prove to be spots into `spots`, and returns their number."""
     count = 0
     for at in found:
         row, column = divmod(at - place(image, 0, 0), image.stride)
@@ -195,7 +213,8 @@ def measure_spots(
         spot["intensity"], spot["top"] = light * limits.intensity, height * limits.intensity
         spot["snr"], spot["certainty"], spot["strong"] = snr, certainty, snr >= CLEAR_SNR
         spot["evidence"] = evidence_of(snr, limits.threshold)
-        spot["shape"], spot["on_ridge"] = BROAD, True
+        spot["shape"], spot["on_ridge"], spot["round"] = BROAD, True, False
+        spot["above"] = spot["below"] = spot["left"] = spot["right"] = 0
         spot["size"] = min(max(light / height, 1) * CELL_SIDE**2, 255)
         count += 1
     return count
@@ -208,6 +227,7 @@ def distance(peak: np.void, other: np.void) -> float:
 
 @inlined
 def peaks_above(peaks: Peaks, row: float) -> int:
+    """Returns how many of the peaks, which are in raster order, lie above this row."""
     low, high = 0, len(peaks)
     while low < high:
         middle = (low + high) // 2
@@ -217,11 +237,14 @@ def peaks_above(peaks: Peaks, row: float) -> int:
 
 @step
 def merge(peaks: Peaks, spots: Peaks) -> Peaks:
-    """The peaks, in raster order, and those broad spots for which they do not account. A spot replaces its top."""
+    """Returns the peaks, followed by the broad spots whose light the peaks do not account for.
+
+    Such a spot replaces the peaks that lie on its top.
+    """
     if not len(spots):
         return peaks
-    merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), np.ones(len(peaks), np.bool_), 0
-    new, reach = np.zeros(len(spots), np.bool_), SPOT_CELLS * CELL_SIDE
+    merged, kept, count = np.empty(len(peaks) + len(spots), PEAK), flags(len(peaks), True), 0
+    new, reach = flags(len(spots), False), SPOT_CELLS * CELL_SIDE
     for index, spot in enumerate(spots):
         first, last = peaks_above(peaks, spot["row"] - reach - 2), peaks_above(peaks, spot["row"] + reach + 2)
         light = 0.0

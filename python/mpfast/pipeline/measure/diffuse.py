@@ -1,4 +1,4 @@
-"""The smooth scatter of water and air in a run's thumbnails. Its curvature would hide a wide, faint spot."""
+"""Learns the smooth scatter of water and air from thumbnails, since its curvature would hide a wide, faint spot."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -18,13 +18,15 @@ PAIRS = 31  # of cells, that measure a frame's share of the scatter
 
 
 class Diffuse(NamedTuple):
+    """Holds a run's usual scatter, and the pairs of cells from which a frame's share of it is measured."""
+
     levels: Plane  # for each cell
     bright: NDArray[np.intp]  # flat indices, in pairs
     dim: NDArray[np.intp]
 
 
 def median_over(levels: Plane, offsets: Iterable[tuple[int, int]]) -> Plane:
-    """Of each cell and the pairs of cells at plus and minus these offsets."""
+    """Returns the median of each cell and of the cells at plus and minus these offsets from it."""
     (rows, columns), padded, window = levels.shape, np.pad(levels, REACH, constant_values=INVALID), [levels]
     for down, across in offsets:
         ahead, behind = (padded[REACH + s * down :, REACH + s * across :][:rows, :columns] for s in (1, -1))
@@ -34,6 +36,7 @@ def median_over(levels: Plane, offsets: Iterable[tuple[int, int]]) -> Plane:
 
 
 def learn_diffuse(thumbnails: Sequence[Plane]) -> Diffuse:
+    """Returns the scatter that these thumbnails have in common, without their spots."""
     usual = CpuBackend().median(thumbnails)
     valid = usual != INVALID
     if not valid.any():
@@ -54,7 +57,7 @@ def learn_diffuse(thumbnails: Sequence[Plane]) -> Diffuse:
 
 @step
 def share_in(cells: Plane, diffuse: Diffuse) -> np.float32:
-    """How much of the usual scatter this frame has."""
+    """Returns the factor by which the usual scatter must be scaled to match this frame."""
     ratios, count, columns = np.empty(PAIRS, np.float32), 0, cells.shape[1]
     for pair in range(len(diffuse.bright)):
         bright, dim = divmod(diffuse.bright[pair], columns), divmod(diffuse.dim[pair], columns)

@@ -1,11 +1,11 @@
-"""The record of one significant excess in a frame."""
+"""Defines the record of a peak or broad spot, and the small operations on lists of them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.support.compiled import brief, inlined
+from mpfast.support.compiled import brief, inlined, step
 
 # Shapes. The first two are what a detector's own faults and cosmic rays look like, and so do the sharpest spots.
 SPIKE = 0  # one pixel
@@ -49,33 +49,50 @@ EVIDENCE_CAP = 10  # a bright peak may be a cosmic ray, however unlikely noise i
 
 @inlined
 def certainty_of(significance: float, threshold: float | np.float32) -> float:
-    """`significance` is the number of Gaussian sigmas that are as unlikely as the peak."""
+    """Returns how sure it is that a peak is not noise: at most 1, and 0 or less if it is to be dropped.
+
+    `significance` is the number of Gaussian sigmas that are as unlikely as the peak.
+    """
     return min(float(significance - threshold) / CERTAINTY_RAMP + 1 / 2, 1)
 
 
 @inlined
 def evidence_of(significance: float, threshold: float | np.float32) -> float:
+    """Returns what a peak adds to its frame's evidence, from 0 to 1."""
     return min(max(EVIDENCE_AT_THRESHOLD + float(significance**2 - threshold**2) / 2, 0) / EVIDENCE_CAP, 1)
 
 
+@step
+def flags(count: int, value: bool) -> NDArray[np.bool_]:
+    """Does as `np.full`, which takes Numba several times as long to compile."""
+    filled = np.empty(count, np.bool_)
+    for index in range(count):
+        filled[index] = value
+    return filled
+
+
 def shoulders_of(peaks: Peaks) -> NDArray[np.float32]:
+    """Returns the sum of the four pixels beside each peak's top, in units of the noise."""
     return peaks["above"] + peaks["below"] + peaks["left"] + peaks["right"]  # type: ignore[no-any-return, unused-ignore]
 
 
 def select(peaks: Peaks, chosen: NDArray[np.bool_]) -> Peaks:
-    """`peaks[chosen]` copies field by field, at ten times the cost."""
+    """Returns `peaks[chosen]`. Indexing would copy field by field, at ten times the cost."""
     return peaks.compress(chosen)
 
 
 def join(frames: Sequence[Peaks]) -> tuple[Peaks, NDArray[np.intp]]:
-    """All the peaks, and the place in `frames` of each. `np.concatenate` would take longer than the search."""
+    """Returns the peaks of all frames as one list, and the place in `frames` that each came from.
+
+    It joins their bytes, since `np.concatenate` would take longer than the search.
+    """
     peaks = np.frombuffer(bytearray().join([peaks.tobytes() for peaks in frames]), PEAK)
     return peaks, np.repeat(np.arange(len(frames)), [len(own) for own in frames])
 
 
 @brief
 def columns_of(peaks: Peaks) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Positions; and a row each of intensities, signal-to-noise ratios and sizes."""
+    """Returns the peaks' positions, and an array whose rows are their intensities, `snr` and sizes."""
     positions, values = np.empty((len(peaks), 2), np.float32), np.empty((3, len(peaks)), np.float32)
     for index, peak in enumerate(peaks):
         positions[index, 0], positions[index, 1] = peak["row"], peak["column"]

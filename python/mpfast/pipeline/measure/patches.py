@@ -1,4 +1,4 @@
-"""The surroundings of key points in the detector's own units, from a scan's patches or else from the frame."""
+"""Cuts out the pixels around each key point, in detector units, from a scan's patches or else from the frame."""
 
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from_left, from_right = (shuffler(range(first, first + LANES)) for first in (LAN
 
 
 class MaskedFrame(NamedTuple):
-    """A frame with its masks and background."""
+    """Holds a frame with its masks and background, in the form that compiled code takes."""
 
     stored: StoredPixels  # or only its patches, one below the other
     background: NDArray[np.uint16]  # empty if there is none
@@ -40,6 +40,7 @@ class MaskedFrame(NamedTuple):
 
 
 def masked_frame(frame: Exposure, patches: Patches | None, search: Search) -> MaskedFrame:
+    """Prepares a frame for measuring. If its scan has `patches`, the frame's own pixels are not touched."""
     level, width = 1 / search.conditioning.scale, frame.stored.shape[1]
     values = frame if patches is None else Exposure(patches.reshape(-1, LANES), frame.invalid)
     valid_range, unit = (LEVEL_RANGE, level) if frame.conversion else (search.conditioning.valid_range, 1.0)
@@ -48,19 +49,20 @@ def masked_frame(frame: Exposure, patches: Patches | None, search: Search) -> Ma
 
 @step
 def aligned(size: int) -> NDArray[np.float32]:
-    """Empty floats, whose vectors do not split cache lines."""
+    """Returns an uninitialised array of floats, placed so that its vectors do not split cache lines."""
     memory = np.empty(size + LANES, np.float32)
     return memory[-(memory.ctypes.data // 4) % LANES :][:size]
 
 
 @inlined
 def floats(value: float | np.floating[Any]) -> Any:
+    """Returns a vector that has this value in every lane."""
     return fill(np.float32(value))
 
 
 @inlined
 def under(frame: MaskedFrame, index: int) -> Any:
-    """A vector of the background in detector units, with NaN for masked pixels."""
+    """Returns a vector of the background in detector units, with NaN for masked pixels."""
     level = floats(0)
     if frame.background.size:
         background = convert(load(frame.background, index), np.float32)
@@ -70,13 +72,13 @@ def under(frame: MaskedFrame, index: int) -> Any:
 
 @inlined
 def within(index: int, size: int) -> int:
-    """The nearest place for a whole vector. A frame with a key point has room for one."""
+    """Returns the nearest index from which a whole vector can be loaded. A frame with a key point has one."""
     return min(max(index, 0), size - LANES)
 
 
 @inlined
 def moved(row: Any, lanes: int, patch: Patch) -> Any:
-    """For a vector that was loaded so many `lanes` too early."""
+    """Shifts a vector that `within` made load so many `lanes` too early. The end of `patch` serves as scratch."""
     if not lanes:
         return row
     store(patch, SIZE + RADIUS, row)
@@ -85,6 +87,7 @@ def moved(row: Any, lanes: int, patch: Patch) -> Any:
 
 @inlined
 def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
+    """Returns the number of the panel that holds this place, or that of the last panel if none does."""
     for index in range(len(panels) - 1):
         if panels[index, 0] <= row < panels[index, 1] and panels[index, 2] <= column < panels[index, 3]:
             return index
@@ -93,7 +96,10 @@ def panel_at(panels: NDArray[Any], row: float, column: float) -> int:
 
 @inlined
 def read_rows_as(stored: StoredPixels, pixel: Any, given: tuple[int, int, Patch]) -> None:
-    """From a `corner` on, with NaN for values out of bounds. What lies outside the array is arbitrary."""
+    """Copies a patch's rows from its `corner` on, with NaN for values that are out of bounds.
+
+    Pixels outside the array get arbitrary values.
+    """
     (corner, stride, patch), bounds, size = given, bounds_as(stored, pixel), stored.data.size // stored.itemsize
     for down in range(ROWS):
         at = within(corner + down * stride, size)
@@ -106,7 +112,10 @@ read_rows = by_type(read_rows_as)
 
 @called
 def cut(frame: MaskedFrame, records: Records, number: int, panels: NDArray[np.int64], patch: Patch) -> None:
-    """`panels` has rows of top, bottom, left and right. Invalid pixels, and those of other panels, become NaN."""
+    """Fills `patch` with the pixels around one key point, less the background.
+
+    Invalid pixels, and those of other panels, become NaN. Each row of `panels` is a top, bottom, left and right edge.
+    """
     row, column = records[number, 0] + 0, records[number, 1] + 0  # signed
     corner, masked = (
         (row - RADIUS) * frame.width + column - RADIUS,
@@ -128,7 +137,7 @@ def cut(frame: MaskedFrame, records: Records, number: int, panels: NDArray[np.in
 
 @inlined
 def fetch_rows(array: NDArray[Any], corner: int, width: int, items: int) -> None:
-    """A pixel is so many of the array's `items`."""
+    """Prefetches the rows of a patch. One pixel takes up so many of the array's `items`."""
     at, stride, last = corner * items, width * items, (LANES - 1) * items
     for _ in range(ROWS):
         prefetch(array, at)
@@ -138,7 +147,7 @@ def fetch_rows(array: NDArray[Any], corner: int, width: int, items: int) -> None
 
 @inlined
 def fetch(frame: MaskedFrame, records: Records, number: int) -> None:
-    """The kernel has pushed most of the frame out of the nearer caches."""
+    """Prefetches a key point's patch, since the kernel has pushed most of the frame out of the nearer caches."""
     corner = (records[number, 0] - RADIUS) * frame.width + records[number, 1] - RADIUS
     if not frame.gathered:
         fetch_rows(frame.stored.data, corner, frame.width, frame.stored.itemsize)
@@ -148,7 +157,7 @@ def fetch(frame: MaskedFrame, records: Records, number: int) -> None:
 
 @step
 def wanted(records: Records, ignored: NDArray[np.int64], width: int) -> NDArray[np.int64]:
-    """The numbers of the key points that are not on `ignored`, which are sorted flat indices."""
+    """Returns the numbers of the key points that are not on the `ignored` pixels, which are sorted flat indices."""
     numbers, count, place = np.empty(len(records), np.int64), 0, 0
     for number in range(len(records)):
         pixel = records[number, 0] * width + records[number, 1]

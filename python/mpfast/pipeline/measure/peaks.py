@@ -33,6 +33,7 @@ from mpfast.pipeline.measure.patches import (
     aligned,
     cut,
     fetch,
+    fill,
     wanted,
 )
 from mpfast.pipeline.measure.significance import FILTERS, GROUP, LIT_SIGMAS, SURVEY, PeakLimits, response, survey
@@ -52,6 +53,7 @@ from mpfast.pipeline.measure.surroundings import (
     take_level,
 )
 from mpfast.support.compiled import called, inlined, step
+from mpfast.support.vector import store
 
 APERTURES = np.array([DISTANCE < 1.5, DISTANCE < CORE_RADIUS], np.float32)
 WIDE = 2.0  # the wide filter's response over the narrow one's, from which the larger aperture is used
@@ -67,7 +69,7 @@ ZERO = np.float32(0)
 
 @inlined
 def is_repeat(peaks: Peaks, count: int) -> bool:
-    """The rim of a saturated spot gives several key points with one centroid."""
+    """Tells whether the peak at `count` repeats an earlier one, as the key points on a saturated spot's rim do."""
     row, column = peaks[count]["row"], peaks[count]["column"]
     for earlier in range(count - 1, -1, -1):
         down, across = row - peaks[earlier]["row"], column - peaks[earlier]["column"]
@@ -80,7 +82,7 @@ def is_repeat(peaks: Peaks, count: int) -> bool:
 
 @inlined
 def prominence(patch: Patch, smoothed: Patch, sigma: np.float32, limits: PeakLimits) -> tuple[float, bool]:
-    """The share of the key point's significance that is its own, and whether a ridge runs through it.
+    """Returns the share of a key point's significance that is its own, and whether a ridge runs through it.
 
     What it stands on, such as a ring or a neighbour's flank, adds to its height and to its photon noise.
     """
@@ -119,14 +121,20 @@ def classify(peak: np.void, excess: Patch, top: int, sigma: np.float32, limits: 
 
 @inlined
 def is_clear_spike(excess: Patch, top: int, snr: np.float32) -> bool:
-    """Nothing runs through such a pixel, so the costly look around it is spared. Most are hot pixels."""
+    """Tells whether the top is one bright pixel, which is usually a hot one.
+
+    Nothing runs through such a pixel, so the costly look at its surroundings can be left out.
+    """
     beside = max(max(excess[top - 1], excess[top + 1]), max(excess[top - LANES], excess[top + LANES]))
     return bool(snr >= CLEAR_SNR and beside < RIDGE_SHARE * excess[top])
 
 
 @inlined
 def is_overload(excess: Patch, top: int, sigma: np.float32, limits: PeakLimits) -> bool:
-    """A key point on the rim of a flat top sees only an edge, which would pass for a track."""
+    """Tells whether the peak is a bright spot with a wide, flat top.
+
+    A key point on the rim of such a top sees only an edge, which would pass for a track.
+    """
     bright = excess[top] > STRONG_SNR * np.sqrt(limits.gain * max(excess[top], 0) + sigma**2)
     return bright and area_at_half_height(excess, top) >= OVERLOAD_AREA
 
@@ -140,13 +148,16 @@ def measure_peaks(
     limits: PeakLimits,
     sift: bool,
 ) -> Peaks:
-    """`ignored` is as for `wanted`, and `panels` as for `cut`. Without `sift`, every key point is a certain peak."""
-    numbers, patches = wanted(records, ignored, frame.width), aligned(GROUP * (SIZE + SPARE)).reshape(GROUP, -1)
-    steps, surveys = aligned(GROUP * 2 * SIZE).reshape(GROUP, -1), np.empty(GROUP, SURVEY)
-    scratch, peaks = (
-        (patches, steps, surveys, aligned(SIZE), aligned(SIZE), np.zeros(LANES, np.uint16)),
-        np.empty(len(numbers), PEAK),
-    )
+    """Returns the peaks among a frame's key points. Without `sift`, every key point counts as a certain peak.
+
+    `ignored` is as for `wanted`, and `panels` as for `cut`.
+    """
+    numbers = wanted(records, ignored, frame.width)
+    patches, steps = aligned(GROUP * (SIZE + SPARE)).reshape(GROUP, -1), aligned(GROUP * 2 * SIZE).reshape(GROUP, -1)
+    rows = np.empty(LANES, np.uint16)
+    store(rows, 0, fill(np.uint16(0)))
+    scratch = patches, steps, np.empty(GROUP, SURVEY), aligned(SIZE), aligned(SIZE), rows
+    peaks = np.empty(len(numbers), PEAK)
     return peaks[: measure_each(frame, records, numbers, panels, limits, sift, scratch, peaks)]
 
 
@@ -161,6 +172,7 @@ def measure_each(
     scratch: tuple[NDArray[Any], ...],
     peaks: Peaks,
 ) -> int:
+    """Writes a peak for each of the numbered key points that proves to be one, and returns how many there are."""
     (patches, steps, surveys, excess, smoothed, rows), count = scratch, 0
     for index, number in enumerate(numbers):
         if not index % GROUP:

@@ -1,4 +1,4 @@
-"""A frame's radial profile, from a few thousand of its pixels."""
+"""Measures a frame's radial profile from a few thousand of its pixels."""
 
 import math
 from functools import lru_cache
@@ -24,6 +24,8 @@ load, fill = loader(LANES), filler(LANES)
 
 
 class RadialBins(NamedTuple):
+    """Says which pixels are sampled for each bin of a detector's radial profile."""
+
     width: float  # in pixels
     pixels: NDArray[np.intp]  # (turn, sample, bin): flat indices
     counts: NDArray[np.float32]  # of the samples in use, for each bin
@@ -53,7 +55,7 @@ def radial_bins(detector: Detector) -> RadialBins:
 
 @brief
 def take(pixels: NDArray[Any], places: NDArray[np.intp]) -> NDArray[Any]:
-    """NumPy's waits for one cache miss after another."""
+    """Returns the pixels at these flat indices. It prefetches, where NumPy would wait for each cache miss."""
     values, flat = np.empty(places.shape, pixels.dtype), places.ravel()
     for at in range(len(flat)):
         prefetch(pixels, flat[min(at + AHEAD, len(flat) - 1)])
@@ -70,7 +72,11 @@ def as_floats(values: NDArray[Any]) -> NDArray[np.float32]:
 def profile_of(
     values: NDArray[np.float32], counts: NDArray[np.float32], low: float, high: float, photon: float
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Each bin's mean and its variance, or NaN, from a column of samples, less a spot or a hot pixel."""
+    """Returns the mean of each bin and the variance of that mean, or NaN where there are too few samples.
+
+    `values` has a column of samples for each bin. A sample far above the others is a spot or a hot pixel, and is left
+    out.
+    """
     means, variances, used = np.empty(BINS, np.float32), np.empty(BINS, np.float32), np.empty(BINS, np.float32)
     for start in range(0, BINS, LANES):
         count = total = squares = fill(np.float32(0))

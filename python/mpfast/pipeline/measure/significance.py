@@ -1,4 +1,4 @@
-"""How far each key point stands above the noise around it. Most that the kernel lets through end here."""
+"""Measures how far each key point stands above the noise around it. Most key points are dropped at this step."""
 
 import math
 from functools import lru_cache
@@ -48,7 +48,7 @@ SURVEY = np.dtype(
 
 
 def _only(chosen: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """Added to a patch, this leaves the chosen pixels."""
+    """Returns a mask which, when added to a patch, turns all but the chosen pixels into NaN."""
     return np.where(chosen, 0, np.nan).astype(np.float32)
 
 
@@ -63,7 +63,7 @@ PAIRS_ACROSS, PAIRS_DOWN = _only(_outer(0, 0) & _outer(0, 2)), _only(_outer(0, 0
 
 
 class PeakLimits(NamedTuple):
-    """What a key point must exceed on one detector. Levels are in detector units."""
+    """Holds what a key point must exceed on one detector. Levels are in detector units."""
 
     threshold: np.float32
     gain: np.float32
@@ -79,7 +79,7 @@ class PeakLimits(NamedTuple):
 
 
 def threshold_for(least: float, chances: float) -> float:
-    """Raises a threshold so that noise passes it no more often, though it has so many times the `chances`."""
+    """Returns the threshold that noise passes as seldom as `least`, when it has so many times the `chances`."""
     return float(np.sqrt(least**2 + 2 * np.log(max(chances, 1))))
 
 
@@ -105,6 +105,7 @@ def peak_limits(calibration: Calibration, pixels: int) -> PeakLimits:
 
 @lru_cache
 def filter_noises(correlation: float) -> tuple[float, ...]:
+    """Returns the noise of the smoothing and of each matched filter, per unit of a pixel's noise."""
     covariance = correlation ** ((DOWN[:, None] - DOWN) ** 2 + (ACROSS[:, None] - ACROSS) ** 2)
     smoothing = np.maximum(2 - abs(DOWN), 0) * np.maximum(2 - abs(ACROSS), 0)
     less_ring = [weights - IN_RING * weights.sum() / IN_RING.sum() for weights in FILTERS]
@@ -113,7 +114,7 @@ def filter_noises(correlation: float) -> tuple[float, ...]:
 
 @inlined
 def take_steps(patch: Patch, steps: Patch) -> tuple[np.float32, np.float32]:
-    """Between pixels two apart, outside the core: their sum and their number."""
+    """Stores the differences between pixels two apart, outside the core, and returns their sum and number."""
     total = count = floats(0)
     for at in range(0, SIZE, LANES):
         level = load(patch, at)
@@ -149,7 +150,7 @@ def poisson_sigmas(signal: float, noise: float, photon: float) -> float:
 
 @inlined
 def ring_excess(patch: Patch, level: np.float32, reach: np.float32) -> tuple[np.float32, np.float32]:
-    """The sum above `level` of the ring's pixels within `reach` of it, and their number."""
+    """Returns the sum above `level` of the ring's pixels that lie within `reach` of it, and their number."""
     total = count = floats(0)
     for at in range(LANES, SIZE - LANES, LANES):
         excess = load(patch, at) + load(RING, at) - level
@@ -160,7 +161,7 @@ def ring_excess(patch: Patch, level: np.float32, reach: np.float32) -> tuple[np.
 
 @inlined
 def response(patch: Patch, level: np.float32, weights: NDArray[np.float32], row: int) -> np.float32:
-    """Of the core above `level`, to this row of `weights`."""
+    """Returns the sum of the core's pixels above `level`, weighted by one row of `weights`."""
     total = floats(0)
     for at in range((RADIUS - 3) * LANES, (RADIUS + 4) * LANES, LANES):
         above = load(patch, at) - level

@@ -1,5 +1,6 @@
-"""The shape of a key point and of what lies around it. Each step ignores the patch's NaN pixels."""
+"""Measures the shape of a key point and of what lies around it. Each step ignores the patch's NaN pixels."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ JOINABLE = np.append((DISTANCE < RADIUS - 0.5).reshape(ROWS, LANES) @ (1 << ROW_
 
 @inlined
 def take_level(patch: Patch, level: np.float32, excess: Patch) -> None:
-    """`excess` becomes the patch above `level`, and 0 where that is invalid."""
+    """Fills `excess` with the patch less `level`, and with 0 where a pixel is invalid."""
     for at in range(0, SIZE, LANES):
         above = load(patch, at) - level
         store(excess, at, where(is_nan(above), 0, above))
@@ -68,7 +69,7 @@ def take_level(patch: Patch, level: np.float32, excess: Patch) -> None:
 
 @inlined
 def smooth(excess: Patch, smoothed: Patch) -> None:
-    """The 1-2-1 filter, but for the border."""
+    """Applies the 1-2-1 filter down and across. The border of the result is not valid."""
     for at in range(LANES, SIZE - LANES, LANES):
         down = load(excess, at - LANES) + load(excess, at + LANES) + load(excess, at) * floats(2)
         store(smoothed, at, from_left(down, down) + from_right(down, down) + down * floats(2))
@@ -76,14 +77,17 @@ def smooth(excess: Patch, smoothed: Patch) -> None:
 
 @inlined
 def with_opposite(rays: Any) -> Any:
+    """Returns for each ray the lower of its own value and that of the opposite ray."""
     return minimum(rays, halfway(rays, rays))
 
 
 @inlined
 def saddle_and_ridge(patch: Patch, smoothed: Patch) -> tuple[np.float32, np.float32, np.float32, np.float32]:
-    """The highest way out along any ray; then, of opposite rays, the highest mean and least level, and the lowest ends.
+    """Follows rays out from the key point, and returns four levels.
 
-    Where one side lies in a gap, the other speaks for both.
+    The first is the saddle: the highest level at which any ray leads out. The others are of pairs of opposite rays: the
+    highest mean that both have, the highest level that both hold all along, and the lowest mean of their ends. Where
+    one ray of a pair lies in a gap, the other speaks for both.
     """
     inner, ends = (three_out(smoothed), four_out(smoothed), five_out(smoothed)), six_out(smoothed)
     lowest = minimum(minimum(minimum(two_out(smoothed), inner[0]), minimum(inner[1], inner[2])), ends)
@@ -97,7 +101,7 @@ def saddle_and_ridge(patch: Patch, smoothed: Patch) -> tuple[np.float32, np.floa
 
 @inlined
 def seam_level(patch: Patch, excess: Patch, top: int, sigma: np.float32) -> float:
-    """The level of the row or column through `top`, if it is evenly brighter than those beside it; else 0.
+    """Returns the level of the row or column through `top` if it is evenly brighter than its neighbours, or 0.
 
     The pixels at a chip's edge are wider than the rest, and collect more.
     """
@@ -106,7 +110,7 @@ def seam_level(patch: Patch, excess: Patch, top: int, sigma: np.float32) -> floa
         total = squares = outer = count = 0.0
         for step in SEAM_STEPS:
             at = top + step * along
-            valid = not np.isnan(item(patch, at))
+            valid = not math.isnan(item(patch, at))
             own = valid * (item(excess, at) - max(min(item(excess, at - beside), item(excess, at + beside)), 0))
             total, squares, count = total + own, squares + own * own, count + valid
             outer += own if abs(step) > SEAM_STEPS[-3] else -own
@@ -124,13 +128,16 @@ def seam_level(patch: Patch, excess: Patch, top: int, sigma: np.float32) -> floa
 
 @inlined
 def about(excess: Patch, top: int, down: int, reach: int) -> Any:
-    """A row so far `down` from `top`, with its column in the middle lane, and 0 beyond `reach`."""
+    """Returns the row so far `down` from `top`, with the top's column in the middle lane and 0 beyond `reach`."""
     return where(absolute(load(COLUMNS, 0)) <= reach, load(excess, top + down * LANES - RADIUS), 0)
 
 
 @inlined
 def least_variance(excess: Patch, top: int) -> tuple[float, float]:
-    """Of the light in the 5 x 5 about `top`, across its narrowest direction; and that light."""
+    """Returns the variance of the light in the 5 x 5 pixels about `top`, and the sum of that light.
+
+    The variance is taken across the direction in which the light is narrowest.
+    """
     columns = downs = squares = floats(0)
     for down in range(-2, 3):
         row = about(excess, top, down, 2)
@@ -156,7 +163,7 @@ def brightest_near_centre(excess: Patch) -> int:
 
 @inlined
 def is_saturated(patch: Patch, top: int) -> bool:
-    """Whether the peak's top is missing or flat."""
+    """Tells whether the peak's top is missing or flat."""
     missing = level = 0
     for row in range(top - LANES - 1, top + LANES, LANES):
         pixels = load(patch, row)
@@ -175,13 +182,17 @@ def area_at_half_height(excess: Patch, top: int) -> int:
 
 @inlined
 def grown(rows: Any, allowed: Any) -> Any:
+    """Adds the `allowed` pixels that touch a region. Both have a lane for each row and a bit for each column."""
     wider = rows | rows << 1 | rows >> 1
     return (wider | from_left(wider, wider) | from_right(wider, wider)) & allowed
 
 
 @inlined
 def connected_area(excess: Patch, top: int, least: np.float32, rows: NDArray[np.uint16]) -> int:
-    """The top, and the pixels above `least` that are joined to it by sides or corners. `rows` is scratch, of zeros."""
+    """Counts the top and the pixels above `least` that are joined to it by sides or corners.
+
+    `rows` is scratch, whose first and last entries must be zero.
+    """
     for row in range(1, ROWS - 1):
         store(rows, row, np.uint16(lane_bits(load(excess, row * LANES) > least)))
     # A lane for each row, and a bit for each column.
@@ -198,12 +209,12 @@ def connected_area(excess: Patch, top: int, least: np.float32, rows: NDArray[np.
 def bridge_holes(patch: Patch, excess: Patch) -> None:
     """Gives each invalid pixel the lower of the valid ones on either side, which restores a flagged top."""
     for at in range(2 * LANES, SIZE - 2 * LANES):
-        if np.isnan(patch[at]):
+        if math.isnan(patch[at]):
             for stride, place in ((1, at % LANES), (LANES, at // LANES)):
                 back = on = 1
-                while place - back >= 0 and np.isnan(patch[at - back * stride]):
+                while place - back >= 0 and math.isnan(patch[at - back * stride]):
                     back += 1
-                while place + on < ROWS and np.isnan(patch[at + on * stride]):
+                while place + on < ROWS and math.isnan(patch[at + on * stride]):
                     on += 1
                 if place - back >= 0 and place + on < ROWS:
                     excess[at] = max(excess[at], min(excess[at - back * stride], excess[at + on * stride]))
@@ -211,7 +222,7 @@ def bridge_holes(patch: Patch, excess: Patch) -> None:
 
 @inlined
 def centroid(excess: Patch, around: int, reach: int, least: np.float32) -> tuple[np.float32, np.float32]:
-    """Of the pixels above `least`, from the patch's centre."""
+    """Returns the centroid of the nearby pixels above `least`, as an offset from the patch's centre."""
     columns = downs = floats(0)
     for y in range(-reach, reach + 1):
         row = about(excess, around, y, reach)

@@ -1,4 +1,4 @@
-"""A frame's thumbnail as the host looks at it: smoothed, with its noise. Places are in cells."""
+"""Smooths a frame's thumbnail and measures its noise. Places are given in cells."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from mpfast.backends.interface import Plane
 from mpfast.pipeline.measure.diffuse import Diffuse
 from mpfast.pipeline.measure.patches import LANES, floats, from_left, from_right, load
 from mpfast.pipeline.measure.significance import STEP_CAP
-from mpfast.support.compiled import brief, called, inlined
+from mpfast.support.compiled import brief, called, inlined, step
 from mpfast.support.quantiles import insert
 from mpfast.support.vector import (
     absolute,
@@ -36,7 +36,10 @@ SAMPLED_CELLS = 101  # for their median
 
 
 class ThumbnailImage(NamedTuple):
-    """Flat images of `stride` columns, with a border. Invalid cells are NaN, as are their smoothed neighbours."""
+    """Holds a thumbnail as flat images of `stride` columns, with a border.
+
+    Invalid cells are NaN, and so are their neighbours in the smoothed image.
+    """
 
     levels: NDArray[np.float32]
     smoothed: NDArray[np.float32]
@@ -47,7 +50,7 @@ class ThumbnailImage(NamedTuple):
 
 
 def new_thumbnail_image(shape: tuple[int, int]) -> ThumbnailImage:
-    """It serves every frame of a detector: memory of this size would be mapped afresh for each."""
+    """Returns an image to be used for every frame of a detector, since fresh memory of this size is slow."""
     stride = -(-shape[1] // LANES) * LANES + 2 * BORDER
     size = (shape[0] + 4 * BORDER) * stride
     memory = np.full(2 * size + LANES, np.nan, np.float32)
@@ -57,6 +60,7 @@ def new_thumbnail_image(shape: tuple[int, int]) -> ThumbnailImage:
 
 @inlined
 def place(image: ThumbnailImage, row: int, column: int) -> int:
+    """Returns the flat index of a cell."""
     return (row + BORDER) * image.stride + BORDER + column
 
 
@@ -72,31 +76,46 @@ def pixel_of(cell: float) -> float:
 
 @brief
 def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
-    """The valid pixels, those of them beyond the range of 16 bits, and if `levelled`, the `usual_cell`."""
+    """Lets Python call `count_cells`."""
+    return count_cells(cells, zero_is_clipped, levelled)
+
+
+def usual_cell(cells: Plane) -> float:
+    """Returns the median of a sample of the valid cells, or NaN if there are none."""
+    return gauge_cells(cells, False, True)[2]
+
+
+@step
+def count_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
+    """Returns how many pixels are valid, and how many of those are beyond the range of 16 bits.
+
+    The third number is the `usual_cell` if the thumbnail is `levelled` by a background, and otherwise NaN.
+    """
     invalid = clipped = 0
-    for start in range(0, cells.size - TILE_COLUMNS + 1, TILE_COLUMNS):
+    whole, lowest = cells.size // TILE_COLUMNS * TILE_COLUMNS, 0 if zero_is_clipped else INVALID - 1
+    for start in range(0, whole, TILE_COLUMNS):
         some = load_cells(cells, start)
         invalid += count_bits(lane_bits(some == INVALID))
-        clipped += count_bits(lane_bits((some == INVALID - 1) | (some == (0 if zero_is_clipped else INVALID - 1))))
-    for cell in cells.ravel()[cells.size // TILE_COLUMNS * TILE_COLUMNS :]:
-        invalid = invalid + (cell == INVALID)
-        clipped = clipped + (cell == INVALID - 1 or (zero_is_clipped and cell == 0))
-    return (cells.size - invalid) * CELL_SIDE**2, clipped * CELL_SIDE**2, usual_cell(cells) if levelled else np.nan
+        clipped += count_bits(lane_bits((some == INVALID - 1) | (some == lowest)))
+    for at in range(whole, cells.size):
+        cell = item(cells, at)
+        invalid, clipped = invalid + (cell == INVALID), clipped + ((cell == INVALID - 1) | (cell == lowest))
+    return (cells.size - invalid) * CELL_SIDE**2, clipped * CELL_SIDE**2, median_cell(cells) if levelled else np.nan
 
 
-@brief
-def usual_cell(cells: Plane) -> float:
-    """The median of a sample of the valid ones; NaN if there are none."""
-    sample = cells.ravel()[:: cells.size // SAMPLED_CELLS | 1]
-    ordered, count = np.empty(len(sample)), 0
-    for cell in sample:
-        if cell != INVALID:
-            count = insert(ordered, count, cell)
-    return float(ordered[count // 2] + ordered[(count - 1) // 2]) / 2 if count else np.nan
+@step
+def median_cell(cells: Plane) -> float:
+    stride = cells.size // SAMPLED_CELLS | 1
+    ordered, count = np.empty(cells.size // stride + 1, np.float32), 0
+    for at in range(0, cells.size, stride):
+        if item(cells, at) != INVALID:
+            count = insert(ordered, count, np.float32(item(cells, at)))
+    return np.float64(ordered[count // 2] + ordered[(count - 1) // 2]) / 2 if count else np.nan
 
 
 @inlined
 def summed_down(image: ThumbnailImage, at: int) -> Any:
+    """Applies the 1-2-1 filter down the columns, for one vector of cells."""
     return (
         load(image.levels, at - image.stride)
         + load(image.levels, at + image.stride)
@@ -126,16 +145,16 @@ def take_cells(cells: Plane, diffuse: Diffuse, share: np.float32, image: Thumbna
 
 @inlined
 def detail(image: ThumbnailImage, at: int) -> np.float32:
-    """Of 2 x 2 cells. Slopes, and steps between panels, have none."""
+    """Returns the size of the diagonal difference in 2 x 2 cells. Slopes, and steps between panels, have none."""
     levels, below = image.levels, at + image.stride
     return absolute(load(levels, at) - load(levels, at + 1) - load(levels, below) + load(levels, below + 1))  # type: ignore[no-any-return, unused-ignore]
 
 
 @inlined
-def mean_detail(image: ThumbnailImage, first: int, rows: int, step: int, cap: float) -> float:
-    """Over `rows` vectors, each `step` rows below the last."""
+def mean_detail(image: ThumbnailImage, first: int, rows: int, apart: int, cap: float) -> float:
+    """Returns the mean of the capped `detail` over `rows` vectors, each `apart` rows below the last."""
     total = count = floats(0)
-    for at in range(first, first + rows * step * image.stride, step * image.stride):
+    for at in range(first, first + rows * apart * image.stride, apart * image.stride):
         own = detail(image, at)
         total, count = total + minimum(maximum(own, 0), cap), where(own >= 0, count + 1, count)
     return lane_sum(total) / max(np.float64(lane_sum(count)), 1)  # type: ignore[no-any-return, unused-ignore]
@@ -143,7 +162,7 @@ def mean_detail(image: ThumbnailImage, first: int, rows: int, step: int, cap: fl
 
 @inlined
 def cell_noise(image: ThumbnailImage, row: int, column: int, quantum: float) -> float:
-    """Around this cell. The detail of other spots is capped."""
+    """Returns the noise of the cells around this one. The detail that other spots add is capped."""
     first, mean = place(image, row - NOISE_ROWS // 2, column - LANES // 2), np.inf
     for _ in range(3):
         mean = mean_detail(image, first, NOISE_ROWS, 1, STEP_CAP * mean + quantum)
@@ -152,7 +171,7 @@ def cell_noise(image: ThumbnailImage, row: int, column: int, quantum: float) -> 
 
 @inlined
 def smoothed_at(image: ThumbnailImage, at: complex) -> float:
-    """The nearest cell to row + 1j * column."""
+    """Returns the smoothed level of the cell nearest to row + 1j * column, or NaN outside the thumbnail."""
     row, column = int(at.real + 1.5) - 1, int(at.imag + 1.5) - 1
     if not (0 <= row < image.rows and 0 <= column < image.columns):
         return np.nan
