@@ -137,7 +137,9 @@ def run(way, card, options, count, hits):
     assert (source.counts["hit"], source.counts["learning"]) == (sum(is_hit), LEARNING_FRAMES), source.counts
     assert not source.counts["behind"] + source.counts["overwritten"], source.counts
     assert not backend.failure
-    return np.array([seconds, moved["bytes_sent"] + moved["bytes_fetched"], source.counts["unjudged"] - LEARNING_FRAMES])
+    return np.array(
+        [seconds, moved["bytes_sent"] + moved["bytes_fetched"], source.counts["unjudged"] - LEARNING_FRAMES]
+    )
 
 
 def a_frame(way, card, options, hits=False, rounds=1):

@@ -22,7 +22,7 @@ from mpfast.fpga.network import (
     RESULT_SHIFTS,
     STATE,
 )
-from mpfast.fpga.network_driver import PIECE, RING, NetworkBackend
+from mpfast.fpga.network_driver import PIECE_BYTES, RING, NetworkBackend
 from mpfast.fpga.runtimes.interface import Bank, KernelRun, Runtime, Unit
 from mpfast.fpga.runtimes.simulated_card import HBM_CHANNEL
 from mpfast.jungfrau.packets import JUNGFRAU_MODULE
@@ -49,7 +49,7 @@ class StandInCard(Unit, KernelRun):
     def __init__(self, frames):
         super().__init__(NetworkKernel("adaptive"), "stand-in", defaultdict(lambda: Bank(0, HBM_CHANNEL)))
         self.modules, self.slots = len(frames[0]) // SHAPE[0], np.reshape(frames, (-1, *SHAPE))
-        pieces = self.slots.reshape(-1).view(PIECE).reshape(-1, RING_STRIPES)
+        pieces = self.slots.reshape(-1).view(f"V{PIECE_BYTES}").reshape(-1, RING_STRIPES)
         self.ring = {name: pieces[:, stripe].copy().view(np.uint8) for stripe, name in enumerate(RING)}
         self.seconds, self.scan_once = 0.0, cache(self.scan)
 

@@ -73,12 +73,30 @@ class Frame:
         """The values that are judged: the detector's own, or a raw frame's photons, with NaN where it is invalid."""
         return self._photons if self.conversion else self.raw_pixels
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Returns the type of `pixels`, without fetching or converting them."""
+        return np.dtype(np.float32) if self.conversion else self.stored.dtype
+
+    def pixels_at(self, places: NDArray[np.intp]) -> NDArray[Any]:
+        """Returns `pixels` at these flat indices. It spares turning all of a raw frame into photons."""
+        return _in_photons(self._levels.take(places)) if self.conversion else self.pixels.take(places)
+
+    def places_above(self, value: float) -> NDArray[np.intp]:
+        """Returns the flat indices at which `pixels` exceed this value, and likewise spares a raw frame's photons."""
+        if not self.conversion:
+            return np.flatnonzero(self.pixels > value)
+        least = INVALID - int(np.count_nonzero(_in_photons(np.arange(INVALID, dtype=np.uint16)) > value))
+        places = np.flatnonzero(self._levels >= least)
+        return np.asarray(places[self._levels.take(places) != INVALID])
+
+    @cached_property
+    def _levels(self) -> NDArray[np.uint16]:
+        return open_backend("cpu").condition(self.exposure, PHOTON_CONDITIONING)
+
     @cached_property
     def _photons(self) -> NDArray[np.float32]:
-        levels = open_backend("cpu").condition(self.exposure, PHOTON_CONDITIONING)
-        photons: NDArray[Any] = (levels.astype(np.float32) - ZERO_LEVEL) / LEVELS_PER_PHOTON
-        photons[levels == INVALID] = np.nan
-        return photons
+        return _in_photons(self._levels)
 
     def as_raw(self, conversion: Conversion, rows: NDArray[np.intp] | None = None) -> "Frame":
         """The `rows` that never arrived, which receivers fill with ones or zeros, are invalid and put it in doubt."""
@@ -107,6 +125,14 @@ class Frame:
             return self.raw_pixels is not None
         except UnreadableFrame:
             return False
+
+
+def _in_photons(levels: NDArray[np.uint16]) -> NDArray[np.float32]:
+    photons = levels.astype(np.float32)
+    photons -= ZERO_LEVEL
+    photons *= 1 / LEVELS_PER_PHOTON
+    photons[levels == INVALID] = np.nan
+    return photons
 
 
 class FrameSource(Protocol):

@@ -107,7 +107,9 @@ def test_only_kept_frames_are_fetched_and_a_loss_is_never_a_miss(tmp_path, throu
     del each[35][9]
     fetched, fetch = set(), NetworkBackend.fetch
     monkeypatch.setattr(
-        NetworkBackend, "fetch", lambda self, slot: fetched.add(int(slot.descriptor["frame"])) or fetch(self, slot)
+        NetworkBackend,
+        "fetch",
+        lambda self, slot, out: fetched.add(int(slot.descriptor["frame"])) or fetch(self, slot, out),
     )
     out = tmp_path / "out"
     live = through_card([packet for frame in each for packet in frame], out, options, "hls-sim", 2, 2)["live"]
@@ -132,9 +134,9 @@ def test_a_card_that_vanishes_ends_the_run_and_its_frames_are_reported(tmp_path,
         packet for frame in in_packets(encode(photon_run(2, MODULE, {}), pedestals, gains * KEV)) for packet in frame
     ]
 
-    def vanish(self, slot, fetch=NetworkBackend.fetch):
+    def vanish(self, slot, out, fetch=NetworkBackend.fetch):
         self.runtime.vanished = True
-        return fetch(self, slot)
+        return fetch(self, slot, out)
 
     monkeypatch.setattr(NetworkBackend, "fetch", vanish)
     options = InputOptions(pedestal=tmp_path / "pedestal.npy", photon_energy=12400)

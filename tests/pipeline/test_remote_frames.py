@@ -115,3 +115,15 @@ def test_an_overwritten_frame_is_unjudged_and_costs_no_other(rule, batch_size):
 def test_with_nothing_to_calibrate_on_every_frame_is_unjudged():
     results = Ring(*run_of((64, 64)), unfetchable=range(FRAMES), batch_size=16).judged()
     assert [(each.decision, each.reason) for each in results] == [("unjudged", "it was overwritten")] * FRAMES
+
+
+def test_parts_of_a_raw_frame_are_those_of_its_photons():
+    conversion = conversion_for(shape := (64, 128))
+    raw = raw_of(photon_run(1, shape, {0}), conversion)[0]
+    raw[3, 4] = 0xFFFF
+    frame = Frame(raw, Detector.plain(shape), conversion=conversion)
+    places, photons = np.arange(3 * 128, 9 * 128).reshape(6, -1), frame.pixels
+    assert frame.dtype == photons.dtype and np.isnan(photons[3, 4])
+    np.testing.assert_array_equal(frame.pixels_at(places), photons[3:9])
+    for value in -100.0, 0.0, 1.0, 1.06, 1e6:
+        np.testing.assert_array_equal(frame.places_above(value), np.flatnonzero(photons > value))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -56,11 +57,12 @@ class GuardedBackend(Backend):
         if not self.failure and search.rule in self.device.rules:
             try:
                 results = work(self.device)
-                for frame, result in zip(frames, results, strict=True):
-                    is_new = isinstance(frame.stored, RemotePixels) and not self._has_met_remote
-                    self._has_met_remote |= is_new  # until then, a card may have left all to the CPU
-                    if self._is_sampled("searches", always=is_new):
-                        self._expect_none(check(result, frame))
+                # Until the first frame that lies on the card, it may have left all the work to the CPU.
+                remote = (at for at, frame in enumerate(frames) if isinstance(frame.stored, RemotePixels))
+                first_remote = [] if self._has_met_remote else list(islice(remote, 1))
+                self._has_met_remote |= bool(first_remote)
+                for place in self._sampled("searches", len(frames), always=first_remote):
+                    self._expect_none(check(results[place], frames[place]))
                 return results
             except DeviceError as error:
                 self.failure = str(error)
@@ -78,7 +80,7 @@ class GuardedBackend(Backend):
             try:
                 plane = self.device.median(frames)
                 # One wrong median would spoil many frames, and medians are few: all are checked.
-                if self._is_sampled("medians", always=True):
+                if self._sampled("medians", 1, always=[0]):
                     self._expect_none(compare_planes(plane, self.cpu.median(frames)))
                 return plane
             except DeviceError as error:
@@ -86,10 +88,13 @@ class GuardedBackend(Backend):
         self._counts["medians_on_cpu"] += 1
         return self.cpu.median(frames)
 
-    def _is_sampled(self, work: str, always: bool = False) -> bool:
-        first = not self._counts[work]
-        sampled = self.cross_check > 0 and (always or first or self._random.random() < self.cross_check)
-        self._counts.update({work: 1, f"{work}_cross_checked": int(sampled)})
+    def _sampled(self, work: str, count: int, always: list[int]) -> list[int]:
+        """Returns the places of those among `count` pieces of work that the CPU is to check. The very first is one."""
+        drawn = [place for place, draw in enumerate(self._random.random(count).tolist()) if draw < self.cross_check]
+        first = [0] if count and not self._counts[work] else []
+        sampled = sorted({*first, *always, *drawn}) if self.cross_check else []
+        self._counts[work] += count
+        self._counts[f"{work}_cross_checked"] += len(sampled)
         return sampled
 
     def _expect_none(self, difference: str | None) -> None:

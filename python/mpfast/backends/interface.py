@@ -170,6 +170,10 @@ class RemotePixels:  # no ABC, whose `isinstance` is slow
     def copy_to_host(self) -> NDArray[Any]:
         """Raises `UnreadableFrame` if they have been overwritten, as does a scan of them."""
 
+    def copy_into(self, out: NDArray[Any]) -> None:
+        """Does as `copy_to_host`, but into a C-contiguous array. A device may override this to spare a copy."""
+        out[...] = self.fetch()
+
     def take(self, places: NDArray[Any]) -> NDArray[Any] | None:
         """The pixels at these flat indices, if the device can send just those."""
         return None

@@ -1,6 +1,6 @@
-"""Raw frames are scanned a module at a time, as a card meets them, so that files and packets give the same result."""
+"""Scans raw frames a module at a time, as a card meets them, so that files and packets give the same result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,26 +8,31 @@ from mpfast.backends.arithmetic import MODULE_COLUMNS, MODULE_ROWS
 from mpfast.backends.interface import Backend, Exposure, Scan, Search, Thumbnail, module_rows
 
 
-def scan_by_module(backend: Backend, frames: Sequence[Exposure], search: Search) -> list[Scan]:
-    """As `backend.scan`. Frames that are not raw, or not made of whole modules, are scanned in one piece."""
+def scan_by_module(backend: Backend, frames: Sequence[Exposure], search: Search) -> Iterator[Scan]:
+    """Returns the scan of each frame. Frames that are not raw, or not made of whole modules, are scanned in one piece.
+
+    A frame's modules are put together only when its scan is asked for, so that the caller finds it in the cache.
+    """
     height, width = frames[0].stored.shape
     if not frames[0].conversion or height == MODULE_ROWS or height % MODULE_ROWS or width != MODULE_COLUMNS:
-        return backend.scan(frames, search)
+        return iter(backend.scan(frames, search))
     modules = [
-        backend.scan(
-            [_module(frame, number, rows) for frame in frames], search.modules[number] if search.modules else search
-        )
+        backend.scan(_modules(frames, number, rows), search.modules[number] if search.modules else search)
         for number, rows in enumerate(module_rows(height))
     ]
-    return [_stacked(scans) for scans in zip(*modules, strict=True)]
+    return map(_stacked, zip(*modules, strict=True))
 
 
-def _module(frame: Exposure, number: int, rows: slice) -> Exposure:
-    invalid = None if frame.invalid is None else frame.invalid[rows]
-    return Exposure(frame.stored[rows], invalid, frame.conversion and frame.conversion.modules[number])
+def _modules(frames: Sequence[Exposure], number: int, rows: slice) -> list[Exposure]:
+    """Returns one module of each frame."""
+    return [
+        Exposure(stored[rows], None if invalid is None else invalid[rows], conversion and conversion.modules[number])
+        for stored, invalid, conversion in frames
+    ]
 
 
 def _stacked(scans: Sequence[Scan]) -> Scan:
+    """Joins the scans of a frame's modules, from the top down."""
     lists, patches, thumbnails = zip(*scans, strict=True)
     cells, logarithms, steps = zip(*thumbnails, strict=True)
     records = np.concatenate(lists)

@@ -1,6 +1,8 @@
 """How frames lie in a card's memory."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,7 @@ def maps(conversion: Conversion) -> dict[str, Plane]:
     return dict(zip(MAPS, [*conversion.pedestals, *conversion.factors], strict=True))
 
 
+@lru_cache
 def thumbnail_type(shape: tuple[int, ...]) -> np.dtype[np.void]:
     """Returns the record in which a kernel writes a thumbnail. Its rows are padded as the frame's are."""
     cells = thumbnail_shape((shape[0], shape[1] + -shape[1] % SCAN_LANES))
@@ -49,7 +52,8 @@ def unpack_thumbnails(buffer: Bytes, shape: tuple[int, ...], frames: int) -> lis
 
 def unpack_patches(buffer: Bytes, counts: Sequence[int]) -> list[Patches]:
     """Copies each frame's patches out of a buffer. `counts` holds the number of records of each frame."""
-    return np.split(np.frombuffer(buffer, PATCH, sum(counts)).copy(), np.cumsum(counts)[:-1])
+    patches = np.frombuffer(buffer, PATCH, sum(counts)).copy()
+    return [patches[start:end] for start, end in pairwise(accumulate(counts, initial=0))]
 
 
 def median_words(kernel: MedianKernel, pixels: int) -> int:

@@ -1,8 +1,13 @@
-"""The driver of a network kernel, whose frames are scanned in its ring and come to the host only when asked for."""
+"""Drives a network kernel, which receives a detector's packets into a ring in the card's own memory.
 
-from collections import Counter, deque
+The host reads from a log which modules have closed, and gives the card orders to scan them where they lie. Only the
+key points, patches and thumbnails come back. A frame's pixels cross PCIe only when something asks for them.
+"""
+
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from math import prod
 from threading import Lock
 from typing import Any, NamedTuple, cast
@@ -30,30 +35,52 @@ from mpfast.fpga.readback import read_key_points, read_patches, read_thumbnails
 from mpfast.fpga.runtimes.interface import Runtime, Unit
 from mpfast.fpga.scheduler import LARGEST_BUFFER, Buffers
 from mpfast.jungfrau.packets import DESCRIPTOR, OVERWRITTEN, Records
+from mpfast.support.compiled import compiled
+from mpfast.support.vector import loader, store
 
-CONVERSIONS, BACKGROUNDS = 16, 4  # of each module, that stay on the card; there are 16 storage cells
+# So many of each module's conversions and backgrounds stay on the card. JUNGFRAU has 16 storage cells.
+CONVERSIONS, BACKGROUNDS = 16, 4
 BATCH_FRAMES = 16  # few, since a hit must still be in the ring when its batch has been decided
 FRAME_CLOCKS = 1_000_000  # more than a module with a key point at every pixel takes
-PIECE = np.dtype(f"V{STRIPE_BITS // 8}")
+PIECE_BYTES = STRIPE_BITS // 8  # the ring deals a module's pixels out among its stripes in pieces of this size
 RING = tuple(f"ring{number}" for number in range(RING_STRIPES))
 
 Settled = tuple[Search, Conversion]  # all that decides a module's scan
 
 
+load_piece = loader(PIECE_BYTES)
+
+
+@compiled
+def interleave(stripes: tuple[layout.Bytes, ...], out: layout.Bytes) -> None:
+    """Fills `out` with a piece from each of the stripes in turn."""
+    for start in range(0, len(stripes[0]), PIECE_BYTES):
+        for number in range(RING_STRIPES):
+            store(out, start * RING_STRIPES + number * PIECE_BYTES, load_piece(stripes[number], start))
+
+
 class RingSlot(RemotePixels):
-    """One module's frame."""
+    """One module of one frame, which lies in the card's ring until a later frame overwrites it."""
 
     scanned: tuple[Settled, Scan | None] | None = None  # no scan, if it had more key points than there is room for
     ordered: Settled | None = None  # under which it was last put into an order
     orders_waiting = 0  # that hold it, and have not been read back
 
-    def __init__(self, backend: "NetworkBackend", descriptor: np.void) -> None:
-        self.backend, self.descriptor, self.shape = backend, descriptor, backend.form.shape
-        self.module, self.serial = int(descriptor["module"]), int(descriptor["serial"])
-        self.source = self.module, int(descriptor["daq_info"])
+    def __init__(self, backend: "NetworkBackend", descriptor: np.void, module: int, serial: int, daq_info: int) -> None:
+        """The three numbers repeat the descriptor's, since reading a field of a record is slow."""
+        self.backend, self.descriptor, self.shape = backend, descriptor, backend.shape
+        self.module, self.serial = module, serial
+        self.source = module, daq_info  # slots of one source are usually scanned under the same settings
 
     def copy_to_host(self) -> NDArray[Any]:
-        return self.backend.fetch(self)
+        self.backend.fetch(self, pixels := np.empty(self.shape, np.uint16))
+        return pixels
+
+    def copy_into(self, out: NDArray[Any]) -> None:
+        if self.fetched is None:
+            self.backend.fetch(self, out)
+        else:
+            out[...] = self.fetched
 
 
 class _QueuedOrder(NamedTuple):
@@ -69,6 +96,7 @@ class _QueuedOrder(NamedTuple):
         return self.buffers.unit
 
     def start(self, argument: str) -> int:
+        """Returns the byte at which this order's results begin in a buffer."""
         return self.number % QUEUED_ORDERS << RESULT_SHIFTS[argument]
 
     def fetch(self, argument: str, size: int) -> layout.Bytes:
@@ -76,12 +104,13 @@ class _QueuedOrder(NamedTuple):
 
 
 class _Places:
-    """Where in some buffers the planes of each owner lie. The longest unused makes room."""
+    """Remembers where each conversion or background lies on the card. The one longest unused makes room."""
 
     def __init__(self, count: int) -> None:
         self._count, self._held = count, dict[int, tuple[object, int]]()
 
     def of(self, owner: object, send: Callable[[int], None]) -> int:
+        """Returns the place of the owner's planes. If they are not on the card yet, `send` is given that place."""
         if not (entry := self._held.pop(id(owner), None)):
             is_full = len(self._held) == self._count
             entry = owner, self._held.pop(next(iter(self._held)))[1] if is_full else len(self._held)
@@ -91,9 +120,9 @@ class _Places:
 
 
 class NetworkBackend(CpuBackend):
-    """What has come to the host is not sent back: the CPU does that, and the medians.
+    """Scans modules in the card's ring. The CPU scans frames that are on the host already, and takes the medians.
 
-    One thread takes the modules that close, and any others scan and fetch them.
+    One thread calls `closed` to take the modules as they arrive. Any other threads may scan and fetch them.
     """
 
     scans_on_host = False
@@ -104,7 +133,8 @@ class NetworkBackend(CpuBackend):
         self.runtime, self.kernel = runtime, cast(NetworkKernel, unit.kernel)
         self.port = unit.port
         self.form, self._buffers = self.kernel.form, Buffers(unit)
-        self._plane_bytes = 2 * prod(self.form.shape)
+        self.shape = self.form.shape
+        self._plane_bytes = 2 * prod(self.shape)
         self._last_settled: dict[Hashable, Settled] = {}  # by `RingSlot.source`
         self._ordering, self._counts, self._failure = Lock(), Counter[str](), ""
         self._queue = deque[_QueuedOrder]()
@@ -122,6 +152,8 @@ class NetworkBackend(CpuBackend):
             raise InputError(f"{self.description} takes the packets of up to {most} modules, not {modules}")
         self._conversions, self._backgrounds = _Places(modules * CONVERSIONS), _Places(modules * BACKGROUNDS)
         self._queue.clear()
+        nothing = np.empty(0, np.uint8)
+        interleave((nothing,) * RING_STRIPES, nothing)  # compiles it now, while no frame can be overwritten
         with self.card_errors():
             for argument, size in (sizes | dict.fromkeys(RING, modules * stripe << frame_bits)).items():
                 self._buffers.sized(argument, size)
@@ -137,7 +169,9 @@ class NetworkBackend(CpuBackend):
         It does not wait for the last of those orders, so the card works on while the host judges.
         """
         with self.card_errors():
-            slots = [RingSlot(self, descriptor) for descriptor in self.mailbox.closed()]
+            logged = self.mailbox.closed()
+        numbers = (logged[name].tolist() for name in ("module", "serial", "daq_info"))
+        slots = list(map(RingSlot, repeat(self), logged, *numbers))
         with suppress(DeviceError):  # `scan` raises it again
             with self._ordering_safely():
                 while self._queue and self.mailbox.has_finished(self._queue[0].number):
@@ -145,25 +179,25 @@ class NetworkBackend(CpuBackend):
             self._order_slots([(slot, settled) for slot in slots if (settled := self._last_settled.get(slot.source))])
         return slots
 
-    def fetch(self, slot: RingSlot) -> Plane:
-        pixels, stripe = np.empty(self.form.shape, np.uint16), self._plane_bytes // RING_STRIPES
-        pieces, start = pixels.reshape(-1).view(PIECE), int(slot.descriptor["slot"]) * stripe
+    def fetch(self, slot: RingSlot, pixels: Plane) -> None:
+        """Copies a slot into the C-contiguous `pixels`. Raises `UnreadableFrame` if it may have been overwritten."""
+        size = self._plane_bytes // RING_STRIPES
+        start = int(slot.descriptor["slot"]) * size
         try:
             with self.card_errors():
-                for number, name in enumerate(RING):
-                    host = self._buffers.fetch(name, stripe, start)
-                    pieces[number::RING_STRIPES] = host[start : start + stripe].view(PIECE)
+                stripes = tuple(self._buffers.fetch(name, size, start)[start : start + size] for name in RING)
+                interleave(stripes, pixels.view(np.uint8).reshape(self._plane_bytes))
                 self.mailbox.look()
         except DeviceError as error:
             raise UnreadableFrame(f"it cannot be fetched: {error}") from error
         if self.mailbox.may_be_overwritten(slot.module, slot.serial):
             raise UnreadableFrame(OVERWRITTEN)
         self.form.blank_missing(pixels, slot.descriptor)
-        return pixels
 
     def scan(self, frames: Sequence[Exposure], search: Search) -> list[Scan]:
-        wanted = {
-            place: (cast(RingSlot, frame.stored), (search, cast(Conversion, frame.conversion)))
+        """Returns the scans that were ordered ahead, and orders the others. The CPU scans what the card cannot."""
+        wanted: dict[int, Any] = {
+            place: (frame.stored, (search, frame.conversion))
             for place, frame in enumerate(frames)
             if self._is_for_card(frame, search)
         }
@@ -184,7 +218,7 @@ class NetworkBackend(CpuBackend):
         return [scans.get(place) or next(others) for place in range(len(frames))]
 
     def _is_for_card(self, frame: Exposure, search: Search) -> bool:
-        """The card knows no mask but that of the missing packets."""
+        """Tells whether the card can scan this frame. The only mask that it knows is that of the missing packets."""
         slot = frame.stored
         if not isinstance(slot, RingSlot) or slot.fetched is not None or not frame.conversion:
             return False
@@ -193,9 +227,10 @@ class NetworkBackend(CpuBackend):
         return search.rule == self.kernel.rule
 
     def _order_slots(self, wanted: Sequence[tuple[RingSlot, Settled]]) -> None:
-        alike: dict[Settled, list[RingSlot]] = {}
+        """Orders scans of these slots. Those with the same settings share orders."""
+        alike = defaultdict[Settled, list[RingSlot]](list)
         for slot, settled in wanted:
-            alike.setdefault(settled, []).append(slot)
+            alike[settled].append(slot)
         for settled, slots in alike.items():
             for first in range(0, len(slots), ORDER_FRAMES):
                 with self._ordering_safely():
@@ -218,7 +253,7 @@ class NetworkBackend(CpuBackend):
         if len(self._queue) == QUEUED_ORDERS:
             self._read_back()
         fields, order = self._fields(*settled), _QueuedOrder(self._buffers, self.mailbox.next_order, slots, settled)
-        descriptors: Records = np.frombuffer(b"".join([slot.descriptor.tobytes() for slot in slots]), DESCRIPTOR)
+        descriptors: Records = np.frombuffer(b"".join([slot.descriptor.data for slot in slots]), DESCRIPTOR)
         self._buffers.clear_status(len(slots), order.start("status"))
         self.mailbox.order(descriptors, fields)
         self._queue.append(order)
@@ -227,20 +262,21 @@ class NetworkBackend(CpuBackend):
 
     def _read_back(self) -> None:
         """Waits for the oldest order, and fetches its results. A slot that may have been overwritten gets no scan."""
-        order, shape = self._queue.popleft(), self.form.shape
+        order, shape = self._queue.popleft(), self.shape
         slots, settled, count = order.slots, order.settled, len(order.slots)
         self.mailbox.await_order(order.number, count * FRAME_CLOCKS)
         lists = read_key_points(order, count, shape, ORDER_CAPACITY)
         results = zip(slots, lists, read_patches(order, lists), read_thumbnails(order, count, shape), strict=True)
-        for slot, points, patches, thumbnail in results:
+        crowded = 0
+        for slot, (found, records), patches, thumbnail in results:
             if not self.mailbox.may_be_overwritten(slot.module, slot.serial):
-                slot.scanned = settled, None if points.overflow else Scan(points.records, patches, thumbnail)
+                slot.scanned = settled, None if found > ORDER_CAPACITY else Scan(records, patches, thumbnail)
             slot.orders_waiting -= 1
-        crowded = sum(points.overflow for points in lists)
+            crowded += found > ORDER_CAPACITY
         self._counts.update(runs=1, frames=count, pixels=count * prod(shape), frames_too_crowded=crowded)
 
     def _fields(self, search: Search, conversion: Conversion) -> dict[str, int]:
-        """Of an order, whose planes are sent unless they are on the card."""
+        """Returns the fields of an order, and sends the planes that it needs unless they are on the card already."""
         if not (0 <= search.margin <= MAX_MARGIN and search.thumbnail_shift <= MAX_THUMBNAIL_SHIFT):
             raise DeviceError(f"no kernel takes the margin {search.margin} with the shift {search.thumbnail_shift}")
         fields = {"threshold": search.threshold, "margin": search.margin, "thumbnail_shift": search.thumbnail_shift}
@@ -259,7 +295,7 @@ class NetworkBackend(CpuBackend):
 
     @contextmanager
     def card_errors(self) -> Iterator[None]:
-        """Whatever the runtime raises becomes a `DeviceError`."""
+        """Turns whatever the runtime raises into a `DeviceError`."""
         try:
             yield
         except (DeviceError, InputError):  # the latter is a simulator that does not build

@@ -104,6 +104,10 @@ class ModuleFormat:
         """Flags each packet without which the frame closed."""
         return ~np.unpackbits(descriptor["mask"], count=self.packets, bitorder="little").view(np.bool_)
 
+    def is_whole(self, descriptor: np.void) -> bool:
+        """Tells quickly whether a frame closed with all its packets."""
+        return int.from_bytes(descriptor["mask"].tobytes(), "little") == (1 << self.packets) - 1
+
     def missing_rows(self, descriptor: np.void) -> NDArray[np.bool_]:
         """Flags each row of pixels whose packet is missing."""
         return self.missing(descriptor).repeat(self.packet_rows)

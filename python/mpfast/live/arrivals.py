@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,8 +52,9 @@ class InRing(NamedTuple):
     doubt: str = ""  # why its pixels may be wrong, so that it may not be a miss
 
     def fetched(self) -> Packed:
-        """Raises `UnreadableFrame` if it has been overwritten."""
-        return Packed.of(self.pixels.fetch().reshape(self.shape))
+        """Returns the frame on the host, or raises `UnreadableFrame` if it has been overwritten."""
+        # Nothing writes to fetched pixels, so a view of their bytes serves and spares a copy.
+        return Packed(self.shape, self.dtype, "", cast(bytes, self.pixels.fetch().data.cast("B")))
 
 
 @dataclass(frozen=True)

@@ -52,9 +52,9 @@ class Unpacker:
         conversion, values = self.conversion(arrival), partial(or_, arrival.values, reader.source.shot_values(0))
         geometry, scattering = partial(self._geometry, *kind), reader.scattering(0) if reader.scattering else None
         if isinstance(plane, InRing):
-            frame = Frame(plane.pixels, reader.detector, None, arrival.origin, values, geometry, scattering=scattering)
-            frame = replace(frame, doubt=plane.doubt) if plane.doubt else frame
-            return frame.as_raw(conversion, plane.lost_rows) if conversion else frame
+            origin, doubt = arrival.origin, plane.doubt
+            frame = Frame(plane.pixels, reader.detector, None, origin, values, geometry, conversion, doubt, scattering)
+            return frame.as_raw(conversion, plane.lost_rows) if conversion and plane.lost_rows.size else frame
         try:
             pixels = as_slab(plane.unpack(self._buffers.empty))
             invalid = as_slab(arrival.mask.unpack()) != 0 if arrival.mask else None

@@ -74,17 +74,17 @@ class Searcher:
         """Raises `UnreadableFrame` if none of the samples can be fetched."""
         samples = list(filter(Frame.is_at_hand, samples)) or samples
         self.settings, self.backend, self.detector = settings, backend, samples[0].detector
-        self.calibration, pixels = calibrate(samples, earlier), samples[0].pixels
+        self.calibration, pixels = calibrate(samples, earlier), math.prod(samples[0].stored.shape)
         masks = [mask for mask in (self.detector.invalid, self.calibration.dead) if mask is not None]
         self.mask = reduce(np.logical_or, masks) if masks else None
-        self.peak_limits = peak_limits(self.calibration, pixels.size)
-        self.broad_limits = broad_limits(self.calibration, pixels.size)
+        self.peak_limits = peak_limits(self.calibration, pixels)
+        self.broad_limits = broad_limits(self.calibration, pixels)
         self.kind, self.scratch = kind_of(samples[0]), threading.local()
         self._examined_ahead = WeakKeyDictionary[Frame, tuple[Search, Examined | UnreadableFrame]]()
         self.adaptive = self.with_background(adaptive_search(self.calibration, float(self.peak_limits.threshold)), None)
         self.search = self.adaptive
         if settings.rule == "paper":
-            conditioning = unrounded(self.calibration.conditioning, pixels.dtype)
+            conditioning = unrounded(self.calibration.conditioning, samples[0].dtype)
             threshold = min(int(np.ceil(settings.threshold * conditioning.scale)), INVALID)
             self.search = self.with_background(Search("paper", threshold, 0, None, conditioning, 3), None)
         self.hot_pixels = np.empty(0, np.int64)
@@ -167,7 +167,7 @@ class Searcher:
         return Searched(peaks, *state, self.detector)
 
     def scan(self, frame: Frame, search: Search) -> Scan:
-        return scan_by_module(self.backend, [frame.exposure], search)[0]
+        return next(scan_by_module(self.backend, [frame.exposure], search))
 
     def search_under(self, rule: str) -> Search:
         return self.search if rule == "paper" else self.adaptive

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mpfast.backends.interface import RemotePixels
 from mpfast.errors import InputError, UnreadableFrame
-from mpfast.jungfrau.packets import JUNGFRAU_MODULE, LATE_FRAMES, MISSING_PIXEL, ModuleFormat
+from mpfast.jungfrau.packets import DESCRIPTOR, JUNGFRAU_MODULE, LATE_FRAMES, MISSING_PIXEL, ModuleFormat
 from mpfast.live.arrivals import Arrival, InRing, SeriesSetup
 from mpfast.live.packed import Packed
 from mpfast.live.sources.interface import Arrivals, LiveSource, Numbering
@@ -24,6 +24,8 @@ PATIENCE_TICKS = 5  # for a frame's other modules; longer than the ring waits fo
 MOST_INCOMPLETE = 64  # frames
 USUAL_DAQ_INFO = 0xF00  # storage cell 15, in normal gain
 READOUT_MODES = [cell << 8 | high_gain for high_gain in (0, 1) for cell in reversed(range(16))]
+SHOT_VALUES = {"frame": "/sls/frame_number", "bunch_id": "/sls/bunch_id", "daq_info": "/sls/daq_info"}  # by field
+NO_ROWS = np.empty(0, np.intp)
 
 
 class ClosedModule(NamedTuple):
@@ -81,15 +83,17 @@ class _StackedModules(RemotePixels):
         return self._modules[int(rows.start) // self._rows]
 
     def copy_to_host(self) -> NDArray[Any]:
-        return np.concatenate([module.fetch() for module in self._modules])
+        pixels = np.empty(self.shape, np.uint16)
+        for module, rows in zip(self._modules, pixels.reshape(len(self._modules), self._rows, -1), strict=True):
+            module.copy_into(rows)
+        return pixels
 
 
 @dataclass
 class _Gathering:
     first: np.void  # the descriptor
     tick: int
-    modules: dict[int, tuple[RemotePixels, NDArray[np.bool_]]] = field(default_factory=dict)  # and the missing packets
-    doubt: str = ""
+    modules: dict[int, ClosedModule] = field(default_factory=dict)
 
 
 class PacketSource(LiveSource):
@@ -100,7 +104,7 @@ class PacketSource(LiveSource):
         self.most_waiting = receiver.frames // 2 if receiver.is_remote else None
         rows, columns = receiver.form.shape
         self._shape = receiver.modules * rows // JUNGFRAU_MODULE.shape[0], JUNGFRAU_MODULE.shape[0], columns
-        self._absent = _AbsentModule(receiver.form.shape), np.ones(receiver.form.packets, bool)
+        self._absent = ClosedModule(np.zeros(1, DESCRIPTOR)[0], _AbsentModule(receiver.form.shape))
         self._series, self._numbering = SeriesSetup(""), Numbering(0, self.counts)
 
     def prepare(self, unpacker: Unpacker) -> None:
@@ -139,16 +143,17 @@ class PacketSource(LiveSource):
         self._receiver.close()
 
     def _gather(self, closed: Sequence[ClosedModule], tick: int) -> Arrivals:
-        for descriptor, pixels, doubt in closed:
-            number, module = int(descriptor["frame"]), int(descriptor["module"])
-            if number in self._gathering and module in self._gathering[number].modules:  # the numbers began again
+        """Adds modules to their frames, and yields the frames that are complete or have waited too long, in order."""
+        for module in closed:
+            number, place = int(module.descriptor["frame"]), int(module.descriptor["module"])
+            if number in self._gathering and place in self._gathering[number].modules:  # the numbers began again
                 yield self._arrival(number)
             if not self._receiver.is_remote:
                 with suppress(UnreadableFrame):  # reported with its frame
-                    pixels.fetch()
-            frame = self._gathering.setdefault(number, _Gathering(descriptor, tick))
-            frame.modules[module] = pixels, self._receiver.form.missing(descriptor)
-            frame.doubt = frame.doubt or doubt
+                    module.pixels.fetch()
+            if number not in self._gathering:
+                self._gathering[number] = _Gathering(module.descriptor, tick)
+            self._gathering[number].modules[place] = module
         for number, frame in list(self._gathering.items()):
             is_late = tick - frame.tick > PATIENCE_TICKS or len(self._gathering) > self._most_incomplete
             if len(frame.modules) < self._receiver.modules and not is_late:
@@ -157,22 +162,23 @@ class PacketSource(LiveSource):
 
     def _arrival(self, number: int) -> Arrival:
         frame, receiver, image_id = self._gathering.pop(number), self._receiver, number % 2**63
-        modules, missing = zip(
-            *(frame.modules.get(each, self._absent) for each in range(receiver.modules)), strict=True
-        )
-        lost = np.concatenate(missing)
-        self.counts.update(lost_packets=int(lost.sum()), incomplete_frames=int(lost.any()))
+        closed = [frame.modules.get(place, self._absent) for place in range(receiver.modules)]
+        descriptors, modules, doubts = zip(*closed, strict=True)
         stacked = _StackedModules(modules) if len(modules) > 1 else modules[0]
-        lost_rows = np.flatnonzero(lost.repeat(receiver.form.packet_rows))
-        pixels: Packed | InRing = InRing(self._shape, stacked, lost_rows, doubt=frame.doubt)
+        lost_rows = NO_ROWS if all(map(receiver.form.is_whole, descriptors)) else self._count_lost(descriptors)
+        pixels: Packed | InRing = InRing(self._shape, stacked, lost_rows, doubt=next(filter(None, doubts), ""))
         if not receiver.is_remote:
             with suppress(UnreadableFrame):
                 pixels = Packed(self._shape, "<u2", "", b"".join(module.fetch().data for module in modules))
         self._count(image_id)
-        daq_info = frame.first["daq_info"]
-        values = {"/sls/frame_number": frame.first["frame"], "/sls/bunch_id": frame.first["bunch_id"]}
-        values = {path: np.array(value) for path, value in (values | {"/sls/daq_info": daq_info}).items()}
-        return Arrival(self._series, image_id, {"": pixels}, None, values, int(daq_info))
+        values = {path: np.array(frame.first[name]) for name, path in SHOT_VALUES.items()}
+        return Arrival(self._series, image_id, {"": pixels}, None, values, int(frame.first["daq_info"]))
+
+    def _count_lost(self, descriptors: Sequence[np.void]) -> NDArray[np.intp]:
+        """Counts an incomplete frame and its lost packets, and returns the rows that those held."""
+        lost = np.concatenate([self._receiver.form.missing(descriptor) for descriptor in descriptors])
+        self.counts.update(lost_packets=int(lost.sum()), incomplete_frames=int(lost.any()))
+        return np.flatnonzero(lost.repeat(self._receiver.form.packet_rows))
 
     def _count(self, number: int) -> None:
         """A series lasts until its numbers begin again."""

@@ -50,9 +50,9 @@ class Calibration:
 
 def calibrate(frames: Sequence[Frame], earlier: Calibration | None = None) -> Calibration:
     """Calibrates on frames of one detector and type. An `earlier` calibration lends its dead pixels and its gain."""
-    detector, dtype = frames[0].detector, frames[0].pixels.dtype
+    detector, dtype = frames[0].detector, frames[0].dtype
     where = cell_indices(detector.shape, CELLS // len(frames))
-    values = np.stack([frame.pixels.take(where) for frame in frames])
+    values = np.stack([frame.pixels_at(where) for frame in frames])
     limits = valid_range(frames[0])
     if dtype.kind == "i" and only_flags_are_negative(values, frames[0]):
         limits = max(limits[0], 0), limits[1]

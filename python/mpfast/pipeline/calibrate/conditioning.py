@@ -22,7 +22,7 @@ FOOTROOM = 4096  # steps below the lowest sampled level
 
 def valid_range(frame: Frame) -> tuple[float, float]:
     """The detector's own range, less the codes that detectors use for gaps and overflows."""
-    return without_flags(frame.detector.valid_range, frame.pixels.dtype)
+    return without_flags(frame.detector.valid_range, frame.dtype)
 
 
 def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bool_]:
@@ -42,7 +42,7 @@ def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]
 
 def valid_at(frame: Frame, places: NDArray[np.intp], limits: tuple[float, float]) -> NDArray[np.bool_]:
     """Tells which pixels at these flat indices are within `limits` and not masked."""
-    valid = is_valid(frame.pixels.take(places), limits)
+    valid = is_valid(frame.pixels_at(places), limits)
     for mask in frame.invalid, frame.detector.invalid:
         if mask is not None:
             valid &= ~mask.take(places)

@@ -59,11 +59,11 @@ def _events(frame: Frame, level: float, read_noise: float) -> tuple[NDArray[np.i
 
     A photon's charge may be split among neighbouring pixels.
     """
-    pixels, (height, width) = frame.pixels, frame.pixels.shape
-    lit = np.flatnonzero(pixels > level + EVENT_SIGMAS * read_noise)
+    height, width = frame.stored.shape
+    lit = frame.places_above(level + EVENT_SIGMAS * read_noise)
     rows, columns = np.divmod(lit[:: len(lit) // MOST_EVENTS + 1, None], width)
     around = np.ravel_multi_index((rows + AROUND[0], columns + AROUND[1]), (height, width), mode="wrap")
-    values, usable = pixels.take(around), valid_at(frame, around, valid_range(frame))
+    values, usable = frame.pixels_at(around), valid_at(frame, around, valid_range(frame))
     excess, middle = np.where(usable, values, level) - np.float64(level), around.shape[1] // 2
     tops = (excess.argmax(axis=1) == middle) & usable[:, middle]
     sizes = np.where(excess > EVENT_SIGMAS / 2 * read_noise, excess, 0).sum(axis=1)
