@@ -1,4 +1,5 @@
-# docs/performance.md describes the benchmark. MPICH's own wheel brings the tests their launcher, on x86-64 and Arm.
+# docs/reference/performance.md describes the benchmark.
+# MPICH's own wheel brings the tests their launcher, on x86-64 and Arm.
 MPI := $(VENV)/mpi.stamp
 FILES_RUN ?= $(BUILD)/files/counter.h5 ## the run that `make bench-files` times
 

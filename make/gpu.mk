@@ -1,4 +1,5 @@
-# docs/architecture.md describes these. The tests need CuPy's wheel and NVRTC, but no GPU and none of CUDA's other libraries.
+# docs/maintaining.md describes these.
+# The tests need CuPy's wheel and NVRTC, but no GPU and none of CUDA's other libraries.
 GPU_PYTHON ?= $(BIN)/python ## the interpreter of the gpu-* targets, if another already has CuPy and pytest
 
 CUDA_COMPILER := $(VENV)/cuda-compiler.stamp

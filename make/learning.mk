@@ -1,4 +1,4 @@
-# docs/learning.md describes these.
+# docs/reference/performance.md describes these.
 OWN_RUNS := $(PRESETS:%=$(SIMULATED_RUNS)/%.h5)
 PLOTTING := $(VENV)/plotting.stamp
 

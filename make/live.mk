@@ -1,4 +1,4 @@
-# docs/performance.md describes this.
+# docs/reference/performance.md describes this.
 LIVE := $(VENV)/live.stamp
 
 .PHONY: bench-live bench-live-stills bench-shift live-kills

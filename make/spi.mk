@@ -1,4 +1,4 @@
-# docs/single-particles.md describes these.
+# docs/reference/performance.md describes these.
 .PHONY: reproduce-spi spi-accuracy spi-bench
 
 reproduce: reproduce-spi

@@ -1,4 +1,4 @@
-# The build for a card, which needs Vitis. docs/card.md describes it.
+# The build for a card, which needs Vitis. docs/guides/card.md describes it.
 PLATFORM ?= u280 ## the card of `make xclbin`: u280, u55c, u50 or u250
 TARGET ?= hw ## hw, or hw_emu for Vitis's hardware emulation
 SOURCE ?= hls ## the kernels of `make xclbin` come from hls/ or rtl/

@@ -35,7 +35,7 @@ def test_lint(tmp_path, core):
 def test_the_manual_has_each_cores_default_parameters(core):
     """Another design may rely on them, although mpfast's own kernels set every one."""
     defaults = re.findall(r"parameter \w+ (\w+) *= (\d+)", (rtl.RTL / core / f"{core}_core.sv").read_text())
-    row = re.search(rf"\| `mpfast:ip:{core}` .*", (rtl.CHECKOUT / "docs/hardware.md").read_text())[0]
+    row = re.search(rf"\| `mpfast:ip:{core}` .*", (rtl.CHECKOUT / "docs/guides/reusing-cores.md").read_text())[0]
     assert f"`{' '.join(map('='.join, defaults))}`" in row
 
 
@@ -49,7 +49,7 @@ def test_the_example_prints_its_key_points_and_writes_a_waveform(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     printed = re.findall(r"^(?:key point at|\d+ key points).*", result.stdout, re.MULTILINE)
     assert len(printed) == 4
-    assert "\n".join(printed) in (rtl.CHECKOUT / "docs/hardware.md").read_text()
+    assert "\n".join(printed) in (rtl.CHECKOUT / "docs/tutorials/first-kernel.md").read_text()
     assert (tmp_path / "work/keypoints.fst").stat().st_size > 2000  # an empty one has a few hundred bytes
 
 

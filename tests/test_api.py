@@ -232,9 +232,10 @@ def test_refusals_name_the_cause(call, cause):
 
 def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "guides" / "python.md").read_text()
     names = {"__name__": "__main__"}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["summary"]["hits"] + names["summary"]["unjudged"] == len(names["kept"]) > 0
     assert names["points"].shape[1] == 2
+    assert names["live_summary"]["frames"] == 20
     assert mpfast.__version__ == names["summary"]["version"]

@@ -1,4 +1,4 @@
-"""Imports run one way, as docs/architecture.md draws them, and never reach peakfinder8, which is under the GPL."""
+"""Imports run one way, as docs/maintaining.md draws them, and never reach peakfinder8, which is under the GPL."""
 
 import ast
 from collections import Counter

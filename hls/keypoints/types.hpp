@@ -1,4 +1,5 @@
-// The key-point core's build parameters, number types and stream contract. docs/algorithm.md derives the widths.
+// The key-point core's build parameters, number types and stream contract.
+// docs/reference/arithmetic.md derives the widths.
 #pragma once
 
 #include "common/types.hpp"

@@ -1,4 +1,4 @@
-// UDP payloads of JUNGFRAU modules go into a ring in card memory. docs/hardware.md has the contract.
+// UDP payloads of JUNGFRAU modules go into a ring in card memory. docs/reference/network-kernel.md has the contract.
 #pragma once
 
 #include "network/parser.hpp"

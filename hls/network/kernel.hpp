@@ -1,5 +1,6 @@
 // Packets go into the ring as they come, and its slots through the scan kernel when the host orders it.
-// One run lasts until the host ends it. `slots<n>` is the same buffer as `ring<n>`. docs/hardware.md has the contract.
+// One run lasts until the host ends it. `slots<n>` is the same buffer as `ring<n>`.
+// docs/reference/network-kernel.md has the contract.
 #pragma once
 
 #include "network/front_end.hpp"

@@ -1,5 +1,5 @@
 // Packets go into the ring as they come, and its slots through the scan kernel when the host orders it.
-// One run lasts until the host ends it. docs/hardware.md has the contract.
+// One run lasts until the host ends it. docs/reference/network-kernel.md has the contract.
 module network_kernel
   import network_pkg::*;
 #(

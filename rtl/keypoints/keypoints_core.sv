@@ -1,5 +1,5 @@
 // MP-FAST on AXI4-Stream: each frame's settings and then its pixels go in; its key points, in raster order, and a
-// trailer come out. docs/hardware.md has the contract. No output depends on an input in the same clock.
+// trailer come out. docs/reference/cores.md has the contract. No output depends on an input in the same clock.
 module keypoints_core import mpfast_pkg::*, keypoints_pkg::*; #(
     parameter int ADAPTIVE  = 1,    // the rule: 0 for `paper`
     parameter int BITS      = 16,

@@ -1,4 +1,4 @@
-// What the stages of the key-point core share. docs/hardware.md has the block diagram.
+// What the stages of the key-point core share. docs/explanation/hardware.md has the block diagram.
 // verilator lint_off UNUSEDPARAM
 package keypoints_pkg;
   // Travels beside the data, and is all zero on an idle clock. No stage can refuse a beat.

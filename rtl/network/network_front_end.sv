@@ -1,5 +1,5 @@
 // UDP payloads of JUNGFRAU modules go into a ring in card memory, and whole modules come out of it on request.
-// It never stalls its input, and counts each packet under one fate. docs/hardware.md has the contract.
+// It never stalls its input, and counts each packet under one fate. docs/reference/network-kernel.md has the contract.
 module network_front_end
   import network_pkg::*;
 #(

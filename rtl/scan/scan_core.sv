@@ -1,5 +1,6 @@
 // All that touches every pixel, on AXI4-Stream: each frame's settings and then its planes go in; its key points, their
-// patches and its thumbnail come out. docs/hardware.md has the contract. No output depends on an input in the same clock.
+// patches and its thumbnail come out. docs/reference/cores.md has the contract.
+// No output depends on an input in the same clock.
 module scan_core import mpfast_pkg::*, keypoints_pkg::*, scan_pkg::*; #(
     parameter int ADAPTIVE  = 1,
     parameter int MAX_WIDTH = 8192

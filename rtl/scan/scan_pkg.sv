@@ -1,4 +1,4 @@
-// What the stages of the scan core share. docs/hardware.md has the block diagram.
+// What the stages of the scan core share. docs/explanation/hardware.md has the block diagram.
 // verilator lint_off UNUSEDPARAM
 package scan_pkg;
   localparam int LEVEL_BITS = 16, PLANE_BITS = mpfast_pkg::SCAN_LANES * LEVEL_BITS;

@@ -145,7 +145,7 @@ def test_another_commit_of_the_network_layer_is_refused(bench, part):
     with pytest.raises(InputError, match=f"git checkout {vnx.COMMIT}"):
         xclbin.build("u280", "hw", "rtl", [NETWORK], bench.build, vnx=str(layer))
     assert not bench.calls()
-    assert vnx.COMMIT in (CHECKOUT / "docs/card.md").read_text()
+    assert vnx.COMMIT in (CHECKOUT / "docs/guides/card-packets.md").read_text()
 
 
 @pytest.mark.parametrize(("name", "release", "remedy"), [("u250", "2022.2", "2022.1"), ("u280", "2020.2", "2022.2")])

@@ -1,4 +1,4 @@
-"""The constants of the key-point arithmetic, which every backend shares. docs/algorithm.md explains them."""
+"""The constants of the key-point arithmetic, which every backend shares. docs/reference/arithmetic.md explains them."""
 
 from typing import Final
 

@@ -8,9 +8,11 @@ from mpfast.errors import InputError
 
 @dataclass(frozen=True)
 class DeviceOptions:
+    """Chooses a card or GPU, and says how closely the CPU checks it."""
+
     device: int | None = None  # which card or GPU; by default the first that fits
-    xclbin: Path | None = None  # by default $MPFAST_XCLBIN, or one built in the checkout for that card
-    kernels: tuple[str, ...] = ()  # the names of those on a simulated card; by default both rules and the median
+    xclbin: Path | None = None  # the card's bitstream; by default $MPFAST_XCLBIN, or one built in the checkout
+    kernels: tuple[str, ...] = ()  # the kernels of a simulated card; by default both rules and the median
     cross_check: float = 0.01  # the share of a device's work that the CPU does again
     rs_fec: bool = False  # whether a card's own 100G port uses Reed-Solomon error correction
 

@@ -44,7 +44,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("receiving").add_argument
     text = "the memory for frames that wait, after which they go to the disk (default: %(default)s)"
     add("--queue", type=int, default=256, metavar="MIB", help=text)
-    add("--threads", type=int, metavar="N", help="how many threads decompress and search (default: one a core)")
+    add(
+        "--threads",
+        type=int,
+        metavar="N",
+        help="how many threads decompress and search (default: one a core, up to 16)",
+    )
     add("--pulse-axis", type=int, metavar="N", help="which axis of a Karabo train has the pulses, if that is unclear")
     add = section(parser, JUNGFRAU).add_argument
     add("--modules", type=int, metavar="N", help="how many modules send, to the ports from PORT on (default: 1)")

@@ -58,7 +58,7 @@ def find_runtime(xclbin: Path | None = None) -> tuple[str, Library]:
         try:
             return name, import_module(f"mpfast.fpga.runtimes.{name}_runtime")
         except Exception as error:
-            raise InputError(f"{name} does not load ({error}): see docs/card.md") from error
+            raise InputError(f"{name} does not load ({error}): see docs/guides/card.md") from error
     if "pyxrt" in names:
         _refuse_pyxrt_of_another_python()
     raise NoDevice(f"there is no {' or '.join(names)}: install XRT and `source {XRT}/setup.sh`")
@@ -77,7 +77,7 @@ def _refuse_pyxrt_of_another_python() -> None:
         remedy = f"install mpfast on that (`make demo PYTHON=python3.{minor}`), or use pynq"
         raise InputError(
             f"{built[minor]} is for Python 3.{minor}, and this is 3.{sys.version_info.minor}: "
-            f"{remedy if minor >= 10 else 'mpfast needs 3.10 or later, so use pynq'}. See docs/card.md"
+            f"{remedy if minor >= 10 else 'mpfast needs 3.10 or later, so use pynq'}. See docs/guides/card.md"
         )
 
 
@@ -91,7 +91,7 @@ def missing_shell(platform: str) -> str | None:
     A U250 starts with only the first of its platform's two stages, and then goes by that stage's name.
     """
     if re.search(r"_u250_.*_base_", platform):
-        return "its shell must be loaded after each boot, with `xbmgmt program --shell`: see docs/card.md"
+        return "its shell must be loaded after each boot, with `xbmgmt program --shell`: see docs/guides/card.md"
     return None
 
 

@@ -34,7 +34,7 @@ class VnxCheckout(NamedTuple):
         if not folder or not (Path(folder).expanduser() / CORES / "Makefile").exists():
             raise InputError(
                 "a network kernel needs VNX=FOLDER, a checkout of Xilinx/xup_vitis_network_example with its "
-                "submodule. See docs/card.md"
+                "submodule. See docs/guides/card-packets.md"
             )
         root = Path(folder).expanduser().resolve()
         if any(_output("git", "-C", root / part, "rev-parse", "HEAD") != wanted for part, wanted in COMMITS.items()):

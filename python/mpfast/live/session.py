@@ -72,16 +72,15 @@ def run_live(
     blank_run: BlankInputs = None,
     ranks: Ranks | None = None,
 ) -> dict[str, Any]:
-    """Judges the frames of an address, growing files or an iterable, and returns the summary.
+    """Do what `mpfast live` does: judge frames as they arrive, write the folder `output`, and return the summary.
 
-    The results are written part by part as the run goes on.
-
-    It ends with the iterable, after that many `series`, `idle` seconds after the last frame, when `stop` is set,
-    or at Ctrl-C or SIGTERM. `threads` defaults to the available cores.
-    With `wait`, a full queue holds the source up, and no frame is saved unjudged for want of time.
-    Without `finish`, all the files are left to `finish_live`, and the summary has only `live`.
-    `blank_run` names the files of a run that was taken without sample.
-    With `ranks`, every rank calls it with an address, and only the summary of rank 0 has more than `live`.
+    - `source` is an address, a path or pattern of growing files, or any iterable of frames.
+    - The run ends with the iterable, after that many `series`, `idle` seconds after the last frame, when the event
+      `stop` is set, or at Ctrl-C or SIGTERM.
+    - With `wait`, a full queue holds the source up, so that no frame is left unjudged for want of time.
+    - Without `finish`, the files are left for `mpfast live --finish` to write, and the summary has only `live`.
+    - With MPI `ranks`, every rank calls this with an address. Only the summary of rank 0 has more than `live`.
+    - The other arguments are those of `find_hits`, or the options of `mpfast live`.
     """
     output, stop = Path(output), stop or threading.Event()
     team = Team(ranks, stop, series, idle) if ranks else None

@@ -29,40 +29,47 @@ def stored_as(dtype: str, *datasets: str) -> dict[str, Any]:
 class FrameResult:
     """The decision on one frame, with its peaks and the grounds for the decision.
 
-    The journals and the peak lists store these fields. A new field needs a default, which older files get.
+    Its property `kept` is true unless the frame is a miss.
     """
 
+    # The journals and the peak lists store these fields. A new field needs a default, which older files get.
     PER_PEAK: ClassVar = ("peaks", "intensities", "snr", "sizes", "spacings")
 
-    decision: Decision = field(metadata=stored_as("S8"))
-    peaks: NDArray[np.float32]  # (n, 2) centroids: row, column; a pixel's centre is an integer
-    intensities: NDArray[np.float32]  # (n,) above the local background, in detector units
-    snr: NDArray[np.float32]  # (n,)
-    descriptor: NDArray[np.int32] = field(metadata=stored_as("i4"))  # peaks in each region
-    # The number of unexplained peaks, or a model's score from 0 to 1; NaN if a doubt leaves it unjudged.
+    decision: Decision = field(metadata=stored_as("S8"))  # "hit", "miss" or "unjudged"
+    peaks: NDArray[np.float32]  # each peak's row and column, as (n, 2); a pixel's centre is a whole number
+    intensities: NDArray[np.float32]  # each peak's signal above the local background, in detector units
+    snr: NDArray[np.float32]  # each peak's signal-to-noise ratio
+    descriptor: NDArray[np.int32] = field(metadata=stored_as("i4"))  # the number of peaks in each sector
+    # the number of unexplained peaks, or a model's score from 0 to 1; NaN if the frame was not searched properly
     score: float = field(metadata=stored_as("f4"))
     reason: str = ""  # why the frame is unjudged
-    readable: bool = True
+    readable: bool = True  # whether the frame could be read
+    # four numbers for classifiers, as in `peaks.h5`
     statistics: NDArray[np.float32] = field(
         default_factory=lambda: np.zeros(len(STATISTICS), np.float32), metadata=stored_as("f4")
     )
     doubtful: bool = field(default=False, metadata=stored_as("u1"))  # whether the absence of peaks would prove nothing
-    doubt: str = field(default="", metadata=stored_as("S80"))  # why, even of a hit
-    shape: tuple[int, int] = field(default=(0, 0), metadata=stored_as("i4", "frame_height", "frame_width"))  # if read
-    strong_spots: int = field(default=0, metadata=stored_as("i4"))  # too bright for noise, and no cosmic rays
+    doubt: str = field(default="", metadata=stored_as("S80"))  # why the frame is doubtful
+    # the frame's rows and columns, or zeros if it could not be read
+    shape: tuple[int, int] = field(default=(0, 0), metadata=stored_as("i4", "frame_height", "frame_width"))
+    # how many unexplained spots are too bright for noise and too wide for cosmic rays
+    strong_spots: int = field(default=0, metadata=stored_as("i4"))
     coverage: float = field(default=1.0, metadata=stored_as("f4"))  # its valid area, as a share of the usual one
-    sizes: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # (n,) in pixels
-    spacings: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # (n,) in angstrom
-    resolution: float = field(default=math.nan, metadata=stored_as("f4"))  # `peak_reach`, unless it is a miss
-    ice: bool | None = field(default=None, metadata=stored_as("i1"))  # None without a geometry
+    sizes: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)  # each peak's number of pixels
+    # each peak's resolution in angstroms, or NaN without a geometry
+    spacings: NDArray[np.float32] = field(default_factory=lambda: NO_VALUES)
+    # the frame's resolution in angstroms, or NaN for a miss
+    resolution: float = field(default=math.nan, metadata=stored_as("f4"))
+    # whether the frame shows ice, or None without a geometry
+    ice: bool | None = field(default=None, metadata=stored_as("i1"))
+    # 256 mean pixel values, from the beam outwards
     radial_profile: NDArray[np.float32] = field(default_factory=lambda: NO_PROFILE, metadata=stored_as("f4"))
 
-    # Its unexplained peaks, each weighed by how unlikely it is; and the most that the run's blanks account for.
+    # the unexplained peaks, each weighted by how unlikely it is to be noise
     evidence: float = field(default=0.0, metadata=stored_as("f4"))
+    # the most evidence that the run's blanks account for
     evidence_limit: float = field(default=math.inf, metadata=stored_as("f4"))
-    peak_reach: float = field(
-        default=math.nan, metadata=stored_as("f4")
-    )  # in angstrom, of 95% of the peaks that are no strays
+    peak_reach: float = field(default=math.nan, metadata=stored_as("f4"))  # the resolution, even of a miss
 
     def __post_init__(self) -> None:
         if len(self.sizes) != len(self.peaks):  # as in release 0.1.0's files

@@ -13,14 +13,18 @@ HIT_SCORE = 10  # unless the user sets another
 
 @dataclass(frozen=True, init=False)
 class Settings:
-    """A `min_peaks` that is given is the user's own threshold: no frame under it is kept for its score."""
+    """The choices that change the decision.
 
-    rule: Rule = "adaptive"
-    min_peaks: int = HIT_SCORE
-    threshold: int = 20  # of the paper rule, in detector units
-    background_depth: int = 16  # misses in the median; 0 for no background
-    regions: int = 8  # sectors of the descriptor
-    keep_margin: bool = True  # whether a frame short of a hit is kept if it holds more than a blank does
+    By default a hit needs a score of 10, and frames under that are kept too if they stand out from the blanks. If you
+    give `min_peaks`, every frame under it is a miss.
+    """
+
+    rule: Rule = "adaptive"  # how key points are found: "adaptive" or "paper"
+    min_peaks: int = HIT_SCORE  # the least score of a hit
+    threshold: int = 20  # the paper rule's threshold, in detector units
+    background_depth: int = 16  # how many recent misses make the background, up to 255; 0 for none
+    regions: int = 8  # how many sectors the descriptor has: 2, 4, 6 or 8
+    keep_margin: bool = True  # whether the frames in the margin are kept; giving `min_peaks` turns it off
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Settings":

@@ -17,18 +17,20 @@ def files_of(given: Sequence[Path | str] | Path | str | None) -> tuple[Path, ...
 
 @dataclass(frozen=True)
 class InputOptions:
-    geometry: Path | None = None
-    mask: Path | None = None
-    mask_dataset: str | None = None
-    mask_good: Literal["zero", "nonzero"] | None = None
-    dataset: str | None = None
-    gain: float | None = None  # detector units per photon
-    beam_centre: tuple[float, float] | None = None  # row, column; a pixel's centre is an integer
-    resolution: tuple[float, float] | None = None  # low, high in angstrom, in either order
-    radius: tuple[float, float] | None = None  # min, max in pixels
-    pedestal: Sequence[Path] | Path | None = None  # of raw JUNGFRAU frames: one file, or one for each stage or module
-    gain_map: Sequence[Path] | Path | None = None  # likewise
-    photon_energy: float | None = None  # in eV
+    """Describes the input, where its files do not. The fields are the input options of `mpfast find`."""
+
+    geometry: Path | None = None  # a CrystFEL geometry file
+    mask: Path | None = None  # a file of the pixels to ignore
+    mask_dataset: str | None = None  # the mask's dataset, if its file has several
+    mask_good: Literal["zero", "nonzero"] | None = None  # whether the "zero" or "nonzero" values of the mask are good
+    dataset: str | None = None  # the HDF5 dataset of the frames, or the detector of a European XFEL run
+    gain: float | None = None  # the size of one photon in detector units
+    beam_centre: tuple[float, float] | None = None  # the row and column that the beam meets
+    resolution: tuple[float, float] | None = None  # the range to search in angstroms, in either order
+    radius: tuple[float, float] | None = None  # the range to search, in pixels from the beam
+    pedestal: Sequence[Path] | Path | None = None  # a raw JUNGFRAU's dark levels, in one file or several
+    gain_map: Sequence[Path] | Path | None = None  # its pixels' gains, in one file or several
+    photon_energy: float | None = None  # the photon energy of raw frames, in eV
 
     def __post_init__(self) -> None:
         for name in "pedestal", "gain_map":

@@ -1,3 +1,3 @@
-"""The files of a result folder, written a block at a time. `docs/results.md` describes them."""
+"""The files of a result folder, written a block at a time. `docs/reference/results.md` describes them."""
 
 FORMAT_VERSION = 1

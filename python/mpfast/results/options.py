@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OutputOptions:
-    group_by: str | None = None  # these two name per-shot values, as `ShotValue` reads them
-    positions: tuple[str, str] | None = None
-    grid: tuple[int, int] | None = None  # rows and columns of a scan
-    snake: bool = False  # every other row of the grid runs backwards
-    min_snr: float = 0
-    min_pixels: int = 0
-    max_peaks: int = 0  # 0 for no limit
-    deflate: bool = False  # save frames so that they need no HDF5 plugin
+    """Shapes the results of a run, without changing any decision."""
+
+    group_by: str | None = None  # the per-shot value by which hits are counted and listed, written as for `--group-by`
+    positions: tuple[str, str] | None = None  # the two per-shot values that place the frames of a scan
+    grid: tuple[int, int] | None = None  # the rows and columns of a scan that fills a grid row by row
+    snake: bool = False  # whether every other row of the grid runs backwards
+    min_snr: float = 0  # the least signal-to-noise ratio of a listed peak
+    min_pixels: int = 0  # the fewest pixels of a listed peak
+    max_peaks: int = 0  # the most peaks that are listed for a frame; 0 for no limit
+    deflate: bool = False  # whether frames are saved so that they need no HDF5 plugin
 
     def __post_init__(self) -> None:
         if not all(0 <= limit < math.inf for limit in (self.min_snr, self.min_pixels, self.max_peaks)):

@@ -1,1 +1,1 @@
-"""CUDA kernels, driven through CuPy. docs/architecture.md describes them."""
+"""CUDA kernels, driven through CuPy. docs/explanation/hardware.md describes them."""

@@ -168,7 +168,7 @@ def _find(tool: str) -> str:
         return path
     raise InputError(
         f"{tool} is not on PATH. An xclbin needs AMD Vitis (2022.2 for the U280), XRT and the card's development "
-        "platform: source Vitis's settings64.sh and XRT's setup.sh. See docs/card.md"
+        "platform: source Vitis's settings64.sh and XRT's setup.sh. See docs/guides/card.md"
     )
 
 
