@@ -110,14 +110,15 @@ def definition_section(definition, import_line, lines):
     methods = {node.name: node for node in members if isinstance(node, ast.FunctionDef)}
     called = methods.get("__init__") if members else definition
     fields = [node for node in members if isinstance(node, ast.AnnAssign) and node.target.id.islower()]
-    call = [signature(definition.name, called)] if called and not fields else []
-    yield "```python\n" + "\n\n".join([import_line, *call]) + "\n```"
+    yield f"```python\n{import_line}\n```"
+    if called and not fields:
+        yield signature(definition.name, called)
     yield from filter(None, [ast.get_docstring(definition)])
     if fields:
         yield table(["Field", "Meaning"], (field_row(node, lines) for node in fields))
     for name in filter(methods.get, PUBLIC_METHODS):
         yield f"#### {definition.name}.{name}"
-        yield f"```python\n{signature(name, methods[name])}\n```"
+        yield signature(name, methods[name])
         yield ast.get_docstring(methods[name])
 
 
@@ -127,7 +128,8 @@ def signature(name, function):
         if isinstance(argument, ast.arg):
             argument.annotation = None
     arguments = re.sub(r"^self,? ?", "", ast.unparse(function.args))
-    return textwrap.fill(f"{name}({arguments})", 100, subsequent_indent="    ", break_on_hyphens=False)
+    call = textwrap.fill(f"{name}({arguments})", 100, subsequent_indent="    ")
+    return f"```text\n{call}\n```"  # ruff would reformat a block that is marked as Python
 
 
 def field_row(field, lines):
