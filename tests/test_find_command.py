@@ -183,6 +183,7 @@ def test_a_clear_hit_is_saved_without_being_decoded_again(tmp_path, monkeypatch,
     frames[77, 0, :9] = 65535
     run = write_run(tmp_path / "run.h5", frames, compression=1)
     monkeypatch.setattr(Run, "read", lambda run, index: reads.append(index) or usual(run, index))
+    monkeypatch.setattr("mpfast.results.sums.RunSums.add", lambda *_: None)  # which reads a sample of its own
     monkeypatch.setattr(
         ResultWriter, "publish", lambda *given, usual=ResultWriter.publish: reads.append(-1) or usual(*given)
     )

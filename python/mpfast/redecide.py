@@ -30,7 +30,7 @@ from mpfast.runs.writer import ResultWriter, describe_decisions
 # These keys of the summary tell of the search, and so stay as they were.
 SEARCH_KEYS = (
     *("learned", "checks", "notes", "device", "backend", "workers", "threads", "seconds", "frames_per_second"),
-    *("inputs", "input_options", "input_state", "blank_run", "live"),
+    *("inputs", "input_options", "input_state", "blank_run", "live", "sample"),
 )
 GONE_SHOWN = 20
 

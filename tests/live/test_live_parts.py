@@ -194,9 +194,11 @@ def test_the_format_of_the_progress_changes_only_with_its_version(tmp_path, monk
         "Archived": "files gains lists",
         "Digest": "_bin_width _bins_below _stretch along by_model first_frames ice powders resolutions scores "
         "stretch_edges strongest_misses threshold weakest_hits",
+        "FrameSum": "_counts _totals binning frames",
         "LearnedMaps": "_blocks _counts backgrounds fixed_pixels gains",
         "Powder": "_sums frames peaks",
         "Reasons": "_counts _examples",
+        "RunSums": "_sums",
         "ScanMap": "_frames _options _points _stride names",
         "ShotValue": "_index _modulus _name _of_origin _width as_path path text",
         "Tally": "_counters _decisions _doubtful _dropped _failures _ice _learned _notes _reasons _unreadable",

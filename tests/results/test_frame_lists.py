@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from mpfast.errors import InputError
+from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Origin
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import BlockResult, FrameResult, Learned
@@ -34,6 +34,9 @@ def unreadable(reason):
 
 
 class Listed(list):
+    def read(self, index):
+        raise UnreadableFrame("it has only its origin")
+
     def origin(self, index):
         return self[index]
 

@@ -107,17 +107,33 @@ class JournalWriter:
             self._file.close()
 
 
+def first_state(path: Path) -> dict[str, Any]:
+    """Returns the state with which a journal begins, without reading the rest of it."""
+    with path.open("rb") as file:
+        for kind, place, _ in whole_records(file) if file.read(len(MAGIC)) in READABLE else ():
+            if kind == STATE:
+                return dict(CODEC.read(file, place))
+    raise InputError(f"{path} is not a journal of this version of mpfast")
+
+
 class JournalReader:
     """Reads up to the first record that is not whole. For any number of threads."""
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("rb")
+        self._path, self._end, self._state_place = path, len(MAGIC), 0
         self.places = array("q")  # of each frame's record; 0 for none
         self.learned = array("q")
         self.held: dict[int, Held] = {}
         self._shared = lru_cache(KEPT_SHARED)(self.read)
-        state, end = 0, len(MAGIC)
-        for kind, place, end in whole_records(self._file) if self._file.read(len(MAGIC)) in READABLE else ():  # noqa: B007
+        self.read_on()
+
+    def read_on(self) -> None:
+        """Opens the file, and takes in the records that are new. Call it again after `close` to follow a run."""
+        path, state, end = self._path, self._state_place, self._end
+        self._file = path.open("rb")
+        is_readable = self._file.read(len(MAGIC)) in READABLE
+        self._file.seek(end)
+        for kind, place, end in whole_records(self._file) if is_readable else ():  # noqa: B007
             if kind >= 0:
                 self.places.extend([0] * (kind + 1 - len(self.places)))
                 self.places[kind] = place
@@ -131,7 +147,8 @@ class JournalReader:
         if not state:
             self.close()
             raise InputError(f"{path} is not a journal of this version of mpfast")
-        self.unread_bytes = path.stat().st_size - end
+        self._state_place, self._end = state, end
+        self.unread_bytes = os.fstat(self._file.fileno()).st_size - end
         self.state: dict[str, Any] = self.read(state)
         self.places.extend([0] * (self.state["received"] - len(self.places)))
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,11 +21,14 @@ class Axis:
     reverse: bool = False
     marks: tuple[tuple[float, str], ...] = ()  # ticks with their own labels
 
+    def warp(self, values: ArrayLike) -> NDArray[np.float64]:
+        """Returns the values on a scale that is linear along the axis."""
+        return np.asarray((np.log1p if self.log else np.positive)(np.asarray(values, np.float64)))
+
     def share(self, values: ArrayLike) -> NDArray[np.float64]:
-        """How far along the axis the values lie, from 0 to 1."""
-        warp = np.log1p if self.log else np.positive
-        low, high = warp([self.low, self.high])
-        share = (warp(np.asarray(values, np.float64)) - low) / ((high - low) or 1)
+        """Returns how far along the axis the values lie, from 0 to 1."""
+        low, high = self.warp([self.low, self.high])
+        share = (self.warp(values) - low) / ((high - low) or 1)
         return np.asarray(1 - share if self.reverse else share)
 
     def labelled_ticks(self, length: float, room: float) -> list[tuple[float, str]]:
@@ -49,9 +52,20 @@ class Axis:
         return [value for value in values if self.low <= value <= self.high]
 
 
+class Mark(NamedTuple):
+    """Bars between the edges `xs`, or a curve or dots through `xs` and `ys`. The values are in the axes' units."""
+
+    kind: Literal["bars", "curve", "dots"]
+    style: str
+    name: str  # for the legend
+    xs: NDArray[np.float64]
+    ys: NDArray[np.float64]
+    bottoms: NDArray[np.float64] | None = None  # of bars
+
+
 @dataclass
 class Chart:
-    """Put it in a template as it is."""
+    """A chart's axes and marks. A template turns it into SVG, and the viewer turns it into an interactive plot."""
 
     WIDTH: ClassVar = 1040
     LEFT: ClassVar = 84
@@ -62,40 +76,49 @@ class Chart:
     width: int = 920  # of the area between the axes
     height: int = 178
     image: Image | None = None  # that fills it
-    marks: list[tuple[str, str]] = field(default_factory=list)  # style and path
+    marks: list[Mark] = field(default_factory=list)
     rules: list[tuple[float, str]] = field(default_factory=list)  # position and text
-    legend: dict[str, str] = field(default_factory=dict)  # style and name
 
     def bars(self, edges: ArrayLike, tops: ArrayLike, style: str, name: str = "", bottoms: ArrayLike = 0) -> None:
-        sides = self.across(edges)
-        boxes = zip(sides[:-1], sides[1:], *np.broadcast_arrays(self.down(tops), self.down(bottoms)), strict=True)
-        outlines = (
-            f"M{min(left + 0.5, right - 4):.1f} {bottom:.1f}V{min(top, bottom - 1):.1f}H{right - 0.5:.1f}V{bottom:.1f}z"
-            for left, right, top, bottom in boxes
-            if top < bottom
-        )
-        if path := "".join(outlines):
-            self.marks.append((style, path))
-            if name:
-                self.legend[style] = name
+        """Adds a bar between each two `edges`."""
+        tops, bottoms = np.broadcast_arrays(np.asarray(tops, np.float64), np.asarray(bottoms, np.float64))
+        if (self.y.warp(tops) > self.y.warp(bottoms)).any():
+            self.marks.append(Mark("bars", style, name, np.asarray(edges, np.float64), tops, bottoms))
 
     def curve(self, xs: ArrayLike, ys: ArrayLike, style: str = "curve", name: str = "") -> None:
-        """Points that are NaN are left out."""
-        points = zip(self.across(xs), self.down(ys), strict=True)
-        if path := "L".join(f"{x:.1f} {y:.1f}" for x, y in points if math.isfinite(y)):
-            self.marks.append((style, "M" + path))
-            if name:
-                self.legend[style] = name
+        """Adds a line through the points, leaving out those that are NaN."""
+        self._add_points("curve", xs, ys, style, name)
 
     def dots(self, xs: ArrayLike, ys: ArrayLike, style: str, name: str) -> None:
-        points = zip(self.across(xs), self.down(ys), strict=True)
-        if path := "".join(f"M{x - 1.5:.1f} {y - 1.5:.1f}h3v3h-3z" for x, y in points):
-            self.marks.append((style, path))
-            self.legend[style] = name
+        self._add_points("dots", xs, ys, style, name)
+
+    def _add_points(self, kind: Literal["curve", "dots"], xs: ArrayLike, ys: ArrayLike, style: str, name: str) -> None:
+        points = np.array([xs, ys], np.float64)
+        if (known := np.isfinite(points[1])).any():
+            self.marks.append(Mark(kind, style, name, points[0, known], points[1, known]))
 
     def rule(self, x: float, text: str) -> None:
-        """A labelled vertical line."""
-        self.rules.append((float(self.across(x)), text))
+        """Adds a labelled vertical line."""
+        self.rules.append((x, text))
+
+    @property
+    def legend(self) -> dict[str, str]:
+        """The name of each style that has one."""
+        return {mark.style: mark.name for mark in self.marks if mark.name}
+
+    def path(self, mark: Mark) -> str:
+        """Returns a mark's outline as an SVG path."""
+        xs, ys = self.across(mark.xs), self.down(mark.ys)
+        if mark.bottoms is not None:
+            return "".join(
+                f"M{min(left + 0.5, right - 4):.1f} {bottom:.1f}"
+                f"V{min(top, bottom - 1):.1f}H{right - 0.5:.1f}V{bottom:.1f}z"
+                for left, right, top, bottom in zip(xs[:-1], xs[1:], ys, self.down(mark.bottoms), strict=True)
+                if top < bottom
+            )
+        if mark.kind == "curve":
+            return "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in zip(xs, ys, strict=True))
+        return "".join(f"M{x - 1.5:.1f} {y - 1.5:.1f}h3v3h-3z" for x, y in zip(xs, ys, strict=True))
 
     def across(self, values: ArrayLike) -> NDArray[Any]:
         return np.round(self.LEFT + self.x.share(values) * self.width, 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,23 +54,44 @@ class Digest:
         self.stretch_edges, self.along, self.ice = edges, dict(zip(self.along, counts, strict=False)), counts[-2:]
 
     def add(self, block: range, results: list[FrameResult]) -> None:
-        decisions = np.array([result.decision for result in results])
-        scores = np.array([result.score for result in results])
-        stretches = np.searchsorted(self.stretch_edges[:-1], block, side="right") - 1
-        for decision, counts in self.along.items():
-            counts += np.bincount(stretches[decisions == decision], minlength=len(counts))
+        """Takes in the results of a block."""
+        decisions = np.array([result.decision for result in results], "S8")
+        scores, resolutions, ice = np.array([(own.score, own.resolution, own.ice) for own in results], np.float64).T
+        self.count(np.asarray(block), decisions, scores, resolutions, ice)
         for decision, examples, sign in (("hit", self.weakest_hits, 1), ("miss", self.strongest_misses, -1)):
-            own = np.flatnonzero(decisions == decision)
-            self.scores[decision].update(self._bins(scores[own]).tolist())
+            own = np.flatnonzero(decisions == decision.encode())
             nearest = own[np.argsort(sign * scores[own], kind="stable")[:EXAMPLES]].tolist()
             examples += (Example(block[offset], results[offset]) for offset in nearest)
             examples.sort(key=lambda example: example.result.score, reverse=sign < 0)
             del examples[EXAMPLES:]
-        ice = np.array([result.ice for result in results], np.float64)
-        self.ice += [np.bincount(stretches[chosen], minlength=self.ice.shape[1]) for chosen in (ice > 0, ice >= 0)]
-        resolutions = (own.resolution for own in results if own.decision == "hit" and own.resolution > 0)
-        self.resolutions.update(int(1 / resolution / RESOLUTION_STEP) for resolution in resolutions)
         self._add_powders(block, results)
+
+    def count(
+        self,
+        frames: NDArray[np.int64],
+        decisions: NDArray[np.bytes_],
+        scores: NDArray[np.float64],
+        resolutions: NDArray[Any],
+        ice: NDArray[Any],
+    ) -> None:
+        """Counts frames for the charts, from columns as `peaks.h5` has them. `ice` is -1 or NaN where it is unknown."""
+        stretches = np.searchsorted(self.stretch_edges[:-1], frames, side="right") - 1
+        chosen = {decision: decisions == decision.encode() for decision in self.along}
+        for decision, counts in self.along.items():
+            counts += np.bincount(stretches[chosen[decision]], minlength=len(counts))
+        for decision, counter in self.scores.items():
+            counter.update(_counted(self._bins(scores[chosen[decision] & np.isfinite(scores)])))
+        self.ice += [np.bincount(stretches[own], minlength=self.ice.shape[1]) for own in (ice > 0, ice >= 0)]
+        spacings = resolutions[chosen["hit"] & (resolutions > 0)].astype(np.float32)  # as they are stored
+        self.resolutions.update(_counted((1 / spacings.astype(np.float64) / RESOLUTION_STEP).astype(np.int64)))
+
+    def median_resolution(self) -> float | None:
+        """Returns the median resolution of the hits in angstrom, to within a step, or None if no hit has one."""
+        if not self.resolutions:
+            return None
+        steps, counts = np.transpose(sorted(self.resolutions.items()))
+        middle = steps[np.searchsorted(counts.cumsum(), counts.sum() / 2)]
+        return round(float(1 / ((middle + 0.5) * RESOLUTION_STEP)), 3)
 
     def commonest(self) -> list[tuple[tuple[int, int], Powder]]:
         return sorted(self.powders.items(), key=lambda item: -item[1].frames)
@@ -96,3 +117,7 @@ class Digest:
                 self.first_frames[shape] = sorted(own, key=lambda index: not own[index].kept)[:EXAMPLES]
             if shape in self.powders:
                 self.powders[shape].add(list(own.values()))
+
+
+def _counted(values: NDArray[np.int64]) -> dict[int, int]:
+    return dict(zip(*(column.tolist() for column in np.unique(values, return_counts=True)), strict=True))

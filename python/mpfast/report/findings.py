@@ -15,7 +15,7 @@ from mpfast.report import run_charts
 from mpfast.report.charts import Chart
 from mpfast.report.digest import Digest
 from mpfast.report.examples import SIDE, ExampleFrames
-from mpfast.report.images import BLUES, GREYS, Picture
+from mpfast.report.images import GREYS, Picture, draw_powder
 from mpfast.report.page import compile_templates, data_url, write_page
 from mpfast.report.scan import ScanMap
 from mpfast.results.learned import LearnedMaps
@@ -79,13 +79,8 @@ def write_report(
 def _maps(examples: list[Frame], powder: Powder, maps: LearnedMaps) -> _Maps:
     shape = powder.peaks.shape[0], powder.peaks.shape[1]
     example = examples[0] if examples else Frame(powder.peaks, Detector.plain(shape))
-    detector, step, lit = example.detector, sample_step(shape), np.flatnonzero(powder.peaks > 0)
-    counts = np.zeros([-(-side // step) for side in shape], np.int64)
-    np.add.at(counts, tuple(np.array(np.divmod(lit, shape[1])) // step), powder.peaks.take(lit))
-    most = int(counts.max())
-    summed = Picture(detector, SIDE, BLUES, example.scattering)
-    summed.paint(np.log(np.maximum(counts, 1e-3)), step, (-1, np.log(max(most, 3))))
-    summed.label_rings(summed.rings())
+    summed, counts = draw_powder(powder.peaks, example, SIDE)
+    detector, step, most = example.detector, sample_step(shape), int(counts.max())
 
     background, fixed = maps.backgrounds.get(shape), maps.fixed_pixels.get(shape, np.empty(0, np.int64))
     learned, limits = Picture(detector, SIDE, GREYS), None

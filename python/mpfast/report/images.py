@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from mpfast.detector import Detector, Panel, Scattering
 from mpfast.frame import Frame
 from mpfast.pipeline.calibrate.conditioning import invalid_pixels
+from mpfast.pipeline.result import sample_step
 
 SHADES = 32  # more would only make a picture of noise larger
 OUTSIDE, IGNORED, RED, BLUE = range(SHADES, SHADES + 4)
@@ -24,6 +25,14 @@ RING_SPACINGS = (50, 30, 20, 15, 10, 8, 6, 5, 4, 3, 2.5, 2, 1.7, 1.5, 1.2, 1, 0.
 LABEL_CLEARANCE = (32, 20)  # across and down, from its centre
 
 Ramp = tuple[tuple[int, int, int], ...]
+Window = tuple[float, float, float, float]  # left, top, width and height, in the detector's pixels from the beam
+
+
+def window_on(detector: Detector) -> Window:
+    """Returns the smallest window that shows all the panels."""
+    outline = np.concatenate([_outline(panel) for panel in detector.panels])
+    (left, top), (width, height) = outline.min(axis=0).tolist(), np.ptp(outline, axis=0).tolist()
+    return left, top, width, height
 
 
 def palette(ramp: Ramp) -> bytes:
@@ -33,12 +42,18 @@ def palette(ramp: Ramp) -> bytes:
 
 
 class Picture:
-    """A detector's face, with `side` pixels along its longer side."""
+    """A picture of a detector's face, or of a `window` on it, with `side` pixels along its longer side."""
 
-    def __init__(self, detector: Detector, side: int, ramp: Ramp = GREYS, scattering: Scattering | None = None) -> None:
+    def __init__(
+        self,
+        detector: Detector,
+        side: int,
+        ramp: Ramp = GREYS,
+        scattering: Scattering | None = None,
+        window: Window | None = None,
+    ) -> None:
         self._detector, self._scattering = detector, scattering
-        outline = np.concatenate([_outline(panel) for panel in detector.panels])
-        self._origin, extent = outline.min(axis=0), np.ptp(outline, axis=0)
+        self._origin, extent = np.reshape(window or window_on(detector), (2, 2))
         self.scale = side / max(float(extent.max()), 1)
         width, height = np.maximum(np.rint(extent * self.scale), 1).astype(int).tolist()
         self.image = Image.new("P", (width, height), OUTSIDE)
@@ -49,18 +64,26 @@ class Picture:
         low, high = limits
         levels = np.clip((values.astype(np.float64) - low) / ((high - low) or 1), 0, 1) * (SHADES - 1)
         colours = np.where(np.isnan(levels), IGNORED, np.rint(levels)).astype(np.uint8)
-        canvas = np.array(self.image)
+        self.image.frombytes(self.lay_out(colours, step, np.array(self.image)).tobytes())
+
+    @property
+    def step(self) -> int:
+        """How many of the frame's pixels along each side must merge into one of the picture's."""
+        return max(math.ceil(1 / self.scale - 1e-9), 1)
+
+    def lay_out(self, values: NDArray[Any], step: int, canvas: NDArray[Any]) -> NDArray[Any]:
+        """Copies each panel's `values` to its place in `canvas`, an array of the picture's size, and returns that."""
         for panel in self._detector.panels:
             outline = self._at(_outline(panel))
-            left, top = np.maximum(np.floor(outline.min(axis=0)), 0).astype(int)
-            right, bottom = np.minimum(np.ceil(outline.max(axis=0)), self.image.size).astype(int)
+            left, top = np.floor(outline.min(axis=0)).clip(0, self.image.size).astype(int)
+            right, bottom = np.ceil(outline.max(axis=0)).clip(0, self.image.size).astype(int)
             x = (np.arange(left, right) + 0.5) / self.scale + self._origin[0]
             y = (np.arange(top, bottom)[:, None] + 0.5) / self.scale + self._origin[1]
             down, across = (np.floor(offset).astype(np.intp) for offset in panel.offsets(x, y))
             own_down, own_across = down.clip(0, len(panel.rows) - 1), across.clip(0, len(panel.columns) - 1)
-            patch = colours[(own_down + panel.rows.start) // step, (own_across + panel.columns.start) // step]
+            patch = values[(own_down + panel.rows.start) // step, (own_across + panel.columns.start) // step]
             np.copyto(canvas[top:bottom, left:right], patch, where=(down == own_down) & (across == own_across))
-        self.image.frombytes(canvas.tobytes())
+        return canvas
 
     def locate(self, points: ArrayLike) -> NDArray[np.float64]:
         """From the frame's (row, column) to the picture's (x, y)."""
@@ -128,18 +151,38 @@ class Picture:
 
 
 def draw_frame(frame: Frame, side: int) -> Picture:
-    """Where pixels must merge, the brightest stands for them, so that no spot vanishes."""
+    """Draws a frame in greys, on a scale that is fitted to its values."""
     picture = Picture(frame.detector, side, scattering=frame.scattering)
-    step, stripes = math.ceil(1 / picture.scale - 1e-9), []
+    brightest = brightest_pixels(frame, picture.step)
+    picture.paint(brightest, picture.step, display_limits(brightest))
+    return picture
+
+
+def draw_powder(peaks: NDArray[Any], example: Frame, side: int) -> tuple[Picture, NDArray[np.int64]]:
+    """Draws a virtual powder pattern on the detector of `example`. Also returns the count of each square in it."""
+    step, lit = sample_step(example.detector.shape), np.flatnonzero(peaks > 0)
+    counts = np.zeros([-(-length // step) for length in peaks.shape], np.int64)
+    np.add.at(counts, tuple(np.array(np.divmod(lit, peaks.shape[1])) // step), peaks.take(lit))
+    picture = Picture(example.detector, side, BLUES, example.scattering)
+    picture.paint(np.log(np.maximum(counts, 1e-3)), step, (-1, np.log(max(counts.max(), 3))))
+    picture.label_rings(picture.rings())
+    return picture, counts
+
+
+def brightest_pixels(frame: Frame, step: int, masked: bool = True) -> NDArray[np.float32]:
+    """Returns the brightest value in each square of `step` pixels, so that no spot vanishes when they merge.
+
+    If `masked`, invalid pixels are left out, and a square that has no others is NaN.
+    """
+    stripes = []
     tops = range(0, max(len(frame.pixels) - step, 1), STRIPE_STEPS * step)  # none is only the last few rows
     for rows in starmap(slice, pairwise([*tops, None])):
         with np.errstate(over="ignore"):
             values = frame.pixels[rows].astype(np.float32)
-        values[invalid_pixels(frame, rows)] = np.nan
+        if masked:
+            values[invalid_pixels(frame, rows)] = np.nan
         stripes.append(_brightest_rows(values, step))
-    brightest = _brightest_rows(np.concatenate(stripes).T, step).T
-    picture.paint(brightest, step, display_limits(brightest))
-    return picture
+    return _brightest_rows(np.concatenate(stripes).T, step).T
 
 
 def display_limits(values: NDArray[Any]) -> tuple[float, float]:

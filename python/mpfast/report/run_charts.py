@@ -13,13 +13,14 @@ MOST_BARS = 40
 
 
 def hit_rate(digest: Digest) -> Chart:
-    edges = digest.stretch_edges
-    hits, unjudged = (100 * digest.along[decision] / np.diff(edges) for decision in ("hit", "unjudged"))
+    """Returns the shares of hits and of unjudged frames in each stretch of the run."""
+    edges, frames = digest.stretch_edges, np.sum(list(digest.along.values()), axis=0)
+    hits, unjudged = (100 * digest.along[decision] / np.maximum(frames, 1) for decision in ("hit", "unjudged"))
     highest = float(np.clip(1.15 * (hits + unjudged).max(), 1, 100))
     chart = Chart(Axis("Frame", int(edges[-1]), whole=True), Axis("% of frames", highest))
     chart.bars(edges, hits, "main", "hits")
     chart.bars(edges, hits + unjudged, "doubt", "unjudged", bottoms=hits)
-    chart.curve(edges[[0, -1]], [100 * digest.along["hit"].sum() / edges[-1]] * 2, "guide")
+    chart.curve(edges[[0, -1]], [100 * digest.along["hit"].sum() / max(frames.sum(), 1)] * 2, "guide")
     return chart
 
 
@@ -51,21 +52,14 @@ def ice_rate(digest: Digest) -> Chart | None:
     return chart
 
 
-def median_resolution(digest: Digest) -> float | None:
-    if not digest.resolutions:
-        return None
-    steps, counts = np.transpose(sorted(digest.resolutions.items()))
-    return float(1 / ((steps[np.searchsorted(counts.cumsum(), counts.sum() / 2)] + 0.5) * RESOLUTION_STEP))
-
-
 def resolution_histogram(digest: Digest) -> Chart | None:
-    if not (median := median_resolution(digest)):
+    if not (median := digest.median_resolution()):
         return None
     steps, counts = np.transpose(list(digest.resolutions.items()))
     merged = steps.max() // MOST_BARS + 1
     heights = np.bincount(steps // merged, counts)
     edges = np.arange(len(heights) + 1) * merged * RESOLUTION_STEP
-    chart = Chart(_resolution_axis(1.05 * edges[-1]), Axis("Hits", 1.1 * heights.max(), whole=True))
+    chart = Chart(resolution_axis(1.05 * edges[-1]), Axis("Hits", 1.1 * heights.max(), whole=True))
     chart.bars(edges, heights, "main")
     chart.rule(1 / median, f"median {median:.2f} Å")
     return chart
@@ -76,7 +70,7 @@ def radial_profiles(profiles: dict[str, NDArray[Any]]) -> Chart | None:
     if not (known := levels[np.isfinite(levels)]).size:
         return None
     if "per_angstrom" in profiles:
-        x = _resolution_axis((places := profiles["per_angstrom"])[-1])
+        x = resolution_axis((places := profiles["per_angstrom"])[-1])
     else:
         x = Axis("Pixels from the beam", (places := profiles["radius"])[-1])
     low, high = np.quantile(known, (0.01, 0.97))  # the beamstop's shadow and its edge lie far outside
@@ -98,5 +92,5 @@ def group_rates(name: str, groups: dict[str, dict[str, Any]]) -> Chart:
     return chart
 
 
-def _resolution_axis(highest: float) -> Axis:
+def resolution_axis(highest: float) -> Axis:
     return Axis("Resolution, Å", highest, marks=tuple((1 / spacing, f"{spacing:g}") for spacing in SPACINGS))

@@ -40,12 +40,28 @@ def motor_names(values: Values) -> list[str]:
     return [name for *_, name in sorted(found)[:MOST_MOTORS]] if len(found) > 1 else []
 
 
+def grid_places(options: OutputOptions, frames: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns the column and row of each of these frames in the `options`' grid."""
+    assert options.grid
+    rows, columns = options.grid
+    row, column = np.divmod(frames % (rows * columns), columns)
+    return np.column_stack([np.where(options.snake & (row % 2 == 1), columns - 1 - column, column), row])
+
+
+def as_places(axes: list[Any]) -> NDArray[np.float64]:
+    """Turns a list of values for each axis into a row for each frame. Text and missing values become NaN."""
+    return np.array([[math.nan if isinstance(value, str) else value for value in axis] for axis in axes], np.float64).T
+
+
 @dataclass
 class DrawnScan:
+    """The map, with the score of its darkest colour, its best frames, and how many frames each point stands for."""
+
     chart: Chart
     highest: float
     best: list[dict[str, float]]
     stride: int
+    points: NDArray[np.float64]  # rows of frame, score, x and y; of several at one place, the last is seen
 
 
 class ScanMap:
@@ -69,18 +85,24 @@ class ScanMap:
         self._stride = stride
 
     def add(self, block: range, results: list[FrameResult], axes: list[Any], by_model: bool) -> None:
+        """Takes in a block's results, with a list of the frames' values for each axis."""
+        if axes or self._options.grid:
+            scores, count_scores = np.array([(own.score, own.statistics[0]) for own in results], np.float64).T
+            self.add_columns(np.asarray(block), scores, None if by_model else count_scores, as_places(axes))
+
+    def add_columns(
+        self, frames: NDArray[np.int64], scores: NDArray[Any], count_scores: NDArray[Any] | None, places: NDArray[Any]
+    ) -> None:
+        """Takes in frames with a row of `places` for each, which a grid does not need.
+
+        Under the count rule, pass the `count_scores` too, since they are known for doubtful frames as well.
+        """
         if self._options.grid:
-            rows, columns = self._options.grid
-            row, column = np.divmod(np.asarray(block) % (rows * columns), columns)
-            axes = [np.where(self._options.snake & (row % 2 == 1), columns - 1 - column, column), row]
-        elif axes:
-            axes = [[math.nan if isinstance(value, str) else value for value in axis] for axis in axes]
-        else:
-            return
-        scores = [own.score if by_model or not own.statistics[0] else own.statistics[0] for own in results]
-        points = np.array([block, scores, *axes], np.float64).T
-        order = np.lexsort((-points[:, 1], np.arange(len(points)) // self._stride))
-        self._points.append(points[order[:: self._stride]])
+            places = grid_places(self._options, frames)
+        scores = scores if count_scores is None else np.where(count_scores == 0, scores, count_scores)
+        ranked = np.pad(np.nan_to_num(scores, nan=-np.inf), (0, -len(scores) % self._stride), constant_values=-np.inf)
+        best = ranked.reshape(-1, self._stride).argmax(axis=1) + np.arange(0, len(scores), self._stride)
+        self._points.append(np.column_stack([frames[best], scores[best], places[best]]).astype(np.float64))
 
     def warning(self) -> str:
         """Why the map that the user asked for is missing or may mislead."""
@@ -122,7 +144,7 @@ class ScanMap:
         y = Axis(names[chosen[1]], high[1], low[1], whole=whole, reverse=True)
         best = [dict(zip(("frame", "score", "x", "y"), row, strict=True)) for row in points[::-1][:BEST_SHOWN].tolist()]
         chart = Chart(x, y, image.width, image.height, image)
-        return DrawnScan(chart, highest, [own for own in best if own["score"] >= threshold], self._stride)
+        return DrawnScan(chart, highest, [own for own in best if own["score"] >= threshold], self._stride, points)
 
 
 def _pitch(places: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -13,11 +13,12 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from mpfast.errors import InputError
 from mpfast.results.patches import PatchedFile, apply_patch, write_patch
@@ -31,8 +32,10 @@ RESULT_NAME = re.compile(
 )
 SAVED_NAME = re.compile(r"hits(_\d+)*\.(cxi|geom|nxs)")
 LOCK = ".mpfast-lock"
+PROBE_SECONDS = 0.2  # a run waits so long for the lock, which `is_being_written` takes for an instant
 STAGING_PREFIX = ".mpfast-partial-"
 COMMITTED = ".mpfast-committed"
+UNFINISHED, UNFINISHED_RECORD = ".mpfast-unfinished", "run.json"  # the journal of a run of files, and what run it is
 NEW = ".partial"  # suffix of a file that is to move in
 STALE = ".stale"  # suffix of an empty file that stands for one to be removed
 UPDATE = ".update"  # suffix of a file that takes the place of one that the same run published
@@ -167,16 +170,33 @@ def locked(folder: Path) -> Iterator[None]:
     path = folder / LOCK
     busy = InputError(f"{folder}: another run is writing its results there")
     with path.open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise busy from None
+        if not _try_lock(lock, fcntl.LOCK_EX):
+            time.sleep(PROBE_SECONDS)
+            if not _try_lock(lock, fcntl.LOCK_EX):
+                raise busy
         if _identity(path) != _identity(lock.fileno()):  # its holder removed it just now
             raise busy
         try:
             yield
         finally:
             path.unlink(missing_ok=True)
+
+
+def is_being_written(folder: Path) -> bool:
+    """Tells whether a run holds the folder's lock. It changes nothing in the folder."""
+    try:
+        with os.fdopen(os.open(folder / LOCK, os.O_RDONLY | os.O_NONBLOCK)) as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+    except OSError:
+        return False
+
+
+def _try_lock(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _identity(file: Path | int) -> tuple[int, int] | None:

@@ -77,7 +77,12 @@ class Groups:
         return f"{lone} groups have one frame each; {advice}" if lone > MOST_LONE_GROUPS else ""
 
     def summary(self) -> dict[str, dict[str, Any]]:
-        return {label: _rates(self._counts[label]) | self._names[label] for label in sorted(self._counts, key=_order)}
+        return {label: rates | self._names[label] for label, rates in rates_by_group(self._counts).items()}
+
+
+def rates_by_group(counts: dict[str, Counter[str]]) -> dict[str, dict[str, Any]]:
+    """Returns the counts and hit rate of each group, given its decisions. Numbers come first, in their order."""
+    return {label: _rates(counts[label]) for label in sorted(counts, key=_order)}
 
 
 def _rates(counts: Counter[str]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """`powder.h5`: the virtual powder pattern of a run's hits, and the mean radial profiles of its hits and blanks."""
 
-from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,8 +10,8 @@ from mpfast.frame import Frame
 from mpfast.pipeline.measure.radial import radial_bins
 from mpfast.pipeline.result import BINS, FrameResult
 from mpfast.results.chunks import write_image
-from mpfast.results.cxi import create_small
 from mpfast.results.frame_stack import DATA
+from mpfast.results.layout import write_layout
 
 PROFILES = "/entry_1/radial_1"
 CLASSES = {"hits": "hit", "blanks": "miss"}
@@ -44,7 +44,7 @@ class Powder:
             columns["per_angstrom"] = example.scattering.per_angstrom(columns["radius"])
         return columns
 
-    def write(self, path: Path, example: Frame) -> None:
-        with create_small(path) as file:
-            write_image(file, DATA, self.peaks)
-            file.create_group(PROFILES).update(self.profiles(example))
+    def write(self, file: h5py.File, example: Frame) -> None:
+        write_image(file, DATA, self.peaks)
+        file.create_group(PROFILES).update(self.profiles(example))
+        write_layout(file, example)

@@ -126,7 +126,7 @@ class StoredRun(StoredResults):
         with self.reading(SUMMARY):
             self.settings = Settings.from_stored(summary["settings"])
             self.output_options = OutputOptions.from_stored(summary.get("output_options", {}))
-            self._score_decimals = SCORE_DECIMALS if summary["model"] else 2
+            self._score_decimals = score_decimals(summary)
         with self.reading(PEAKS) as path, h5py.File(path) as file:
             if any(len(file[PEAK_GROUP][name]) != summary["frames"] for name in ALWAYS_STORED):
                 raise ValueError("it has another number of frames")
@@ -135,11 +135,7 @@ class StoredRun(StoredResults):
     def results(self, frames: range) -> list[FrameResult]:
         """The reason of an unreadable frame is left empty: `table` has it."""
         with self.reading(PEAKS) as path, h5py.File(path) as file:
-            columns = read_columns(file[PEAK_GROUP], slice(frames.start, frames.stop))
-            columns["score"] = [round(score, self._score_decimals) for score in columns["score"]]
-            columns["readable"] = [height > 0 for height, _ in columns["shape"]]
-            peaks = read_peaks(file[UNFILTERED_GROUP if UNFILTERED_GROUP in file else PEAK_GROUP], frames)
-            return list(map(with_reason, from_columns(columns | peaks)))
+            return read_results(file, frames, self._score_decimals)
 
     def grounds(self) -> Grounds:
         """Of all frames, without reading their peaks."""
@@ -213,6 +209,20 @@ class StoredRun(StoredResults):
             return False
         scores = file[f"{PEAK_GROUP}/score"][:].astype(np.float64).round(self._score_decimals)
         return bool(np.array_equal(scores, self.verdicts()[1][rows], equal_nan=True))
+
+
+def score_decimals(summary: dict[str, Any]) -> int:
+    """Returns the digits to which a run's scores were rounded before they were stored as 32-bit floats."""
+    return SCORE_DECIMALS if summary["model"] else 2
+
+
+def read_results(file: h5py.File, frames: range, decimals: int) -> list[FrameResult]:
+    """Returns the results of some frames from `peaks.h5`, with all their peaks."""
+    columns = read_columns(file[PEAK_GROUP], slice(frames.start, frames.stop))
+    columns["score"] = [round(score, decimals) for score in columns["score"]]
+    columns["readable"] = [height > 0 for height, _ in columns["shape"]]
+    peaks = read_peaks(file[UNFILTERED_GROUP if UNFILTERED_GROUP in file else PEAK_GROUP], frames)
+    return list(map(with_reason, from_columns(columns | peaks)))
 
 
 def saved_weights(file: h5py.File) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -159,11 +159,8 @@ class SurvivingFrames:
         def moved(path: Path | str) -> Path:
             return copy / name_in_copy(path, common_folder)
 
-        old = self._stored.input_options
-        files: dict[str, Any] = {name: moved(path) for name in ("geometry", "mask") if (path := getattr(old, name))}
-        files |= {name: list(map(moved, files_of(getattr(old, name)))) for name in ("pedestal", "gain_map")}
         there = {str(path): number for number, path in enumerate(map(moved, self._names)) if path.exists()}
-        run = open_run(list(map(Path, there)), replace(old, **files))
+        run = open_run(list(map(Path, there)), with_moved_files(self._stored.input_options, moved))
         found = {(there.get(own.file), own.event): row for row, own in enumerate(map(run.origin, range(len(run))))}
         rows = [found.get(key, -1) for key in zip(self._file_numbers, self._events, strict=True)]
         return _Store(copy, run, np.array(rows, np.int64), is_cxi=False)
@@ -183,6 +180,13 @@ class SurvivingFrames:
             with open_run([path], InputOptions(geometry if geometry.is_file() else None)) as run:
                 store = _Store(path, run, rows, is_cxi=True, first=int(frames.min()))  # it opens again when it is read
             yield store
+
+
+def with_moved_files(options: InputOptions, moved: Callable[[Path], Path]) -> InputOptions:
+    """Returns the options with the geometry, mask and calibration at the places to which they have `moved`."""
+    files: dict[str, Any] = {name: moved(path) for name in ("geometry", "mask") if (path := getattr(options, name))}
+    files |= {name: list(map(moved, files_of(getattr(options, name)))) for name in ("pedestal", "gain_map")}
+    return replace(options, **files)
 
 
 def _of_input(values: Values) -> Values:

@@ -19,7 +19,7 @@ def check_listable(file: Path | str) -> None:
         raise InputError(f"{str(file)!r}: a path with a line break cannot be written to hits.lst; rename it")
 
 
-def open_text(path: Path, mode: Literal["w", "a"] = "w") -> TextIO:
+def open_text(path: Path, mode: Literal["w", "a", "r"] = "w") -> TextIO:
     """File names that are not UTF-8 keep their bytes."""
     return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="")
 
@@ -42,11 +42,12 @@ class FrameTable:
     def add(self, origin: Origin, *values: str | float) -> None:
         ids = (origin.ids or ("",) * len(ID_COLUMNS)) if self._with_ids else ()
         # A spreadsheet cannot take `file` for a formula: it starts with a slash.
-        cells = list(map(_cell, values))
+        cells = list(map(cell_of, values))
         self._writer.writerow((*origin[:2], *cells[: self._first], *ids, *cells[self._first :]))
 
 
-def _cell(value: str | float) -> str | int:
+def cell_of(value: str | float) -> str | int:
+    """Returns a value as a CSV cell. Text that a spreadsheet would take for a formula gets an apostrophe."""
     if isinstance(value, str):
         line = " ".join(value.split())
         return "'" + line if line.startswith(FORMULA_STARTS) and not NEGATIVE.fullmatch(line) else line

@@ -7,6 +7,7 @@ they can be copied from there as they are.
 
 import json
 import os
+import re
 import secrets
 import shutil
 import zlib
@@ -21,7 +22,7 @@ from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk
 from mpfast.pipeline.result import Learned
 from mpfast.results.chunks import Waiting
-from mpfast.results.folder import STAGING_PREFIX, read_record
+from mpfast.results.folder import STAGING_PREFIX, UNFINISHED, UNFINISHED_RECORD, read_record
 from mpfast.results.frame_stack import PackedFrame
 from mpfast.results.records import Codec, whole_records
 from mpfast.support.threads import map_ahead
@@ -29,8 +30,6 @@ from mpfast.support.threads import map_ahead
 JOURNAL_VERSION = 3
 CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame, "Waiting": Waiting})
 END = -1  # the kind of the last record in a file of frames; that of the others is the frame's offset in its block
-UNFINISHED = ".mpfast-unfinished"
-RECORD = "run.json"
 DRAFT = ".draft"
 DAMAGE = (FileNotFoundError, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError)
 
@@ -92,19 +91,25 @@ class BlockJournal(ABC, Generic[Judged]):
 
     def record(self) -> dict[str, Any]:
         """What `begin` was given; nothing if there is no such run, or its record is damaged."""
-        return read_record(self._root / RECORD)
+        return read_record(self._root / UNFINISHED_RECORD)
 
     def has_work(self) -> bool:
         """Tells whether it holds finished blocks. Those of an older format do not count: such a run starts again."""
         is_older = self.record().get("format_version") in range(JOURNAL_VERSION)
         return not is_older and any(self._root.glob("*/*.block"))
 
+    def finished_blocks(self) -> list[range]:
+        """Lists the blocks that `find` can be asked for. It changes nothing, so a run may be adding to them."""
+        self._blocks = next(self._root.glob("blocks-*"), self._blocks)
+        names = (re.fullmatch(r"(\d+)-(\d+)", path.stem) for path in self._blocks.glob("*.block"))
+        return sorted((range(int(name[1]), int(name[2])) for name in names if name), key=lambda block: block.start)
+
     def begin(self, record: dict[str, Any]) -> None:
         self.discard()
         # A name of its own, so that a rank which outlived an earlier run cannot add to this one.
         self._blocks = self._root / f"blocks-{secrets.token_hex(8)}"
         self._blocks.mkdir(parents=True)
-        with committing(self._root / RECORD) as file:
+        with committing(self._root / UNFINISHED_RECORD) as file:
             file.write(json.dumps(record, indent=2).encode())
 
     def take_up(self) -> None:

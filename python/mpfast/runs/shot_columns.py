@@ -23,7 +23,7 @@ class ShotColumns:
         self.scan, self.problem = ScanMap(options, frames), ""
         self.known_groups: Sequence[str] = ()  # of every frame, in place of reading them
 
-    def bind(self, source: FrameSource, frames: range | None = None) -> None:
+    def bind(self, source: FrameSource, frames: Sequence[int] | None = None) -> None:
         """Finds the values' paths in frames from all over the run, or `frames`. `problem` says why it could not."""
         frames = range(len(source)) if frames is None else frames
         looking, seen = not (self._axes or self.options.grid), Values()
@@ -56,7 +56,7 @@ class ShotColumns:
                     f"{name} has over {MOST_GROUPS} values; give {name}@WIDTH for bins, or {name}%N for a pattern"
                 )
 
-    def read(self, block: range, origins: Sequence[Origin]) -> tuple[list[Any], list[list[Any]]]:
+    def read(self, block: Sequence[int], origins: Sequence[Origin]) -> tuple[list[Any], list[list[Any]]]:
         """Each frame's value of `group_by`, if that is given; and a list for each axis of the scan."""
         named = self._named()
         paths, columns = {own.path for own in named if own.path}, [list[Any]() for _ in named]
@@ -68,7 +68,7 @@ class ShotColumns:
             for own, column in zip(named, columns, strict=True):
                 column.append(own.read(index, origin, values))
         groups = columns.pop(0) if self._group else []
-        return list(self.known_groups[block.start : block.stop]) or groups, columns
+        return [self.known_groups[index] for index in block] if self.known_groups else groups, columns
 
     @property
     def group_needs_values(self) -> bool:

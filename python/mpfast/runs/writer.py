@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import mpfast
 from mpfast.backends.interface import Backend
 from mpfast.backends.options import DeviceOptions
 from mpfast.errors import UnreadableFrame
-from mpfast.frame import FrameSource, Origin
+from mpfast.frame import Frame, FrameSource, Origin
 from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.decide.model import Model
 from mpfast.pipeline.decide.verdict import decision_threshold, keeps_margin
@@ -26,10 +27,10 @@ from mpfast.readers.source import ID_PATHS, full_path
 from mpfast.report.digest import Digest, Example
 from mpfast.report.examples import ExampleFrames
 from mpfast.report.findings import prepare_report, write_report
-from mpfast.report.scan import ScanMap
+from mpfast.report.scan import ScanMap, as_places
 from mpfast.results import FORMAT_VERSION
 from mpfast.results.archive import Archive, Archived
-from mpfast.results.cxi import append_rows, create_cxi, open_hdf5
+from mpfast.results.cxi import append_rows, create_cxi, create_small, open_hdf5
 from mpfast.results.folder import HIT_LIST, PEAKS, REPORT, SUMMARY, TABLE, ResultFolder
 from mpfast.results.frame_stack import PackedFrame, pack
 from mpfast.results.groups import LISTS, Groups
@@ -37,11 +38,14 @@ from mpfast.results.holes import Hole
 from mpfast.results.learned import LearnedMaps
 from mpfast.results.options import OutputOptions
 from mpfast.results.peaks import UNFILTERED_GROUP, PeakList
+from mpfast.results.positions import append_positions
 from mpfast.results.powder import Powder
 from mpfast.results.sample import MISS_SAMPLE_RATE, MISS_SAMPLE_SEED
+from mpfast.results.sample_name import stated_sample
 from mpfast.results.shot_value import ShotValue
 from mpfast.results.snapshots import attributes_of, from_snapshot, take_snapshot
 from mpfast.results.stored import EVENT_NAMES, options_to_store
+from mpfast.results.sums import FrameSum, RunSums
 from mpfast.results.table import FrameTable, open_text
 from mpfast.results.tally import Reasons, Tally, unmatched_by_blank_run
 from mpfast.runs.shot_columns import ShotColumns
@@ -59,7 +63,7 @@ LATER_COLUMNS: dict[str, Callable[[FrameResult], Any]] = {  # after a European X
 }
 
 # What a snapshot of the writer holds: these of its attributes, which are made of these classes.
-COUNTED = "maps", "tally", "with_ids", "_digest", "_listed", "_archived"
+COUNTED = "maps", "tally", "with_ids", "_digest", "_listed", "_archived", "_sums"
 COUNTERS = (
     LearnedMaps,
     Tally,
@@ -68,6 +72,8 @@ COUNTERS = (
     Example,
     FrameResult,
     Powder,
+    RunSums,
+    FrameSum,
     Archived,
     ScanMap,
     ShotValue,
@@ -137,6 +143,7 @@ class ResultWriter:
         lists = list(LISTS)[: 1 + self._lists_twice]
         self._groups = Groups(self.folder, lists) if self.shots.options.group_by else None
         self._archived: Archived | None = None
+        self._sums = RunSums()
 
     def snapshot(self) -> Any:
         """Returns all that it has counted, from which another writer can go on after the next commit."""
@@ -193,8 +200,8 @@ class ResultWriter:
                 origins = list(map(self._source.origin, judged.block))
                 values, axes = self.shots.read(judged.block, origins)
                 groups = list(map(self._groups.group_of, values)) if self._groups else [""] * len(origins)
-                if saved_frames:
-                    self._save(judged, saved_frames, archive, groups)
+                saved = self._save(judged, saved_frames, archive, groups) if saved_frames else set()
+                self._sums.add(judged, self._source, saved if self._lists_saved else None)
                 listed = list(map(options.listed, judged.frames)) if unfiltered else judged.frames
                 for index, origin, result, group in zip(judged.block, origins, listed, groups, strict=True):
                     table.add(origin, *[column(result) for column in columns], *[group] * bool(self._groups))
@@ -213,6 +220,8 @@ class ResultWriter:
                 append_rows(peak_file, self._identifiers(origins))
                 self._digest.add(judged.block, listed)
                 self.shots.scan.add(judged.block, listed, axes, bool(self._decided_by["model"]))
+                if axes:
+                    append_positions(peak_file, judged.block, as_places(axes), self.shots.scan.names)
             for own in filter(None, (peaks, unfiltered)):
                 own.flush()
             if last:
@@ -234,7 +243,7 @@ class ResultWriter:
     def publish(self, about: dict[str, Any]) -> dict[str, Any]:
         """Adds the mask, the powder pattern, the report and the summary, with `about`; and moves all the files in."""
         frames = ExampleFrames(self._source, self._digest, self.threads)
-        summary = self._summary(about, self._write_maps(frames))
+        summary = self._summary({"sample": stated_sample(about["inputs"][0])} | about, self._write_maps(frames))
         self._write_report(summary, frames)
         return self.folder.publish_with(summary)
 
@@ -248,6 +257,7 @@ class ResultWriter:
     def _summary(self, about: dict[str, Any], masks: list[dict[str, Any]]) -> dict[str, Any]:
         counts = self.tally.summary()
         summary = {"format_version": FORMAT_VERSION, "version": mpfast.__version__, **counts, "listed": self._listed}
+        summary["median_resolution"] = self._digest.median_resolution()
         summary |= {"masks": masks} | ({"groups": self._groups.summary()} if self._groups else {})
         if self._archived:
             summary["saved"] = self._archived.files
@@ -273,7 +283,7 @@ class ResultWriter:
             if examples := frames.like(shape):
                 mask, pattern = self.folder.free_name("mask", ".h5"), self.folder.free_name("powder", ".h5")
                 jobs: list[Callable[[], None]] = [
-                    partial(powder.write, self.folder.stage(pattern), examples[0]),
+                    partial(self._write_powder, self.folder.stage(pattern), powder, examples[0]),
                     prepare_report,
                     partial(self.maps.write_mask, self.folder.stage(mask), examples),
                 ]
@@ -281,15 +291,22 @@ class ResultWriter:
                 written.append({"shape": list(map(int, shape)), "file": mask, "powder": pattern})
         return written
 
-    def _save(self, judged: BlockResult, frames: SavedFrames, archive: Archive, groups: list[str]) -> None:
-        before = None  # a stream's further channels follow the one that was judged
+    def _write_powder(self, path: Path, powder: Powder, example: Frame) -> None:
+        with create_small(path) as file:
+            powder.write(file, example)
+            self._sums.write(file, example.detector.shape)
+
+    def _save(self, judged: BlockResult, frames: SavedFrames, archive: Archive, groups: list[str]) -> set[int]:
+        """Saves a block's frames, and returns their offsets in it."""
+        saved = set[int]()  # a stream's further channels follow the one that was judged
         for offset, frame in frames(judged):
             file, index, result = archive.file_for(frame), judged.block[offset], judged.frames[offset]
-            if result.kept and offset != before and (self._lists_saved or self._groups):
+            if result.kept and offset not in saved and (self._lists_saved or self._groups):
                 saved_as = full_path(self.folder.path / file.counts["file"]), f"//{len(file.frames)}"
                 self._list(*saved_as, groups[offset], second=self._lists_twice)
             file.add(self._source, index, self.shots.options.listed(result), frame)
-            before = offset
+            saved.add(offset)
+        return saved
 
     def _list(self, file: str, event: str | None, group: str, second: bool = False) -> None:
         line = f"{file} {event}\n" if event else f"{file}\n"

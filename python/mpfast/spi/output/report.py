@@ -52,8 +52,8 @@ def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, s
         title=Path(summary["input"]).name,
         run=summary,
         sampled=len(single),
-        histogram=chart(partial(_histogram, threshold=summary["threshold"]), "score"),
-        sizes=chart(_sizes, "size_nm", "photons"),
+        histogram=chart(partial(score_chart, threshold=summary["threshold"]), "score"),
+        sizes=chart(size_chart, "size_nm", "photons"),
         embedding=chart(_embedding, "x", "y"),
         truth_charts=_truth_charts(ranking, summary["threshold"]) if ranking else None,
         galleries=galleries,
@@ -61,7 +61,7 @@ def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, s
     )
 
 
-def _histogram(scores: NDArray[np.float64], single: NDArray[np.bool_], threshold: float) -> Chart:
+def score_chart(scores: NDArray[np.float64], single: NDArray[np.bool_], threshold: float) -> Chart:
     low, high = min(float(np.quantile(scores, 0.005)), threshold), max(float(scores.max()), threshold)
     edges = np.histogram_bin_edges([], BARS, (low, high))
     others, singles = (np.histogram(scores[single == own].clip(low), edges)[0] for own, _, _ in CLASSES)
@@ -72,7 +72,7 @@ def _histogram(scores: NDArray[np.float64], single: NDArray[np.bool_], threshold
     return chart
 
 
-def _sizes(sizes: NDArray[np.float64], photons: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
+def size_chart(sizes: NDArray[np.float64], photons: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
     decades = np.log10(np.maximum([photons.min(), photons.max()], 1))
     counts = Axis("Photons", 10 ** np.ceil(decades[1] + 0.01), 10 ** np.floor(decades[0]), log=True)
     return _scatter(Axis("Size (nm)", 1.05 * sizes.max(), 0.9 * sizes.min()), counts, sizes, photons, single)
