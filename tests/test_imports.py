@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "python" / "mpfast"
 LAYERS = [
     "__main__",
     "commands",
-    "reduction",
+    "reduction view",
     "bench job redecide live spi",
     "learning simulation",
     "api runs",

@@ -21,6 +21,8 @@ COMMANDS = (
     "audit",
     "reduce",
     "show",
+    "runs",
+    "view",
     "inspect",
     "pedestal",
     "train",
