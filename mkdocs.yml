@@ -21,6 +21,7 @@ nav:
       - guides/reading-data.md
       - guides/raw-jungfrau.md
       - guides/checking-decisions.md
+      - guides/viewing.md
       - guides/indexing.md
       - guides/pump-probe.md
       - guides/deleting.md

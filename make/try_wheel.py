@@ -1,12 +1,15 @@
 """Install a wheel in a fresh environment outside the checkout, and use it there as a newcomer would."""
 
 import os
+import re
 import subprocess
 import sys
 import venv
 import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urljoin, urlsplit
+from urllib.request import ProxyHandler, build_opener
 
 SOURCES = Path(__file__).resolve().parents[1] / "python"
 
@@ -21,11 +24,30 @@ def check_contents(wheel):
 
 def try_out(wheel, folder):
     venv.create("environment", with_pip=True)
-    programs = folder / "environment/bin"
-    subprocess.run([programs / "pip", "install", "--quiet", "--disable-pip-version-check", wheel], check=True)
-    subprocess.run([programs / "mpfast", "demo", "--frames", "60", "-o", "demo"], check=True)
-    if not (folder / "demo/results/report.html").stat().st_size:
-        sys.exit("The demo's report is empty")
+    install = [folder / "environment/bin/pip", "install", "--quiet", "--disable-pip-version-check"]
+    mpfast = folder / "environment/bin/mpfast"
+    subprocess.run([*install, wheel], check=True)
+    subprocess.run([mpfast, "demo", "--frames", "60", "-o", "demo"], check=True)  # it must need no extra
+    subprocess.run([mpfast, "runs", "demo"], check=True)
+    subprocess.run([*install, f"{wheel}[view]"], check=True)
+    with subprocess.Popen([mpfast, "view", "demo"], stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            try_viewer(viewer.stdout.readline().strip())
+        finally:
+            viewer.terminate()
+
+
+def try_viewer(address):
+    """Fetch the first page, each script that it names, and the table of runs."""
+    opener = build_opener(ProxyHandler({}))  # the viewer is on this machine
+
+    def fetch(path):
+        with opener.open(urljoin(address, f"{path}?{urlsplit(address).query}"), timeout=120) as reply:
+            return reply.read().decode()
+
+    scripts = re.findall(r'<script[^>]* src="([^"?]+)', fetch("/"))
+    if not (scripts and all(map(fetch, scripts)) and "finished" in fetch("/runs.csv") and fetch("/page.json")):
+        sys.exit("The viewer does not show the demo's run")
 
 
 if __name__ == "__main__":

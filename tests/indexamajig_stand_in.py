@@ -15,6 +15,7 @@ for option in "-i", "-g", "-p", "-o":
 parser.add_argument("--peaks", required=True)
 args, _ = parser.parse_known_args()
 assert "data = /entry_1/data_1/data" in args.g.read_text() and "unit cell" in args.p.read_text()
+assert args.peaks == "cxi" or "mask" in args.g.read_text(), "CrystFEL's own search finds nothing without a mask"
 
 with args.o.open("w") as stream:
     print("CrystFEL stream format 2.3", file=stream)

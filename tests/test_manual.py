@@ -121,7 +121,7 @@ def test_the_guides_new_convention_reads_its_file(tmp_path, monkeypatch, capsys)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_commands_on_a_page_are_accepted(page):
     blocks = "".join(commands for _, commands, _ in STEP.findall(page.read_text(encoding="utf-8")))
-    for call in re.findall(r"^[^#\n]*?(?<!\S)mpfast ([^#&\n]*)", blocks.replace("\\\n", ""), re.MULTILINE):
+    for call in re.findall(r"^[^#\n]*?(?<!\S)mpfast ([^#&>|\n]*)", blocks.replace("\\\n", ""), re.MULTILINE):
         if "$" not in call:
             build_parser(COMMANDS).parse_args(shlex.split(call))
 
