@@ -1,1 +1,4 @@
-"""Pages and pictures. `page`, `charts` and `images` know nothing of hits; `digest` and `findings` fill them."""
+"""Makes pages and pictures.
+
+`page`, `charts` and `images` know nothing about hits. `digest` gathers a run's numbers, and `findings` shows them.
+"""

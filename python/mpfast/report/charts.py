@@ -1,4 +1,4 @@
-"""Charts as inline SVG. A mark's `style` is a class of `page.css`."""
+"""Describes charts, and draws them as inline SVG. A mark's `style` names a class in `page.css`."""
 
 import math
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from mpfast.report.page import render
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis has a label and a range, and knows where values and ticks lie along it."""
+
     label: str
     high: float
     low: float = 0
@@ -32,7 +34,7 @@ class Axis:
         return np.asarray(1 - share if self.reverse else share)
 
     def labelled_ticks(self, length: float, room: float) -> list[tuple[float, str]]:
-        """Those that leave each label so much `room` on an axis of this `length`."""
+        """Returns the ticks and their labels, leaving out any closer than `room` on an axis of this `length`."""
         marks, kept = self.marks or [(tick, f"{tick:,.12g}") for tick in self.ticks()], list[tuple[float, str]]()
         for mark in marks:
             clear = not kept or abs(self.share(mark[0]) - self.share(kept[-1][0])) * length >= room
@@ -41,6 +43,7 @@ class Axis:
         return kept
 
     def ticks(self) -> list[float]:
+        """Returns round values within the range."""
         if self.log:
             leads = (1, 2, 5) if self.high <= 200 else (1, 3) if self.high <= 5000 else (1,)
             values = [0.0, *(lead * 10.0**power for power in range(12) for lead in leads)]
@@ -90,6 +93,7 @@ class Chart:
         self._add_points("curve", xs, ys, style, name)
 
     def dots(self, xs: ArrayLike, ys: ArrayLike, style: str, name: str) -> None:
+        """Adds a dot for each point that is not NaN."""
         self._add_points("dots", xs, ys, style, name)
 
     def _add_points(self, kind: Literal["curve", "dots"], xs: ArrayLike, ys: ArrayLike, style: str, name: str) -> None:
@@ -121,9 +125,11 @@ class Chart:
         return "".join(f"M{x - 1.5:.1f} {y - 1.5:.1f}h3v3h-3z" for x, y in zip(xs, ys, strict=True))
 
     def across(self, values: ArrayLike) -> NDArray[Any]:
+        """Returns the horizontal place of each value in the SVG."""
         return np.round(self.LEFT + self.x.share(values) * self.width, 1)
 
     def down(self, values: ArrayLike) -> NDArray[Any]:
+        """Returns the vertical place of each value in the SVG."""
         return self.TOP + (1 - self.y.share(values)) * self.height
 
     def __html__(self) -> str:

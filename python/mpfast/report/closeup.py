@@ -1,4 +1,4 @@
-"""One frame in a large picture, with its peaks and the regions of its descriptor."""
+"""Draws one frame in a large picture, with its peaks and the regions of its descriptor."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ from mpfast.results.surviving import open_frames
 
 
 def draw_stored(folder: Path, index: int, side: int, frames_from: Sequence[Path] = ()) -> tuple[Image, str]:
-    """Returns the picture, and its caption."""
+    """Draws a frame of a result folder as it was decided. Returns the picture and its caption."""
     stored = StoredRun(folder, frames_from)
     with open_frames(stored) as run:
         _check_number(run, index)
@@ -28,7 +28,7 @@ def draw_stored(folder: Path, index: int, side: int, frames_from: Sequence[Path]
 
 
 def draw_searched(file: Path, options: InputOptions, criteria: HitCriteria, index: int, side: int) -> tuple[Image, str]:
-    """Judges the frame's whole block, which its peaks depend on."""
+    """Searches a frame and draws it. Its whole block is judged, since its peaks depend on the other frames."""
     with open_run([file], options) as run:
         _check_number(run, index)
         block = next(block for block in cut_blocks(len(run)) if index in block)

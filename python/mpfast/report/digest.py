@@ -1,4 +1,4 @@
-"""What the report shows of a run, gathered a block at a time in memory that does not grow."""
+"""Gathers what the report shows of a run, a block at a time and in memory that does not grow."""
 
 import math
 from collections import Counter
@@ -20,11 +20,15 @@ RESOLUTION_STEP = 0.002  # per angstrom
 
 
 class Example(NamedTuple):
+    """A frame that the report pictures, with its number in the run."""
+
     frame: int
     result: FrameResult
 
 
 class Digest:
+    """Counts a run's decisions, scores, resolutions and ice, and keeps its closest decisions and powder patterns."""
+
     def __init__(self, frames: int, threshold: float, by_model: bool) -> None:
         self.threshold, self.by_model = threshold, by_model
         self._bins_below = max(round(math.log1p(threshold) / BIN_WIDTH), 1)
@@ -94,10 +98,11 @@ class Digest:
         return round(float(1 / ((middle + 0.5) * RESOLUTION_STEP)), 3)
 
     def commonest(self) -> list[tuple[tuple[int, int], Powder]]:
+        """Returns each shape of frame with its powder pattern, the commonest shape first."""
         return sorted(self.powders.items(), key=lambda item: -item[1].frames)
 
     def bin_edges(self, bins: NDArray[np.int64]) -> NDArray[np.float64]:
-        """The lower edges. Bin 0 starts at the threshold, so that none holds both hits and misses."""
+        """Returns the lowest score of each bin. Bin 0 starts at the threshold, so no bin holds both hits and misses."""
         if self.by_model:
             return np.clip(self.threshold + bins / MODEL_BINS, 0, 1)
         return np.asarray(np.expm1((bins + self._bins_below) * self._bin_width))

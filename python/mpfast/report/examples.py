@@ -1,4 +1,4 @@
-"""The few frames that are read again at the end of a run: for pictures, and for the detector of each shape."""
+"""Reads a few frames again at the end of a run, to picture them and to learn the detector of each shape."""
 
 import time
 from collections import ChainMap
@@ -21,6 +21,8 @@ FEW_PEAKS = 100  # more get finer circles
 
 @dataclass
 class Shown:
+    """An example as the report shows it, with its picture or the reason why it has none."""
+
     example: Example
     name: str
     event: int | None
@@ -29,12 +31,14 @@ class Shown:
 
 
 class ExampleFrames:
+    """Reads and draws the frames that a digest has chosen."""
+
     def __init__(self, run: FrameSource, digest: Digest, threads: int) -> None:
         self._run, self._digest, self.threads = run, digest, threads
         self._frames: dict[tuple[int, int], dict[int, Frame]] = {}
 
     def like(self, shape: tuple[int, int]) -> list[Frame]:
-        """Up to two. If it can, it takes those that are pictured anyway."""
+        """Returns up to two frames of this shape. It prefers those that are pictured anyway."""
         pictured = (*self._digest.weakest_hits[:1], *self._digest.strongest_misses[:1])
         found = self._frames.setdefault(shape, {})
         for index in (*(own.frame for own in pictured if own.result.shape == shape), *self._digest.first_frames[shape]):
@@ -44,7 +48,10 @@ class ExampleFrames:
         return list(found.values())
 
     def pictures(self) -> list[list[Shown]]:
-        """Of the hits and the misses. They take turns, and each get their first however long that takes."""
+        """Draws the weakest hits and the strongest misses in turns, until the time is up.
+
+        The first of each is always drawn.
+        """
         groups = [list(map(self._describe, own)) for own in (self._digest.weakest_hits, self._digest.strongest_misses)]
         deadline, at_hand = time.perf_counter() + PICTURE_SECONDS, ChainMap(*self._frames.values())
 

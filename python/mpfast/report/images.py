@@ -1,4 +1,4 @@
-"""Frames and maps as pictures, with each panel where the detector has it: x runs to the right and y down."""
+"""Draws frames and maps with each panel where the detector has it. In a picture, x runs to the right and y down."""
 
 import math
 from functools import cache
@@ -36,6 +36,7 @@ def window_on(detector: Detector) -> Window:
 
 
 def palette(ramp: Ramp) -> bytes:
+    """Returns a palette with the shades of a ramp, followed by the fixed `COLOURS`."""
     stops = np.linspace(0, SHADES - 1, len(ramp))
     shades = np.transpose([np.interp(range(SHADES), stops, channel) for channel in zip(*ramp, strict=True)])
     return np.concatenate([shades, COLOURS]).astype(np.uint8).tobytes()
@@ -60,7 +61,7 @@ class Picture:
         self.image.putpalette(palette(ramp))
 
     def paint(self, values: NDArray[Any], step: int, limits: tuple[float, float]) -> None:
-        """`values` has one for each square of `step` pixels of the frame, and NaN for those that are ignored."""
+        """Colours the panels. `values` has one for each square of `step` pixels, and NaN for those that are ignored."""
         low, high = limits
         levels = np.clip((values.astype(np.float64) - low) / ((high - low) or 1), 0, 1) * (SHADES - 1)
         colours = np.where(np.isnan(levels), IGNORED, np.rint(levels)).astype(np.uint8)
@@ -86,10 +87,11 @@ class Picture:
         return canvas
 
     def locate(self, points: ArrayLike) -> NDArray[np.float64]:
-        """From the frame's (row, column) to the picture's (x, y)."""
+        """Returns the picture's x and y for some rows and columns of the frame."""
         return self._at(np.transpose(self._detector.locate(points)[:2]))
 
     def circle(self, points: ArrayLike, radius: float, colour: int = RED, line: int = 1) -> None:
+        """Draws a circle about each of these rows and columns, or about an even sample of very many."""
         some = np.reshape(points, (-1, 2))
         places = self.locate(some[:: len(some) // MOST_CIRCLES + 1]) - 0.5
         pen = ImageDraw.Draw(self.image)
@@ -97,7 +99,7 @@ class Picture:
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), outline=colour, width=line)
 
     def rings(self) -> dict[float, float]:
-        """Dotted circles at round resolutions. Returns their radii in the picture, by resolution."""
+        """Draws dotted circles at round resolutions. Returns their radii in the picture, by resolution."""
         if (scattering := self._scattering) is None:
             return {}
         beam, size, drawn = self._at(np.zeros(2)), np.array(self.image.size), dict[float, float]()
@@ -111,7 +113,7 @@ class Picture:
         return drawn
 
     def label_rings(self, rings: dict[float, float], peaks: ArrayLike = ()) -> None:
-        """Each label goes to the highest place on its ring that is clear of the peaks, if there is one."""
+        """Writes each ring's resolution at the highest place on it that is clear of the peaks, if there is one."""
         pen, font, taken = ImageDraw.Draw(self.image), _font(16), self.locate(np.reshape(peaks, (-1, 2))[:MOST_CIRCLES])
         for spacing, radius in rings.items():
             places = self._on_circle(radius, 12, LABEL_CLEARANCE)
@@ -124,7 +126,10 @@ class Picture:
                 pen.ellipse((right - 8, top - 4, right - 4, top), outline=BLUE)  # the font has no such letter
 
     def sectors(self, labels: list[str], room: int) -> Image.Image:
-        """Equal sectors about the beam, the first from +x toward +y. The labels go in a margin that is `room` wide."""
+        """Returns the picture cut into equal sectors about the beam, with their labels in a margin of width `room`.
+
+        The first sector runs from +x toward +y.
+        """
         size, beam = np.array(self.image.size), self._at(np.zeros(2))
         font, reach = _font(room // 4), float(np.linalg.norm(abs(beam) + size))
         margin = np.array([room, room // 2])
@@ -139,7 +144,7 @@ class Picture:
         return framed
 
     def _on_circle(self, radius: float, step: float, margin: ArrayLike = 0) -> NDArray[np.float64]:
-        """Points `step` apart about the beam, within the picture."""
+        """Returns points that lie `step` apart on a circle about the beam, as far as they are in the picture."""
         turns = np.exp(
             1j * np.linspace(0, 2 * np.pi, min(int(2 * np.pi * radius / step), MOST_CIRCLES), endpoint=False)
         )
@@ -186,7 +191,7 @@ def brightest_pixels(frame: Frame, step: int, masked: bool = True) -> NDArray[np
 
 
 def display_limits(values: NDArray[Any]) -> tuple[float, float]:
-    """Leaves the background light, and the dark end to what stands above it."""
+    """Returns the values to draw lightest and darkest, so that the background stays light and spots stand out."""
     known = values[np.isfinite(values)]
     if not known.size:
         return 0, 1
@@ -195,6 +200,7 @@ def display_limits(values: NDArray[Any]) -> tuple[float, float]:
 
 
 def captioned(image: Image.Image, lines: list[str]) -> Image.Image:
+    """Returns the image with some lines of text below it."""
     font, spacing = _font(16), 22
     width = max(image.width, *(round(font.getlength(line)) + 16 for line in lines))
     whole = Image.new("RGB", (width, image.height + spacing * len(lines) + 12), "white")

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. A template extends `page.html`, and everything put into it is escaped."""
+"""Renders HTML from the templates. Everything that is put into a template is escaped."""
 
 import base64
 import io
@@ -12,21 +12,23 @@ from mpfast.report.words import byte_size, counted, percent
 
 
 def render(template: str, **content: object) -> str:
+    """Returns a template's text, filled in with the `content`."""
     return _environment().get_template(template).render(content)
 
 
 def compile_templates(*templates: str) -> None:
-    """Ahead of their use, while another thread does something that needs no GIL."""
+    """Compiles templates ahead of their use. It is called while another thread does work that needs no GIL."""
     for template in templates:
         _environment().get_template(template)
 
 
 def write_page(path: Path, template: str, **content: object) -> None:
-    """Bytes of a file name that are not UTF-8 are shown as escapes."""
+    """Writes a page. Bytes of a file name that are not UTF-8 are shown as escapes."""
     path.write_text(render(template, **content), encoding="utf-8", errors="backslashreplace")
 
 
 def data_url(image: Image) -> str:
+    """Returns an image as a PNG in a URL, so that a page needs no other file."""
     png = io.BytesIO()
     image.save(png, "PNG", compress_level=1)
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

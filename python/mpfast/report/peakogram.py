@@ -1,4 +1,4 @@
-"""The peakogram: how many peaks there are of each intensity at each resolution. It shows saturation and ice."""
+"""Draws the peakogram, which counts the peaks of each intensity at each resolution. It shows saturation and ice."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""The charts of `report.html`."""
+"""Makes the charts of a run, which `report.html` and the viewer both show."""
 
 from typing import Any
 
@@ -25,6 +25,7 @@ def hit_rate(digest: Digest) -> Chart:
 
 
 def score_histogram(digest: Digest) -> Chart | None:
+    """Returns a histogram of the hits' and misses' scores, or None if no frame was judged."""
     if not (counts := digest.scores["hit"] + digest.scores["miss"]):
         return None
     bins = np.arange(min(counts), max(counts) + 2)
@@ -41,6 +42,7 @@ def score_histogram(digest: Digest) -> Chart | None:
 
 
 def ice_rate(digest: Digest) -> Chart | None:
+    """Returns the share of frames with ice in each stretch of the run, or None if no frame has ice."""
     edges, (icy, known) = digest.stretch_edges, digest.ice
     if not icy.any():
         return None
@@ -53,6 +55,7 @@ def ice_rate(digest: Digest) -> Chart | None:
 
 
 def resolution_histogram(digest: Digest) -> Chart | None:
+    """Returns a histogram of the hits' resolutions, or None if they are unknown."""
     if not (median := digest.median_resolution()):
         return None
     steps, counts = np.transpose(list(digest.resolutions.items()))
@@ -66,6 +69,7 @@ def resolution_histogram(digest: Digest) -> Chart | None:
 
 
 def radial_profiles(profiles: dict[str, NDArray[Any]]) -> Chart | None:
+    """Returns the mean profiles of the hits and of the blanks, or None if there are none."""
     levels = np.concatenate([profiles["hits"], profiles["blanks"]])
     if not (known := levels[np.isfinite(levels)]).size:
         return None
@@ -82,6 +86,7 @@ def radial_profiles(profiles: dict[str, NDArray[Any]]) -> Chart | None:
 
 
 def group_rates(name: str, groups: dict[str, dict[str, Any]]) -> Chart:
+    """Returns a bar for each group's hit rate, with its 95% interval. `groups` are as the summary has them."""
     judged = {place: own for place, own in enumerate(groups.values()) if own["hit_rate"] is not None}
     highest = min(110 * max((own["hit_rate_interval"][1] for own in judged.values()), default=1), 100)
     x = Axis(name, len(groups) - 0.5, -0.5, marks=tuple(enumerate(label[:12] for label in groups)))
@@ -93,4 +98,5 @@ def group_rates(name: str, groups: dict[str, dict[str, Any]]) -> Chart:
 
 
 def resolution_axis(highest: float) -> Axis:
+    """Returns an axis that is linear in 1/d up to `highest`, and is labelled in angstrom."""
     return Axis("Resolution, Å", highest, marks=tuple((1 / spacing, f"{spacing:g}") for spacing in SPACINGS))

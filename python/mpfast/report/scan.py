@@ -1,4 +1,4 @@
-"""The score of each frame at its place in a scan."""
+"""Maps the score of each frame at its place in a scan."""
 
 import math
 import re
@@ -26,7 +26,7 @@ _NOT_THE_SAMPLE = re.compile(r"det|beam(?!line)|pixel|peak|result|shift|size|mir
 
 
 def motor_names(values: Values) -> list[str]:
-    """Per-shot values that are named like the sample's coordinates, the likeliest first."""
+    """Returns the per-shot values that are named like the sample's coordinates, the likeliest first."""
     found = []
     for path, value in values.items():
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).lower()
@@ -65,7 +65,11 @@ class DrawnScan:
 
 
 class ScanMap:
-    """`names` are those of the axes that `add` is given. It draws the first two that move."""
+    """Gathers the frames' scores and places, and draws them.
+
+    `names` are those of the axes that `add` is given. Unless the user chose the axes, the first two that move are
+    drawn.
+    """
 
     def __init__(self, options: OutputOptions, frames: int) -> None:
         self._options, self._stride, self.names = options, math.ceil(frames / MOST_POINTS), list[str]()
@@ -105,7 +109,7 @@ class ScanMap:
         self._points.append(np.column_stack([frames[best], scores[best], places[best]]).astype(np.float64))
 
     def warning(self) -> str:
-        """Why the map that the user asked for is missing or may mislead."""
+        """Returns why the map that the user asked for is missing or may mislead, or nothing if it is sound."""
         if grid := self._options.grid:
             fits = self._frames == math.prod(grid)
             rest = "the last places are empty" if self._frames < math.prod(grid) else "the others start it again"
@@ -115,6 +119,7 @@ class ScanMap:
         return ""
 
     def draw(self, threshold: float, by_model: bool) -> DrawnScan | None:
+        """Returns the map, or None if the frames have no places along two axes."""
         if not self._points:
             return None
         points, names = np.concatenate(self._points), self.names or ["Column", "Row"]
@@ -148,7 +153,10 @@ class ScanMap:
 
 
 def _pitch(places: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each axis, the gap in which a random point would fall: a motor's jitter leaves only short ones."""
+    """Returns the distance between neighbouring places along each axis.
+
+    It is the size of the gap into which a random point would fall, since a motor's jitter leaves only short gaps.
+    """
     gaps, spans = (
         np.sort(np.diff(np.sort(places, axis=0), axis=0, prepend=places.min(axis=0)[None]), axis=0),
         np.ptp(places, axis=0),

@@ -1,3 +1,6 @@
-"""The files of a result folder, written a block at a time. `docs/reference/results.md` describes them."""
+"""Writes the files of a result folder a block at a time, and reads them back.
+
+`docs/reference/results.md` describes the files.
+"""
 
 FORMAT_VERSION = 1

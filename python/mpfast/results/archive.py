@@ -1,4 +1,4 @@
-"""`hits.cxi`, `hits.geom` and `hits.nxs`: the reduced data set."""
+"""Saves the kept frames in `hits.cxi`, with their geometry in `hits.geom` and their NXmx form in `hits.nxs`."""
 
 import hashlib
 import os
@@ -59,7 +59,7 @@ class Archived:
 
 
 class HitFile:
-    """One CXI file, with its peak list, its geometry and its NXmx form."""
+    """Writes one CXI file, with its peak list, its geometry and its NXmx form."""
 
     def __init__(
         self,
@@ -104,6 +104,7 @@ class HitFile:
         self.counts["geometry_complete"] = PLACEHOLDER not in self._text
 
     def add(self, source: FrameSource, index: int, result: FrameResult, frame: PackedFrame) -> None:
+        """Appends the frame with this number in the `source`, and its result."""
         if self._raw:
             self._raw.add(frame.raw, frame.calibration, frame.checksums[1], lambda: source.read(index).conversion)
         self.frames.add(source, index, frame, {SAMPLED_MISS: not result.kept, SAMPLE_WEIGHT: frame.weight})
@@ -116,6 +117,7 @@ class HitFile:
             self._unflushed = 0
 
     def finish(self) -> None:
+        """Completes and closes the CXI file, and writes its geometry with the gain that the run measured."""
         self.frames.finish()
         self._peaks.flush()
         if self._raw:
@@ -149,7 +151,10 @@ class Archive:
         holes: list[Hole] | None = None,
         archived: Archived | None = None,
     ) -> None:
-        """Chunks that are `Waiting` need a list for their `holes`. It adds its own files to those `archived` before."""
+        """Goes on from the files that were `archived` before.
+
+        Chunks that are `Waiting` need a list for their `holes`.
+        """
         self._archived = archived or Archived()
         self.files = self._archived.files
         self._folder, self._holes = folder, holes
@@ -161,6 +166,7 @@ class Archive:
         self._stems = free if self.files else chain(["hits"], free)
 
     def file_for(self, frame: PackedFrame) -> HitFile:
+        """Returns the open file for frames of this kind, and begins one if there is none."""
         file = self._open.pop(kind := frame.kind, None)
         if file is None:
             if len(self._open) >= MOST_OPEN_FILES:
@@ -173,12 +179,13 @@ class Archive:
         return file
 
     def finish(self) -> None:
+        """Completes the open files, and lists all the files for CrystFEL."""
         for file in self._open.values():
             file.finish()
         self._write_lists()
 
     def _gain_for(self, shape: tuple[int, ...], geometry: str) -> float | None:
-        """Later files get the gain of the first, so that one geometry describes them all."""
+        """Returns the gain of the first file with this geometry, so that one geometry describes all such files."""
         return self._archived.gains.setdefault(_digest(os.fsencode(geometry)), self._learned.gain_of(shape))
 
     def _write_lists(self) -> None:

@@ -1,4 +1,4 @@
-"""Images as HDF5 chunks, compressed by whichever process has them."""
+"""Compresses images into HDF5 chunks and writes those, so that any process can do the compressing."""
 
 import io
 import zlib
@@ -31,7 +31,7 @@ for _name in "bshuf", "lz4":
 
 @dataclass(frozen=True)
 class Waiting:
-    """A chunk that is still in the input, or at `place` in its block's file of the journal."""
+    """Stands for a chunk that is still in the input, or that lies at `place` in its block's file of the journal."""
 
     frame: int
     size: int
@@ -43,19 +43,21 @@ WriteChunk = Callable[[h5py.Dataset, int, bytes | Waiting], None]
 
 
 def write_chunk(dataset: h5py.Dataset, row: int, chunk: Any) -> None:
+    """Writes a compressed image as one row of a stack."""
     dataset.id.write_direct_chunk((row, *[0] * (dataset.ndim - 1)), chunk)
 
 
 def create_stack(
     file: h5py.File, path: str, shape: tuple[int, ...], dtype: DTypeLike, compression: str, rows: int = 0
 ) -> h5py.Dataset:
-    """Of images, with a chunk for each."""
+    """Creates a dataset of images that can grow, with a chunk for each image."""
     return file.create_dataset(
         path, (rows, *shape), dtype, chunks=(1, *shape), maxshape=(None, *shape), **FILTERS[compression]
     )
 
 
 def compress(image: NDArray[Any], compression: str) -> bytes:
+    """Returns an image as the chunk that HDF5 would make of it with one of the `FILTERS`."""
     if compression == "deflate":
         planes = np.ascontiguousarray(image).view(np.uint8).reshape(-1, image.itemsize).T  # HDF5's shuffle
         # Noise has no repeats to search for, so run-length matching packs it as tightly and takes less time.
@@ -67,6 +69,7 @@ def compress(image: NDArray[Any], compression: str) -> bytes:
 
 
 def write_image(file: h5py.File, path: str, image: NDArray[Any]) -> h5py.Dataset:
+    """Writes one image as a deflated dataset, which needs no plugin to read."""
     dataset = file.create_dataset(path, image.shape, image.dtype, chunks=image.shape, **FILTERS["deflate"])
     dataset.id.write_direct_chunk((0,) * image.ndim, compress(image, "deflate"))
     return dataset

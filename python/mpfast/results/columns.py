@@ -1,4 +1,4 @@
-"""A block's results as a table of named columns, which is how they are stored."""
+"""Turns a block's results into a table of named columns, which is how they are stored, and back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -15,7 +15,7 @@ Columns = dict[str, Any]
 
 
 def to_columns(results: Sequence[FrameResult]) -> Columns:
-    """Arrays are stacked, and other values are listed."""
+    """Returns a column for each field of the results. Arrays are stacked, and other values are listed."""
     columns: Columns = {COUNTS: [len(result.peaks) for result in results]}
     for name in (each.name for each in fields(FrameResult)):
         values = [getattr(result, name) for result in results]
@@ -25,7 +25,7 @@ def to_columns(results: Sequence[FrameResult]) -> Columns:
 
 
 def from_columns(columns: Mapping[str, Any]) -> list[FrameResult]:
-    """A field with no column gets its default."""
+    """Returns a result for each row. A field that has no column gets its default."""
     spans = list(pairwise(np.cumsum([0, *columns[COUNTS]]).tolist()))
     rows = {name: values for name, values in columns.items() if name != COUNTS}
     rows |= {name: [columns[name][start:stop] for start, stop in spans] for name in PER_PEAK if name in columns}

@@ -1,4 +1,4 @@
-"""CXI files whose datasets grow by a row for each frame."""
+"""Creates HDF5 and CXI files whose datasets grow by a row for each frame."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -21,6 +21,7 @@ CHUNK_ROWS, CHUNK_BYTES = 4096, 1 << 19
 
 @contextmanager
 def open_hdf5(path: Path | IO[bytes], mode: str, **options: Any) -> Iterator[h5py.File]:
+    """Opens a file for writing, in such a way that a full disk fails the write itself."""
     # No chunk cache: a full disk must fail the write itself. HDF5 crashes at exit if it could not flush a cache.
     file = h5py.File(path, mode, libver=("earliest", "v110"), rdcc_nbytes=0, **options)
     try:
@@ -34,6 +35,7 @@ def open_hdf5(path: Path | IO[bytes], mode: str, **options: Any) -> Iterator[h5p
 
 @contextmanager
 def create_hdf5(path: Path | IO[bytes], **options: Any) -> Iterator[h5py.File]:
+    """Creates a file that states its format version and the release that wrote it."""
     with open_hdf5(path, "w", **options) as file:
         file.attrs.update(format_version=FORMAT_VERSION, mpfast_version=mpfast.__version__)
         yield file
@@ -41,6 +43,7 @@ def create_hdf5(path: Path | IO[bytes], **options: Any) -> Iterator[h5py.File]:
 
 @contextmanager
 def create_cxi(path: Path | IO[bytes], **options: Any) -> Iterator[h5py.File]:
+    """Creates a file that also states its CXI version."""
     with create_hdf5(path, **options) as file:
         file.create_dataset("cxi_version", data=[CXI_VERSION], dtype="i4", chunks=True)  # else it is cached too
         yield file
@@ -48,7 +51,7 @@ def create_cxi(path: Path | IO[bytes], **options: Any) -> Iterator[h5py.File]:
 
 @contextmanager
 def create_small(path: Path) -> Iterator[h5py.File]:
-    """It is made in memory, since HDF5 would cache its small datasets."""
+    """Creates a file in memory and then writes it out, since HDF5 would cache its small datasets."""
     image = io.BytesIO()
     with create_hdf5(image) as file:
         yield file
@@ -58,7 +61,7 @@ def create_small(path: Path) -> Iterator[h5py.File]:
 def create_growing(
     group: h5py.Group, name: str, dtype: DTypeLike, chunks: tuple[int, ...], **more: Any
 ) -> h5py.Dataset:
-    """A compressed dataset with no rows yet, whose rows have the shape of a chunk's."""
+    """Creates a compressed dataset with no rows yet. Its rows have the shape of a chunk's rows."""
     more = {"maxshape": (None, *chunks[1:]), "shuffle": not np.dtype(dtype).hasobject} | more
     return group.create_dataset(name, (0, *chunks[1:]), dtype, chunks=chunks, compression=DEFLATE_LEVEL, **more)
 

@@ -1,4 +1,4 @@
-"""A result folder that holds one run's complete results or none.
+"""Keeps a result folder such that it holds one run's complete results or none.
 
 Files are written under temporary names in a hidden folder. Renaming that folder commits the run: up to then the
 earlier results are untouched, and from then on the next run finishes the move if this one is killed.
@@ -43,7 +43,7 @@ PATCH = ".patch"  # suffix of the changes to such a file
 
 
 class ResultFolder:
-    """Hands out temporary paths and publishes them together. Made by `claim_folder`."""
+    """Hands out temporary paths for a run's files, and publishes those files together. `claim_folder` makes one."""
 
     def __init__(self, path: Path, staging: Path, earlier: set[str], claimed: set[str]) -> None:
         self.path = path
@@ -54,11 +54,14 @@ class ResultFolder:
         self._extended: set[str] = set()
 
     def refuse_to_replace(self) -> None:
-        """For a run that claimed the folder with `overwrite` before it knew whether it may."""
+        """Raises `InputError` if the folder has results.
+
+        It is for a run that claimed it before it knew whether it may.
+        """
         _check_replaceable(self.path, self._claimed, set(), overwrite=False)
 
     def stage(self, name: str) -> Path:
-        """Where to write the file that will be published as `name`."""
+        """Returns where to write the file that will be published as `name`."""
         if name not in self.published:
             self.names.append(name)
         return self.staged(name)
@@ -76,14 +79,16 @@ class ResultFolder:
             write_patch(self.staging / (name + PATCH), file.changes())
 
     def remove(self, name: str) -> None:
-        """Has the next commit remove a file."""
+        """Marks a file to be removed by the next commit."""
         self.names = [own for own in self.names if own != name]
         (self.staging / (name + STALE)).touch()
 
     def size_of(self, name: str) -> int:
+        """Returns the size in bytes of a file that is published or staged."""
         return (self.path / name if name in self.published else self.staged(name)).stat().st_size
 
     def clear(self) -> None:
+        """Deletes the staged files, and forgets the names of all files."""
         while self.names:
             self.staged(self.names.pop()).unlink(missing_ok=True)
         self.published.clear()
@@ -95,14 +100,15 @@ class ResultFolder:
         self.clear()
 
     def staged(self, name: str) -> Path:
+        """Returns the temporary path of a file, without adding it to the results."""
         return self.staging / (name + NEW)
 
     def is_free(self, name: str) -> bool:
-        """Whether `name` can be taken without replacing anything but an earlier result."""
+        """Tells whether `name` can be taken without replacing anything but an earlier result."""
         return name not in self.names and (name in self._earlier or not os.path.lexists(self.path / name))
 
     def free_name(self, stem: str, suffix: str) -> str:
-        """With a number after the stem, if that is what spares a file of the user's own."""
+        """Returns a name that `is_free`. It has a number after the stem if the plain name is taken."""
         names = (f"{stem}_{number}{suffix}" if number > 1 else stem + suffix for number in count(1))
         return next(filter(self.is_free, names))
 
@@ -120,6 +126,7 @@ class ResultFolder:
         self.staging.mkdir()
 
     def publish(self) -> None:
+        """Commits the staged files, and moves them into the folder."""
         for name in self._earlier.difference(self.names):
             (self.staging / (name + STALE)).touch()
         for path in [own for own in self.staging.iterdir() if own.suffix == NEW and own.stem in self.published]:
@@ -166,7 +173,10 @@ def claim_folder(path: Path, names: Iterable[str], inputs: Iterable[Path], overw
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The kernel drops the lock when its holder dies, so a killed run does not block the next."""
+    """Holds the folder's lock, or raises `InputError` if another run has it.
+
+    The kernel drops the lock when its holder dies, so a killed run does not block the next.
+    """
     path = folder / LOCK
     busy = InputError(f"{folder}: another run is writing its results there")
     with path.open("a") as lock:
@@ -208,7 +218,7 @@ def _identity(file: Path | int) -> tuple[int, int] | None:
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    """A JSON object, such as a summary; empty if the file is missing or damaged."""
+    """Returns the JSON object in a file, such as a summary. It is empty if the file is missing or damaged."""
     try:
         return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError, RecursionError):
@@ -216,7 +226,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def _earlier_results(folder: Path) -> set[str]:
-    """The files that the folder's summary lists. A user's own `hits_2024.cxi` is not among them."""
+    """Returns the files that the folder's summary lists. A user's own `hits_2024.cxi` is not among them."""
     try:
         return set(filter(RESULT_NAME.fullmatch, read_record(folder / SUMMARY).get("files", ())))
     except TypeError:
@@ -236,7 +246,7 @@ def _check_replaceable(folder: Path, names: set[str], protected: set[tuple[int, 
 
 
 def _clear_up(folder: Path, protected: set[tuple[int, int] | None]) -> None:
-    """Deals with what a killed run left."""
+    """Removes the files that a killed run had staged, and completes its commit if it had begun one."""
     for staging in folder.glob(STAGING_PREFIX + "*"):
         shutil.rmtree(staging, ignore_errors=True)
     if (folder / COMMITTED).exists():
@@ -245,9 +255,10 @@ def _clear_up(folder: Path, protected: set[tuple[int, int] | None]) -> None:
 
 
 def _move_in(folder: Path) -> None:
-    """Old files go before any new one comes; the summary goes first and comes last. Safe to repeat.
+    """Moves a commit's files into the folder. It is safe to repeat.
 
-    A file of frames comes before the lists and rows that name it.
+    Old files go before any new one comes, and the summary goes first and comes last. A file of frames comes before the
+    lists and rows that name it.
     """
     committed = folder / COMMITTED
     files = sorted(committed.iterdir(), key=lambda file: (file.stem != SUMMARY, bool(SAVED_NAME.fullmatch(file.stem))))
@@ -265,12 +276,13 @@ def _move_in(folder: Path) -> None:
 
 
 def write_behind(descriptor: int) -> None:
-    """Has the disk take what was written, without waiting; and the page cache reuse the memory of what it has."""
+    """Starts writing a file's data to the disk without waiting, and frees the page cache of what is already there."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync(path: Path) -> None:
+    """Waits until a file or folder is safely on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""Saved frames in a CXI file: their pixels, masks, origins and per-shot values.
+"""Writes saved frames into a CXI file, with their masks, origins and per-shot values.
 
 Whoever judges a block also packs its frames, so that the one process that writes only copies bytes.
 """
@@ -39,6 +39,8 @@ LearnedPixels = Callable[[], NDArray[np.int64]]  # flat indices
 
 @dataclass(frozen=True)
 class PackedFrame:
+    """A frame that is ready to be saved, with its pixels and mask already compressed."""
+
     shape: tuple[int, ...]
     dtype: str
     geometry: str
@@ -55,12 +57,12 @@ class PackedFrame:
 
     @property
     def kind(self) -> object:
-        """What the frames of one file have in common."""
+        """A value that is equal for all the frames that can share a file."""
         return self.shape, self.dtype, self.geometry, self.compression, bool(self.raw)
 
 
 def pack(frame: Frame, deflate: bool = False, weight: float = 1.0) -> PackedFrame:
-    """Raises `UnreadableFrame` if its per-shot values cannot be read."""
+    """Compresses a frame for saving. Raises `UnreadableFrame` if its per-shot values cannot be read."""
     frame = frame.whole()
     pixels, chunk, compression = frame.pixels, frame.chunk(), "deflate" if deflate else "bslz4"
     copied = bool(chunk and not frame.conversion and (chunk.compression in NEED_NO_PLUGIN or not deflate))
@@ -84,9 +86,9 @@ def _deflated(bits: bytes) -> bytes:
 
 
 class MaskStack:
-    """A mask for each frame, with the pixels `learned` by the time that it is written.
+    """Writes a mask for each frame, which includes the pixels that were `learned` by then.
 
-    While all are alike, only one is stored, at the end.
+    As long as all the masks are alike, only one is stored, at the end.
     """
 
     def __init__(self, file: h5py.File, like: PackedFrame, learned: LearnedPixels) -> None:
@@ -97,6 +99,7 @@ class MaskStack:
         self._chunk: tuple[bytes, NDArray[np.int64]] | None = None  # of the latest, and the learned pixels in it
 
     def add(self, mask: bytes) -> None:
+        """Appends a frame's mask, as `PackedFrame` has it."""
         if mask != self._latest:
             if self._dataset is None:
                 self._dataset = create_stack(self._file, MASK, self._shape, np.uint8, self._compression)
@@ -108,10 +111,11 @@ class MaskStack:
         self._count += 1
 
     def common(self) -> NDArray[np.uint8]:
-        """The pixels that every frame masks."""
+        """Returns the pixels that every frame masks."""
         return self._image(self._common)
 
     def finish(self) -> None:
+        """Completes the dataset. If all the masks were alike, it is a virtual dataset that repeats one."""
         if self._dataset is None:
             path = MASK if self._count < 2 else f"{STORAGE}/mask"
             self._dataset = create_stack(self._file, path, self._shape, np.uint8, self._compression)
@@ -140,7 +144,7 @@ class MaskStack:
 
 
 def _repeated(dataset: h5py.Dataset, path: str, period: int, rows: int) -> h5py.Dataset:
-    """A virtual dataset of the first `period` rows, over and over."""
+    """Creates a virtual dataset of so many `rows`, which repeats the first `period` rows of another."""
     shape = dataset.shape[1:]
     layout = h5py.VirtualLayout((rows, *shape), dataset.dtype)
     source = h5py.VirtualSource(".", dataset.name, (period, *shape))
@@ -150,7 +154,7 @@ def _repeated(dataset: h5py.Dataset, path: str, period: int, rows: int) -> h5py.
 
 
 class FrameStack:
-    """For frames `like` one. Call `finish` at the end."""
+    """Writes frames of one kind into a CXI file. Call `finish` at the end."""
 
     def __init__(
         self,
@@ -171,6 +175,7 @@ class FrameStack:
         return self._count
 
     def add(self, source: FrameSource, index: int, frame: PackedFrame, more: Values | None = None) -> None:
+        """Appends the frame with this number in the `source`. `more` has further values for its row, by their paths."""
         origin = source.origin(index)
         metadata = self._metadata.number_of(origin.file, partial(source.read, index)) if frame.has_metadata else -1
         if not self._rows:
@@ -184,6 +189,7 @@ class FrameStack:
             self._flush()
 
     def finish(self) -> None:
+        """Writes the rows that are waiting, and completes the datasets."""
         self._flush()
         self._pixels.resize(self._count, axis=0)
         self.masks.finish()

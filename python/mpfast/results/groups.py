@@ -1,4 +1,4 @@
-"""Counts, hit rates and event lists for each value of `--group-by`, such as a laser's state."""
+"""Counts the hits for each value of `--group-by`, such as a laser's state, and writes an event list for each."""
 
 import math
 import re
@@ -20,7 +20,7 @@ NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def label_of(value: Any) -> str:
-    """Without a text's padding, and without the digits that arithmetic leaves, as in 0.1 + 0.2."""
+    """Returns a value as a group's name. It drops a text's padding, and the last digits of a sum like 0.1 + 0.2."""
     if isinstance(value, bool | np.bool_):
         return str(int(value))
     if isinstance(value, float | np.floating):
@@ -29,14 +29,16 @@ def label_of(value: Any) -> str:
 
 
 def wilson_interval(hits: int, frames: int) -> list[float]:
-    """Of 95%."""
+    """Returns Wilson's 95% interval for the hit rate."""
     centre, spread = hits + Z_95**2 / 2, Z_95 * math.sqrt(hits * (frames - hits) / frames + Z_95**2 / 4)
     return [min(max((centre + sign * spread) / (frames + Z_95**2), 0), 1) for sign in (-1, 1)]
 
 
 class Groups:
+    """Sorts a run's frames into groups, and keeps each group's counts and event lists."""
+
     def __init__(self, folder: ResultFolder, lists: list[str]) -> None:
-        """`lists` are keys of `LISTS`."""
+        """Each group gets one event list for each of the `lists`, which are keys of `LISTS`."""
         self._folder, self._lists = folder, lists
         self._counts: dict[str, Counter[str]] = {}
         self._labels: dict[str, str] = {}  # as each value was first written
@@ -44,6 +46,7 @@ class Groups:
         self._lines: dict[str, list[str]] = defaultdict(list)  # by the list's name
 
     def group_of(self, value: Any) -> str:
+        """Returns the name of a value's group, and begins that group if it is new."""
         label = label_of(value)
         number = label.removesuffix(".0") if NUMBER.fullmatch(label) else label  # one file has 1, and the next 1.0
         label = self._labels.get(number) or (label if len(self._counts) < MOST_GROUPS else OTHER)
@@ -58,10 +61,11 @@ class Groups:
         return label
 
     def add_line(self, group: str, key: str, line: str) -> None:
+        """Adds a line to one of a group's lists. It is written when the block ends."""
         self._lines[self._names[group][key]].append(line)
 
     def count(self, groups: list[str], results: list[FrameResult]) -> None:
-        """Ends a block, and writes its lines: there may be more lists than can be open at once."""
+        """Counts a block's decisions and writes its lines. The lists do not stay open, since there may be too many."""
         for group, result in zip(groups, results, strict=True):
             self._counts[group][result.decision] += 1
         for name, lines in self._lines.items():
@@ -70,6 +74,7 @@ class Groups:
         self._lines.clear()
 
     def warning(self) -> str:
+        """Returns advice if the values seem to jitter or are too many, and otherwise nothing."""
         if len(self._counts) > MOST_GROUPS:
             return f"the values after the first {MOST_GROUPS} are grouped as `{OTHER}`; add @WIDTH or %N to --group-by"
         lone = sum(counts.total() == 1 for label, counts in self._counts.items() if NUMBER.fullmatch(label))
@@ -77,6 +82,7 @@ class Groups:
         return f"{lone} groups have one frame each; {advice}" if lone > MOST_LONE_GROUPS else ""
 
     def summary(self) -> dict[str, dict[str, Any]]:
+        """Returns each group's counts, hit rate and lists, as `summary.json` has them."""
         return {label: rates | self._names[label] for label, rates in rates_by_group(self._counts).items()}
 
 

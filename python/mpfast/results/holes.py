@@ -1,4 +1,4 @@
-"""An HDF5 file that is written with holes for its large chunks, which any number of processes then fill."""
+"""Writes an HDF5 file with holes for its large chunks, which any number of processes can then fill."""
 
 import io
 from pathlib import Path
@@ -13,13 +13,15 @@ PAGE = 4096  # machines that write to one page of a shared file may undo each ot
 
 
 class Hole(NamedTuple):
+    """The place in a file at which a waiting chunk must be written."""
+
     path: Path
     offset: int
     chunk: Waiting
 
 
 class FileWithHoles(io.BufferedRandom):
-    """For h5py to write to. HDF5 cannot place a chunk without writing it, so the write is passed over here."""
+    """A file for h5py to write to. HDF5 cannot place a chunk without writing it, so this file skips that write."""
 
     def __init__(self, path: Path, holes: list[Hole]) -> None:
         super().__init__(io.FileIO(path, "w+"))
@@ -27,6 +29,7 @@ class FileWithHoles(io.BufferedRandom):
         self._due: tuple[int, Waiting] | None = None  # by the address of its stand-in
 
     def write_chunk(self, dataset: h5py.Dataset, row: int, chunk: bytes | Waiting) -> None:
+        """Writes a chunk, or leaves a hole for one that is `Waiting`."""
         if isinstance(chunk, bytes):
             return write_chunk(dataset, row, chunk)
         stand_in = np.empty(chunk.size, np.uint8)

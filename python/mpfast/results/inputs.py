@@ -1,4 +1,4 @@
-"""A record of a run's files, by which it is known whether they are still the same."""
+"""Records a run's input files, so that it can be told later whether they are still the same."""
 
 import csv
 import hashlib
@@ -13,6 +13,8 @@ from mpfast.results.table import open_text
 
 
 class FileStatus(NamedTuple):
+    """A file's size, times, rights and owner."""
+
     bytes: int
     modified_ns: int
     changed_ns: int  # a program can set the time of modification back, but not this one
@@ -23,6 +25,7 @@ class FileStatus(NamedTuple):
 
     @classmethod
     def of(cls, path: Path | str) -> "FileStatus | None":
+        """Returns the status that a file has now, or None if it cannot be had."""
         try:
             own = os.stat(path)  # noqa: PTH116 (there may be millions)
         except OSError:
@@ -36,7 +39,7 @@ class FileStatus(NamedTuple):
 
 
 class InputState:
-    """It goes by path, size and times, since the contents are far too large to read again."""
+    """Knows a run's files by their paths, sizes and times, since their contents are far too large to read again."""
 
     def __init__(self, files: Iterable[Path], parts: dict[str, set[Path]]) -> None:
         """`parts` are the further files that hold an input's frames, as from `Run.parts`."""
@@ -46,6 +49,7 @@ class InputState:
 
     @classmethod
     def read(cls, path: Path) -> "InputState":
+        """Reads the `inputs.csv` that `write` wrote."""
         state, parts = cls((), {}), defaultdict(set)
         with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
             for row in csv.DictReader(file):
@@ -69,6 +73,7 @@ class InputState:
             )
 
     def summary(self) -> dict[str, Any]:
+        """Returns the number and total size of the files, and a digest of their paths, sizes and times."""
         digest = hashlib.sha256()
         for path, status in self.statuses.items():
             digest.update(os.fsencode(f"{path}\0{status.bytes}\0{status.modified_ns}\0"))
@@ -76,6 +81,7 @@ class InputState:
         return {"files": len(self.statuses), "bytes": size, "digest": digest.hexdigest()}
 
     def last_changed(self) -> str:
+        """Returns the path of the file that changed last."""
         return max(self.statuses, key=lambda path: self.statuses[path].changed_ns)
 
     def changes(self) -> dict[str, str]:

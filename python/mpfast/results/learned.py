@@ -1,4 +1,4 @@
-"""The background and the fixed pixels that a run learned, as `peaks.h5` keeps them and `mask.h5` hands them on."""
+"""Keeps the background and the fixed pixels that a run learned. `peaks.h5` stores them, and `mask.h5` hands them on."""
 
 import math
 from collections import Counter
@@ -33,7 +33,11 @@ class LearnedMaps:
     _counts: dict[tuple[int, ...], NDArray[np.uint32]] = field(default_factory=dict)  # of those that set a pixel aside
 
     def learn(self, learned: Learned) -> None:
-        """From one block. Over many, spots fall on some pixels again and again by chance. Those do not recur."""
+        """Takes in what one block learned.
+
+        Only pixels that over `CHANCE_SHARE` of the blocks set aside count as fixed. In a long run, a few blocks set
+        good pixels aside because spots fell on them again and again by chance.
+        """
         if (shape := learned.shape) not in self._counts and len(self._counts) < MOST_SHAPES:
             self._counts[shape] = np.zeros(math.prod(shape), np.uint32)
         if (counts := self._counts.get(shape)) is None:
@@ -47,6 +51,7 @@ class LearnedMaps:
             self.backgrounds[shape] = learned.background_sample
 
     def pixels_of(self, shape: tuple[int, ...]) -> NDArray[np.int64]:
+        """Returns the flat indices of the fixed pixels in frames of this shape."""
         return self.fixed_pixels.get(shape, NO_PIXELS)
 
     def gain_of(self, shape: tuple[int, ...]) -> float | None:
@@ -55,7 +60,7 @@ class LearnedMaps:
         return float(np.median(gains)) if gains else None
 
     def clear(self) -> None:
-        """Forgets what it has learned, but not what it has read."""
+        """Forgets what `learn` was told, but keeps what `read` took from a file."""
         for shape in self._counts:
             self.backgrounds.pop(shape, None)
             self.gains.pop(shape, None)
@@ -63,7 +68,10 @@ class LearnedMaps:
         self._counts.clear()
 
     def write_mask(self, path: Path, examples: list[Frame]) -> None:
-        """With the gaps and dead pixels that two frames flag; in the input's own shape, as CrystFEL addresses it."""
+        """Writes `mask.h5`, with the given masks, the fixed pixels, and the pixels that both `examples` flag.
+
+        The mask has the shape of the input's own frames, since CrystFEL addresses it so.
+        """
         examples = [frame.whole() for frame in examples]
         detector = examples[0].detector
         mask = np.zeros(detector.shape, np.uint8) if detector.invalid is None else detector.invalid.astype(np.uint8)
@@ -74,6 +82,7 @@ class LearnedMaps:
             write_image(file, MASK, mask.reshape(*detector.modules, -1, detector.shape[1]))
 
     def write(self, file: h5py.File) -> None:
+        """Stores the maps in `peaks.h5`."""
         for name in STORED:
             maps = getattr(self, name)
             file.require_group(f"{GROUP}/{name}")
@@ -81,6 +90,7 @@ class LearnedMaps:
 
     @classmethod
     def read(cls, file: h5py.File) -> "LearnedMaps":
+        """Reads the maps from `peaks.h5`."""
         learned = cls()
         for name in STORED:
             maps = getattr(learned, name)

@@ -1,4 +1,4 @@
-"""What the inputs hold beside their frames, in a file of saved frames."""
+"""Copies what the inputs hold beside their frames into a file of saved frames."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from mpfast.readers.hdf5.tree import SAVED_METADATA
 
 
 class SavedMetadata:
-    """Each input file or series that has a saved frame gets a numbered group."""
+    """Gives a numbered group to each input file or series that has a saved frame."""
 
     def __init__(self, file: h5py.File) -> None:
         self._file, self._numbers = file, dict[str, int]()

@@ -1,4 +1,4 @@
-"""How decisions compare with labels, and the tables that show it."""
+"""Compares decisions with labels, and writes the tables that show how they agree."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ FIGURES = ("Precision", "Recall", "F1", "Accuracy", "Hits lost", "Misses kept")
 
 @dataclass(frozen=True)
 class Confusion:
-    """Counts, so that runs add up. A ratio of nothing is NaN."""
+    """Counts the true hits and misses, and the wrong decisions among them. Those of several runs can be added."""
 
     hits: int = 0
     hits_lost: int = 0
@@ -22,6 +22,7 @@ class Confusion:
 
     @classmethod
     def of(cls, kept: NDArray[np.bool_], hit: NDArray[np.bool_]) -> "Confusion":
+        """Compares which frames were `kept` with which are truly a `hit`."""
         return cls(*(int(frames.sum()) for frames in (hit, hit & ~kept, ~hit, ~hit & kept)))
 
     def __add__(self, other: Self) -> Self:
@@ -29,10 +30,11 @@ class Confusion:
 
     @property
     def accuracy(self) -> float:
+        """The share of the decisions that are right."""
         return 1 - ratio(self.hits_lost + self.misses_kept, self.hits + self.misses)
 
     def figures(self) -> list[str]:
-        """The values of FIGURES."""
+        """Returns the value of each of the `FIGURES`, as text."""
         found, wrong = self.hits - self.hits_lost, self.hits_lost + self.misses_kept
         precision, f1 = ratio(found, found + self.misses_kept), ratio(2 * found, 2 * found + wrong)
         return [
@@ -43,11 +45,12 @@ class Confusion:
 
 
 def percent(share: float) -> str:
+    """Writes a share as a percentage, or as "n/a" if it is NaN."""
     return "n/a" if math.isnan(share) else f"{share:.2%}"
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Markdown, padded so that it reads in a terminal too."""
+    """Returns a Markdown table, padded so that it also reads well in a terminal."""
     lines = [[cell.replace("|", r"\|") for cell in row] for row in (header, *rows)]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -56,4 +59,5 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> s
 
 
 def ratio(part: int, whole: int) -> float:
+    """Returns `part / whole`, or NaN if the whole is zero."""
     return part / whole if whole else math.nan

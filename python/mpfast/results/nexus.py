@@ -1,4 +1,4 @@
-"""`hits.nxs`: the frames of `hits.cxi` as NXmx, for DIALS. It links to their pixels.
+"""Writes `hits.nxs`, which presents the frames of `hits.cxi` to DIALS as NXmx. It links to their pixels.
 
 NeXus and CrystFEL have the same axes: z along the beam, y up, and right-handed.
 """
@@ -27,7 +27,7 @@ DETECTOR = "/entry/instrument/detector"
 def write_nxmx(
     path: Path, geometry: GeometryFile, text: str, cxi: h5py.File, cxi_name: str, mask: NDArray[np.uint8]
 ) -> None:
-    """`text` is the geometry's own."""
+    """Writes the NXmx file for a CXI file of saved frames. `text` is the text of the `geometry`."""
     material, thickness = geometry.sensor or USUAL_SENSOR
     wavelengths, distances = (_for_each_shot(geometry.quantities[key], cxi) for key in ("beam", "clen"))
     named = (value_key(own.value) for own in geometry.quantities.values() if isinstance(own.value, str))
@@ -57,7 +57,7 @@ def write_nxmx(
 
 
 def _for_each_shot(quantity: Quantity, cxi: h5py.File) -> NDArray[np.float64]:
-    """In metres. A shot that lacks its value gets the usual one."""
+    """Returns each shot's wavelength or distance in metres. A shot that lacks its value gets the median."""
     key = value_key(quantity.value) if isinstance(quantity.value, str) else ""
     stored = cxi[key][()].ravel().tolist() if key and key in cxi else [math.nan]
     values = np.array([quantity.resolve({key: value}) for value in stored], np.float64)
@@ -80,7 +80,7 @@ def _limits(geometry: GeometryFile, dtype: np.dtype[Any]) -> dict[str, int]:
 
 
 def _place(detector: h5py.Group, geometry: GeometryFile, clen: float) -> None:
-    """A module for each panel, all on one arm along the beam."""
+    """Writes a module for each panel, all on one arm along the beam."""
     first, arm = geometry.panels[0], f"{DETECTOR}/transformations/distance"
     pixel, distance = 1 / first.numbers["res"], clen + first.numbers.get("coffset", 0)
     _translation(_group(detector, "transformations", "NXtransformations"), "distance", distance, (0, 0, 1), ".")

@@ -1,4 +1,4 @@
-"""What a user may ask of a run's results. None of it changes a decision."""
+"""Holds the options that shape a run's results. None of them changes a decision."""
 
 import math
 from dataclasses import dataclass, fields, replace
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OutputOptions:
-    """Shapes the results of a run, without changing any decision."""
+    """Says how frames are grouped and placed, which peaks are listed, and how saved frames are compressed."""
 
     group_by: str | None = None  # the per-shot value by which hits are counted and listed, written as for `--group-by`
     positions: tuple[str, str] | None = None  # the two per-shot values that place the frames of a scan
@@ -35,21 +35,26 @@ class OutputOptions:
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "OutputOptions":
+        """Makes the options from a summary's `output_options`. Those that it lacks get their defaults."""
         given = ((each.name, stored[each.name]) for each in fields(cls) if each.name in stored)
         known: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in given}
         return cls(**known)
 
     def changed(self, **given: Any) -> "OutputOptions":
-        """A new way of placing the frames replaces the old one."""
+        """Returns the options with the `given` ones changed. A new way of placing the frames replaces the old one."""
         unplaced: dict[str, Any] = {"positions": None, "grid": None, "snake": False}
         return replace(self, **(unplaced if {"positions", "grid"} & set(given) else {}) | given)
 
     @property
     def limits_peaks(self) -> bool:
+        """Whether any peaks may be left off the lists."""
         return bool(self.min_snr or self.min_pixels or self.max_peaks)
 
     def listed(self, result: "FrameResult") -> "FrameResult":
-        """With only the peaks that the user wants, in their order. Of too many, those of the highest SNR stay."""
+        """Returns a result with only the peaks that the user wants.
+
+        If there are too many, those of highest SNR stay.
+        """
         (chosen,) = (~((result.snr < self.min_snr) | (result.sizes < self.min_pixels))).nonzero()
         if 0 < self.max_peaks < len(chosen):
             chosen = chosen[(-result.snr[chosen]).argsort(kind="stable")[: self.max_peaks]]

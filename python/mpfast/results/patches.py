@@ -1,4 +1,4 @@
-"""Changes to a published file that take effect only when the result folder commits them.
+"""Holds back changes to a published file until the result folder commits them.
 
 A patch is a list of pieces, each with its place in the file. Applying it twice does no harm, so one that a kill
 interrupted is simply applied again.
@@ -16,12 +16,14 @@ PAGE_BYTES = 4096
 
 
 def write_patch(patch: Path, pieces: Iterable[tuple[int, bytes | bytearray]]) -> None:
+    """Writes a patch file. Each piece is a place in the target and the bytes that go there."""
     with patch.open("wb") as file:
         for place, data in pieces:
             file.write(PIECE.pack(place, len(data)) + data)
 
 
 def apply_patch(patch: Path, target: Path) -> None:
+    """Writes a patch's pieces into the target, and waits until they are on the disk."""
     with patch.open("rb") as pieces, target.open("r+b") as file:
         while header := pieces.read(PIECE.size):
             place, size = PIECE.unpack(header)

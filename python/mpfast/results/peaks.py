@@ -1,4 +1,4 @@
-"""The CXI peak list of `peaks.h5` and `hits.cxi`."""
+"""Writes and reads the CXI peak list of `peaks.h5` and `hits.cxi`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -27,7 +27,10 @@ BUFFER_FRAMES, BUFFER_PEAKS = 4096, 1 << 20
 
 
 class PeakList:
-    """A row per frame, as wide as the most crowded one. It follows any rows that the file has. Call `flush` last."""
+    """Writes a row for each frame, after any rows that the file already has. Call `flush` at the end.
+
+    All rows are as wide as that of the frame with the most peaks.
+    """
 
     def __init__(self, file: h5py.File, regions: int, group: str = PEAK_GROUP, threads: int = 1) -> None:
         self._file, self._group, self._threads = file, group, threads
@@ -57,6 +60,7 @@ class PeakList:
             self.add(result)
 
     def flush(self) -> None:
+        """Writes the results that are waiting."""
         results, self._waiting, self._waiting_peaks, first = self._waiting, [], 0, len(self._fields[0])
         if not results:
             return
@@ -76,7 +80,7 @@ class PeakList:
                 dataset.id.write_direct_chunk((first + number * CHUNK_FRAMES, column), chunk)
 
     def _chunks(self, results: list[FrameResult]) -> list[tuple[h5py.Dataset, int, bytes]]:
-        """Of one band of frames, each with its first column."""
+        """Returns the compressed chunks of one band of frames, each with its dataset and its first column."""
         return [
             (dataset, number * CHUNK_PEAKS, compress(tile, "deflate"))
             for dataset, tiles in zip(self._fields, _tiles(results), strict=True)
@@ -107,7 +111,7 @@ def _datasets(results: Sequence[FrameResult], group: str) -> dict[str, NDArray[A
 
 
 def read_columns(group: h5py.Group, rows: slice) -> Columns:
-    """Of the stored fields that the file has; all but the peaks."""
+    """Returns some rows of each stored field that the file has, except for the peaks."""
     columns: Columns = {}
     for field in STORED_FIELDS:
         if parts := field.metadata["datasets"]:
@@ -122,6 +126,7 @@ def read_columns(group: h5py.Group, rows: slice) -> Columns:
 
 
 def read_peaks(group: h5py.Group, frames: range) -> Columns:
+    """Returns the peaks of some frames without their padding, and the number of peaks in each frame."""
     measures = {field: name for field, name in MEASURES.items() if name in group}
     names, counts = (*POSITIONS, *measures.values()), group["nPeaks"][frames.start : frames.stop]
     bands = [np.empty((len(names), 0), np.float32)]

@@ -1,4 +1,4 @@
-"""`powder.h5`: the virtual powder pattern of a run's hits, and the mean radial profiles of its hits and blanks."""
+"""Makes the virtual powder pattern of a run's hits and the mean radial profiles, which `powder.h5` holds."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ CLASSES = {"hits": "hit", "blanks": "miss"}
 
 
 class Powder:
-    """Of the frames of one shape."""
+    """Adds up the hits' peaks, and the radial profiles of hits and of blanks, for frames of one shape."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.peaks, self.frames = np.zeros(shape, np.uint32), 0
@@ -36,7 +36,7 @@ class Powder:
             )
 
     def profiles(self, example: Frame) -> dict[str, NDArray[Any]]:
-        """With their axes, `radius` and perhaps `per_angstrom`."""
+        """Returns the mean profiles with their axes: `radius`, and `per_angstrom` if the geometry is known."""
         with np.errstate(invalid="ignore"):
             columns = {name: total / count for name, (total, count) in self._sums.items()}
         columns["radius"] = (np.arange(BINS) + 0.5) * radial_bins(example.detector).width
@@ -45,6 +45,7 @@ class Powder:
         return columns
 
     def write(self, file: h5py.File, example: Frame) -> None:
+        """Writes the pattern, the profiles, and the layout of the detector of `example`."""
         write_image(file, DATA, self.peaks)
         file.create_group(PROFILES).update(self.profiles(example))
         write_layout(file, example)

@@ -1,4 +1,4 @@
-"""The raw pixels of saved frames, with the calibrations that made photons of them."""
+"""Saves the raw pixels of frames, with the calibrations that turned them into photons."""
 
 import hashlib
 from collections.abc import Callable
@@ -20,11 +20,12 @@ MAPS = {"pedestals": Conversion.pedestals_in_adu, "adu_per_photon": Conversion.a
 
 @lru_cache(32)
 def digest_of(conversion: Conversion) -> str:
+    """Returns a digest by which a calibration is known."""
     return hashlib.sha256(conversion.pedestals.tobytes() + conversion.factors.tobytes()).hexdigest()
 
 
 class RawStack:
-    """Each calibration is stored once. Call `finish` at the end."""
+    """Writes the raw frames of a CXI file, and each of their calibrations once. Call `finish` at the end."""
 
     def __init__(self, file: h5py.File, shape: tuple[int, ...], compression: str, write: WriteChunk) -> None:
         self._file, self._compression, self._write = file, compression, write
@@ -38,6 +39,7 @@ class RawStack:
         self._checksums: list[int] = []
 
     def add(self, chunk: bytes | Waiting, digest: str, checksum: int, conversion: Callable[[], Any]) -> None:
+        """Appends a raw frame. `conversion` is called only if its calibration's `digest` is new."""
         if digest not in self._known:
             self._known[digest], maps = len(self._known), conversion()
             for name, dataset in self._maps.items():
@@ -47,6 +49,7 @@ class RawStack:
         self._checksums.append(checksum)
 
     def finish(self) -> None:
+        """Writes which calibration each frame used, and the frames' checksums."""
         append_rows(self._file, {f"{RAW}/calibration": np.array(self._used, np.int32)})
         append_rows(self._file, {f"{RAW}/{CHECKSUM}": np.array(self._checksums, np.uint64)})
 

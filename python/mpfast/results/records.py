@@ -1,4 +1,4 @@
-"""The records that journals are made of. Reading one runs no code, and a damaged one shows by its checksum.
+"""Encodes the records that journals are made of. Reading one runs no code, and its checksum shows any damage.
 
 A record is a header, a JSON value, and the bytes that the value refers to.
 """
@@ -22,10 +22,12 @@ JOINED_BYTES = 1 << 16  # a record up to this size is copied into one part, whic
 
 @dataclass(frozen=True)
 class Codec:
+    """Turns values into records and back. It can hold arrays, bytes and the dataclasses that it is given."""
+
     types: Mapping[str, type[Any]]  # the dataclasses that records may hold, by their stored names
 
     def encode(self, kind: int, content: object) -> list[bytes]:
-        """The record in parts, so that long ones are not copied."""
+        """Returns a record in several parts, so that long ones need not be copied."""
         blobs: list[Any] = []
 
         def plain(value: Any) -> object:
@@ -51,7 +53,7 @@ class Codec:
         return {own: (name, [each.name for each in fields(own)]) for name, own in self.types.items()}
 
     def read(self, file: IO[bytes], place: int) -> Any:
-        """A record that `whole_records` has listed. For any number of threads."""
+        """Reads the record at a place that `whole_records` has listed. Any number of threads may call it."""
         _, head, rest, _ = HEADER.unpack(os.pread(file.fileno(), HEADER.size, place))
         body = os.pread(file.fileno(), head + rest, place + HEADER.size)
         sizes, text = body[:head].split(b"\n")
@@ -76,7 +78,7 @@ class Codec:
 
 
 def whole_records(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
-    """The kind, start and end of each record from the file's position on, up to the first that is torn or damaged."""
+    """Yields the kind, start and end of each record from the file's position on, up to the first damaged one."""
     place, size = file.tell(), os.fstat(file.fileno()).st_size
     while place + HEADER.size <= size:
         kind, head, rest, checksum = HEADER.unpack(file.read(HEADER.size))

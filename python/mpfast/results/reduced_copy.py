@@ -1,4 +1,4 @@
-"""The folder that `mpfast reduce` writes: its names, and where each original file lies in it."""
+"""Knows the folder that `mpfast reduce` writes: the names of its own files, and where each original lies in it."""
 
 import json
 import os
@@ -19,6 +19,7 @@ POINTER = "reduced_to.json"  # in a result folder
 
 
 def name_in_copy(original: Path | str, common_folder: Path) -> Path:
+    """Returns the path that an original file has within the copy."""
     original = Path(original)
     if original.is_relative_to(common_folder):
         return original.relative_to(common_folder)
@@ -26,6 +27,7 @@ def name_in_copy(original: Path | str, common_folder: Path) -> Path:
 
 
 def is_copy(folder: Path) -> bool:
+    """Tells whether a folder is a reduced copy."""
     return (folder / RECORD).is_file()
 
 
@@ -38,7 +40,7 @@ def read_copy(folder: Path) -> dict[str, Any]:
 
 
 def point_to_copy(results: Path, copy: Path, sizes: dict[str, int]) -> None:
-    """Notes in a result folder where its copy is, also for when the two are moved together."""
+    """Notes in a result folder where its copy is. The note also holds if the two are moved together."""
     places = [str(copy.resolve()), os.path.relpath(copy.resolve(), results.resolve())]
     with suppress(OSError):  # the results may be another user's
         (results / POINTER).write_text(json.dumps({"format_version": COPY_VERSION, "places": places} | sizes, indent=2))

@@ -1,4 +1,4 @@
-"""The sample of the misses that is saved with the hits, from which `mpfast audit` estimates what was lost."""
+"""Draws the sample of the misses that is saved with the hits. From it, `mpfast audit` estimates what was lost."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,23 +17,26 @@ EXTRA_CHANCE = 4  # times `nearness`
 
 
 def draws(block: range) -> NDArray[np.float64]:
-    """A miss is saved if its draw is under its chance."""
+    """Returns a seeded random number for each frame of a block. A miss is saved if its number is under its chance."""
     return np.random.default_rng([MISS_SAMPLE_SEED, block.start]).random(len(block))
 
 
 def nearness(scores: Any, decided_by: dict[str, Any]) -> Any:
-    """It is tiny for a blank, steep up to the few peaks that an indexer needs, and near 1 for any crystal."""
+    """Returns how near each score is to a hit's, from 0 to 1.
+
+    It is tiny for a blank, rises steeply up to the few peaks that an indexer needs, and is near 1 for any crystal.
+    """
     peaks = scores * (HIT_SCORE / decided_by["decision_threshold"] if decided_by["model"] else 1)
     return peaks**3 / (peaks**3 + HIT_SCORE**3)
 
 
 def chances(near: NDArray[np.float64], usual: float) -> NDArray[np.float64]:
-    """Of misses with this `nearness`, where that of all the frames about them averages `usual`."""
+    """Returns each miss's chance of being saved, from its `nearness`. `usual` is the mean of the frames around it."""
     return np.minimum(MISS_SAMPLE_RATE + near * min(EXTRA_CHANCE, EXTRA_RATE / max(usual, 1e-9)), 1)
 
 
 def weights(block: range, results: Sequence[FrameResult], decided_by: dict[str, Any]) -> NDArray[np.float64]:
-    """How many frames each stands for: 1 if it is kept, and 0 if it is not saved."""
+    """Returns how many frames each frame of a block stands for: 1 if it is kept, and 0 if it is not saved."""
     kept, scores = [result.kept for result in results], [result.score for result in results]
     return weights_of(block, np.array(kept), np.array(scores, np.float64), decided_by)
 
@@ -41,19 +44,21 @@ def weights(block: range, results: Sequence[FrameResult], decided_by: dict[str, 
 def weights_of(
     block: range, kept: NDArray[np.bool_], scores: NDArray[np.float64], decided_by: dict[str, Any]
 ) -> NDArray[np.float64]:
+    """Returns the same as `weights`, from columns."""
     near = nearness(np.where(kept, 0, scores), decided_by)
     chance = np.where(kept, 1, chances(near, near.mean()))
     return np.asarray((draws(block) < chance) / chance)
 
 
 class StreamSample:
-    """The same for frames that come one at a time."""
+    """Draws the sample among frames that come one at a time."""
 
     def __init__(self, decided_by: dict[str, Any]) -> None:
         self._decided_by, self._usual, self._count = decided_by, 0.0, 0
         self._block, self._draws = range(0), np.empty(0)
 
     def weight(self, number: int, result: FrameResult) -> float:
+        """Returns how many frames this one stands for: 1 if it is kept, and 0 if it is not saved."""
         near = nearness(0 if result.kept else result.score, self._decided_by)
         self._count = min(self._count + 1, BLOCK_FRAMES)
         self._usual += (float(near) - self._usual) / self._count

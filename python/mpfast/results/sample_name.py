@@ -1,4 +1,4 @@
-"""The name that an input file gives to its sample."""
+"""Reads the name that an input file gives to its sample."""
 
 from contextlib import suppress
 from pathlib import Path

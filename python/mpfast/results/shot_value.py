@@ -1,4 +1,4 @@
-"""A per-shot value as a user names it: `laser`, `/LCLS/evr[41]`, `pulse%4` or `delay@0.5`."""
+"""Reads a per-shot value that a user names, such as `laser`, `/LCLS/evr[41]`, `pulse%4` or `delay@0.5`."""
 
 import math
 import re
@@ -16,7 +16,7 @@ PATHS_SHOWN = 12
 
 
 class ShotValue:
-    """`bind` it to a path before it is `read`. Any ending of a path will do, if only one path has it."""
+    """A per-shot value as the user wrote it. Call `bind` to find its path before you `read` it."""
 
     def __init__(self, text: str) -> None:
         if not (match := SYNTAX.fullmatch(text)) or float(match[3] or match[4] or 1) == 0:
@@ -27,6 +27,7 @@ class ShotValue:
         self._of_origin, self.as_path = False, "/" + self._name.strip("/")
 
     def bind(self, values: Values, origin: Origin) -> None:
+        """Finds the value among a frame's, or raises `InputError`. Any ending of a path will do, if only one has it."""
         found = [self.as_path] if self.as_path in values else [path for path in values if path.endswith(self.as_path)]
         if self._name in OF_ORIGIN[: None if origin.ids else 3] and (not found or self._name == "frame"):
             self._of_origin = True
@@ -46,10 +47,11 @@ class ShotValue:
 
     @property
     def is_bound(self) -> bool:
+        """Whether `bind` has found the value."""
         return bool(self.path or self._of_origin)
 
     def read(self, index: int, origin: Origin, values: Values) -> Any:
-        """A number, text, or None where the frame lacks it."""
+        """Returns a frame's value as a number or text, or None if the frame lacks it."""
         value: Any
         if self._of_origin:
             known = index, origin.event, origin.file, *(origin.ids or (None,) * len(ID_COLUMNS))

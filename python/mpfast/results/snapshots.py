@@ -15,10 +15,12 @@ CONTAINERS: tuple[type[Any], ...] = (list, tuple, dict, Counter)
 
 
 def attributes_of(owner: object, but: Collection[str] = ()) -> dict[str, Any]:
+    """Returns an object's attributes by name, except for those named in `but`."""
     return {name: value for name, value in vars(owner).items() if name not in but}
 
 
 def take_snapshot(value: Any, classes: Sequence[type[Any]]) -> Any:
+    """Returns a value as nested lists. Raises `TypeError` for an object that is not of one of the `classes`."""
     if isinstance(value, np.ndarray):  # the large ones are mostly zeros, which run lengths pack quickly
         deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
         return ["array", value.dtype.str, value.shape, deflate.compress(value.tobytes()) + deflate.flush()]
@@ -32,6 +34,7 @@ def take_snapshot(value: Any, classes: Sequence[type[Any]]) -> Any:
 
 
 def from_snapshot(stored: Any, classes: Sequence[type[Any]]) -> Any:
+    """Makes the value again that `take_snapshot` was given."""
     if not isinstance(stored, list):
         return stored
     if stored[0] == "array":

@@ -41,9 +41,9 @@ ALWAYS_STORED = ("nPeaks", "decision", "score", "descriptor", "statistics", "dou
 
 
 class StoredResults:
-    """What the results of `find`, `live` and `spi` have in common. A reduced copy stands for the results in it.
+    """Reads what the results of `find`, `live` and `spi` have in common. A reduced copy stands for the results in it.
 
-    It can be pickled. Whatever is missing or damaged is an `InputError`.
+    It can be pickled. It raises `InputError` for whatever is missing or damaged.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -65,7 +65,7 @@ class StoredResults:
         return int(self.summary["frames"])
 
     def open_run(self) -> Run:
-        """Opens the inputs, if they are all as they were."""
+        """Opens the inputs, or raises `InputError` unless they are all as they were."""
         if "live" in self.summary:
             raise InputError(f"{self.folder} is a live run, and the frames that it saved are gone")
         changed = f"the inputs have changed since {self.folder} was made; run `mpfast find` again"
@@ -116,7 +116,7 @@ class StoredResults:
 
 
 class StoredRun(StoredResults):
-    """The results of `find`, `live` or `decide`."""
+    """Reads the results of `find`, `live` or `decide`."""
 
     def __init__(self, folder: Path, frames_from: Sequence[Path] = ()) -> None:
         """`frames_from` are the files or folders to which its saved frames or its reduced copy have moved."""
@@ -133,12 +133,12 @@ class StoredRun(StoredResults):
             self.maps, self.has_sizes = LearnedMaps.read(file), MEASURES["sizes"] in file[PEAK_GROUP]
 
     def results(self, frames: range) -> list[FrameResult]:
-        """The reason of an unreadable frame is left empty: `table` has it."""
+        """Returns the results of some frames. An unreadable frame's reason is left empty, as only `table` has it."""
         with self.reading(PEAKS) as path, h5py.File(path) as file:
             return read_results(file, frames, self._score_decimals)
 
     def grounds(self) -> Grounds:
-        """Of all frames, without reading their peaks."""
+        """Returns what each frame was decided on, without reading any peaks."""
         with self.reading(PEAKS) as path, h5py.File(path) as file:
             group = file[PEAK_GROUP]
             columns = {
@@ -148,12 +148,13 @@ class StoredRun(StoredResults):
         return Grounds(**columns | {"doubtful": columns["doubtful"].astype(bool)})
 
     def verdicts(self) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-        """Whether each frame is kept, and its score."""
+        """Returns whether each frame is kept, and its score."""
         with self.reading(PEAKS) as path, h5py.File(path) as file:
             group = file[PEAK_GROUP]
             return group["decision"][:] != b"miss", group["score"][:].astype(np.float64).round(self._score_decimals)
 
     def readable(self) -> NDArray[np.bool_]:
+        """Returns whether each frame could be read."""
         with self.reading(PEAKS) as path, h5py.File(path) as file:
             return np.asarray(file[PEAK_GROUP]["frame_height"][:] > 0)
 
@@ -177,7 +178,7 @@ class StoredRun(StoredResults):
         return weights
 
     def table(self, run: FrameSource | None = None) -> Iterator[tuple[Origin, str, str]]:
-        """Each frame's origin, decision and reason. The rows must still be the frames of `run`, if that is given."""
+        """Yields each frame's origin, decision and reason. If a `run` is given, the rows must still be its frames."""
         names = chain.from_iterable(map(self._event_names, cut_blocks(len(self))))
         with self.reading(TABLE):
             for index, (row, name) in enumerate(zip(self.rows(), names, strict=True)):
@@ -192,7 +193,7 @@ class StoredRun(StoredResults):
             return list(file[EVENT_NAMES][frames.start : frames.stop]) if EVENT_NAMES in file else [b""] * len(frames)
 
     def saved_frames(self) -> Iterator[tuple[str, list[int]]]:
-        """Each file of saved frames that is still there, with the number of each of its frames in the run."""
+        """Yields each file of saved frames that is still there, with the number of each of its frames in the run."""
         for name in (saved["file"] for saved in self.summary.get("saved", ())):
             moved = (place / name if place.is_dir() else place for place in self.frames_from)
             with self.reading(name) as own:
@@ -233,11 +234,12 @@ def saved_weights(file: h5py.File) -> NDArray[Any]:
 
 
 def options_to_store(options: Any) -> dict[str, Any]:
-    """JSON has no infinity, which a limit may be: it is written as text."""
+    """Returns a dataclass of options as JSON values. JSON has no infinity, so an infinite limit becomes text."""
     return dict(json.loads(json.dumps(asdict(options), default=full_path), parse_constant=str))
 
 
 def stored_options(stored: dict[str, Any]) -> InputOptions:
+    """Makes the input options again from what `options_to_store` returned."""
     pairs = {
         name: tuple(map(float, value)) for name in ("beam_centre", "resolution", "radius") if (value := stored[name])
     }

@@ -1,4 +1,4 @@
-"""The summed images of a run's hits and of its blanks, which `powder.h5` holds.
+"""Makes the summed images of a run's hits and of its blanks, which `powder.h5` holds.
 
 Adding a frame takes several times as long as judging it, so only a sample of the frames is added. The sample depends
 on nothing but the frames' numbers and decisions. It is therefore the same for any workers, and after `--resume`.

@@ -1,4 +1,4 @@
-"""The frames of a finished run whose inputs are gone: what is left of them in a reduced copy or in `hits.cxi`."""
+"""Reads what is left of a finished run's frames when its inputs are gone: a reduced copy, or `hits.cxi`."""
 
 import os
 from array import array
@@ -53,7 +53,7 @@ def open_frames(stored: StoredRun) -> "Run | SurvivingFrames":
 
 
 class SurvivingFrames:
-    """It has every frame of the results, in their order. Reading one that is gone raises `UnreadableFrame`."""
+    """Has every frame of the results, in their order. Reading one whose pixels are gone raises `UnreadableFrame`."""
 
     def __init__(self, stored: StoredRun) -> None:
         self._stored, self._names, self._file_numbers, self._events = stored, list[str](), array("q"), array("q")
@@ -84,6 +84,7 @@ class SurvivingFrames:
         return len(self._events)
 
     def parts(self) -> dict[str, set[Path]]:
+        """Returns the further files that hold each input's frames, as `Run.parts` does."""
         return {whole: parts for store in self.stores for whole, parts in store.run.parts().items()}
 
     def origin(self, index: int) -> Origin:
@@ -115,15 +116,18 @@ class SurvivingFrames:
         raise problem or UnreadableFrame(self.absence_of(index))
 
     def absence_of(self, index: int) -> str:
+        """Returns the reason to give for a frame whose pixels are gone."""
         origin = self.origin(index)
         return f"{GONE}: event {origin.event} of {origin.file} was not kept when the raw data went"
 
     def shot_values(self, index: int, wanted: Wanted = None) -> Values:
+        """Returns a frame's per-shot values, or none if the frame is gone."""
         for store, row in self._places(index):
             return _of_input(store.run.shot_values(row, wanted)) if store.is_cxi else store.run.shot_values(row, wanted)
         return {}
 
     def stored_chunk(self, index: int) -> Chunk | None:
+        """Returns a frame as its file has compressed it, if it is left and is one chunk."""
         return next((store.run.stored_chunk(row) for store, row in self._places(index)), None)
 
     def _places(self, index: int) -> Iterator[tuple[_Store, int]]:

@@ -1,4 +1,4 @@
-"""`frames.csv`, and the other text files of a result."""
+"""Writes `frames.csv`, and opens the other text files of a result."""
 
 import csv
 import math
@@ -15,17 +15,18 @@ NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]\d+)?")
 
 
 def check_listable(file: Path | str) -> None:
+    """Raises `InputError` for a path that an event list could not hold."""
     if {"\n", "\r"} & set(str(file)):
         raise InputError(f"{str(file)!r}: a path with a line break cannot be written to hits.lst; rename it")
 
 
 def open_text(path: Path, mode: Literal["w", "a", "r"] = "w") -> TextIO:
-    """File names that are not UTF-8 keep their bytes."""
+    """Opens a text file of a result. File names in it that are not UTF-8 keep their bytes."""
     return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="")
 
 
 class FrameTable:
-    """A row for each frame: its origin, and a cell for each of `columns` and then of `later`."""
+    """Writes a row for each frame: its origin, its cells for `columns`, any ids, and its cells for `later`."""
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class FrameTable:
             self._writer.writerow(("file", "event", *columns, *ID_COLUMNS * with_ids, *later))
 
     def add(self, origin: Origin, *values: str | float) -> None:
+        """Writes a frame's row. The `values` are those of `columns` and then of `later`."""
         ids = (origin.ids or ("",) * len(ID_COLUMNS)) if self._with_ids else ()
         # A spreadsheet cannot take `file` for a formula: it starts with a slash.
         cells = list(map(cell_of, values))

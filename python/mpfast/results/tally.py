@@ -1,4 +1,4 @@
-"""The counts and warnings of `summary.json`, kept in memory that does not grow with the run."""
+"""Gathers the counts and warnings of `summary.json`, in memory that does not grow with the run."""
 
 import math
 import re
@@ -20,7 +20,7 @@ RESTING_CHECK = (
 
 
 class Reasons:
-    """Why frames are unjudged, by kind."""
+    """Counts why frames are unjudged. Reasons that differ only in their numbers are of one kind."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
@@ -34,10 +34,13 @@ class Reasons:
         self._examples.setdefault(kind, reason)
 
     def summary(self) -> list[dict[str, Any]]:
+        """Returns the number of frames and an example for each kind, the commonest first."""
         return [{"frames": count, "example": self._examples[kind]} for kind, count in self._counts.most_common()]
 
 
 class Tally:
+    """Counts a run's decisions, and keeps its notes and what its blocks learned."""
+
     def __init__(self) -> None:
         self._decisions: Counter[str] = Counter()
         self._unreadable = self._doubtful = self._dropped = 0
@@ -58,15 +61,18 @@ class Tally:
             self._reasons.add(result.reason)
 
     def add_device(self, counters: dict[str, int], failure: str) -> None:
+        """Adds a block's device counters, and its failure if there was one."""
         self._counters += Counter(counters)
         if failure and len(self._failures) < MOST_KINDS:
             self._failures.append(failure)
 
     def note(self, text: str) -> None:
+        """Keeps a note for the user, once."""
         if len(self._notes) < MOST_KINDS:
             self._notes[text] = None
 
     def learn(self, learned: Learned) -> None:
+        """Takes in what one block learned, and keeps the range of each value."""
         if learned.shape not in self._learned and len(self._learned) >= MOST_KINDS:
             return
         new = {"shape": list(map(int, learned.shape)), "blocks": 0, "blocks_with_background": 0}
@@ -80,6 +86,7 @@ class Tally:
                 known[name] = {"min": min(span["min"], value), "max": max(span["max"], value)}
 
     def summary(self) -> dict[str, Any]:
+        """Returns its part of `summary.json`."""
         hits, misses, unjudged = (self._decisions[decision] for decision in ("hit", "miss", "unjudged"))
         return {
             "frames": hits + misses + unjudged,
@@ -101,7 +108,7 @@ class Tally:
 
 
 def warnings_on(kept: int, misses: int) -> Iterator[str]:
-    """`kept` counts the frames that were kept for their peaks."""
+    """Warns if nearly every frame was kept. `kept` counts only the frames that were kept for their peaks."""
     if kept + misses >= LEAST_FRAMES and (share := kept / (kept + misses)) >= NEARLY_ALL:
         yield (
             f"{share:.0%} of the frames were kept for their peaks. If the weakest hits in the report show no crystals, "
@@ -117,7 +124,10 @@ def unmatched_by_blank_run(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def checks_on(learned: Sequence[dict[str, Any]]) -> Iterator[str]:
-    """What was taken to be fixed, though a crystal that never moves could look the same. `learned` is a summary's."""
+    """Yields what was taken to be fixed, though a crystal that never moves could look the same.
+
+    `learned` is the summary's entry of that name.
+    """
 
     def most(name: str) -> Any:
         return max((shape[name]["max"] for shape in learned), default=0)

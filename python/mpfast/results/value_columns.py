@@ -19,7 +19,10 @@ Column = tuple[str, tuple[int, ...] | None]  # a value's path, and its shape or 
 
 
 class ValueColumns:
-    """A frame that lacks a value has NaN or empty text there. Paths at or below the `reserved` ones are not used."""
+    """Writes a dataset for each per-shot value. A frame that lacks the value has NaN or empty text there.
+
+    No dataset is put at or below the `reserved` paths.
+    """
 
     def __init__(self, file: h5py.File, reserved: Sequence[str]) -> None:
         self._file, self._reserved = file, tuple(f"{path}/" for path in reserved)
@@ -27,6 +30,7 @@ class ValueColumns:
         self._rows = 0
 
     def append(self, rows: Sequence[Values]) -> None:
+        """Appends the values of some frames."""
         columns: dict[Column, dict[int, Any]] = {column: {} for column in self._places}
         for row, values in enumerate(rows):
             for path, value in values.items():

@@ -1,1 +1,1 @@
-"""How a run's blocks are shared out, kept safe and written, whoever judges them."""
+"""Shares a run's blocks out among workers, keeps them safe in a journal, and writes their results."""

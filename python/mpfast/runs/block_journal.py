@@ -1,4 +1,4 @@
-"""The finished blocks of a run that is under way, from which it can be resumed.
+"""Keeps the finished blocks of a run that is under way, so that the run can be resumed.
 
 Whoever judges a block commits it, by renaming a file that is already on the disk. A damaged one is made again.
 Its frames that are to be saved are described in a second file. Their pixels wait in a third, or in the input if
@@ -35,7 +35,7 @@ DAMAGE = (FileNotFoundError, zlib.error, EOFError, LookupError, RuntimeError, Ty
 
 
 class JudgedBlock(Protocol):
-    """A block's results. Each of its `frames` says whether it is `readable`."""
+    """The results of a block. Each of its `frames` says whether it is `readable`."""
 
     @property
     def block(self) -> range: ...
@@ -49,7 +49,7 @@ Judged = TypeVar("Judged", bound=JudgedBlock)
 
 @contextmanager
 def committing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears whole or not at all."""
+    """Opens a file for writing, so that it appears whole or not at all."""
     draft = path.with_name(secrets.token_hex(8) + DRAFT)
     try:
         with draft.open("xb") as file:
@@ -62,9 +62,9 @@ def committing(path: Path) -> Iterator[IO[bytes]]:
 
 
 class BlockJournal(ABC, Generic[Judged]):
-    """A subclass says how its command's results are stored, and which frames are saved.
+    """Keeps a run's finished blocks. A subclass says how its command's results are stored, and which frames are saved.
 
-    It can be pickled. Only the holder of the output folder's lock may `begin`, `take_up` or `discard` it.
+    It can be pickled. Only the holder of the output folder's lock may call `begin`, `take_up` or `discard`.
     """
 
     def __init__(self, output: Path, saves: bool, threads: int) -> None:
@@ -76,21 +76,23 @@ class BlockJournal(ABC, Generic[Judged]):
         """Returns a block's results in a form that `CODEC` can store."""
 
     @abstractmethod
-    def decode(self, block: range, content: Any) -> Judged: ...
+    def decode(self, block: range, content: Any) -> Judged:
+        """Makes a block's results again from what `encode` returned."""
 
     @abstractmethod
     def frames_to_save(self, judged: Judged) -> tuple[list[int], Callable[[int], PackedFrame]]:
         """Returns their offsets in the block, and what packs the frame at an offset or raises `UnreadableFrame`."""
 
     @abstractmethod
-    def mark_unreadable(self, judged: Judged, offset: int, reason: str) -> None: ...
+    def mark_unreadable(self, judged: Judged, offset: int, reason: str) -> None:
+        """Replaces the result of the frame at this offset with that of an unreadable one."""
 
     def stored_chunk(self, index: int) -> Chunk | None:
         """Returns a frame as the input holds it, if it was packed as `copied`."""
         return None
 
     def record(self) -> dict[str, Any]:
-        """What `begin` was given; nothing if there is no such run, or its record is damaged."""
+        """Returns what `begin` was given, or nothing if there is no such run or its record is damaged."""
         return read_record(self._root / UNFINISHED_RECORD)
 
     def has_work(self) -> bool:
@@ -105,6 +107,7 @@ class BlockJournal(ABC, Generic[Judged]):
         return sorted((range(int(name[1]), int(name[2])) for name in names if name), key=lambda block: block.start)
 
     def begin(self, record: dict[str, Any]) -> None:
+        """Discards any earlier work, and starts a run that the `record` describes."""
         self.discard()
         # A name of its own, so that a rank which outlived an earlier run cannot add to this one.
         self._blocks = self._root / f"blocks-{secrets.token_hex(8)}"
@@ -113,35 +116,40 @@ class BlockJournal(ABC, Generic[Judged]):
             file.write(json.dumps(record, indent=2).encode())
 
     def take_up(self) -> None:
+        """Goes on with the work that is there, and removes any half-written files."""
         self._blocks = next(self._root.glob("blocks-*"), self._root / "blocks-0")
         self._blocks.mkdir(exist_ok=True)
         for draft in self._blocks.glob("*" + DRAFT):
             draft.unlink(missing_ok=True)
 
     def discard(self) -> None:
+        """Removes the journal."""
         if self._root.exists():  # under this name, the next run clears up what a kill leaves of it
             rubbish = self._root.rename(self._root.with_name(STAGING_PREFIX + secrets.token_hex(8)))
             shutil.rmtree(rubbish, ignore_errors=True)
 
     def commit(self, judged: Judged) -> None:
-        """If it `saves`, it stores the frames to save too. One that cannot be read again becomes unjudged."""
+        """Stores a block's results, and its frames to save. A frame that cannot be read again becomes unjudged."""
         if self.saves:
             self._commit_frames(judged)
         with committing(self._path(judged.block)) as file:
             file.writelines(CODEC.encode(JOURNAL_VERSION, self.encode(judged)))
 
     def find(self, block: range) -> Judged | None:
+        """Returns a block's results, or None if they are missing or damaged."""
         with suppress(*DAMAGE):
             if len((judged := self.decode(block, _read_block(self._path(block)))).frames) == len(block):
                 return judged
         return None
 
     def result(self, block: range) -> Judged:
+        """Returns a block's results, or raises `OSError` if they are missing or damaged."""
         if (judged := self.find(block)) is None:
             raise OSError(f"{self._path(block)} is missing or damaged; --resume makes it again")
         return judged
 
     def lacks_frames(self, block: range) -> bool:
+        """Tells whether any of a block's frames to save is missing or damaged."""
         if not self.saves:
             return False
         try:
@@ -163,6 +171,7 @@ class BlockJournal(ABC, Generic[Judged]):
         raise OSError(f"{path} is damaged")
 
     def chunk(self, block: range, waiting: bytes | Waiting) -> bytes:
+        """Returns the bytes of a chunk, from the input or the journal if it is still waiting there."""
         if isinstance(waiting, bytes):
             return waiting
         if waiting.place is None:

@@ -1,4 +1,4 @@
-"""What `find`, `decide` and `spi` share: a run's blocks go to a journal, and from there to the results."""
+"""Takes a run's blocks to a journal, and from there to the results. `find`, `decide` and `spi` share it."""
 
 import os
 import sys
@@ -36,6 +36,7 @@ from mpfast.runs.writer import ResultWriter, result_names
 def open_writer(
     run: Run | SurvivingFrames, output: Path, decided_by: dict[str, Any], overwrite: bool
 ) -> Iterator[ResultWriter]:
+    """Checks the run's paths and per-shot values, claims the output folder, and yields a writer for it."""
     for file in run.files:
         check_listable(full_path(file))
     shots = ShotColumns(OutputOptions.from_stored(decided_by["output_options"]), len(run), run.shot_values)
@@ -50,7 +51,7 @@ Written = TypeVar("Written")
 
 
 class BlockWriter(Protocol[Written]):
-    """What turns a run's blocks into its result files."""
+    """Turns a run's blocks into its result files."""
 
     def write(
         self,
@@ -60,11 +61,14 @@ class BlockWriter(Protocol[Written]):
     ) -> None:
         """Writes the blocks. Given `holes`, it lists there the pixels that it leaves for the ranks to fill in."""
 
-    def start_again(self) -> None: ...
+    def start_again(self) -> None:
+        """Drops all that it has written."""
 
 
 @dataclass
 class FileRun(Generic[Judged]):
+    """Has the blocks of a run of files judged, and passes them through the journal to a writer."""
+
     run: FrameSource
     inputs: InputState
     journal: BlockJournal[Judged]
@@ -79,7 +83,10 @@ class FileRun(Generic[Judged]):
         judges: Sequence[Task[Judged]],
         amended: Callable[[Iterator[Judged]], Iterator[Judged]] = iter,
     ) -> None:
-        """With a process or a rank for each judge. The frames of an input that changes meanwhile are unreadable."""
+        """Judges and writes all blocks, with a process or a rank for each of the `judges`.
+
+        If an input changes meanwhile, its frames are written as unreadable.
+        """
         blocks = cut_blocks(len(self.run))
         if not self.ranks:  # blocks are written as they come, while their hits are still in the page cache
             try:
@@ -133,7 +140,7 @@ class FileRun(Generic[Judged]):
 def _commit_block(
     judge: Task[Judged], journal: BlockJournal[Judged], block: range, on_frame: Callable[[], None]
 ) -> tuple[range, bool]:
-    """Also says whether it had to be judged."""
+    """Judges and commits a block unless the journal has it. Returns the block, and whether it had to be judged."""
     if (earlier := journal.find(block)) is None:
         journal.commit(judge(block, on_frame))
         return block, True
@@ -145,7 +152,7 @@ def _commit_block(
 
 
 def _fill_holes(holes: list[Hole], blocks: list[range], journal: BlockJournal[Any], ranks: Ranks) -> None:
-    """Each rank copies the saved frames of its own blocks into their places."""
+    """Has each rank copy the saved frames of its own blocks into their places."""
     count, starts = min(ranks.size, len(blocks)), [block.start for block in blocks]
     shares: list[dict[range, list[Hole]]] = [defaultdict(list) for _ in range(count)]
     for hole in holes:

@@ -1,4 +1,4 @@
-"""The journal of `find` and `decide`."""
+"""Holds the journal of `find` and `decide`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +20,10 @@ from mpfast.runs.likely_hits import LikelyHits
 
 
 class Journal(BlockJournal[BlockResult]):
-    """It saves the kept frames and the audit's sample, if it is given the frames to `save_from`."""
+    """Keeps the blocks of `find` or `decide`.
+
+    Given frames to `save_from`, it keeps the kept ones and the audit's sample.
+    """
 
     def __init__(
         self,

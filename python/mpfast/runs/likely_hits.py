@@ -19,7 +19,10 @@ RECENT_FRAMES = 32
 
 
 class LikelyHits:
-    """It changes the speed, and never the result. Only frames whose chunks can be copied wait here, without pixels."""
+    """Packs frames that look like hits while they are being searched. It changes the speed, and never the result.
+
+    Only frames whose chunks can be copied from the input wait here, and they wait without their pixels.
+    """
 
     def __init__(self, deflate: bool, threads: int) -> None:
         self._deflate, self._threads, self._copies = deflate, threads, True
@@ -29,14 +32,14 @@ class LikelyHits:
         return LikelyHits, (self._deflate, self._threads)
 
     def offer(self, index: int, frame: Frame, peaks: Sized) -> None:
-        """`peaks` include the detector's own."""
+        """Begins to pack a frame if it has clearly more `peaks` than recent frames, the detector's own included."""
         self._recent.append(len(peaks))
         usual = sorted(self._recent)[len(self._recent) // 4]
         if self._copies and len(peaks) >= usual + 2 * math.sqrt(usual) + HIT_SCORE:
             self._packing[index] = begin(partial(self._pack, index, frame), self._threads)
 
     def take(self) -> dict[int, PackedFrame | None]:
-        """Those of the block that has just been judged."""
+        """Returns the packed frames of the block that has just been judged, by their numbers."""
         packed = {index: outcome() for index, outcome in self._packing.items()}
         self._packing, self._copies = {}, True
         return packed

@@ -1,4 +1,4 @@
-"""The results of blocks, worked out by several processes and handed over in order.
+"""Has several processes work on a run's blocks, and hands their outcomes over in order.
 
 Each worker has a pipe of its own, so its death is an end of file whenever it comes. The standard pools share
 one queue, and hang when a worker is killed halfway through a message.
@@ -32,17 +32,19 @@ SERVE_SECONDS = 0.02
 
 
 def available_cores() -> int:
+    """Returns how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count_cores(wanted: int | None) -> int:
+    """Returns the number of cores that the user asked for, or else all that are available."""
     if wanted is not None and wanted < 1:
         raise InputError(f"workers must be at least 1, not {wanted}")
     return wanted or available_cores()
 
 
 def count_threads(cores: int, processes: int) -> int:
-    """Of each process, when there are too few blocks for a process on each core."""
+    """Returns how many threads each process gets, when there are too few blocks for a process on each core."""
     return min(math.ceil(cores / processes), MOST_THREADS)
 
 
@@ -93,7 +95,10 @@ class _Dealer(Generic[Done]):
             self.serve(0)
 
     def serve(self, timeout: float | None) -> None:
-        """Takes the workers' reports. Each gets a spare block, for while this process is busy, but not near the end."""
+        """Takes the workers' reports, and deals them more blocks.
+
+        Except near the end, each gets a spare block, so that it has work while this process is busy.
+        """
         busy = [pipe for pipe, hand in self._hands.items() if hand]
         while ready := cast(list[Connection], wait(busy, timeout)):
             frames, outcomes = self.exchange(pipe := ready[0], pipe.recv)
@@ -164,7 +169,10 @@ def _work(pipe: Connection) -> None:
 
 
 def work_on(task: Task[Done], blocks: Iterable[range], send: Callable[[Any], None], seconds: float) -> None:
-    """Sends pairs of the frames newly done and the outcomes: every so many `seconds`, and after each block."""
+    """Works through the blocks. Every so many `seconds` and after each block, it sends a report.
+
+    A report is a pair: the number of frames done since the last one, and the outcomes of any finished blocks.
+    """
     frames, reported = 0, time.monotonic()
 
     def report(*outcomes: Done) -> None:

@@ -1,4 +1,4 @@
-"""Blocks shared among MPI ranks.
+"""Shares a run's blocks among MPI ranks.
 
 Rank 0 opens the run and sends the others their work, as it would to local workers. It takes its own share too. The
 ranks commit their blocks to the shared folder, so the messages carry only progress and errors.
@@ -24,12 +24,13 @@ ALONE = "--no-mpi makes each process work alone"
 
 
 def launched_ranks() -> int:
+    """Returns how many ranks the launcher started, or 1 if there is no launcher."""
     names = SIZE_VARIABLES[:-1] if _in_interactive_step() else SIZE_VARIABLES
     return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdecimal()), 1)
 
 
 def _in_interactive_step() -> bool:
-    """The shell of `srun --pty` or `salloc` is one process, whatever its step's size.
+    """Tells whether this is the shell of `srun --pty` or `salloc`, which is one process whatever its step's size.
 
     An `srun` from that shell inherits its variable, but its tasks have an MPI rank and no terminal.
     """
@@ -41,7 +42,7 @@ def _in_interactive_step() -> bool:
 
 
 def join_ranks(command: str) -> "Ranks | None":
-    """None unless a launcher started several ranks. All of them must give the same `command`."""
+    """Returns the ranks, or None unless a launcher started several. All of them must give the same `command`."""
     if (size := launched_ranks()) < 2:
         return None
     try:
@@ -62,7 +63,10 @@ def join_ranks(command: str) -> "Ranks | None":
 
 
 class Ranks:
-    """Rank 0 runs the job inside `leading`; the others `serve`. Ranks that all work alike do so inside `together`."""
+    """The MPI ranks of a job.
+
+    Either rank 0 runs the job inside `leading` while the others `serve`, or all ranks work alike inside `together`.
+    """
 
     def __init__(self, world: Any) -> None:
         self._world = world
@@ -73,7 +77,7 @@ class Ranks:
 
     @contextmanager
     def together(self, status_of: Callable[[BaseException], int]) -> Iterator[None]:
-        """If this rank fails, the others are stopped as it exits."""
+        """Makes sure that if this rank fails, the others are stopped as it exits."""
         from mpi4py.run import set_abort_status
 
         try:
@@ -97,12 +101,13 @@ class Ranks:
             yield self._world.recv()
 
     def finish_posting(self) -> None:
+        """Waits until all that was posted has been sent."""
         while self._posted:
             self._posted.pop().Wait()
 
     @contextmanager
     def leading(self, status_of: Callable[[BaseException], int]) -> Iterator[None]:
-        """However the job ends, no rank is left waiting."""
+        """Makes sure that no other rank is left waiting, however the job ends."""
         from mpi4py.run import set_abort_status
 
         try:
@@ -118,7 +123,7 @@ class Ranks:
     def map_blocks(
         self, tasks: Sequence[Task[Done]], blocks: Sequence[range], advance: Callable[[int], None]
     ) -> Generator[Done, None, None]:
-        """As the pool's, with a rank for each task, but in no set order. The outcomes must be small."""
+        """Yields each block's outcome, in no set order. Each task has a rank, and the outcomes must be small."""
         for rank, task in enumerate(tasks[1:], 1):
             self._working += 1
             self._world.send((task, blocks[rank :: len(tasks)]), rank)

@@ -1,4 +1,4 @@
-"""Whether a run starts afresh in its output folder, goes on from where it stopped, or is refused."""
+"""Decides whether a run starts afresh in its output folder, goes on from where it stopped, or is refused."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The per-shot values that a run's results are sorted by: each frame's group, and its place in a scan."""
+"""Reads the per-shot values by which a run's results are sorted: each frame's group, and its place in a scan."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,6 +16,8 @@ TRIES = 20  # frames, among which a value must appear
 
 
 class ShotColumns:
+    """Reads the values that the output options name. Unless they name positions, it looks for the sample's motors."""
+
     def __init__(self, options: OutputOptions, frames: int, values: Callable[[int, Wanted], Values]) -> None:
         self.options, self._values = options, values
         self._group = ShotValue(options.group_by) if options.group_by else None
@@ -44,7 +46,7 @@ class ShotColumns:
         self.scan.names = [own.text for own in self._axes]
 
     def check(self, source: FrameSource) -> None:
-        """Binds, and refuses at once what would give useless results after the whole run."""
+        """Finds the values' paths, and refuses at once what would give useless results after the whole run."""
         self.bind(source)
         if self.problem:
             raise InputError(self.problem)
@@ -57,7 +59,7 @@ class ShotColumns:
                 )
 
     def read(self, block: Sequence[int], origins: Sequence[Origin]) -> tuple[list[Any], list[list[Any]]]:
-        """Each frame's value of `group_by`, if that is given; and a list for each axis of the scan."""
+        """Returns each frame's value of `group_by`, if that is given, and a list for each axis of the scan."""
         named = self._named()
         paths, columns = {own.path for own in named if own.path}, [list[Any]() for _ in named]
         for index, origin in zip(block, origins, strict=True) if named else ():

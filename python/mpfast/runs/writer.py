@@ -1,4 +1,4 @@
-"""From the results of a run's blocks to its result folder, however the frames came and were decided."""
+"""Writes the results of a run's blocks to its result folder, however the frames came and were decided."""
 
 import hashlib
 import os
@@ -84,10 +84,12 @@ SavedFrames = Callable[[BlockResult], Iterator[tuple[int, PackedFrame]]]  # by o
 
 
 def result_names(save_hits: bool) -> list[str]:
+    """Returns the names of the files that every such run writes."""
     return [SUMMARY, TABLE, PEAKS, HIT_LIST, REPORT, *(["hits.cxi", "hits.geom"] if save_hits else [])]
 
 
 def describe_backend(backend: Backend, why: str, options: DeviceOptions) -> dict[str, Any]:
+    """Returns the summary's entries for the backend, and for why it was chosen."""
     device = {"description": backend.description, "why": why, "cross_check": options.cross_check}
     return {"backend": backend.name, "device": device}
 
@@ -95,6 +97,7 @@ def describe_backend(backend: Backend, why: str, options: DeviceOptions) -> dict
 def describe_decisions(
     settings: Settings, model: Model | None, save_hits: bool, output: OutputOptions | None = None
 ) -> dict[str, Any]:
+    """Returns the summary's entries for how frames are decided and written."""
     return {
         "settings": asdict(replace(settings, keep_margin=keeps_margin(settings, model)))
         | {"block_frames": BLOCK_FRAMES, "save_hits": save_hits},
@@ -112,11 +115,13 @@ def _digest_of(model: Model) -> str:
 
 
 class ResultWriter:
-    """Set `maps` if they are known, and `threads` if the source can serve several; then call `write` and `publish`.
+    """Writes a result folder. Call `write` and then `publish`.
 
-    `decided_by` is `describe_decisions`.
-    With `lists_saved`, the event list names the saved frames, since a stream's exist nowhere else.
-    A source that grows is written in parts: `write` and `report` for each, and then the folder's `publish_part`.
+    Before that, set `maps` if they are known, and `threads` if the source can serve several. A source that grows is
+    written in parts: call `write` and `report` for each, and then the folder's `publish_part`.
+
+    `decided_by` comes from `describe_decisions`. With `lists_saved`, the event list names the saved frames, since a
+    stream's frames exist nowhere else.
     """
 
     def __init__(
@@ -153,6 +158,7 @@ class ResultWriter:
         return take_snapshot([own, shots, groups, self.folder.names], COUNTERS)
 
     def restore(self, snapshot: Any) -> None:
+        """Goes on from another writer's `snapshot`."""
         *attributes, self.folder.names = from_snapshot(snapshot, COUNTERS)
         self.folder.published = set(self.folder.names)
         for owner, stored in zip((self, self.shots, self._groups), attributes, strict=True):
@@ -233,6 +239,7 @@ class ResultWriter:
             archive.finish()
 
     def learn_from(self, judged: BlockResult) -> None:
+        """Takes in what a block learned, its notes and its device's counters, but not its frames."""
         self.tally.add_device(judged.counters, judged.failure)
         for learned in judged.learned:
             self.tally.learn(learned)
@@ -277,7 +284,7 @@ class ResultWriter:
             write_report(path, summary, self._digest, self.maps, frames, self.shots.scan, saved_bytes)
 
     def _write_maps(self, frames: ExampleFrames) -> list[dict[str, Any]]:
-        """A mask and a powder pattern for each shape of frame, the commonest first."""
+        """Writes a mask and a powder file for each shape of frame, the commonest first, and returns their names."""
         written = []
         for shape, powder in self._digest.commonest():
             if examples := frames.like(shape):

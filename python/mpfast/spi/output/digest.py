@@ -1,4 +1,4 @@
-"""What the summary and the report need of a run, in memory that grows only with the truth given."""
+"""Gathers what the summary and the report need of a run. Its memory grows only with the labels that are given."""
 
 import heapq
 import math
@@ -25,6 +25,8 @@ GALLERIES = {  # by decision: those with the greatest values of a column, and th
 
 
 class SelectionDigest:
+    """Counts the outcomes, and keeps a random sample of the hits and the extremes that the report pictures."""
+
     def __init__(self, truth: dict[int, bool]) -> None:
         self.sample: list[Outcome] = []  # an even chance for every hit
         self._truth, self._random = truth, random.Random(0)
@@ -60,9 +62,11 @@ class SelectionDigest:
         return self._counts["single"] + self._counts["other"] + self._counts["in doubt"]
 
     def galleries(self) -> dict[str, list[Outcome]]:
+        """Returns the outcomes to picture under each heading, the most extreme first."""
         return {name: [outcome for _, outcome in sorted(heap, reverse=True)] for name, heap in self._extremes.items()}
 
     def curves(self) -> "Curves | None":
+        """Returns how well the scores rank the labelled patterns, or None unless both classes have labels."""
         if len({truth for _, _, truth in self._labelled}) < 2:
             return None
         from mpfast.spi.curves import curves  # scikit-learn is slow to import
@@ -71,6 +75,7 @@ class SelectionDigest:
         return curves(score, truth.astype(bool))
 
     def summary(self) -> dict[str, Any]:
+        """Returns its part of `summary.json`."""
         hits, blanks, unjudged = self._hits(), self._counts["blank"], self._counts["unjudged"]
         sizes = [own.size_nm for own in self.sample if own.decision == "single" and math.isfinite(own.size_nm)]
         return {
@@ -90,7 +95,7 @@ class SelectionDigest:
         }
 
     def _against_truth(self) -> dict[str, Any]:
-        """A single that is unjudged counts as lost."""
+        """Compares the decisions with the labels. A true single that is unjudged counts as lost."""
         selected = [truth for _, single, truth in self._labelled if single]
         singles, ranking = sum(self._truth.values()), self.curves()
         return {

@@ -1,4 +1,4 @@
-"""`report.html` of single-particle selection."""
+"""Writes the `report.html` of single-particle selection. The viewer shows two of its charts too."""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +30,7 @@ CLASSES = ((False, "muted", "other"), (True, "main", "single"))
 
 
 def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, stream: Stream) -> None:
+    """Writes the report. It reads the pictured patterns again from the `stream`."""
     single, ranking = np.array([hit.decision == "single" for hit in digest.sample], bool), digest.curves()
 
     def chart(draw: Callable[..., Chart], *columns: str) -> Chart | None:
@@ -62,6 +63,7 @@ def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, s
 
 
 def score_chart(scores: NDArray[np.float64], single: NDArray[np.bool_], threshold: float) -> Chart:
+    """Returns a histogram of the hits' scores, with the singles stacked on the others."""
     low, high = min(float(np.quantile(scores, 0.005)), threshold), max(float(scores.max()), threshold)
     edges = np.histogram_bin_edges([], BARS, (low, high))
     others, singles = (np.histogram(scores[single == own].clip(low), edges)[0] for own, _, _ in CLASSES)
@@ -73,6 +75,7 @@ def score_chart(scores: NDArray[np.float64], single: NDArray[np.bool_], threshol
 
 
 def size_chart(sizes: NDArray[np.float64], photons: NDArray[np.float64], single: NDArray[np.bool_]) -> Chart:
+    """Returns a scatter plot of the hits' sizes against their photons."""
     decades = np.log10(np.maximum([photons.min(), photons.max()], 1))
     counts = Axis("Photons", 10 ** np.ceil(decades[1] + 0.01), 10 ** np.floor(decades[0]), log=True)
     return _scatter(Axis("Size (nm)", 1.05 * sizes.max(), 0.9 * sizes.min()), counts, sizes, photons, single)
@@ -107,7 +110,7 @@ def _truth_charts(ranking: "Curves", threshold: float) -> tuple[Chart, Chart]:
 
 
 def _picture(pattern: Patterns, annulus: Annulus) -> Image:
-    """The bins as the method sees them, on a logarithmic scale."""
+    """Draws the bins as the method sees them, on a logarithmic scale."""
     places = np.add.reduceat(on_screen(annulus.directions), annulus.starts) / annulus.sizes[:, None]
     step = float(np.median(np.linalg.norm(np.diff(places, axis=0), axis=1))) or 1.0
     step = max(step, float(np.ptp(places, axis=0).max()) / PICTURE_SIDE)
