@@ -253,7 +253,7 @@ class NetworkBackend(CpuBackend):
         if len(self._queue) == QUEUED_ORDERS:
             self._read_back()
         fields, order = self._fields(*settled), _QueuedOrder(self._buffers, self.mailbox.next_order, slots, settled)
-        descriptors: Records = np.frombuffer(b"".join([slot.descriptor.data for slot in slots]), DESCRIPTOR)
+        descriptors: Records = np.frombuffer(b"".join([slot.descriptor.tobytes() for slot in slots]), DESCRIPTOR)
         self._buffers.clear_status(len(slots), order.start("status"))
         self.mailbox.order(descriptors, fields)
         self._queue.append(order)

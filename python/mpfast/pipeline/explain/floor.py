@@ -4,6 +4,7 @@ Cosmic rays and noisy modules give such peaks. A narrow peak counts for less whe
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,16 +29,24 @@ class Floor:
     rates: NDArray[np.float64]  # (class, tile): narrow peaks in a blank
     columns: int  # of tiles
 
+    @cached_property
+    def _chances(self) -> NDArray[np.float64]:
+        """Returns the chance that a narrow peak is a spot, were the frame the weakest of hits."""
+        return 1 / (1 + self.rates * self.rates.shape[1] / HIT_SCORE)
+
+    @cached_property
+    def _usual(self) -> NDArray[np.float64]:
+        """Returns the summed weights of a blank's peaks: none for the wide ones, and then for each class."""
+        return np.append(0, (self.rates * self._chances).sum(axis=1))
+
     def weigh(self, peaks: Peaks, frame: Places, frames: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Returns each peak's weight, and each frame's score: its peaks, less the narrow ones of a blank."""
-        # The chance that a narrow peak is a spot, were the frame the weakest of hits.
-        chances = 1 / (1 + self.rates * self.rates.shape[1] / HIT_SCORE)
+        chances, usual = self._chances, self._usual
         narrow, (strength, tile) = peaks["shape"] <= TRACK, places(peaks, self.columns)
         weights, classes = np.where(narrow, chances[strength, tile], 1), len(chances) + 1
         sums = np.bincount(
             frame * classes + np.where(narrow, strength + 1, 0), weights * peaks["certainty"], frames * classes
         )
-        usual = [0, *(self.rates * chances).sum(axis=1)]
         return weights, np.maximum(sums.reshape(frames, classes) - usual, 0).sum(axis=1)
 
 

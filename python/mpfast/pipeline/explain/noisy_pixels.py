@@ -21,6 +21,8 @@ def noisy_pixels(peaks: Peaks, frame: NDArray[np.intp], frames: int) -> NDArray[
     They are the peaks without sure shoulders, in a frame whose weak peaks are narrower than its clear ones. The frame's
     score does not change, and at least a hit's worth of peaks always stays on the list.
     """
+    if np.bincount(frame).max(initial=0) < LEAST_WEAK_PEAKS:  # as in a batch of misses
+        return np.zeros(len(peaks), np.bool_)
     shoulders, measured = shoulders_of(peaks), peaks["shape"] != BROAD
     width = np.clip(shoulders / np.maximum(peaks["top"], 1), -1, 1)
     weak, clear = measured & (peaks["snr"] < CLEAR_SNR), measured & (peaks["snr"] >= 2 * CLEAR_SNR)

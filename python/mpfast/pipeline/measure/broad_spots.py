@@ -10,7 +10,18 @@ from mpfast.backends.arithmetic import CELL_PAIRS, CELL_SIDE
 from mpfast.backends.interface import Plane
 from mpfast.pipeline.calibrate.calibration import Calibration
 from mpfast.pipeline.measure.diffuse import Diffuse, share_in
-from mpfast.pipeline.measure.features import BROAD, CLEAR_SNR, PEAK, SPOT, TINY, Peaks, certainty_of, evidence_of, flags
+from mpfast.pipeline.measure.features import (
+    BROAD,
+    CERTAINTY_RAMP,
+    CLEAR_SNR,
+    PEAK,
+    SPOT,
+    TINY,
+    Peaks,
+    certainty_of,
+    evidence_of,
+    flags,
+)
 from mpfast.pipeline.measure.patches import LANES, floats, load
 from mpfast.pipeline.measure.significance import ROUNDING_NOISE, threshold_for
 from mpfast.pipeline.measure.surroundings import LEAST_PROMINENCE, SMOOTHING_GAIN
@@ -26,7 +37,7 @@ from mpfast.pipeline.measure.thumbnail import (
     take_cells,
 )
 from mpfast.support.compiled import called, inlined, step
-from mpfast.support.vector import item, lane_bits, lowest_bit, maximum
+from mpfast.support.vector import item, lane_bits, loader, lowest_bit, maximum, shuffler
 
 SIGNIFICANT_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
 CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
@@ -38,6 +49,8 @@ FRACTIONAL_CELLS = 3  # of nine, that must hold less than a photon to show a fal
 SPOT_CELLS = 2.5  # from a broad spot to the key points that may be part of it
 LIGHT_RANGE = 1.5  # key points account for a spot if they hold its light to within this factor
 FAINTEST = 0.2  # of a photon: the least height that is looked at
+
+load_four, second_of_four = loader(4), shuffler([1] * 4)
 
 
 class BroadLimits(NamedTuple):
@@ -55,27 +68,35 @@ def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
     return BroadLimits(threshold, max(quantum, 1.0), step * CELL_SIDE**2 / CELL_PAIRS)
 
 
-@inlined
-def contrasts(image: ThumbnailImage, at: int) -> Any:
-    """Returns, for a vector of cells, the height above the mean of two opposite arms: the least of four pairs."""
-    arms = floats(-np.inf)
-    for arm in (ARM, ARM * image.stride, 2 * image.stride + 2, 2 * image.stride - 2):
-        arms = maximum(load(image.smoothed, at - arm) + load(image.smoothed, at + arm), arms)
-    return load(image.smoothed, at) - arms * floats(0.5)
+def contrasts_by(load_vector: Any, name: str) -> Any:
+    """Makes the step that gives the contrasts of as many cells as `load_vector` loads.
 
-
-@called
-def summits(image: ThumbnailImage, at: int, least: np.float32) -> int:
-    """Returns a bit for each cell whose contrast is above `least` and above that of its neighbours.
-
-    Of equal neighbours, the last one wins.
+    A cell's contrast is its height above the mean of two opposite arms, in the direction in which that is least.
     """
-    contrast = contrasts(image, at)
-    bits: int = lane_bits((contrast > least) & (contrast < np.inf))
-    for apart in (1, image.stride, image.stride - 1, image.stride + 1):
-        if bits:
-            bits &= ~lane_bits((contrasts(image, at - apart) > contrast) | (contrasts(image, at + apart) >= contrast))
-    return bits
+
+    def contrasts_at(image: ThumbnailImage, at: int) -> Any:
+        smoothed, stride = image.smoothed, image.stride
+        arms = maximum(load_vector(smoothed, at - ARM) + load_vector(smoothed, at + ARM), -np.inf)
+        for arm in (ARM * stride, 2 * stride + 2, 2 * stride - 2):
+            arms = maximum(load_vector(smoothed, at - arm) + load_vector(smoothed, at + arm), arms)
+        return load_vector(smoothed, at) - arms * 0.5
+
+    contrasts_at.__qualname__ = name  # names its machine code
+    return inlined(contrasts_at)
+
+
+contrasts, four_contrasts = contrasts_by(load, "contrasts"), contrasts_by(load_four, "four_contrasts")
+
+
+@inlined
+def is_summit(image: ThumbnailImage, at: int) -> bool:
+    """Tells whether a cell's contrast is above that of its eight neighbours. Of equal ones, the last wins."""
+    above, below = four_contrasts(image, at - 1 - image.stride), four_contrasts(image, at - 1 + image.stride)
+    beside = four_contrasts(image, at - 1)
+    own = second_of_four(beside, beside)
+    earlier = (lane_bits(above > own) & 0b111) | (lane_bits(beside > own) & 0b001)
+    later = (lane_bits(below >= own) & 0b111) | (lane_bits(beside >= own) & 0b100)
+    return not earlier | later
 
 
 @inlined
@@ -101,9 +122,12 @@ def screen(image: ThumbnailImage, limits: BroadLimits) -> int:
                 rows |= (lane_bits(load(smoothed, at) - arms * floats(0.5) > least) != 0) << row
             while rows:
                 at, rows = first + lowest_bit(rows) * stride, rows & (rows - 1)
-                bits = summits(image, at, least)
+                contrast = contrasts(image, at)
+                bits = lane_bits((contrast > least) & (contrast < np.inf))
                 while bits:
-                    image.candidates[count], count, bits = at + lowest_bit(bits), count + 1, bits & (bits - 1)
+                    cell, bits = at + lowest_bit(bits), bits & (bits - 1)
+                    image.candidates[count] = cell
+                    count += is_summit(image, cell)
     return count
 
 
@@ -192,12 +216,16 @@ def measure_spots(
     image: ThumbnailImage, found: NDArray[np.int32], limits: BroadLimits, width: int, spots: Peaks
 ) -> int:
     """Writes the candidates that prove to be spots into `spots`, and returns their number."""
-    count = 0
+    count, too_low = 0, limits.quantum * (limits.threshold - CERTAINTY_RAMP) ** 2 / SMOOTHING_GAIN
     for at in found:
         row, column = divmod(at - place(image, 0, 0), image.stride)
         height, greatest = heights(image, at)
         base = item(image.smoothed, at) - (height + greatest) / 2
         if not 0 < height < np.inf or is_one_cell(image, at, base):
+            continue
+        # Among rare photons there are hundreds of candidates. Most are too low to be significant beside their own
+        # photon noise, which shows without the costly measurement of the noise around them.
+        if height <= too_low and not is_finer_than_photons(image, at, base, ROUNDING_NOISE, limits.quantum):
             continue
         sigma = max(cell_noise(image, row, column, limits.quantum), ROUNDING_NOISE)
         quantum = 0 if is_finer_than_photons(image, at, base, sigma, limits.quantum) else limits.quantum
