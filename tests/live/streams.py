@@ -139,3 +139,8 @@ def send_patiently(sent, receiver, stop):
                 time.sleep(1e-4)
             sender.sendto(payload, ("127.0.0.1", receiver.ports[own]))
     stop.set()
+
+
+# A short run that many tests share. Its first hit comes while the detector is still being learned.
+HITS = [35, 40, 47, 58]
+FRAMES = make_frames(60, [3, *HITS])
