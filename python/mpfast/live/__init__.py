@@ -6,5 +6,6 @@ from mpfast.errors import InputError
 
 
 def require_extra(*modules: str) -> None:
+    """Raises `InputError` if a package that this kind of stream needs is not installed."""
     if absent := [name for name in ("zmq", *(modules or ("cbor2", "lz4"))) if not find_spec(name)]:
         raise InputError(f"this stream needs {' and '.join(absent)}: pip install 'mpfast[live]'")

@@ -1,4 +1,4 @@
-"""The `live` part of a summary: what arrived, and what was lost on the way."""
+"""Builds the `live` part of a summary, which says what arrived and what was lost on the way."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +21,7 @@ TROUBLES = {
     "unread_files": "files had not been read to their end when the run was stopped",
 }
 COUNTS = ("series", "connections", "learning", "behind", *list(TROUBLES)[:6])  # of every source
+# Any of these makes the exit status 1.
 LOSSES = (
     "missing_images",
     "rejected_messages",
@@ -28,15 +29,16 @@ LOSSES = (
     "overwritten",
     "rewritten_files",
     "killed",
-)  # which make the exit status 1
+)
 
 
 def counts_of(state: dict[str, Any]) -> dict[str, Any]:
-    """From a journal's state."""
+    """Returns the summary's `live` entry, from a state that was stored in a journal."""
     return {name: state["counts"].get(name, 0) for name in COUNTS} | dict(state.get("accounts", {}))
 
 
 def notes_on(live: dict[str, Any]) -> Iterator[str]:
+    """Yields a sentence for each kind of trouble that the summary's `live` entry counts."""
     yield from (f"{text}: {live[name]:,}" for name, text in TROUBLES.items() if live.get(name))
     if killed := live.get("killed"):
         after = "after image {last_image} of {last_series}".format_map(killed) if killed["last_series"] else "at all"

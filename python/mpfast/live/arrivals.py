@@ -1,4 +1,4 @@
-"""What a live source yields."""
+"""Defines what a live source yields: frames as they arrived, and messages that had to be rejected."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,7 +23,7 @@ DEEPEST_VALUE = 64
 
 @dataclass(frozen=True, eq=False)
 class SeriesSetup:
-    """What holds for a whole series."""
+    """Holds what all the frames of a series have in common."""
 
     name: str
     setup: Setup = field(default_factory=Setup)
@@ -37,6 +37,7 @@ class SeriesSetup:
     start_values: Values = field(default_factory=dict)  # the numbers and texts in it
 
     def write_metadata(self, group: Any) -> None:
+        """Writes the series' start message, and the values in it, into an HDF5 group."""
         for number, part in enumerate(filter(None, self.start_message)):
             group.create_dataset(f"message/{number}", data=np.frombuffer(part, np.uint8), compression=1)
         group.update({f"start{path}": value for path, value in self.start_values.items()})
@@ -69,6 +70,8 @@ class InFile:
 
 @dataclass(frozen=True, eq=False)
 class Arrival:
+    """One frame as its source gave it, which may still be compressed, on a card or in a file."""
+
     series: SeriesSetup
     image_id: int
     channels: Mapping[str, Packed | InRing | InFile]  # the first is judged; all are saved
@@ -79,6 +82,7 @@ class Arrival:
 
     @cached_property
     def pixels(self) -> Packed | InRing | InFile:
+        """Returns the channel that is judged."""
         return next(iter(self.channels.values()))
 
     @property
@@ -88,7 +92,7 @@ class Arrival:
 
     @cached_property
     def size(self) -> int:
-        """As it waits on the host, in bytes."""
+        """Returns how many bytes of the host's memory the frame takes while it waits."""
         if isinstance(self.pixels, InFile):
             return self.pixels.nbytes
         return sum(len(plane.data) for plane in (*self.channels.values(), self.mask) if isinstance(plane, Packed))
@@ -102,19 +106,21 @@ class Arrival:
         return isinstance(self.pixels, Packed) and bool(self.pixels.codec or self.mask)
 
     def fetched(self) -> "Arrival":
-        """With its pixels on the host. Raises `UnreadableFrame` if they are gone."""
+        """Returns this arrival with its pixels on the host. Raises `UnreadableFrame` if they are gone."""
         if isinstance(self.pixels, InFile) and self.pixels.problem:
             raise UnreadableFrame(self.pixels.problem)
         return replace(self, channels={"": self.pixels.fetched()}) if isinstance(self.pixels, InRing) else self
 
 
 class Rejected(NamedTuple):
+    """A message that could not be understood. Its `data` are saved, in case they held a frame."""
+
     reason: str
     data: bytes = b""
 
 
 def shot_values(fields: Mapping[Any, Any], root: str = "") -> Values:
-    """The numbers and short texts in nested maps, by path. A key that starts with a slash is a whole path."""
+    """Returns the numbers and short texts in nested maps, by path. A key that starts with a slash is a whole path."""
     values = Values()
     for key, value in islice(fields.items(), MOST_VALUES):
         if not isinstance(key, str) or not key.isprintable() or {"", "."} & set(key.removeprefix("/").split("/")):

@@ -1,4 +1,4 @@
-"""The frames that wait to be judged, bounded in bytes."""
+"""Queues the frames that wait to be judged, within a limit on their bytes."""
 
 import math
 from collections import deque
@@ -12,6 +12,8 @@ BATCH_BYTES = 64 << 20  # once unpacked
 
 
 class Numbered(NamedTuple):
+    """An arrival with its place in the run."""
+
     number: int  # its row in the results
     arrival: Arrival
 
@@ -21,6 +23,8 @@ class Numbered(NamedTuple):
 
 
 class Backlog:
+    """Hands frames from the thread that receives them to the one that judges them."""
+
     def __init__(self, limit: int) -> None:
         self.limit, self.bytes, self.closed = limit, 0, False
         self.most_frames = math.inf
@@ -31,7 +35,11 @@ class Backlog:
         return len(self._frames)
 
     def put(self, frame: Numbered, wait: bool) -> list[Numbered]:
-        """Returns the frames that must make room: the oldest, so that the hit rate shown stays fresh."""
+        """Queues a frame, and returns those that must be saved unjudged instead.
+
+        If there is no room and it may not `wait`, the oldest frames give way, so that the hit rate shown stays fresh. A
+        closed backlog returns the frame itself.
+        """
         size = frame.size
         with self._changed:
             self._changed.wait_for(lambda: not wait or self.closed or self._has_room(size))
@@ -46,7 +54,10 @@ class Backlog:
             return pushed_out
 
     def take(self, most: int, seconds: float, least: int = 1) -> list[Numbered]:
-        """Of large frames it takes fewer, but the `least` if they are there."""
+        """Returns the next batch, of at `most` so many frames. It waits up to so many `seconds` for the first.
+
+        A batch of large frames is smaller, but it has at `least` so many if they are waiting.
+        """
         with self._changed:
             self._changed.wait_for(lambda: self.closed or len(self), seconds)
             batch, room = list[Numbered](), BATCH_BYTES
@@ -57,6 +68,7 @@ class Backlog:
             return batch
 
     def close(self) -> None:
+        """Takes no more frames, and wakes all who wait. The frames already queued can still be taken."""
         with self._changed:
             self.closed = True
             self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""What people see during a live run: a line in the terminal, and `live.html`."""
+"""Shows the progress of a live run, as a line in the terminal and in `live.html`."""
 
 import sys
 import time
@@ -31,6 +31,8 @@ SIDE = 640
 
 @dataclass(frozen=True)
 class Reading:
+    """Holds the counts and the state of a run at one moment."""
+
     seconds: float
     received: int
     counts: Counter[str]
@@ -53,6 +55,8 @@ def state_of(now: Reading, recent: Counter[str]) -> str:
 
 
 class Display:
+    """Writes the progress line, the warnings and the page that a person watches."""
+
     def __init__(self, folder: Path, source: str, progress: bool, unpacker: Unpacker) -> None:
         self._page, self._source, self._progress, self._unpacker = folder / PAGE, source, progress, unpacker
         self._history = deque([Reading(0, 0, Counter(), 0, 0)], maxlen=HISTORY)
@@ -63,12 +67,13 @@ class Display:
         self._state = ""
 
     def warn(self, topic: str, text: str) -> None:
-        """Once for each topic."""
+        """Prints a warning, unless one on this topic has been printed already."""
         if topic not in self._said:
             self._said.add(topic)
             _print(f"mpfast: {text}", transient=False)
 
     def update(self, now: Reading, hit: tuple[Arrival, FrameResult] | None, last: bool = False) -> None:
+        """Takes a new reading and the latest hit, and renews the line and the page if they are due."""
         before = self._history[max(len(self._history) - RECENT_SECONDS, 0)]
         self._history.append(now)
         recent = now.counts - before.counts

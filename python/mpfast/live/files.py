@@ -18,6 +18,8 @@ ANY_LENGTH = Events.stack(1 << 32)
 
 @dataclass(frozen=True)
 class FileContents:
+    """Says how many frames a file holds now, and which of its datasets they come from."""
+
     frames: int = 1
     may_grow: bool = False
     datasets: frozenset[Stored] = frozenset()  # that hold its frames; none if some are missing
@@ -25,7 +27,7 @@ class FileContents:
 
 
 class FileReader:
-    """For any number of threads."""
+    """Reads frames by their file and event number. Any number of threads may use it."""
 
     def __init__(self, options: InputOptions) -> None:
         self.run, self._starts, self._lock = Run(options), dict[str, int](), Lock()
@@ -35,6 +37,7 @@ class FileReader:
         return self.run.read(self._index(origin))
 
     def read_unchanged(self, origin: Origin, checksum: int | None) -> Frame:
+        """Returns a frame, or raises `UnreadableFrame` if its pixels no longer have this checksum."""
         frame = self.held.pop(origin, None) or self.read_from_file(origin)
         if checksum not in (None, checksum_of(frame.raw_pixels)):
             raise UnreadableFrame(f"{origin.file} was written again, and no longer holds the frame that arrived")
@@ -44,6 +47,7 @@ class FileReader:
         return self.run.shot_values(self._index(origin), wanted)
 
     def contents(self, file: str) -> FileContents:
+        """Returns what a file holds now, or raises `UnreadableFrame` if it cannot be opened yet."""
         try:
             with reading():
                 source = self.run.open_file(file)
@@ -57,7 +61,7 @@ class FileReader:
             raise UnreadableFrame(f"{file}: {cause(error)}") from error
 
     def refuse_raw(self, file: str) -> None:
-        """Of a file that can be read."""
+        """Raises `InputError` if a readable file holds raw frames and no calibration was given."""
         if not self.run.takes_raw:
             with reading():
                 detector = raw_by_content(self.run.open_file(file).part(0)[0])
@@ -67,7 +71,7 @@ class FileReader:
                 raise InputError(f"{file}: {error}") from error
 
     def close(self) -> None:
-        """The next to read a file opens it anew, and sees what has been added."""
+        """Closes all files. The next read opens its file anew, and so sees what has been added."""
         with reading():
             self.run.close()
 

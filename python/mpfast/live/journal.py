@@ -1,6 +1,7 @@
-"""A live run's journal: the decisions and kept frames of one part, on disk from the moment that they are known.
+"""Writes and reads a live run's journal, which holds the decisions and kept frames of one part of the run.
 
-It is only appended to, so a kill can tear no more than its last record; an open HDF5 file may be lost whole.
+They reach the disk as soon as they are known. A journal is only appended to, so a kill can tear no more than its last
+record, whereas an open HDF5 file may be lost whole.
 """
 
 import os
@@ -42,7 +43,7 @@ class Held(NamedTuple):
 
 
 class JournalWriter:
-    """For any number of threads."""
+    """Appends records to a new journal. Any number of threads may use it."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
@@ -69,18 +70,19 @@ class JournalWriter:
             self._append(HELD, [number, held, repr(kind)])
 
     def _shared(self, content: SeriesSetup | Conversion) -> int:
-        """What many frames have in common is written once."""
+        """Returns the place of a record that many frames refer to, and appends it if it is new."""
         with self._lock:
             if content not in self._places:
                 self._places[content] = self._append(SHARED, content)
             return self._places[content]
 
     def add(self, kind: int, content: object) -> None:
+        """Writes a record that is not a frame's, together with all that waits before it."""
         self._append(kind, content)
         self.flush()
 
     def _append(self, kind: int, content: object) -> int:
-        """Returns the record's place."""
+        """Queues a record for the next `flush`, and returns its place in the file."""
         parts = [*CODEC.encode(kind, content), b""]
         with self._lock:
             place = self._unwritten[-1][0]
@@ -88,7 +90,10 @@ class JournalWriter:
         return place
 
     def flush(self) -> None:
-        """Many records go in one call, since each lets the other threads in. After a failure, the next goes on."""
+        """Writes all the queued records. After a failure, the next call goes on where this one stopped.
+
+        Many records go into one system call, since every call gives up the GIL to the other threads.
+        """
         with self._lock:
             waiting = self._unwritten
             while (place := waiting[0][0]) < waiting[-1][0]:
@@ -99,6 +104,7 @@ class JournalWriter:
                 waiting[0] = end, part[end - place :]
 
     def sync(self) -> None:
+        """Waits until all that was flushed is safe on the disk."""
         os.fsync(self._file.fileno())
         write_behind(self._file.fileno())
 
@@ -117,7 +123,7 @@ def first_state(path: Path) -> dict[str, Any]:
 
 
 class JournalReader:
-    """Reads up to the first record that is not whole. For any number of threads."""
+    """Reads a journal up to its first record that is not whole. Any number of threads may use it."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._end, self._state_place = path, len(MAGIC), 0
@@ -153,7 +159,10 @@ class JournalReader:
         self.places.extend([0] * (self.state["received"] - len(self.places)))
 
     def frame(self, number: int) -> tuple[Arrival, FrameResult, float] | None:
-        """The arrival has no channels unless it is to be saved or was held."""
+        """Returns a frame's arrival, result and weight, or None if it has no record.
+
+        The arrival has pixels only if the frame is to be saved or was held.
+        """
         if not self.places[number]:
             return None
         series, image_id, result, channels, mask, *later = self.read(self.places[number])

@@ -19,6 +19,8 @@ SHARE_BYTES = 16 << 20
 
 
 class LiveJudge:
+    """Turns arrivals into frames and decides them. A frame that cannot be unpacked is kept unjudged."""
+
     def __init__(
         self,
         unpacker: Unpacker,
@@ -32,7 +34,7 @@ class LiveJudge:
         self._unpacking: dict[Arrival, Future[dict[Arrival, Frame | str]]] = {}
 
     def prepare(self, arrivals: Sequence[Arrival]) -> None:
-        """Begins to unpack and search those that will be decided next."""
+        """Begins to unpack and search, on other threads, the arrivals that will be decided next."""
         new = [each for each in arrivals if self.threads > 1 and each.needs_unpacking and each not in self._unpacking]
         # Small frames go in shares, since waking a thread costs a tenth of unpacking one.
         size = max(SHARE_BYTES // max((arrival.unpacked_size for arrival in new), default=1), 1)
@@ -43,7 +45,7 @@ class LiveJudge:
             self._unpacking |= dict.fromkeys(share, self._pool.submit(self._unpack, share, searcher))
 
     def _unpack(self, arrivals: Sequence[Arrival], searcher: Searcher | None = None) -> dict[Arrival, Frame | str]:
-        """Each frame, or why there is none."""
+        """Returns each arrival's frame, or the reason why it has none."""
         frames: dict[Arrival, Frame | str] = {}
         for arrival in arrivals:
             try:
@@ -56,6 +58,7 @@ class LiveJudge:
         return frames
 
     def decide(self, arrivals: Sequence[Arrival]) -> list[Provisional]:
+        """Returns a decision for each of the stream's next arrivals, in order."""
         results: dict[int, Provisional] = {}
         frames: dict[int, Incoming] = {}
         for place, arrival in enumerate(arrivals):

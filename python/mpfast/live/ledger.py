@@ -1,4 +1,4 @@
-"""The one account of a stream that several ranks share: its series, and which of their images have arrived."""
+"""Keeps one account of a stream that several ranks share: its series, and which of their images have arrived."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ COUNTED = "series", "missing_images", "repeated_images", "aborted_series", "imag
 
 @dataclass
 class _Entry:
-    """One series. Its images come in any order, so each has a bit."""
+    """Records the images of one series. They come in any order, so each has a bit."""
 
     announced: int | None = None  # known once its start has been seen
     lacks_start: bool = False  # though its kind of stream has one
@@ -60,7 +60,7 @@ class Ledger:
         return len(self._entries)
 
     def begin(self, name: str, announced: int | None) -> None:
-        """`announced` is None for a series whose start no rank has had."""
+        """Opens a series. `announced` is its number of images, or None if no rank has seen its start."""
         if announced is not None:
             self.close()
             self._started = name
@@ -77,6 +77,7 @@ class Ledger:
             self._entries[self._started].is_open = False
 
     def add(self, images: Iterable[tuple[str, int]]) -> None:
+        """Counts images, each given by the name of its series and its number."""
         for name, number in images:
             self._entries[name].add(number)
             self.frames += 1

@@ -1,4 +1,4 @@
-"""An array as it came over the wire. Its size is checked before any of it is decompressed."""
+"""Holds an array as it came over the wire. Its size is checked before any of it is decompressed."""
 
 import math
 import struct
@@ -18,7 +18,7 @@ FRAMING = struct.Struct(">QI")  # of both HDF5 filters: the bytes in all, and in
 
 @dataclass(frozen=True)
 class Packed:
-    """Raises `ValueError` for what cannot be a frame, and so does `unpack`."""
+    """A frame's bytes, which may be compressed. Making or unpacking one that cannot be a frame raises `ValueError`."""
 
     shape: tuple[int, ...]  # rows and columns, or modules of them
     dtype: str
@@ -42,13 +42,16 @@ class Packed:
 
     @classmethod
     def of(cls, pixels: NDArray[Any]) -> "Packed":
-        """A copy, since a source may fill the same array again."""
+        """Copies an array without compressing it, since a source may fill the same array again."""
         native = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
         return cls(native.shape, native.dtype.str, "", native.tobytes())
 
     @classmethod
     def of_lz4_block(cls, shape: tuple[int, ...], dtype: str, data: bytes) -> "Packed":
-        """Stream 1 sends it bare. With the framing of HDF5's filter, it can be saved as it is."""
+        """Takes a bare LZ4 block, as Stream 1 sends it.
+
+        It adds the framing of HDF5's filter, so that the frame can be saved as it is.
+        """
         size = min(math.prod(shape) * np.dtype(dtype).itemsize, MOST_FRAME_BYTES)
         packed = cls(shape, dtype, "lz4", FRAMING.pack(size, size) + len(data).to_bytes(4, "big") + data)
         # To the filter, a block of this length is one that was left uncompressed.
@@ -56,11 +59,11 @@ class Packed:
 
     @property
     def nbytes(self) -> int:
-        """Once unpacked."""
+        """Returns the size of the pixels once they are unpacked."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def unpack(self, empty: Callable[..., NDArray[Any]] = np.empty) -> NDArray[Any]:
-        """The array may be read-only."""
+        """Returns the pixels, which may be read-only. `empty` provides the memory for a bitshuffled frame."""
         if self.codec == "bslz4":
             return bitshuffle.decompress(self.data, self.shape, np.dtype(self.dtype), empty)
         return np.frombuffer(_from_lz4(self.data) if self.codec else self.data, self.dtype).reshape(self.shape)

@@ -31,6 +31,7 @@ def journals_in(folder: Path) -> list[Path]:
 
 
 def rank_of(journal: Path) -> int:
+    """Returns the rank that wrote a journal, which its name shows."""
     name = JOURNAL_NAME.fullmatch(journal.name)
     return int(name[2] or 0) if name else 0
 
@@ -72,7 +73,7 @@ class Parts:
             return part.first + part.frames - 1
 
     def record(self, number: int, arrival: Arrival, result: FrameResult, weight: float, held: int | None) -> None:
-        """The arguments are those of `JournalWriter.frame`."""
+        """Adds a frame to its part's journal. The arguments are those of `JournalWriter.frame`."""
         with self._lock:
             part = next(own for own in reversed(self._open) if own.first <= number)
         part.journal.frame(number - part.first, arrival, result, weight, held)
@@ -125,7 +126,7 @@ class Parts:
             part.journal.close()
 
     def _new_part(self, state: dict[str, Any]) -> _Part:
-        """The journal gets its name only once it has a state, without which it could not be read."""
+        """Creates the next part's journal. It gets its name only once it has a state, which a reader needs."""
         self._count += 1
         path = self._folder / JOURNAL
         path = path.with_stem(path.stem + f"_{self._count}" * (self._count > 1) + self.suffix)

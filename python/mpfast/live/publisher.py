@@ -32,7 +32,7 @@ REPORT_SECONDS = 20.0  # between reports while parts are queued, as when many ra
 
 
 class Publisher:
-    """Each part's results replace its journal in one commit. It goes on where a publisher before it stopped.
+    """Replaces each part's journal by its results, in one commit. It resumes where an earlier publisher stopped.
 
     Without `criteria`, every frame keeps the decision that is in its journal.
     """
@@ -161,6 +161,7 @@ class BackgroundPublisher:
         self._thread.start()
 
     def add(self, journal: str) -> None:
+        """Queues the journal of a complete part, given by its name."""
         with self._changed:
             self.waiting += 1
         self._paths.put((self._folder.path / journal, time.monotonic()))

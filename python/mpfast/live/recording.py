@@ -1,4 +1,4 @@
-"""The frames and results in a live run's journals, as the result writer takes them."""
+"""Presents the frames and results in a live run's journals in the form that the result writer takes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -32,7 +32,10 @@ Row = tuple[Arrival, FrameResult, float]  # with how many frames it stands for
 
 
 class Recording:
-    """Has the frames of one part at a time, by their rows in the run; and of earlier parts, the report's examples."""
+    """A `FrameSource` of one part at a time, whose frames are known by their rows in the whole run.
+
+    Of earlier parts it keeps only the frames that the report and the masks need.
+    """
 
     def __init__(self, output: Path, about: dict[str, Any], criteria: HitCriteria | None, threads: int) -> None:
         self._output, self._criteria, self._threads = output, criteria, threads
@@ -65,10 +68,8 @@ class Recording:
         """Gives the part's held frames their final decisions, as far as the time allows. Returns what they taught."""
         if not self._criteria or not self._journal.held or self._unpacker is self._plain:
             return []
-        taught, blocks = (
-            [],
-            judge_again(self._journal, self._unpacker, self._criteria, self._threads, seconds, on_frame),
-        )
+        blocks = judge_again(self._journal, self._unpacker, self._criteria, self._threads, seconds, on_frame)
+        taught: list[Learned] = []
         try:
             for results, learned in blocks:
                 taught += learned
@@ -79,7 +80,7 @@ class Recording:
         return taught
 
     def keep_examples(self, first_frames: Sequence[int], pictured: Sequence[int]) -> None:
-        """These frames can still be read when their part's journal has gone."""
+        """Keeps these frames in memory, so that they can still be read when their part's journal has gone."""
         self._examples = {index: self._row(index) for index in (*first_frames, *pictured)}
         self._first_frames = first_frames
 
@@ -90,6 +91,7 @@ class Recording:
         return {"frames": len(self), "examples": list(self._examples)}
 
     def restore(self, progress: JournalReader, saved: dict[str, Any]) -> None:
+        """Takes up the state that `save` left in `progress`."""
         self._frames = range(saved["frames"], saved["frames"])
         rows = map(progress.frame, range(len(saved["examples"])))
         self._examples = {index: row for index, row in zip(saved["examples"], rows, strict=True) if row}
@@ -107,7 +109,7 @@ class Recording:
         return next((self._row(index)[0] for index in known), None)
 
     def close(self) -> None:
-        """Lets go of files, which may have grown by the next part. It can still be used."""
+        """Closes the input files, which may have grown by the next part. The recording can still be used."""
         self._unpacker.close()
 
     def read(self, index: int) -> Frame:
@@ -117,6 +119,7 @@ class Recording:
         return self._unpack(arrival, None)
 
     def results(self, block: range) -> BlockResult:
+        """Returns the results of a block, and notes which of its frames `saved_frames` is to yield."""
         self._arrivals, self._saved, results = {}, {}, []
         for index, (arrival, result, weight) in zip(block, map(self._row, block), strict=True):
             self._arrivals[index] = replace(arrival, channels={}, mask=None)
@@ -126,7 +129,10 @@ class Recording:
         return BlockResult(block, results)
 
     def saved_frames(self, judged: BlockResult) -> Iterator[tuple[int, PackedFrame]]:
-        """Each channel of the last block's saved frames. They are decompressed only to see which pixels are invalid."""
+        """Yields each channel of the last block's saved frames, with the frame's place in the block.
+
+        They are decompressed only to see which pixels are invalid.
+        """
         packed = partial(self._channels, judged)
         for index, frames in zip(self._saved, map_ahead(packed, self._saved, self._threads), strict=True):
             yield from ((index - judged.block.start, frame) for frame in frames)

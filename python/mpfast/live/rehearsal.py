@@ -40,7 +40,7 @@ class Compilations(Listener):  # type: ignore[misc]
 
 
 def rehearse(settings: Settings) -> Iterator[None]:
-    """Each step judges a few small frames of one pixel type. The run's own judge and device see nothing of them."""
+    """Judges a few small frames of one pixel type at each step. The run's own judge and device see none of them."""
     rng = np.random.default_rng(0)
     photons = rng.poisson(3, (LEARNING_FRAMES + 2, *SHAPE))
     plain = SeriesSetup("rehearsal", flags_top_value=True)

@@ -1,4 +1,4 @@
-"""Serves a run as a DECTRIS detector would: for rehearsal, tests and benchmarks."""
+"""Serves a run as a DECTRIS detector would, for rehearsals, tests and benchmarks."""
 
 import time
 import uuid
@@ -39,7 +39,7 @@ def compressed(pixels: NDArray[Any]) -> Packed:
 
 
 def shots_of(run: Run) -> Iterator[EncodedFrame]:
-    """A frame that cannot be read, or is too large to send, leaves a gap."""
+    """Yields a run's frames, ready to be sent. One that cannot be read, or is too large to send, leaves a gap."""
     for index in range(len(run)):
         with suppress(UnreadableFrame, ValueError):
             frame = run.read(index)
@@ -56,7 +56,7 @@ def _plain(value: Any) -> Any:
 
 
 def _flagged(frame: Frame) -> NDArray[Any]:
-    """The stream has no mask for one frame: as from a detector, such pixels take the largest value."""
+    """Returns the pixels with the invalid ones set to a flag value, since the stream has no mask for one frame."""
     pixels = frame.pixels
     if frame.invalid is None and frame.detector.valid_range == (-np.inf, np.inf):
         return pixels
@@ -67,7 +67,7 @@ def _flagged(frame: Frame) -> NDArray[Any]:
 def series_of(
     shots: Iterable[EncodedFrame], series_id: int, images: int, **described: object
 ) -> Iterator[tuple[bytes, bool]]:
-    """The messages of one series, and whether each is an image. Its mask is that of the first frame."""
+    """Yields the messages of one series, each with whether it is an image. The mask is that of the first frame."""
     unique, started = uuid.uuid4().hex, False
     for number, detector, pixels, values in shots:
         if not started:
@@ -83,7 +83,7 @@ def series_of(
 
 
 def described(run: Run) -> dict[str, object]:
-    """The fields of a start message that the run's first file states."""
+    """Returns those fields of a start message that the run's first file states."""
     try:
         setup = run.reader(0).source.setup
     except UnreadableFrame:
@@ -101,7 +101,10 @@ def described(run: Run) -> dict[str, object]:
 
 @contextmanager
 def serving(address: str) -> Iterator[tuple[zmq.Socket[bytes], str]]:
-    """A PUSH socket and its address, in which a port of `*` has become a free one. It closes when all has gone."""
+    """Yields a PUSH socket and its address, in which a port of `*` has become a free one.
+
+    On leaving, it waits until all messages have been sent.
+    """
     with zmq.Context() as context, context.socket(zmq.PUSH) as socket:
         socket.linger, socket.sndhwm = 0, WAITING_MESSAGES
         try:
@@ -113,7 +116,10 @@ def serving(address: str) -> Iterator[tuple[zmq.Socket[bytes], str]]:
 
 
 def send(socket: zmq.Socket[bytes], messages: Iterable[tuple[bytes, bool]], rate: float) -> tuple[int, float]:
-    """Waits for a receiver, and for a slow one. Returns the images sent, and the seconds from first to last."""
+    """Sends the messages, and returns the number of images and the seconds from the first to the last.
+
+    It waits for a receiver to connect, and for one that is slow.
+    """
     images, started, last = 0, 0.0, 0.0
     for message, is_image in messages:
         if is_image and images and rate:

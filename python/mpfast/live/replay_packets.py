@@ -22,13 +22,15 @@ BUNCH_IDS = ("bunch_id", "pulse_id", "bunch id", "detector specific 1")  # the e
 
 
 class FramePackets(NamedTuple):
+    """Holds one frame's packets in the order of sending, and the socket that each goes to."""
+
     number: int
     packets: Records
     sockets: NDArray[np.int64]
 
 
 def module_places(run: Run) -> list[int]:
-    """Each module's place in the run's frames, or -1. Refuses frames that are not of raw modules."""
+    """Returns each module's place in the run's frames, or -1. It refuses frames that are not of raw modules."""
     for index in range(len(run)):
         with suppress(UnreadableFrame):
             source = run.reader(index).source
@@ -42,7 +44,10 @@ def module_places(run: Run) -> list[int]:
 
 
 def packets_of(run: Run, interfaces: int) -> Iterator[FramePackets]:
-    """Frames are numbered from 1, unless their file numbers them. What the file lacks is not sent."""
+    """Yields each frame's packets, but not those that the file lacks.
+
+    Frames are numbered from 1, unless their file numbers them.
+    """
     places = module_places(run)
     for index in range(len(run)):
         with suppress(UnreadableFrame):
@@ -65,7 +70,7 @@ def packets_of(run: Run, interfaces: int) -> Iterator[FramePackets]:
 
 
 def repeated(passes: Iterable[Iterable[FramePackets]]) -> Iterator[FramePackets]:
-    """Each pass's numbers go on from those of the last, as a detector's do."""
+    """Joins several passes over a run, and numbers the frames on from one pass to the next as a detector would."""
     following = None
     for frames in passes:
         shift = None
@@ -84,7 +89,10 @@ def _whole(value: Any, otherwise: int) -> int:
 def send_packets(
     frames: Iterable[FramePackets], host: str, ports: Sequence[int], rate: float
 ) -> tuple[int, int, float]:
-    """Spreads each frame over its period. Returns the frames and packets sent, and the seconds from first to last."""
+    """Sends the frames, and returns the numbers of frames and packets and the seconds from first to last.
+
+    Each frame's packets are spread over part of its period.
+    """
     sent, count, started, last = 0, 0, 0.0, 0.0
     try:
         addresses = [(address, port) for address in [socket.gethostbyname(host)] for port in ports]

@@ -20,7 +20,7 @@ LEAST_FRAMES = LEARNING_FRAMES  # fewer cannot teach the detector, so their firs
 
 
 class _HeldFrames:
-    """Some of a journal's frames, as a run of their own."""
+    """Presents some of a journal's frames as a run of their own."""
 
     def __init__(self, journal: JournalReader, numbers: Sequence[int], unpacker: Unpacker) -> None:
         self._journal, self.numbers, self._unpacker = journal, numbers, unpacker

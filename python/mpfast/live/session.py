@@ -148,7 +148,7 @@ def _ranks_on_these_cores(ranks: Ranks) -> int:
 
 @contextmanager
 def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
-    """A second Ctrl-C interrupts."""
+    """Sets `stop` at Ctrl-C, SIGTERM or SIGHUP. A second Ctrl-C interrupts as usual."""
 
     def handle(number: int, _frame: object) -> None:
         stop.set()

@@ -1,4 +1,4 @@
-"""A live run's threads: one takes frames in, the caller's judges them, and others record them and show the state."""
+"""Runs the threads of a live run: one takes frames in, the caller's judges them, and others record and show them."""
 
 import math
 import threading
@@ -78,7 +78,10 @@ class Stages:
         self.parts = Parts(self.output, self._state(), self._hand_on, self.team.rank if self.team else 0)
 
     def run(self, judge: LiveJudge, wait: bool) -> dict[str, Any]:
-        """Returns the last state."""
+        """Judges and records frames until the source ends or the run is stopped, and returns the last state.
+
+        With `wait`, a full backlog holds the source up.
+        """
         self.judge = judge
         self.backlog.most_frames = self.source.most_waiting or (HELD_UP_FRAMES if wait else math.inf)
         intake = self._thread(partial(self._take_in, wait))
@@ -122,7 +125,10 @@ class Stages:
         return state
 
     def _judge_some(self, taken: list[Numbered]) -> None:
-        """Decides one batch, while the next is unpacked and the last recorded. `taken` have left the backlog."""
+        """Decides one batch, while the next is unpacked and the last is recorded.
+
+        `taken` holds the frames that have left the backlog and are not decided yet, so that an interrupt loses none.
+        """
         threads, most = self.judge.threads, max(self.judge.backend.batch_for(1), LEAST_BATCH)
         taken += [] if taken else self.backlog.take(most, 0.2, threads)
         batch = taken.copy()
@@ -136,7 +142,10 @@ class Stages:
         self._recordings.append((self._recorder.submit(self._record_decided), size))
 
     def _await_recorder(self, most_bytes: int) -> None:
-        """The judge may be so far ahead, so that it need not stop whenever the disk does."""
+        """Waits until the unrecorded frames hold at most so many bytes.
+
+        That slack lets the judge outlast a disk's pause.
+        """
         waiting = self._recordings
         while waiting and (waiting[0][0].done() or sum(size for _, size in waiting) > most_bytes):
             waiting.popleft()[0].result()
@@ -150,6 +159,8 @@ class Stages:
             self.parts.flush()
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
+        """Starts a thread whose failure stops the run and is kept in `failure`."""
+
         def guarded() -> None:
             try:
                 work()
@@ -185,19 +196,20 @@ class Stages:
             self.backlog.close()
 
     def _keep(self, frame: Numbered, reason: str) -> None:
+        """Records a frame as unjudged, for this reason."""
         result = kept_unjudged(frame.arrival.pixels.shape, reason, self.judge.settings.regions)
         self._record(frame, Provisional(result, 0))
         self.parts.flush()
 
     def _record(self, frame: Numbered, decided: Provisional) -> None:
+        """Counts a decided frame and journals it, with its pixels if it is to be saved or judged again."""
         arrival, result = frame.arrival, decided.result
         with self._counting:
             weight = self._sample.weight(frame.number, result)
             self._company = LONG_BLOCK if result.reason == BEHIND else self._company - 1
             # A card's frames stay in its ring, since fetching every one is what the card is there to avoid.
-            is_held = (decided.experience < BLOCK_FRAMES or self._company > 0) and not isinstance(
-                arrival.pixels, InRing
-            )
+            is_on_card = isinstance(arrival.pixels, InRing)
+            is_held = (decided.experience < BLOCK_FRAMES or self._company > 0) and not is_on_card
         try:
             arrival = self._for_saving(arrival) if weight or is_held else arrival
         except UnreadableFrame as error:
@@ -208,7 +220,7 @@ class Stages:
         with self._counting:
             self.counts[result.decision] += 1
             self.counts["behind"] += result.reason == BEHIND
-            self.counts["overwritten"] += isinstance(arrival.pixels, InRing) and not result.readable
+            self.counts["overwritten"] += is_on_card and not result.readable
             self.counts["learning"] += result.reason == LEARNING
         if result.doubtful and result.reason not in ("", BEHIND, LEARNING):
             self._reasons.setdefault("frame", f"frames are saved unjudged: {result.reason}")
@@ -232,7 +244,7 @@ class Stages:
             (self.output / REJECTED / f"message_{number}{self.parts.suffix}.{ending}").write_bytes(message.data)
 
     def _look_at_backend(self) -> None:
-        """Only the judge's thread may."""
+        """Copies the backend's counters for the other threads, since only the judge's thread may read them."""
         backend, notes = self.judge.backend, self.judge.unpacker.notes[:MOST_REASONS]
         self._backend_state = {"counters": dict(backend.counters()), "failure": backend.failure, "notes": notes}
 

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 from mpfast.errors import InputError
 from mpfast.live.arrivals import Arrival, SeriesSetup
@@ -24,16 +24,22 @@ REMEMBERED_SERIES = 16
 SUMMED = "received_bytes", "counts", "accounts", "counters", "notes", "rejections"  # parts of a rank's state
 
 Message = tuple[Any, ...]  # the name of the method that handles it, and its arguments
+Series = TypeVar("Series")
 
 
 @dataclass(eq=False)
 class SharedSeries:
+    """A series as rank 0 has named it, which every rank knows."""
+
     setup: SeriesSetup
     has_ended: bool = False
 
 
 class Team:
-    """One rank's part in the run. A thread of its own passes all messages, so any thread may call it."""
+    """One rank's part in the run. A thread of its own passes all messages, so any thread may call it.
+
+    The methods whose names begin with `on_` handle the messages that rank 0 sends.
+    """
 
     def __init__(self, ranks: Ranks, stop: threading.Event, series: int | None, idle: float | None) -> None:
         self.rank, self._ranks, self._stop = ranks.rank, ranks, stop
@@ -53,6 +59,7 @@ class Team:
         self._thread.start()
 
     def note(self, arrival: Arrival) -> None:
+        """Reports an image to rank 0's account."""
         self._images.append((arrival.series.name, arrival.image_id))
 
     def tell(self, *message: Any) -> None:
@@ -86,10 +93,8 @@ class Team:
         return self.leader.failure if self.leader else None
 
     def on_series(self, key: Hashable, setup: SeriesSetup) -> None:
-        self._series.pop(key, None)
-        self.latest = self._series[key] = SharedSeries(setup)
-        if len(self._series) > REMEMBERED_SERIES:
-            del self._series[next(iter(self._series))]
+        self.latest = SharedSeries(setup)
+        _remember(self._series, key, self.latest)
 
     def on_series_end(self, key: Hashable) -> None:
         if series := self._series.get(key):
@@ -134,7 +139,10 @@ class Team:
 
 
 class Leader:
-    """What rank 0 does for all. The team's thread calls it, but any thread may ask for the `merged` state."""
+    """Does on rank 0 what must be done once for all ranks. Its `on_` methods handle their messages.
+
+    Only the team's thread calls it, except that any thread may ask for the `merged` state.
+    """
 
     def __init__(self, size: int, tell_all: Callable[..., None], series: int | None, idle: float | None) -> None:
         self._size, self._tell_all, self._last_series, self._idle = size, tell_all, series, idle
@@ -157,7 +165,10 @@ class Leader:
         return own | sums | {"failure": next(filter(None, (state["failure"] for state in states)), "")}
 
     def on_start(self, key: Hashable, setup: SeriesSetup) -> None:
-        """The setup's name has a `{}` for its number."""
+        """Names a series whose start a rank has seen, and tells all ranks.
+
+        The setup's name has a `{}` for its number.
+        """
         self._announce(key, setup, setup.images)
         if key in self._early_ends:
             self.on_end(key)
@@ -172,7 +183,7 @@ class Leader:
         self._tell_all("on_series_end", key)
 
     def on_question(self, key: Hashable, name: str, unless: str | None) -> None:
-        """If the series is known by now, the answer is on its way already."""
+        """Notes that a rank waits for a series. If that is known by now, the answer is on its way already."""
         if key not in self._series or self._series[key].name == unless:
             self._questions.setdefault(key, (time.monotonic(), name))
 
@@ -202,6 +213,7 @@ class Leader:
             self._tell_all("on_close")
 
     def look_at_the_time(self) -> None:
+        """Names the series whose starts are overdue, and stops the run when it is idle or its last series is whole."""
         now = time.monotonic()
         for key, (since, name) in list(self._questions.items()):
             if now - since > START_SECONDS:
@@ -222,11 +234,16 @@ class Leader:
             setup = replace(setup, name=setup.name.format(len(self.ledger) + 1))
             self.ledger.begin(setup.name, announced)
         self._questions.pop(key, None)
-        self._series.pop(key, None)
-        self._series[key] = setup
-        if len(self._series) > REMEMBERED_SERIES:
-            del self._series[next(iter(self._series))]
+        _remember(self._series, key, setup)
         self._tell_all("on_series", key, setup)
+
+
+def _remember(known: dict[Hashable, Series], key: Hashable, series: Series) -> None:
+    """Stores a series as the latest, and forgets the oldest if there are too many."""
+    known.pop(key, None)
+    known[key] = series
+    if len(known) > REMEMBERED_SERIES:
+        del known[next(iter(known))]
 
 
 def _added(one: Any, other: Any) -> Any:

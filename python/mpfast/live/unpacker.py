@@ -27,12 +27,18 @@ KEPT_SERIES = 4
 
 class _StreamFormat(FrameFormat):
     def daq_info(self, event: int) -> int | None:
-        """A stream's frames have no numbers to look them up by, so an event is its frame's DAQ info, or -1."""
+        """Returns the event itself.
+
+        A stream's frames cannot be looked up, so their DAQ info, or -1, is passed as the event.
+        """
         return None if event < 0 else event
 
 
 class Unpacker:
-    """For any number of threads. `InputError` says that the user's geometry, mask or calibration does not fit."""
+    """Makes frames of arrivals, on any number of threads.
+
+    Its methods raise `InputError` if the user's geometry, mask or calibration does not fit.
+    """
 
     def __init__(self, options: InputOptions) -> None:
         self.detectors, self.files, self._lock = Detectors(options), FileReader(options), Lock()
@@ -46,6 +52,7 @@ class Unpacker:
         return list(self.detectors.notes | dict.fromkeys(self.files.run.notes))
 
     def frame(self, arrival: Arrival, channel: Packed | None = None) -> Frame:
+        """Returns the frame of an arrival's first channel, or of the `channel` that is given."""
         if isinstance(plane := channel or arrival.pixels, InFile):
             return self.files.read_unchanged(arrival.fetched().origin, plane.checksum)
         reader = self._reader(*(kind := (arrival.series, plane.shape, np.dtype(plane.dtype))))
@@ -78,6 +85,7 @@ class Unpacker:
         return frame.as_raw(conversion) if conversion else frame
 
     def conversion(self, arrival: Arrival) -> Conversion | None:
+        """Returns the conversion that takes a raw arrival to photons, or None if it is not raw."""
         if arrival.conversion or isinstance(arrival.pixels, InFile) or not self.detectors.takes_raw:
             return arrival.conversion
         return self.conversion_for(arrival.series, arrival.pixels.shape, arrival.daq_info, arrival.pixels.dtype)
@@ -90,7 +98,7 @@ class Unpacker:
             return convert(-1 if daq_info is None else daq_info) if convert else None
 
     def close(self) -> None:
-        """Lets go of files and memory. It can still be used."""
+        """Lets go of files and memory. The unpacker can still be used."""
         self.files.close()
         self._buffers = FrameBuffers()
 

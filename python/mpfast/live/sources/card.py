@@ -29,6 +29,7 @@ WAITING_ROUNDS = 512  # of up to 128 packets a socket, on their way to a simulat
 def open_receiver(
     backend: Backend | None, host: str, ports: Sequence[int], interfaces: int, senders: Sequence[str]
 ) -> PacketReceiver:
+    """Returns the receiver that suits the backend: a card's own port, a simulated card, or the host's sockets."""
     device = backend.device if isinstance(backend, GuardedBackend) else backend
     if isinstance(device, NetworkBackend) and not isinstance(device.runtime, SimulatedCard):
         return PortReceiver(device, host, ports, interfaces, senders)
@@ -153,7 +154,10 @@ def _endpoint(text: str) -> Endpoint:
 
 
 class SimulatedCardReceiver(CardReceiver):
-    """A thread empties the sockets, since the simulator takes a frame far more slowly than any sender sends it."""
+    """Passes the packets from the host's sockets to a simulated card.
+
+    A thread empties the sockets, since the simulator takes a frame far more slowly than any sender sends it.
+    """
 
     def __init__(self, backend: NetworkBackend, host: str, ports: Sequence[int], interfaces: int) -> None:
         with ExitStack() as opened:
@@ -195,7 +199,10 @@ class SimulatedCardReceiver(CardReceiver):
                 self._stop.wait(POLL_SECONDS)
 
     def _queue_round(self, seconds: float, last: bool = False) -> bool:
-        """The order between two sockets' packets is lost, so their frames' numbers stand in for it."""
+        """Queues the packets that wait in the sockets, and tells whether there were any.
+
+        The order between two sockets' packets is lost, so they are merged by their frames' numbers.
+        """
         batches = [
             [(own, packet.tobytes()[:length].ljust(length)) for packet, length in zip(*batch, strict=True)]
             for own, *batch in (self.sockets.last_round() if last else self.sockets.round(seconds))

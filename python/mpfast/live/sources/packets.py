@@ -18,6 +18,7 @@ from mpfast.live.arrivals import Arrival, InRing, SeriesSetup
 from mpfast.live.packed import Packed
 from mpfast.live.sources.interface import Arrivals, LiveSource, Numbering
 from mpfast.live.unpacker import Unpacker
+from mpfast.support.frame_buffers import FrameBuffers
 
 TICK_SECONDS = 0.2
 PATIENCE_TICKS = 5  # for a frame's other modules; longer than the ring waits for a module's other packets
@@ -29,13 +30,18 @@ NO_ROWS = np.empty(0, np.intp)
 
 
 class ClosedModule(NamedTuple):
+    """One module of one frame, to which the ring will add no more packets."""
+
     descriptor: np.void
     pixels: RemotePixels  # with missing rows as `MISSING_PIXEL`; any thread may fetch them
     doubt: str = ""  # why its pixels may be wrong, so that its frame may not be a miss
 
 
 class PacketReceiver(ABC):
-    """A ring, and the network that feeds it. Its `modules` are stacked along the rows, each of the shape of `form`."""
+    """Base class for a ring of packets and the network that feeds it.
+
+    Its `modules` are stacked along the rows, and each has the shape of `form`.
+    """
 
     modules: int
     form: ModuleFormat = JUNGFRAU_MODULE
@@ -44,15 +50,15 @@ class PacketReceiver(ABC):
 
     @abstractmethod
     def closed(self) -> list[ClosedModule]:
-        """Those that have closed since the last call. It waits for a tick at most."""
+        """Returns the modules that have closed since the last call. It waits for one tick at most."""
 
     @abstractmethod
     def finish(self) -> list[ClosedModule]:
-        """Like `closed`, but it takes the packets that wait and closes all. It is repeated until it gives none."""
+        """Takes the packets that still wait, and closes every module. Call it until it returns none."""
 
     @abstractmethod
     def fates(self) -> dict[str, int]:
-        """How many packets have met each, `used` included. Any thread may ask."""
+        """Returns how many packets have met each fate, `used` included. Any thread may ask."""
 
     def warnings(self) -> dict[str, str]:
         """Returns what the user should be told about the network, by topic. Any thread may ask."""
@@ -63,10 +69,12 @@ class PacketReceiver(ABC):
         return {}
 
     def close(self) -> None:  # noqa: B027 (optional)
-        """When no slot is needed any more."""
+        """Frees the ring and the network, once no slot is needed any more."""
 
 
 class _AbsentModule(RemotePixels):
+    """Stands in for a module of which no packet arrived."""
+
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = shape
 
@@ -75,7 +83,10 @@ class _AbsentModule(RemotePixels):
 
 
 class _StackedModules(RemotePixels):
-    def __init__(self, modules: Sequence[RemotePixels]) -> None:
+    """Presents a frame's modules as one array, without fetching any until it is asked for."""
+
+    def __init__(self, modules: Sequence[RemotePixels], buffers: FrameBuffers) -> None:
+        self._buffers = buffers
         self._modules, (self._rows, columns) = modules, modules[0].shape
         self.shape = len(modules) * self._rows, columns
 
@@ -83,7 +94,7 @@ class _StackedModules(RemotePixels):
         return self._modules[int(rows.start) // self._rows]
 
     def copy_to_host(self) -> NDArray[Any]:
-        pixels = np.empty(self.shape, np.uint16)
+        pixels = self._buffers.empty(self.shape, np.uint16)
         for module, rows in zip(self._modules, pixels.reshape(len(self._modules), self._rows, -1), strict=True):
             module.copy_into(rows)
         return pixels
@@ -91,12 +102,16 @@ class _StackedModules(RemotePixels):
 
 @dataclass
 class _Gathering:
+    """Holds the modules of one frame that have closed so far."""
+
     first: np.void  # the descriptor
     tick: int
     modules: dict[int, ClosedModule] = field(default_factory=dict)
 
 
 class PacketSource(LiveSource):
+    """Puts a receiver's modules together into frames. A frame that lacks some is handed on after a second."""
+
     def __init__(self, name: str, receiver: PacketReceiver) -> None:
         super().__init__(name)
         self._receiver, self._gathering = receiver, dict[int, _Gathering]()
@@ -106,6 +121,7 @@ class PacketSource(LiveSource):
         self._shape = receiver.modules * rows // JUNGFRAU_MODULE.shape[0], JUNGFRAU_MODULE.shape[0], columns
         self._absent = ClosedModule(np.zeros(1, DESCRIPTOR)[0], _AbsentModule(receiver.form.shape))
         self._series, self._numbering = SeriesSetup(""), Numbering(0, self.counts)
+        self._buffers = FrameBuffers()
 
     def prepare(self, unpacker: Unpacker) -> None:
         """Refuses a calibration that fits no storage cell."""
@@ -164,7 +180,7 @@ class PacketSource(LiveSource):
         frame, receiver, image_id = self._gathering.pop(number), self._receiver, number % 2**63
         closed = [frame.modules.get(place, self._absent) for place in range(receiver.modules)]
         descriptors, modules, doubts = zip(*closed, strict=True)
-        stacked = _StackedModules(modules) if len(modules) > 1 else modules[0]
+        stacked = _StackedModules(modules, self._buffers) if len(modules) > 1 else modules[0]
         lost_rows = NO_ROWS if all(map(receiver.form.is_whole, descriptors)) else self._count_lost(descriptors)
         pixels: Packed | InRing = InRing(self._shape, stacked, lost_rows, doubt=next(filter(None, doubts), ""))
         if not receiver.is_remote:
@@ -181,7 +197,7 @@ class PacketSource(LiveSource):
         return np.flatnonzero(lost.repeat(self._receiver.form.packet_rows))
 
     def _count(self, number: int) -> None:
-        """A series lasts until its numbers begin again."""
+        """Counts a frame, and begins a new series if the numbers have begun again."""
         numbering = self._numbering
         is_far_behind = number < numbering.next - self._most_incomplete - LATE_FRAMES
         is_restart = (number == numbering.first or is_far_behind) and not numbering.gap_at(number)
