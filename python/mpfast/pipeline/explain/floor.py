@@ -32,7 +32,7 @@ class Floor:
     @cached_property
     def _chances(self) -> NDArray[np.float64]:
         """Returns the chance that a narrow peak is a spot, were the frame the weakest of hits."""
-        return 1 / (1 + self.rates * self.rates.shape[1] / HIT_SCORE)
+        return np.asarray(1 / (1 + self.rates * self.rates.shape[1] / HIT_SCORE))
 
     @cached_property
     def _usual(self) -> NDArray[np.float64]:
