@@ -1,6 +1,7 @@
 """A run tells its user what it could not decide."""
 
 import json
+from argparse import Namespace
 
 import h5py
 import numpy as np
@@ -9,7 +10,9 @@ from scenes import SHAPE, scattered, spots
 from trials import blocks, crystal, expose
 
 from mpfast.commands.main import main
+from mpfast.commands.messages import conclude
 from mpfast.job import find_hits
+from mpfast.results.tally import RESTING_CHECK
 
 ALL_IS_WELL = "No. Every frame was read"
 
@@ -88,3 +91,10 @@ def test_a_resting_crystal_and_a_mask_that_is_not_used_are_printed(rng, tmp_path
     printed = "\n".join(printed_by_find(tmp_path, capsys, frames, **mask))
     assert "Check: the same spots recur" in printed
     assert "Note: the file's mask /entry_1/data_1/mask_shared is not used" in printed
+
+
+def test_recurring_spots_are_not_mentioned_if_most_frames_were_dropped(rng, tmp_path, capsys):
+    """`live` takes hot clusters for a resting crystal in its first frames, until it has seen more."""
+    summary, _ = find(tmp_path, expose(rng, [crystal(rng), *[0] * 23]))
+    conclude(summary | {"checks": [RESTING_CHECK]}, Namespace(quiet=False, output=tmp_path), "")
+    assert "Check:" not in capsys.readouterr().err

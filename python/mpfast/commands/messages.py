@@ -75,11 +75,13 @@ def _checks_to_act_on(summary: dict[str, Any]) -> list[str]:
     """Choose the checks for the terminal.
 
     Nearly every detector has hot pixels or a fixed pattern. They call for a look only in a run without hits, which is
-    what a crystal that never left the beam would give if it were mistaken for them.
+    what a crystal that never left the beam would give if it were mistaken for them. Spots that were taken for a
+    resting crystal's call for one only if most of the run was kept.
     """
     from mpfast.results.tally import RESTING_CHECK
 
-    return [check for check in summary.get("checks", ()) if not summary["hits"] or check == RESTING_CHECK]
+    mostly_kept, has_no_hits = summary["misses"] < summary["frames"] / 2, not summary["hits"]
+    return [check for check in summary.get("checks", ()) if (mostly_kept if check == RESTING_CHECK else has_no_hits)]
 
 
 def _counts(summary: dict[str, Any]) -> str:
