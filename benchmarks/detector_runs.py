@@ -20,7 +20,7 @@ SPOT = np.outer(*2 * [np.exp(-0.5 * (np.arange(-2, 3) / 0.8) ** 2)])
 class DetectorRun(NamedTuple):
     files: list[Path]
     frames: int  # in all of the files
-    blocks: int  # of 500 frames, which take a few seconds to judge
+    repeats: int  # of the files, for a few seconds of work
     gain: float = 1.0  # units a photon, for peakfinder8
     options: tuple[object, ...] = ()
 
@@ -39,6 +39,13 @@ def photon_frames(shape: tuple[int, int], photons: float, count: int, seed: int)
         yield rng.poisson(mean)
 
 
+def write_plain(folder: Path, seed: int) -> DetectorRun:
+    """Counts of 16 bits in one panel, uncompressed."""
+    with h5py.File(folder / "plain.h5", "w") as file:
+        file["data"] = [photons.astype(np.uint16) for photons in photon_frames((1024, 1024), 3, 125, seed)]
+    return DetectorRun([folder / "plain.h5"], 125, 31)
+
+
 def write_agipd(folder: Path, seed: int) -> DetectorRun:
     """Sixteen modules of float32 in keV, uncompressed. Each memory cell has its own mask, of 32 bits."""
     shape, count, rng = (16, 512, 128), 125, np.random.default_rng(seed)
@@ -52,7 +59,7 @@ def write_agipd(folder: Path, seed: int) -> DetectorRun:
             modules = photons.reshape(2, 512, 8, 128).swapaxes(1, 2).reshape(shape)
             data[number] = KEV * modules + rng.normal(0, 1.3, shape)
             mask[number] = 16 * masks[number % MEMORY_CELLS]
-    return DetectorRun([folder / "agipd.cxi"], count, 6, KEV)
+    return DetectorRun([folder / "agipd.cxi"], count, 15, KEV)
 
 
 def write_jungfrau(folder: Path, seed: int) -> DetectorRun:
@@ -68,7 +75,7 @@ def write_jungfrau(folder: Path, seed: int) -> DetectorRun:
             second_stage = 0x4000 + (pedestals[1] - 1.439 * KEV * photons).clip(1, 0x3FFE)
             data[number] = np.where(photons < 25, first_stage, second_stage)
     options = "--pedestal", folder / "pedestal.h5", "--photon-energy", 1000 * KEV
-    return DetectorRun([folder / "jungfrau.h5"], count, 5, 1.0, options)
+    return DetectorRun([folder / "jungfrau.h5"], count, 11, 1.0, options)
 
 
 def write_eiger(folder: Path, seed: int) -> DetectorRun:
@@ -80,7 +87,7 @@ def write_eiger(folder: Path, seed: int) -> DetectorRun:
         data = file.create_dataset("/entry/data/data", (count, *shape), np.uint16, **layout)
         for number, photons in enumerate(photon_frames(shape, 0.1, count, seed)):
             data[number] = np.where(gaps, 0xFFFF, photons).astype(np.uint16)
-    return DetectorRun([folder / "eiger.h5"], count, 1)
+    return DetectorRun([folder / "eiger.h5"], count, 8)
 
 
 def write_pilatus(folder: Path, seed: int) -> DetectorRun:
@@ -91,10 +98,11 @@ def write_pilatus(folder: Path, seed: int) -> DetectorRun:
     for number, file in enumerate(files):
         blank, hit = (first_blank, second_blank)[number % 2], hits[(seed + number // HIT_STEP) % len(hits)]
         file.write_bytes(stills[blank if number % HIT_STEP else hit])
-    return DetectorRun(files, len(files), 1)
+    return DetectorRun(files, len(files), 4)
 
 
 WRITERS: dict[str, tuple[str, Callable[[Path, int], DetectorRun]]] = {
+    "plain": ("Plain uint16 of 1024 x 1024", write_plain),
     "agipd": ("AGIPD float32, with a mask for each frame", write_agipd),
     "jungfrau": ("Raw JUNGFRAU, four modules", write_jungfrau),
     "eiger": ("EIGER 16M in bitshuffle-LZ4", write_eiger),

@@ -5,9 +5,6 @@ A long run is one file named many times, so every frame comes from the page cach
 
 import argparse
 import compileall
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +12,7 @@ from statistics import median
 
 import h5py
 from markdown_table import print_markdown
+from process_cost import Cost, cost_of
 
 import mpfast
 from mpfast.readers.hdf5.files import open_file
@@ -37,17 +35,9 @@ def read_with_h5py(run: Path) -> tuple[int, float]:
         return len(frames), time.perf_counter() - started
 
 
-def find(inputs: list[Path], *options: str) -> tuple[float, float]:
-    """The seconds, with start-up, and the peak MiB of the largest process."""
+def find(inputs: list[Path], *options: str) -> Cost:
     with tempfile.TemporaryDirectory() as output:
-        words = "find", *inputs, "--output", output, "--quiet", "--backend", "cpu", *options
-        started = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", "mpfast", *words], stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode, seconds = os.waitstatus_to_exitcode(status), time.perf_counter() - started
-    if process.returncode:
-        sys.exit(f"mpfast find ended with status {process.returncode}")
-    return seconds, usage.ru_maxrss / 1024
+        return cost_of("-m", "mpfast", "find", *inputs, "--output", output, "--quiet", "--backend", "cpu", *options)
 
 
 def main() -> None:
@@ -63,13 +53,13 @@ def main() -> None:
     find([args.run], "--save-hits")  # compiles, and fills the page cache
     if args.memory:
         rows = [
-            [rule, *(f"{find(inputs * times, '--workers', '1', '--rule', rule)[1]:.0f}" for times in (1, LONGER))]
+            [rule, *(f"{find(inputs * times, '--workers', '1', '--rule', rule).megabytes:.0f}" for times in (1, LONGER))]
             for rule in ("adaptive", "paper")
         ]
-        return print_markdown("Peak memory, MiB", ["Rule", "The run", f"{LONGER} times as long"], rows)
+        return print_markdown("Peak memory, MB", ["Rule", "The run", f"{LONGER} times as long"], rows)
 
     jobs = [("--workers", cores, *saving) for cores in "12" for saving in ((), ("--save-hits",))]
-    rounds = [[find(inputs, *job)[0] for job in jobs] for _ in range(args.rounds)]
+    rounds = [[find(inputs, *job).wall for job in jobs] for _ in range(args.rounds)]
     one, one_saving, two, two_saving = map(median, zip(*rounds, strict=True))
     frames, reading = (args.times * figure for figure in min(read_with_h5py(args.run) for _ in range(args.rounds)))
     rows = [

@@ -2,15 +2,13 @@
 
 import argparse
 import os
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import h5py
 import numpy as np
+from process_cost import cost_of
 from spi_runs import MIXED_SCENES, RAW, Plan, make_run, mask
 from spi_setting import CHUNK, DATA, DIAMETER, WAVELENGTH, annulus, detector, write_cxi
 
@@ -26,25 +24,6 @@ RUNS = {"raw": (RAW, (5000, 100_000)), "hits": (Plan(MIXED_SCENES, flawed=True),
 PARTS = ("gml", "default", "agipd")
 AGIPD_SHAPE, AGIPD_PIXEL, AGIPD_GAIN = (16, 512, 128), 200e-6, 10
 AGIPD_DISTINCT, AGIPD_LENGTHS = 1000, (2000, 8000)  # frames: the longer runs list the same file again
-
-
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-    megabytes: float
-
-    def cells(self) -> list[str]:
-        return [f"{self.wall:.1f}", f"{self.cpu:.1f}", f"{self.megabytes:.0f}"]
-
-
-def cost_of(*arguments: object) -> Cost:
-    """Of a new Python process, from its start to its end."""
-    start = time.perf_counter()
-    child = os.posix_spawn(sys.executable, [sys.executable, *map(str, arguments)], os.environ)
-    _, status, usage = os.wait4(child, 0)
-    if status:
-        sys.exit(f"failed: {' '.join(map(str, arguments))}")
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def gml_at_paper_scale() -> None:

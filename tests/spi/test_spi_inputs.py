@@ -9,8 +9,9 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers import InputOptions
 from mpfast.spi.input import dragonfly
 from mpfast.spi.input.annulus import MOST_BINS, Annulus
-from mpfast.spi.input.photons import bin_photons, measure_gain
-from mpfast.spi.input.sources import PatternOptions, open_patterns, read_truth
+from mpfast.spi.input.binning import PhotonBinner
+from mpfast.spi.input.photons import measure_gain
+from mpfast.spi.input.sources import Pattern, PatternOptions, open_patterns, read_truth
 from mpfast.spi.input.stream import Stream
 
 
@@ -95,8 +96,24 @@ def test_an_oversampled_detector_is_binned_without_losing_photons(tmp_path, reso
     invalid, binned = np.zeros(384**2, bool), np.empty(len(annulus), np.float32)
     invalid[annulus.members[:10]] = invalid[annulus.members[36:60]] = True
     values = np.where(invalid, np.nan, np.float32(7.5))
-    assert bin_photons(values, invalid, np.float32(7), annulus.members, annulus.starts, binned) == (384**2 - 34, 34)
+    assert PhotonBinner(annulus, 7)(Pattern(values, invalid, (-np.inf, np.inf), None, None), binned) == (384**2 - 34, 34)
     np.testing.assert_array_equal(binned, [36, np.nan, *[36] * (len(annulus) - 2)])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "f2", "f4", "f8"])
+def test_binning_counts_each_valid_pixel_once(tmp_path, resources, dtype):
+    """The frame is no whole number of vectors, and the annulus reaches its last pixel."""
+    data = files.write_cxi(tmp_path / "a.cxi", np.ones((1, 61, 61), np.uint8), pixel=2e-4)
+    annulus = Annulus.choose(open_patterns(data, PatternOptions(), resources).pixel_map, (0, 1), factor=1 + 2 * (dtype > "g"))
+    rng, binned = np.random.default_rng(0), np.empty(len(annulus), np.float32)
+    values = (rng.uniform(0, 120, 61**2) * (rng.random(61**2) < 0.2)).astype(dtype)
+    values[-20:] = 30
+    pattern = Pattern(values, rng.random(61**2) < 0.1, (0, 100), None, None)
+    photons = np.where(pattern.invalid, 0, np.rint(values.astype(np.float32) / np.float32(3)))
+    seen, absent = (np.add.reduceat(own[annulus.members], annulus.starts) for own in (photons, pattern.invalid + 0))
+    assert PhotonBinner(annulus, 3)(pattern, binned) == (photons.sum(), absent.sum())
+    scaled = seen * annulus.sizes / np.maximum(annulus.sizes - absent, 1)
+    np.testing.assert_array_equal(binned, np.where(2 * absent > annulus.sizes, np.nan, scaled).astype(np.float32))
 
 
 def test_a_crystfel_geometry_places_the_pixels(tmp_path, resources):

@@ -8,13 +8,18 @@ from mpfast.backends.arithmetic import MODULE_COLUMNS, MODULE_ROWS
 from mpfast.backends.interface import Backend, Exposure, Scan, Search, Thumbnail, module_rows
 
 
+def rows_scanned_at_once(frame: Exposure) -> int:
+    """Returns the rows of one module. A frame that is not raw, or not made of whole modules, is scanned whole."""
+    height, width = frame.stored.shape
+    return MODULE_ROWS if frame.conversion and not height % MODULE_ROWS and width == MODULE_COLUMNS else height
+
+
 def scan_by_module(backend: Backend, frames: Sequence[Exposure], search: Search) -> Iterator[Scan]:
-    """Returns the scan of each frame. Frames that are not raw, or not made of whole modules, are scanned in one piece.
+    """Returns the scan of each frame. The modules of raw frames are scanned apart.
 
     A frame's modules are put together only when its scan is asked for, so that the caller finds it in the cache.
     """
-    height, width = frames[0].stored.shape
-    if not frames[0].conversion or height == MODULE_ROWS or height % MODULE_ROWS or width != MODULE_COLUMNS:
+    if (height := frames[0].stored.shape[0]) == rows_scanned_at_once(frames[0]):
         return iter(backend.scan(frames, search))
     modules = [
         backend.scan(_modules(frames, number, rows), search.modules[number] if search.modules else search)

@@ -48,6 +48,7 @@ KERNEL_PHOTONS = 2  # in one pixel, on top of that
 CONTRAST_PER_LEVEL = 16  # of one pixel, by the kernel's arithmetic
 SIGMA_PER_NOISE = 1.96  # Gaussian sigma over the kernel's geometric mean
 OTHER_CALIBRATIONS = 3  # that are remembered
+NO_PATCHES = np.empty(0, np.uint16)
 
 
 class Searched(NamedTuple):
@@ -228,8 +229,8 @@ class _Examination:
         self.needs_roughness = self._levelled or searcher.usual.needs_noise
 
     def compiled_context(self, first: Exposure) -> tuple[MaskedFrame, NDArray[np.int64], Examiner, bool]:
-        searcher = self._searcher
-        return masked_frame(first, None, self._search), searcher.hot_pixels, searcher.examiner(), self._levelled
+        searcher, patches = self._searcher, NO_PATCHES if first.conversion else None  # a raw frame gives only those
+        return masked_frame(first, patches, self._search), searcher.hot_pixels, searcher.examiner(), self._levelled
 
     def __call__(self, frame: Exposure, scan: Scan) -> Examined:
         searcher, search = self._searcher, self._search

@@ -1,4 +1,4 @@
-"""Decodes CBF files: fabio for one byte-offset image, the optional pycbf for packed and multi-section files."""
+"""Reads CBF files. One byte-offset image is decoded here; packed and multi-section files need the optional pycbf."""
 
 import base64
 import hashlib
@@ -13,6 +13,7 @@ import numpy as np
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.readers.geometry.imgcif import Rows, read_imgcif
 from mpfast.readers.source import Pixels, Setup, check_frame_size
+from mpfast.support.frame_buffers import FrameBuffers
 
 _BINARY_ITEM = "_array_data.data"
 _BOUNDARY = b"--CIF-BINARY-FORMAT-SECTION--"
@@ -20,8 +21,8 @@ MAGIC = b"###CBF"
 _BINARY_START = b"\x0c\x1a\x04\xd5"
 
 
-def read_cbf(content: bytes) -> tuple[Pixels, str, Setup]:
-    """The pixels, as (y, x) or (module, y, x), the text of the header, and what its imgCIF tables say."""
+def read_cbf(content: bytes, buffers: FrameBuffers) -> tuple[Pixels, str, Setup]:
+    """Returns the pixels, as (y, x) or (module, y, x), the text of the header, and what its imgCIF tables say."""
     start = content.find(_BINARY_START) + len(_BINARY_START)
     header = content[:start].decode("latin-1")
     size = re.search(r"X-Binary-Size: *(\d+)", header)
@@ -35,10 +36,15 @@ def read_cbf(content: bytes) -> tuple[Pixels, str, Setup]:
     layered = re.search(r"Third-Dimension: *(?![01]\s)\d", header) or content.find(_BINARY_START, end) >= 0
     if layered or "x-CBF_BYTE_OFFSET" not in header or "Fastest-Dimension" not in header:
         return _read_full(content, header)
-    from fabio.cbfimage import CbfImage
+    from fabio.cbfimage import DATA_TYPES, CbfImage
 
-    image = CbfImage().read(io.BytesIO(content), check_MD5=False)
-    return image.data, header, read_imgcif(partial(_fabio_table, image.cif), image.data.shape)
+    from mpfast.readers.byte_offset import decode  # Numba is slow to import
+
+    (image := CbfImage()).read(io.BytesIO(content[:start]), only_raw=True)  # only for its header
+    shape = tuple(int(image.header[f"X-Binary-Size-{axis}-Dimension"]) for axis in ("Second", "Fastest"))
+    dtype = np.dtype(DATA_TYPES.get(image.header.get("X-Binary-Element-Type"), np.int32))
+    pixels = decode(memoryview(content)[start:end], shape, dtype, buffers)
+    return pixels, header, read_imgcif(partial(_fabio_table, image.cif), pixels.shape)
 
 
 def without_pixels(content: bytes) -> bytes:

@@ -21,6 +21,7 @@ from mpfast.readers.cbf import MAGIC, read_cbf, without_pixels
 from mpfast.readers.detector_fields import with_pixel_height
 from mpfast.readers.reading_lock import decoding
 from mpfast.readers.source import HEADER_TEXT, Events, FrameFile, Mask, Pixels, Setup, Shape, Wanted, as_slab, positive
+from mpfast.support.frame_buffers import FrameBuffers
 
 _DECOMPRESS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 MAX_UNPACKED_BYTES = 1 << 30
@@ -54,7 +55,9 @@ class ArrayFile(FrameFile):
 
 
 class ImageFile(FrameFile):
-    def __init__(self, path: Path) -> None:
+    """A file in one of the image formats. It usually holds one frame, which is decoded as the file is opened."""
+
+    def __init__(self, path: Path, buffers: FrameBuffers | None = None) -> None:
         super().__init__(path)
         with decoding():
             content = _unpacked(path) if path.suffix.lower() in _DECOMPRESS else None
@@ -63,7 +66,7 @@ class ImageFile(FrameFile):
         if is_cbf:
             self.format = "CBF"
             with decoding():
-                self._first, header, tables = read_cbf(content := content or path.read_bytes())
+                self._first, header, tables = read_cbf(content := content or path.read_bytes(), buffers or FrameBuffers())
             self._header = without_pixels(content).replace(b"\0", b"")
         else:
             self._plain, self._reads, tables = path, 0, Setup()

@@ -117,26 +117,29 @@ class Run:
         return found
 
     def origin(self, index: int) -> Origin:
-        entry, event = self._locate(index)
+        return self._origin(*self._locate(index))
+
+    def _origin(self, entry: Entry, event: int) -> Origin:
         file = self._full_path(entry.file)
         if entry.file in self.xfel_runs and not entry.problem:
             return Origin(file, event, None, self.xfel_runs[entry.file].ids(event))
         return Origin(file, event, entry.listed_event if entry.problem else entry.events.name(event))
 
     def read(self, index: int) -> Frame:
+        return self.read_with_reader(index)[0]
+
+    def read_with_reader(self, index: int) -> tuple[Frame, FrameReader]:
+        """Returns a frame, and the reader of its file."""
+        entry, in_file = self._locate(index)
         with self._reading(index) as (source, reader, event):
             pixels, invalid = source.read(event)
             if reader is None:
                 raise UnreadableFrame("no frame of the file could be read when it was opened")
             # These hold the run, and not the file, which a frame that waits must not keep open.
             values, geometry = partial(self.shot_values, index), partial(self._crystfel_geometry, index)
-            chunk = partial(self.stored_chunk, index)
-            metadata = (
-                partial(self._write_metadata, index)
-                if self.open_file(self._locate(index)[0].file).has_metadata
-                else None
-            )
-            return reader.frame(pixels, invalid, event, self.origin(index), values, geometry, chunk, metadata)
+            chunk, origin = partial(self.stored_chunk, index), self._origin(entry, in_file)
+            metadata = partial(self._write_metadata, index) if self.open_file(entry.file).has_metadata else None
+            return reader.frame(pixels, invalid, event, origin, values, geometry, chunk, metadata), reader
 
     def reader(self, index: int) -> FrameReader:
         """Of the frame's file."""
@@ -173,7 +176,7 @@ class Run:
             return self._detectors.slab_geometry(reader)
 
     def _locate(self, index: int) -> tuple[Entry, int]:
-        if not 0 <= index < len(self):
+        if not 0 <= index < self._starts[-1]:
             raise IndexError(f"frame {index} of a run of {len(self)}")
         stretch = bisect_right(self._starts, index) - 1
         return self._entries[stretch], self._first_events[stretch] + int(index) - self._starts[stretch]
@@ -209,7 +212,7 @@ class Run:
         elif is_hdf5(path):
             source = open_hdf5(path, self._detectors.options.dataset, self.geometry, self._files)
         else:
-            source = ImageFile(path)
+            source = ImageFile(path, self._files.buffers)
         return source
 
     def _join(self, source: FrameFile) -> FrameReader | None:

@@ -60,7 +60,10 @@ class Events:
     def locate(self, event: int) -> tuple[str, Shape]:
         group = bisect_right(self._starts, event) - 1
         name, shape = self.groups[group]
-        return name, tuple(map(int, np.unravel_index(event - self._starts[group], shape))) if shape else ()
+        place = int(event) - self._starts[group]
+        if len(shape) == 1 and 0 <= place < shape[0]:  # a plain stack, for which NumPy would take ten times as long
+            return name, (place,)
+        return name, tuple(map(int, np.unravel_index(place, shape))) if shape else ()
 
     def lengths(self, group: str) -> Shape:
         return self.groups[self._group_numbers[group]][1]

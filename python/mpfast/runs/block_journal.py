@@ -18,6 +18,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Generic, Protocol, TypeVar
 
+from xxhash import xxh3_64_intdigest
+
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk
 from mpfast.pipeline.result import Learned
@@ -27,7 +29,7 @@ from mpfast.results.frame_stack import PackedFrame
 from mpfast.results.records import Codec, whole_records
 from mpfast.support.threads import map_ahead
 
-JOURNAL_VERSION = 3
+JOURNAL_VERSION = 4
 CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame, "Waiting": Waiting})
 END = -1  # the kind of the last record in a file of frames; that of the others is the frame's offset in its block
 DRAFT = ".draft"
@@ -180,7 +182,7 @@ class BlockJournal(ABC, Generic[Judged]):
                     return own.data
             raise OSError(f"frame {waiting.frame} could not be read again to be saved")
         with (path := self._path(block, "pixels")).open("rb") as file:
-            if zlib.crc32(data := os.pread(file.fileno(), waiting.size, waiting.place)) != waiting.checksum:
+            if xxh3_64_intdigest(data := os.pread(file.fileno(), waiting.size, waiting.place)) != waiting.checksum:
                 raise OSError(f"{path} is damaged")
         return data
 
@@ -200,7 +202,7 @@ class BlockJournal(ABC, Generic[Judged]):
         def put_aside(chunk: Any, index: int, copied: bool = False) -> Waiting:
             if copied:
                 return chunk if isinstance(chunk, Waiting) else Waiting(index, len(chunk))
-            return Waiting(index, pixels.write(chunk), pixels.tell() - len(chunk), zlib.crc32(chunk))
+            return Waiting(index, pixels.write(chunk), pixels.tell() - len(chunk), xxh3_64_intdigest(chunk))
 
         with (
             committing(self._path(judged.block, "frames")) as file,

@@ -10,13 +10,13 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import binding
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 
-from mpfast.support.steps import compile_as_step
+from mpfast.support.steps import CompiledFunction, GlueCompiler, compile_as_step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,9 +59,10 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled_code)
 
 
-def compiled(function: Function, fastmath: bool = False, nogil: bool = True) -> Function:
+def compiled(function: Function, fastmath: bool = False, nogil: bool = True, compiler: Any = Compiler) -> Function:
     function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename))}"  # names the cache's files
-    dispatcher = numba.njit(function, nogil=nogil, no_cfunc_wrapper=True, error_model="numpy", fastmath=fastmath)
+    options = {"nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": fastmath}
+    dispatcher = CompiledFunction(function, targetoptions={"nopython": True, **options}, pipeline_class=compiler)
     with suppress(RuntimeError):  # neither the package nor the home folder is writable, as in many containers
         dispatcher._cache = _SharedCache(function)
     return cast(Function, dispatcher)
@@ -75,7 +76,7 @@ def compiled_with(function: Function, **steps: Callable[..., Any]) -> Function:
     copy = FunctionType(function.__code__, function.__globals__ | steps)
     for own in steps.values():
         copy.__qualname__ += f"_{own.__name__}_{_edition(Path(own.__code__.co_filename))}"
-    return cast(Function, compiled(copy))
+    return cast(Function, compiled(copy, compiler=GlueCompiler))
 
 
 def brief(function: Function) -> Function:

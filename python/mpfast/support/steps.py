@@ -14,11 +14,15 @@ from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
 
-class _UnbuiltCode(JITCodeLibrary):  # type: ignore[misc]
-    """The code of one step. It is tidied, but not optimised with its callees, and never becomes machine code."""
+class _UnoptimisedCode(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is tidied function by function, but is not optimised together with all that it calls."""
 
     def _optimize_final_module(self) -> None:
         pass
+
+
+class _UnbuiltCode(_UnoptimisedCode):
+    """The code of one step, which never becomes machine code by itself."""
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
@@ -41,9 +45,20 @@ class _StepCompiler(Compiler):  # type: ignore[misc]
         super().__init__(typing, target, _UnbuiltCode(target.codegen(), "step"), *others)
 
 
-class _Step(CPUDispatcher):  # type: ignore[misc]
+class GlueCompiler(Compiler):  # type: ignore[misc]
+    """Compiles a function that only calls large, optimised ones. Optimising those again would take seconds."""
+
+    def __init__(self, typing: Any, target: Any, library: None, *others: Any) -> None:
+        code = _UnoptimisedCode(target.codegen(), "glue")
+        code.enable_object_caching()
+        super().__init__(typing, target, code, *others)
+
+
+class CompiledFunction(CPUDispatcher):  # type: ignore[misc]
+    """A function that Numba compiles once for each set of argument types."""
+
     def get_call_template(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """Numba would compile the step again for each constant that it is given. LLVM folds them in any case."""
+        """Numba would compile the function again for each constant that it is given. LLVM folds them in any case."""
         return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
 
 
@@ -51,4 +66,4 @@ def compile_as_step(function: Callable[..., Any], **options: bool) -> Any:
     """Returns the form of `function` that compiled code calls. The `options` are those of `numba.njit`."""
     no_way_in = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     settings = {"nopython": True, "error_model": "numpy", **no_way_in, **options}
-    return _Step(function, targetoptions=settings, pipeline_class=_StepCompiler)
+    return CompiledFunction(function, targetoptions=settings, pipeline_class=_StepCompiler)

@@ -265,6 +265,7 @@ def _comparison(symbol: str) -> Any:
 _define_operator(operator.add, _arithmetic("add", "fadd"))
 _define_operator(operator.sub, _arithmetic("sub", "fsub"))
 _define_operator(operator.mul, _arithmetic("mul", "fmul"))
+_define_operator(operator.truediv, _arithmetic("", "fdiv"))
 _define_operator(operator.and_, _arithmetic("and_"))
 _define_operator(operator.or_, _arithmetic("or_"))
 _define_operator(operator.lshift, _arithmetic("shl"))

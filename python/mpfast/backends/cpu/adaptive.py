@@ -18,6 +18,7 @@ from mpfast.backends.cpu.smooth import (
     HALO,
     MAX_BASE,
     NARROW_RANGE,
+    OWN_ROWS,
     STRIDE,
     Band,
     add,
@@ -63,7 +64,9 @@ from mpfast.support.vector import (
 
 RECIPROCAL_TABLE = np.array(RECIPROCALS)
 PROBES = 16
-WIDE_SHARE = 6  # once one tile in this many needs 32 bits, the next bands use them throughout
+# Once more than one tile in `WIDE_SHARE` has had to be done again in 32 bits, the next bands use those throughout.
+WIDE_SHARE = 3
+WIDE_EXCESS = 24  # in that count, so that one spot on a narrow frame does not bring it about
 WIDE_BANDS = 8
 NONE_ABOVE = -1
 
@@ -143,16 +146,18 @@ def mark_tile(band: Band, column: int, least: int, marks: Marks) -> None:
 @called
 def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, follows: bool, marks: Marks) -> None:
     """Marks the tiles from `left` to `right`, but for strays. It `follows` if it last swept those above them."""
+    # A few tiles in 32 bits are smoothed half a tile out of step, so that their arms take one more tile and not two.
+    lag = 0 if is_narrow(band) else LANES // 2
     for own in range(top if follows else top - TILE_ROWS, top + 1, TILE_ROWS):
-        start = 0 if own == top else TILE_ROWS - 2 * HALO
+        start = 0 if own == top else OWN_ROWS
         from_pixels = own == top and stands_as_levels(source, band, top)
         # Each step is a tile behind the one before it, which it looks into, or whose last sum it would wait for.
         least = NONE_ABOVE
         for column in range(left - LANES, right + 2 * LANES, LANES):
-            if not from_pixels and column <= right:
-                subtract(source, band, own, start, column)
-            if column >= left:
-                smooth(source, band, own, start, column - LANES, from_pixels)
+            if not from_pixels and left - LANES <= column - lag and column <= right:
+                subtract(source, band, own, start, column - lag)
+            if column - lag >= left:
+                smooth(source, band, own, start, column - lag - LANES, from_pixels)
             tile = column // LANES - 2
             if least != NONE_ABOVE:
                 mark_tile(band, (tile - 1) * LANES, least, marks)
@@ -235,7 +240,7 @@ def sweep_frame(
 ) -> int:
     width, strays, shift, cells = source.pixels.shape[1], narrow.strays, narrow.shift, narrow.cells
     tiles = len(strays) - 2
-    found = wide_bands = 0
+    found = wide_bands = excess = 0
     follows = False
 
     source = moved_to(given, source, -TILE_ROWS)
@@ -256,7 +261,8 @@ def sweep_frame(
                 elif end == tiles or strays[end + 1] < top:
                     sweep(source, wide, top, first * LANES, end * LANES, False, marks)
                     redone += end - first
-            wide_bands, follows = WIDE_BANDS if redone * WIDE_SHARE > tiles else 0, True
+            excess = min(max(excess + redone * WIDE_SHARE - tiles, 0), WIDE_EXCESS)
+            wide_bands, follows = WIDE_BANDS if excess == WIDE_EXCESS else 0, True
         if not binned:
             make_thumbnail_tiles(source, top + HALO, 0, width, shift, cells)
         if all_steps or not steps[1]:

@@ -1,46 +1,83 @@
-"""Conditioning. The rules take 16-bit frames, as the hardware does."""
+"""Takes any frame to 16-bit levels, since the rules work on those, as the hardware does."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpfast.backends.arithmetic import INVALID
-from mpfast.backends.cpu.stored import LANES, StoredPixels, bounds_as, by_type, read_as, stored_pixels
+from mpfast.backends.cpu.convert import NOT_RAW, StagePlanes, convert_span, planes_of
+from mpfast.backends.cpu.source import LANES, load
+from mpfast.backends.cpu.stored import LANES as FLOAT_LANES
+from mpfast.backends.cpu.stored import StoredPixels, bounds_as, by_type, load_bytes, read_as, stored_pixels
 from mpfast.backends.interface import Conditioning, Exposure, Plane
 from mpfast.support.compiled import called, compiled, inlined
-from mpfast.support.vector import convert, loader, maximum, minimum, round_even, store, where
+from mpfast.support.vector import convert, maximum, minimum, round_even, store, where
 
-load = loader(LANES)
+NOT_COUNTS = -1
 
 
 class Unconditioned(NamedTuple):
+    """A frame as it is stored, with all that it takes to make levels of it."""
+
     stored: StoredPixels
     scale: float
     offset: int
     ceiling: int
+    highest_count: int  # that is valid, if the pixels need no scale or offset; or else `NOT_COUNTS`
+    pedestals: StagePlanes
+    factors: StagePlanes
 
 
 def unconditioned(frame: Exposure, recipe: Conditioning) -> Unconditioned:
-    return Unconditioned(stored_pixels(frame, recipe.valid_range), float(recipe.scale), recipe.offset, recipe.ceiling)
+    """Returns the frame as compiled code takes it. The bounds of a raw frame are those of its levels."""
+    stored = stored_pixels(frame, (0, INVALID - 1) if frame.conversion else recipe.valid_range)
+    planes = planes_of(frame.conversion) if frame.conversion else NOT_RAW
+    highest_count = _highest_count(recipe, frame.stored.dtype)
+    return Unconditioned(stored, float(recipe.scale), recipe.offset, recipe.ceiling, highest_count, *planes)
+
+
+@lru_cache
+def _highest_count(recipe: Conditioning, dtype: np.dtype[Any]) -> int:
+    low, high = recipe.bounds(dtype)
+    are_counts = dtype.kind in "iu" and dtype.itemsize in (2, 4) and low == 0 <= high
+    return int(high) if are_counts and recipe.scale == 1 and not recipe.offset else NOT_COUNTS
 
 
 @inlined
-def condition_as(stored: StoredPixels, pixel: Any, given: tuple[Unconditioned, int, int, Plane, int]) -> None:
-    (frame, start, stop, out, first), bounds = given, bounds_as(stored, pixel)
-    for begin in range(start, stop, LANES):
-        index = min(begin, stop - LANES)
+def condition_as(stored: StoredPixels, pixel: Any, given: tuple[float, int, int, int, int, Plane, int]) -> None:
+    (scale, offset, ceiling, start, stop, out, first), bounds = given, bounds_as(stored, pixel)
+    for begin in range(start, stop, FLOAT_LANES):
+        index = min(begin, stop - FLOAT_LANES)
         values, valid = read_as(stored, pixel, index, bounds)
-        level = minimum(maximum(round_even(values * frame.scale) + frame.offset, 0), frame.ceiling)
+        level = minimum(maximum(round_even(values * scale) + offset, 0), ceiling)
         store(out, index - first, convert(where(valid, convert(level, np.int32), INVALID), np.uint16))
 
 
 condition_any = by_type(condition_as)
 
 
+@inlined
+def clip_counts(frame: Unconditioned, pixel: Any, start: int, stop: int, out: Plane, first: int) -> None:
+    """Spares counts the way through floats. `pixel` is unsigned, so negative flags lie above every valid count."""
+    for begin in range(start, stop, FLOAT_LANES):
+        index = min(begin, stop - FLOAT_LANES)
+        counts = load_bytes(frame.stored.data, index * frame.stored.itemsize, pixel)
+        level = where(counts <= frame.highest_count, minimum(counts, frame.ceiling), INVALID)
+        store(out, index - first, convert(level, np.uint16))
+
+
 @called
 def condition_span(frame: Unconditioned, start: int, stop: int, out: Plane, first: int) -> None:
-    """Of none or at least `LANES` pixels, by their flat indices. `out` begins with pixel `first`."""
-    condition_any(frame.stored, (frame, start, stop, out, first))
+    """Makes the levels of none or at least `LANES` pixels, by their flat indices. `out` begins with pixel `first`."""
+    if frame.factors.g0.size:
+        convert_span(frame.stored.data, frame.pedestals, frame.factors, start, stop, out, first)
+    elif frame.highest_count == NOT_COUNTS:
+        condition_any(frame.stored, (frame.scale, frame.offset, frame.ceiling, start, stop, out, first))
+    elif frame.stored.itemsize == 4:
+        clip_counts(frame, np.uint32, start, stop, out, first)
+    else:
+        clip_counts(frame, np.uint16, start, stop, out, first)
     for begin in range(start, stop if frame.stored.invalid.size else start, LANES):
         index = min(begin, stop - LANES)
         store(out, index - first, where(load(frame.stored.invalid, index) == 0, load(out, index - first), INVALID))
@@ -48,4 +85,5 @@ def condition_span(frame: Unconditioned, start: int, stop: int, out: Plane, firs
 
 @compiled
 def condition(frame: Unconditioned, out: Plane) -> None:
+    """Fills `out` with the levels of the whole frame."""
     condition_span(frame, 0, out.size, out, 0)

@@ -20,6 +20,7 @@ from mpfast.support.vector import (
     any_set,
     convert,
     highest_bit,
+    item,
     lane_bits,
     lane_bytes,
     loader,
@@ -38,6 +39,7 @@ NARROW_RANGE = 1023  # four smoothed values then fit 16 bits
 MAX_BASE = 1 << 14
 WIDE_INVALID = 0xFF000000  # negative however it is summed
 HALO = REACH + 1  # how far a pixel's influence reaches
+OWN_ROWS = TILE_ROWS - 2 * HALO  # of the levels that a band adds: the others reach into the next band too
 
 # Rows overlap in memory, where a tile takes the place of one that is done with. So a band stays in the nearest cache.
 STRIDE = 4 * LANES
@@ -56,7 +58,7 @@ class Band(NamedTuple):
     rises: NDArray[Any]  # one tile's contrasts
     carried: NDArray[Any]  # for the tile below each: the last smoothed rows, and the state of the smoothing
 
-    # For 16 bits: the base, and for each column of tiles, from -1 on, the top of the last band with a stray.
+    # For 16 bits: the base, and for each column of tiles, from -1 on, the top of the last band that a stray reaches.
     base: int
     strays: NDArray[np.int64]
 
@@ -81,8 +83,8 @@ def invalid_lanes(band: Band) -> Any:
 
 @step
 def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64], cells: Plane, shift: int) -> Band:
-    size = place(SMOOTHED_ROWS, tiles * LANES)
-    memory = np.empty(3 * size + tiles * CARRIED + CACHE_LINE, lane)
+    size = place(SMOOTHED_ROWS, (tiles + 1) * LANES)
+    memory = np.empty(3 * size + (tiles + 1) * CARRIED + CACHE_LINE, lane)
     memory = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :]
     smoothed, levels, rises = memory[:size], memory[size : 2 * size], memory[2 * size : 3 * size]
     return Band(smoothed, levels, rises, memory[3 * size :], base, strays, cells, shift)
@@ -115,37 +117,38 @@ def subtract(source: KernelInput, band: Band, top: int, start: int, column: int)
     if len(inside) < TILE_ROWS - start or not 0 <= column <= width - LANES:
         for row in range(TILE_ROWS):
             store(band.levels, place(row, column), invalid_lanes(band))
-    if not 0 <= column < width:
+    if not -LANES < column < width:
         return
-    column, extent = min(column, width - LANES), convert(fill(np.uint16(0)), kind)
-    if source.background.size:
-        for row in inside:
+    column = max(min(column, width - LANES), 0)
+    extent = upper_extent = convert(fill(np.uint16(0)), kind)
+    for half in range(0, TILE_ROWS, OWN_ROWS):
+        upper_extent, extent = extent, convert(fill(np.uint16(0)), kind)
+        for row in range(max(inside.start, half), min(inside.stop, half + OWN_ROWS)):
             at = (first + row) * width + column
-            pixels, background = load_pixels(source, at), load(source.background, at)
-            level = convert(pixels, kind) - convert(background, kind) - band.base
-            invalid = (pixels > source.max_valid) | (background == INVALID)
-            store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
-            # From 2^15 on, the difference may wrap.
-            extent = extent | where(invalid, 0, level | convert((pixels | background) >> 5, kind))
-    else:
-        for row in inside:
-            pixels = load_pixels(source, (first + row) * width + column)
+            pixels = load_pixels(source, at)
             level, invalid = convert(pixels, kind) - band.base, pixels > source.max_valid
+            size = level
+            if source.background.size:
+                background = load(source.background, at)
+                level, invalid = level - convert(background, kind), invalid | (background == INVALID)
+                size = level | convert((pixels | background) >> 5, kind)  # from 2^15 on, the difference may wrap
             store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
-            extent = extent | where(invalid, 0, level)
-    note_strays(band, top, column, extent)
+            extent = extent | where(invalid, 0, size)
+    note_strays(band, top, column, upper_extent, extent)
 
 
 @inlined
-def note_strays(band: Band, top: int, column: int, extent: Any) -> bool:
-    """Marks the tiles near any pixel whose `extent` is too great for 16 bits, and says whether there is one."""
-    strays = extent & (INVALID - NARROW_RANGE)
+def note_strays(band: Band, top: int, column: int, upper_extent: Any, lower_extent: Any) -> bool:
+    """Marks the tiles near any pixel whose extent is too great for 16 bits, and says whether there is one.
+
+    The upper extent is that of the first `OWN_ROWS`, and the lower that of the rest.
+    """
+    strays = (upper_extent | lower_extent) & (INVALID - NARROW_RANGE)
     if not (is_narrow(band) and any_set(strays)):
         return False
-    bits = lane_bits(strays > 0)
-    left = (column + lowest_bit(bits) - HALO) // LANES + 1
-    right = (column + highest_bit(bits) + HALO) // LANES + 1
-    band.strays[left] = band.strays[(left + right) // 2] = band.strays[right] = top + TILE_ROWS
+    bits, last_band = lane_bits(strays > 0), top + TILE_ROWS * any_set(strays & lower_extent)
+    for tile in range((column + lowest_bit(bits) - HALO) // LANES, (column + highest_bit(bits) + HALO) // LANES + 1):
+        store(band.strays, tile + 1, max(item(band.strays, tile + 1), last_band))
     return True
 
 
@@ -179,7 +182,10 @@ def smooth_pixels(
     columns, invalid, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(INVALID)), fill(np.uint16(0))
     first, last = where(columns == 0, invalid, 0), where(columns >= width - 1, invalid, 0)
     beyond, whole = where(columns >= width, invalid, 0), column + LANES <= cells.shape[1] * CELL_SIDE
+    upper_extent = extent
     for cell_top in range(0, TILE_ROWS, CELL_SIDE):
+        if cell_top == OWN_ROWS:
+            upper_extent, extent = extent, fill(np.uint16(0))
         earlier = upper_pairs = lower_pairs = invalid
         for row in range(CELL_SIDE):
             at, out = (top + HALO + cell_top + row) * width + column, place(2 * REACH + cell_top + row, column)
@@ -196,7 +202,7 @@ def smooth_pixels(
             at = (top + HALO + cell_top) // CELL_SIDE * cells.shape[1] + column // CELL_SIDE
             prefetch(cells, at + LANES)
             store(cells, at, small_sums(upper_pairs, lower_pairs, band.shift))
-    if note_strays(band, top, column, extent) or not whole:
+    if note_strays(band, top, column, upper_extent, extent) or not whole:
         make_thumbnail_tiles(source, top + HALO, column, column + LANES, band.shift, cells)
     return above, upper
 
@@ -204,8 +210,8 @@ def smooth_pixels(
 @inlined
 def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, from_pixels: bool) -> None:
     """Completes a tile's smoothed rows, with the same levels as `subtract` gives it."""
-    width, carried = source.pixels.shape[1], column // LANES * CARRIED
-    if not 0 <= column < width:
+    width, carried = source.pixels.shape[1], (column + LANES - 1) // LANES * CARRIED
+    if not -LANES < column < width:
         for row in range(SMOOTHED_ROWS):
             store(band.smoothed, place(row, column), invalid_lanes(band))
         return

@@ -21,8 +21,11 @@ WINDOW_ROWS = TILE_ROWS + 2 * HALO + 2  # a vector may reach into the row before
 
 
 class ScanInput(NamedTuple):
+    """A frame as the adaptive rule takes it."""
+
     frame: Unconditioned  # at least `LANES` wide
     stands: bool  # whether its pixels are 16-bit levels as they are
+    window: Plane  # room for the levels: `WINDOW_ROWS`, which move down the frame, or all its rows
     background: Plane  # this and the others are as in `KernelInput`
     max_valid: int
     only_masks: bool
@@ -35,16 +38,15 @@ class Upcoming(NamedTuple):
 
 @step
 def open_window(given: ScanInput) -> KernelInput:
-    stored = given.frame.stored
-    height, width = len(stored.data), stored.data.shape[1] // stored.itemsize
-    memory = np.empty((WINDOW_ROWS * (not given.stands), 2 * width), np.uint8)
-    pixels = (stored.data if given.stands else memory).view(np.uint16)
-    return KernelInput(pixels, given.background, given.max_valid, given.only_masks, height, 0)
+    """Returns the rule's input, before any row is in it. If the frame `stands`, it is its own window."""
+    data = given.frame.stored.data
+    pixels = data.view(np.uint16) if given.stands else given.window
+    return KernelInput(pixels, given.background, given.max_valid, given.only_masks, len(data), 0)
 
 
 @inlined
 def filled(given: ScanInput, source: KernelInput, first: int, start: int, stop: int) -> KernelInput:
-    """The window from pixel `first` on, with the pixels from `start` to `stop` in it."""
+    """Returns the window from pixel `first` on, with the pixels from `start` to `stop` in it."""
     if given.stands:
         return source
     condition_span(given.frame, start, stop, source.pixels, first)
@@ -53,12 +55,12 @@ def filled(given: ScanInput, source: KernelInput, first: int, start: int, stop: 
 
 @inlined
 def moved_to(given: ScanInput, source: KernelInput, top: int) -> KernelInput:
-    """With the rows that the band at `top` looks at. It was at the band above, if that has any in the frame."""
-    width = source.pixels.shape[1]
-    for at in range(width, 0 if given.stands else (2 * HALO + 1) * width, LANES):
+    """Returns the window with the rows that the band at `top` looks at. It was last at the band above."""
+    width, moves = source.pixels.shape[1], len(source.pixels) < source.height
+    for at in range(width, (2 * HALO + 1) * width if moves else 0, LANES):
         store(source.pixels, at, load(source.pixels, at + TILE_ROWS * width))
     start, stop = max(top + HALO, 0), min(top + HALO + TILE_ROWS, source.height)
-    return filled(given, source, (top - HALO - 1) * width, start * width, stop * width)
+    return filled(given, source, (top - HALO - 1) * width if moves else 0, start * width, stop * width)
 
 
 @inlined
@@ -69,7 +71,7 @@ def fetch_lines(array: NDArray[Any], start: int, lines: int) -> None:
 
 @inlined
 def begin_fetch(upcoming: Upcoming, source: KernelInput, index: int) -> int:
-    """Of a tile's worth of the next band, in address order, which memory delivers fastest.
+    """Begins to fetch a tile's worth of the next band, in address order, which memory delivers fastest.
 
     It leaves a line for each row of the tile, to be fetched between the rule's steps, and returns their start.
     """

@@ -71,7 +71,7 @@ def _decode(packed: Bytes, out: NDArray[Any], block: int) -> bool:
         for byte in range(4):
             length = length << 8 | packed[at + byte]
         at += 4
-        if at + length > len(packed) or not _expand(packed, at, at + length, rows, count * item):
+        if at + length > len(packed) or not _expand(packed, at, at + length, rows, count * item, out, start):
             return False
         at += length
         for byte in range(item):
@@ -107,8 +107,6 @@ def _join(planes: Bytes, stride: int, out: NDArray[Any], start: int, count: int)
         for byte in range(1, lane_bytes(out)):
             values = values | convert(_load(planes, byte * stride + pixel), out) << 8 * byte
         store(out, start + pixel, values)
-        for lane in range(0, LANES, CACHE_LINE // lane_bytes(out)):  # the next block's memory comes while it is decoded
-            prefetch(out, start + count + pixel + lane)
     for pixel in range(count - count % LANES, count):
         value = np.uint64(0)
         for byte in range(lane_bytes(out)):
@@ -117,10 +115,16 @@ def _join(planes: Bytes, stride: int, out: NDArray[Any], start: int, count: int)
 
 
 @inlined
-def _expand(packed: Bytes, at: int, end: int, out: Bytes, size: int) -> bool:
-    """One LZ4 block: literal bytes and repeats of earlier output, by turns. False unless it gives `size` bytes."""
-    done = 0
+def _expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDArray[Any], pixel: int) -> bool:
+    """Decodes one LZ4 block, and says whether it gave `size` bytes. It has literal bytes and repeats, by turns.
+
+    This waits on little but itself, so meanwhile memory delivers the part of the `frame` that it is for.
+    """
+    done, last_pixel = 0, pixel + size // lane_bytes(frame)
     while at < end:
+        prefetch(frame, min(pixel, last_pixel))
+        prefetch(frame, min(pixel + CACHE_LINE // lane_bytes(frame), last_pixel))
+        pixel += 2 * CACHE_LINE // lane_bytes(frame)
         token = np.int64(packed[np.uint64(at)])
         literals, at = _length(packed, at + 1, end, token >> 4)
         if at + literals > end or done + literals > size:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -193,11 +193,10 @@ class Hdf5Entry(FrameFile):
 
     def _read_stack(self, stack: Stack, group: str, index: Shape) -> Block:
         array = self._array(stack.location, group)
-        shape = stack.lengths(array.shape, "module", "ss", "fs")
+        shape, order = stack.frame_layout(array.shape)
         if shape != self.shapes.get(stack.location):
             raise UnreadableFrame(f"{fill_in(stack.location, group)} has frames of another shape, {shape}")
         values, holes, doubtful = array.read(_box(stack.axes, array.shape, index))
-        order = sorted(range(values.ndim), key=lambda axis: stack.axes[axis] in ("ss", "fs"))
         holes = holes if holes is None else as_slab(holes.transpose(order))
         return Block(as_slab(values.transpose(order)), holes, doubtful)
 
@@ -227,23 +226,19 @@ class Hdf5Entry(FrameFile):
     def mask_values(self, location: str, dims: Dims, event: int) -> Pixels:
         dims = dims or self._stacks[0].axes
         array, box = self._mask_place(location, dims, event)
-        if box is None:
-            return array.read_mask()
-        return array.read_mask(box).squeeze(tuple(axis for axis, dim in enumerate(dims) if dim == "%"))
+        return array.read_mask(box).reshape(_mask_layout(dims, array.shape)[0])
 
     def _mask_place(self, location: str, dims: Dims, event: int) -> tuple[Array, Box | None]:
-        """The box is None if the mask has no axis of frames."""
+        """Returns a mask's dataset, and this frame's part of it. That is None if the mask has no axis of frames."""
         group, index = self.events.locate(event) if len(self.events) else (self._layout.sample or "", (0,))
         array = self._array(location, group)
-        if len(array.shape) != len(dims) or "%" not in dims:
-            check_mask_size(array.shape)
+        if not (axes := _mask_layout(dims, array.shape)[1]):
             return array, None
-        check_mask_size(tuple(length for length, dim in zip(array.shape, dims, strict=True) if dim != "%"))
-        if array.shape[dims.index("%")] == 1:
+        if (length := array.shape[dims.index("%")]) == 1:
             index = (0, *index[1:])
-        elif "%" not in location and dims.count("%") == 1 and array.shape[dims.index("%")] == len(self.events):
+        elif "%" not in location and dims.count("%") == 1 and length == len(self.events):
             index = (event,)  # a master's mask spans its data files
-        return array, _box(tuple("%" if dim == "%" else "" for dim in dims), array.shape, index)
+        return array, _box(axes, array.shape, index)
 
     def storage(self, event: int) -> Iterator[StoredBox]:
         group, index = self.events.locate(event)
@@ -422,7 +417,25 @@ def _numbers_or_text(file: Any, name: str) -> Any:
     return dataset if dataset is not None and dataset.dtype.kind in "biufSO" and dataset.size else None
 
 
+@lru_cache
+def _mask_layout(dims: Dims, shape: Shape) -> tuple[Shape, Dims]:
+    """Returns the shape of one frame's mask in a dataset, and the dataset's axes if one of them counts frames."""
+    varies = len(shape) == len(dims) and "%" in dims
+    own = tuple(length for length, dim in zip(shape, dims, strict=True) if dim != "%") if varies else shape
+    check_mask_size(own)
+    return own, tuple("%" if dim == "%" else "" for dim in dims) if varies else ()
+
+
 def _box(axes: Dims, shape: Shape, index: Shape) -> Box:
-    frame = iter(index)
-    places = (next(frame) if axis == "%" else axis for axis in axes)
-    return tuple(range(at, at + 1) if isinstance(at, int) else range(n) for at, n in zip(places, shape, strict=True))
+    """Returns the part of a dataset that holds the frame at this `index`."""
+    box, frame_axes = _box_of_all_frames(axes, shape)
+    sides = list(box)
+    for axis, at in zip(frame_axes, index, strict=False):
+        sides[axis] = range(at, at + 1)
+    return tuple(sides)
+
+
+@lru_cache
+def _box_of_all_frames(axes: Dims, shape: Shape) -> tuple[Box, list[int]]:
+    box = tuple(range(at, at + 1) if isinstance(at, int) else range(n) for at, n in zip(axes, shape, strict=True))
+    return box, [number for number, axis in enumerate(axes) if axis == "%"]

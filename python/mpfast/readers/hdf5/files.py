@@ -6,39 +6,29 @@ it keeps every virtual source open. So chunks are checked, and virtual datasets 
 
 import math
 import os
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import product
-from operator import mod
+from operator import add, gt, mod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
-import hdf5plugin  # (importing it registers the compression filters in this process)
 import numpy as np
 
 from mpfast.errors import UnreadableFrame
 from mpfast.frame import Chunk
-from mpfast.readers.hdf5.virtual import Mapping, Mappings, covers
-from mpfast.readers.reading_lock import decoding
+from mpfast.readers.hdf5.direct import LEAST_DIRECT, DirectChunks, holds_native_numbers
+from mpfast.readers.hdf5.virtual import Mapping, Mappings, Piece, covers, fill_box
 from mpfast.readers.source import Mask, Pixels, Shape, Stored
 from mpfast.readers.storage import Box, StoredBox
 from mpfast.support.frame_buffers import FrameBuffers
 
-_OPEN_DATASETS = 20  # the 16 modules of a frame and a few more, yet far below any limit on open files
+_OPEN_DATASETS = 36  # the 16 modules of a frame, their masks and a few more, yet far below any limit on open files
 _CACHE_BYTES = 256 << 20
 _MAX_NESTING = 8
-_LZ4 = 2  # among the bitshuffle filter's options
-_COMPRESSIONS: dict[tuple[int, ...], str] = {
-    (hdf5plugin.BSHUF_ID,): "bslz4",
-    (hdf5plugin.LZ4_ID,): "lz4",
-    (h5py.h5z.FILTER_DEFLATE,): "gzip",
-    (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE): "deflate",
-}
-_LEAST_DIRECT = 1 << 16  # bytes of a chunk; HDF5 is quicker with many small ones
 ONLY_FILL = "the frame holds only its dataset's fill value, so it may never have been written"
 _GLANCE = 1 << 15  # pixels; the first such stretch shows that nearly any frame is not blank
 
@@ -107,33 +97,6 @@ def broken_link(file: Any, name: str) -> str | None:
     return None
 
 
-def _compression(dataset: Any, properties: Any) -> str | None:
-    """As a `Chunk` names it, if the chunks decode to this machine's numbers with no other step."""
-    filters, dtype = [properties.get_filter(number) for number in range(properties.get_nfilters())], dataset.dtype
-    name = _COMPRESSIONS.get(tuple(code for code, *_ in filters))
-    if name == "bslz4" and filters[0][2][2:5:2] != (dtype.itemsize, _LZ4):
-        return None
-    return (
-        name if dtype.kind in "iuf" and dtype.isnative and dataset.id.get_type() == h5py.h5t.py_create(dtype) else None
-    )
-
-
-def _decode(chunk: Chunk, shape: Shape, dtype: np.dtype[Any], buffers: FrameBuffers) -> Pixels:
-    """HDF5 would hold its lock meanwhile, and so serve one thread."""
-    if chunk.compression == "bslz4":
-        from mpfast.readers.hdf5.bitshuffle import decompress  # Numba is slow to import
-
-        return decompress(chunk.data, shape, dtype, buffers.empty)
-    values, inflater = buffers.empty(shape, dtype), zlib.decompressobj()
-    plain = np.frombuffer(inflater.decompress(chunk.data, values.nbytes + 1), np.uint8)
-    if len(plain) != values.nbytes or not inflater.eof:
-        raise ValueError("the deflated data are damaged")
-    planes = dtype.itemsize if chunk.compression == "deflate" else 1
-    for byte, plane in enumerate(plain.reshape(planes, -1)):
-        values.reshape(-1).view(np.uint8)[byte::planes] = plane
-    return values
-
-
 class Block(NamedTuple):
     values: Pixels
     holes: Mask | None  # the pixels that a virtual dataset maps to nothing
@@ -176,11 +139,12 @@ class Array:
         properties = dataset.id.get_create_plist()
         self._unwritten = 0 if properties.get_fill_time() == h5py.h5d.FILL_TIME_NEVER else self._fill
         self._filtered = properties.get_nfilters() > 0
-        self._compression = _compression(dataset, properties) if self._filtered else None
-        self._direct = (
-            self._compression in ("bslz4", "gzip", "deflate")
-            and math.prod(dataset.chunks) * self.dtype.itemsize >= _LEAST_DIRECT
+        self._direct, self._is_native = DirectChunks(dataset, properties), holds_native_numbers(dataset)
+        self._fills_gaps = (
+            properties.get_fill_time() != h5py.h5d.FILL_TIME_NEVER
+            and properties.fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
         )
+        self._locate_source = lru_cache(_OPEN_DATASETS)(partial(locate_source, referrer=self.path))
         self.is_virtual: bool = dataset.is_virtual
         self._mappings = Mappings(dataset) if self.is_virtual else None
         self._cached: tuple[tuple[Box, bool], Pixels] | None = None
@@ -190,7 +154,7 @@ class Array:
         return stored(self._dataset.id)
 
     def _source(self, mapping: Mapping) -> "Array":
-        place = self._dataset.file if mapping.file == "." else locate_source(mapping.file, self.path)
+        place = self._dataset.file if mapping.file == "." else self._locate_source(mapping.file)
         return self._files.array(place, mapping.dataset)
 
     def source_dtype(self, depth: int = 0) -> np.dtype[Any]:
@@ -264,28 +228,41 @@ class Array:
                 np.broadcast_to(0, shape)[pieces[0].target].size == math.prod(shape) == math.prod(map(len, source_box))
             )
             return source.stored_chunk(source_box, depth + 1) if whole and source.dtype == self.dtype else None
-        if not self._compression or shape != self._chunks or any(map(mod, corner, shape)):
-            return None
-        with suppress(OSError, RuntimeError, ValueError, MemoryError):  # an absent chunk's size is arbitrary
-            skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
-            return None if skipped_filters else Chunk(self._compression, packed)
-        return None
+        return self._direct.compressed(corner) if self._is_one_chunk(shape, corner) else None
+
+    def _is_one_chunk(self, shape: Shape, corner: Shape) -> bool:
+        return shape == self._chunks and not any(map(mod, corner, shape))
 
     def read_mask(self, box: Box | None = None) -> Pixels:
         """A mask may leave its good pixels unwritten."""
         return self.read(box or tuple(map(range, self.shape)), sparse=True).values
 
-    def read(self, box: Box, sparse: bool = False, depth: int = 0) -> Block:
-        if len(box) != len(self.shape) or any(s.stop > n for s, n in zip(box, self.shape, strict=True)):
+    def read(self, box: Box, sparse: bool = False, depth: int = 0, out: Pixels | None = None) -> Block:
+        """Reads a box. If it is `sparse`, what was never written reads as the fill value, and is no fault.
+
+        The values are put into `out` if that is given. It is contiguous, and has the box's size.
+        """
+        shape, corner = tuple(map(len, box)), tuple([side.start for side in box])
+        if len(box) != len(self.shape) or any(map(gt, map(add, corner, shape), self.shape)):
             raise UnreadableFrame(f"{self._dataset.name} in {self.path.name} has shape {self.shape} and ends too soon")
+        own = out.reshape(shape) if out is not None and out.dtype == self.dtype else None
         if self._mappings is not None:
-            return self._assemble(self._mappings, box, sparse, depth)
-        if self._direct and tuple(map(len, box)) == self._chunks:  # the usual case: a frame is a chunk
-            corner = tuple(side.start for side in box)
-            if not any(map(mod, corner, self._chunks)) and (chunk := self._decode_chunk(corner)) is not None:
-                return Block(chunk, None, False)
-        values = self._read_cached(box, sparse)
-        return Block(values, None, not sparse and self._shares_storage(box) and self._only_fill(values))
+            block = self._assemble(self._mappings, box, sparse, depth)
+        elif (
+            self._direct.can_fill
+            and self._is_one_chunk(shape, corner)  # the usual case: a frame is a chunk
+            and self._fill_chunk(corner, own := self._empty(shape) if own is None else own)
+        ):
+            block = Block(own, None, False)
+        else:
+            values = self._read_cached(box, sparse, own)
+            block = Block(values, None, not sparse and self._shares_storage(box) and self._only_fill(values))
+        if out is not None and block.values is not own:
+            out[...] = _clipped(block.values, out.dtype).reshape(out.shape)
+        return block
+
+    def _empty(self, shape: Shape) -> Pixels:
+        return self._files.buffers.empty(shape, self.dtype)
 
     def _only_fill(self, values: Pixels) -> bool:
         fill, flat = self._unwritten, values.ravel()
@@ -297,10 +274,10 @@ class Array:
         sides = zip(box, self._chunks or self.shape, self.shape, strict=True)
         return any(s.start % step or (s.stop % step and s.stop < end) for s, step, end in sides)
 
-    def _read_cached(self, box: Box, sparse: bool) -> Pixels:
+    def _read_cached(self, box: Box, sparse: bool, out: Pixels | None) -> Pixels:
         whole = self._whole_chunks(box)
         if whole == box:
-            return self._read_stored(box, sparse)
+            return self._read_stored(box, sparse, out)
         cached = self._cached
         if cached is None or cached[0] != (whole, sparse):
             self._cached = None
@@ -320,43 +297,41 @@ class Array:
             whole[0] = range(start, max(box[0].stop, min(start + fitting, whole[0].stop)))
         return tuple(whole)
 
-    def _read_stored(self, box: Box, sparse: bool) -> Pixels:
-        if self._direct and (decoded := self._decode_chunks(box)) is not None:
-            return decoded
-        values: Pixels = self._dataset[tuple(slice(side.start, side.stop) for side in box)]
+    def _read_stored(self, box: Box, sparse: bool, out: Pixels | None = None) -> Pixels:
+        shape = tuple(map(len, box))
+        if self._is_native and math.prod(shape) * self.dtype.itemsize >= LEAST_DIRECT:
+            values = self._empty(shape) if out is None else out
+            if self._fill_chunks(box, values):
+                return values
+            if not self._fills_gaps:  # the memory still holds an earlier frame
+                values.fill(0)
+            selection = self._dataset.id.get_space()
+            selection.select_hyperslab(tuple(side.start for side in box), shape)
+            self._dataset.id.read(h5py.h5s.create_simple(shape), selection, values)
+        else:
+            values = self._dataset[tuple(slice(side.start, side.stop) for side in box)]
         if not sparse and not self._was_written(box, values):
             raise UnreadableFrame(f"this part of {self._dataset.name} in {self.path.name} was never written")
         return values
 
-    def _decode_chunks(self, box: Box) -> Pixels | None:
-        """None where HDF5 has to do it, as for parts of chunks."""
-        if self._chunks is None or self._shares_storage(box):
-            return None
-        values = np.empty(tuple(map(len, box)), self.dtype)
+    def _fill_chunks(self, box: Box, values: Pixels) -> bool:
+        """Decodes the chunks of a box into `values`. Returns False where HDF5 has to do it, as for parts of chunks."""
+        if self._chunks is None or not self._direct.can_fill or self._shares_storage(box):
+            return False
         for corner in product(*(side[::step] for side, step in zip(box, self._chunks, strict=True))):
-            if (chunk := self._decode_chunk(corner)) is None:
-                return None
             sides = zip(corner, box, self._chunks, strict=True)
             part = values[tuple(slice(at - side.start, at - side.start + step) for at, side, step in sides)]
-            part[...] = chunk[tuple(map(slice, part.shape))]
-        return values
+            chunk = part if part.shape == self._chunks and part.flags.c_contiguous else self._empty(self._chunks)
+            if not self._fill_chunk(corner, chunk):
+                return False
+            if chunk is not part:
+                part[...] = chunk[tuple(map(slice, part.shape))]
+        return True
 
-    def _decode_chunk(self, corner: Shape) -> Pixels | None:
-        """None for a chunk that is absent, or was stored unfiltered."""
+    def _fill_chunk(self, corner: Shape, out: Pixels) -> bool:
         try:
-            skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
-        except (OSError, RuntimeError, ValueError, MemoryError):  # an absent chunk's size is arbitrary
-            return None
-        try:
-            with decoding():
-                return (
-                    None
-                    if skipped_filters
-                    else _decode(
-                        Chunk(self._compression or "", packed), self._chunks or (), self.dtype, self._files.buffers
-                    )
-                )
-        except (ValueError, zlib.error) as error:
+            return self._direct.fill(corner, out)
+        except ValueError as error:
             raise UnreadableFrame(f"{self._dataset.name} in {self.path.name}: {error}") from error
 
     def _was_written(self, box: Box, values: Pixels) -> bool:
@@ -382,22 +357,29 @@ class Array:
     def _assemble(self, mappings: Mappings, box: Box, sparse: bool, depth: int) -> Block:
         if depth > _MAX_NESTING:
             raise UnreadableFrame(f"the virtual dataset {self._dataset.name} refers to itself")
-        shape = tuple(map(len, box))
-        parts, doubtful = [], True
-        for piece in mappings.pieces(box):
-            source = self._source(piece.mapping)
-            source_box, pick = piece.in_source(source.shape)
-            values, holes, blank = source.read(source_box, sparse, depth + 1)
-            doubtful &= blank
-            parts.append((piece.target, _clipped(pick(values), self.dtype), holes if holes is None else pick(holes)))
-        if not parts and not sparse:
+        shape, pieces = tuple(map(len, box)), list(mappings.pieces(box))
+        if not pieces and not sparse:
             raise UnreadableFrame(f"the virtual dataset {self._dataset.name} has no source for this frame")
-        if len(parts) == 1 and parts[0][1].shape == shape:
-            return Block(parts[0][1].astype(self.dtype, copy=False), parts[0][2], doubtful)
-        values, unmapped = np.full(shape, self._fill, self.dtype), np.ones(shape, bool)
-        for target, part, holes in parts:
-            values[target], unmapped[target] = part, False if holes is None else holes
-        return Block(values, unmapped if unmapped.any() else None, doubtful)
+        values, holes, doubtful = self._empty(shape), None, True
+        if not fill_box(pieces, shape):
+            values[...], holes = self._fill, np.ones(shape, bool)
+        for piece in pieces:
+            own_holes, is_blank = self._read_piece(piece, values, sparse, depth)
+            doubtful &= is_blank
+            if own_holes is not None or holes is not None:
+                holes = np.zeros(shape, bool) if holes is None else holes
+                holes[piece.target] = False if own_holes is None else own_holes
+        return Block(values, holes if holes is not None and holes.any() else None, doubtful)
+
+    def _read_piece(self, piece: Piece, values: Pixels, sparse: bool, depth: int) -> tuple[Mask | None, bool]:
+        """Fills in one piece of `values`. Returns its holes, and whether it is doubtful."""
+        source = self._source(piece.mapping)
+        (source_box, pick), place = piece.in_source(source.shape), values[piece.target]
+        is_in_place = piece.is_slice and place.flags.c_contiguous and place.size == math.prod(map(len, source_box))
+        block = source.read(source_box, sparse, depth + 1, place if is_in_place else None)
+        if not is_in_place:
+            values[piece.target] = _clipped(pick(block.values), self.dtype)
+        return None if block.holes is None else pick(block.holes), block.doubtful
 
 
 def locate_source(name: str, referrer: Path) -> Path:

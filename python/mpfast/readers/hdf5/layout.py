@@ -1,7 +1,7 @@
 """Finds the frames in an HDF5 file: which datasets hold them, and what each axis means."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,12 @@ class Stack:
     def lengths(self, shape: Shape, *roles: str) -> Shape:
         return tuple(n for role in roles for n, axis in zip(shape, self.axes, strict=True) if axis == role)
 
+    @lru_cache  # noqa: B019 (a stack is a few words)
+    def frame_layout(self, shape: Shape) -> tuple[Shape, Shape]:
+        """Returns the shape of a frame in a dataset of this shape, and the order of axes that puts the image last."""
+        order = sorted(range(len(shape)), key=lambda axis: self.axes[axis] in ("ss", "fs"))
+        return self.lengths(shape, "module", "ss", "fs"), tuple(order)
+
 
 @dataclass(frozen=True)
 class FrameStacks:
@@ -47,7 +53,7 @@ class FrameStacks:
 
 
 def fill_in(location: str, group: str) -> str:
-    for name in group.split("/"):
+    for name in group.split("/") if "%" in location else ():
         location = location.replace("%", name, 1)
     return location
 

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
@@ -22,6 +22,13 @@ class Mapping:
     dataset: str
     virtual: Selection
     source_space: Any
+    _sources: dict[Shape, Selection] = field(default_factory=dict, compare=False)
+
+    def source(self, source_shape: Shape) -> Selection:
+        """Returns what it selects in a source of this shape. Asking HDF5 for every frame would be slow."""
+        if source_shape not in self._sources:
+            self._sources[source_shape] = _selection(self.source_space, source_shape)
+        return self._sources[source_shape]
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,14 @@ class Piece:
     positions: Box  # within the mapping's selection
     target: tuple[Any, ...]  # an index into the box
 
+    @property
+    def is_slice(self) -> bool:
+        """Whether the `target` gives a view of the box, and no copy."""
+        return isinstance(self.target[0], slice)
+
     def in_source(self, source_shape: Shape) -> tuple[Box, Callable[[Pixels], Pixels]]:
         """The box to read from the source, and a function that picks this piece out of what was read."""
-        source = _selection(self.mapping.source_space, source_shape)
+        source = self.mapping.source(source_shape)
         lengths, shape = tuple(map(len, self.mapping.virtual)), tuple(map(len, self.positions))
         long_axes = [axis for axis, indices in enumerate(source) if len(indices) > 1]
         spans = [span for span, length in zip(self.positions, lengths, strict=True) if length > 1]
@@ -56,8 +68,12 @@ class Piece:
         if not complete:
             raise UnreadableFrame(f"the virtual source {self.mapping.file} ends before this frame")
         box = tuple(range(indices[0], indices[-1] + 1) for indices in chosen)
-        index = _index(tuple(chosen), box)
-        return box, lambda values: values[index].reshape(shape) if order is None else values[index].ravel()[order]
+
+        def pick(values: Pixels) -> Pixels:
+            part = values[_index(tuple(chosen), box)]
+            return part.reshape(shape) if order is None else part.ravel()[order]
+
+        return box, pick
 
 
 class Mappings:
@@ -80,11 +96,20 @@ class Mappings:
                 yield Piece(mapping, positions, _index(inside, box))
 
 
+def fill_box(pieces: Sequence[Piece], shape: Shape) -> bool:
+    """Tells whether the pieces are whole images that leave no part of the box empty."""
+    is_filled = np.zeros(shape[:-2], bool)
+    for piece in pieces:
+        if piece.is_slice and tuple(map(len, piece.positions[-2:])) == shape[-2:]:
+            is_filled[piece.target[:-2]] = True
+    return bool(is_filled.all())
+
+
 def covers(mappings: Sequence[Mapping], source_shape: Shape) -> bool:
     """Whether these mappings of one source between them take all of it, in whole frames."""
     taken: set[int] = set()
     for mapping in mappings:
-        first, *others = _selection(mapping.source_space, source_shape)
+        first, *others = mapping.source(source_shape)
         if all(len(indices) == length for indices, length in zip(others, source_shape[1:], strict=True)):
             taken.update(first[: math.prod(map(len, mapping.virtual)) // max(math.prod(source_shape[1:]), 1)])
     return taken.issuperset(range(source_shape[0]))

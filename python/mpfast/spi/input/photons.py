@@ -6,11 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpfast.errors import InputError
-from mpfast.support.compiled import compiled
 
 LEAST_PEAK, LEAST_PAIRS = 100, 5  # values at one photon, and at two
-MOST_PHOTONS = 1 << 30  # in a pixel
-STRETCH = 2048  # pixels
 LEAST_SPREAD = 0.05  # the share of the pixels that must see single photons; hot pixels make a peak too
 
 
@@ -19,46 +16,6 @@ def in_photons(values: NDArray[Any], gain: float) -> NDArray[np.float32]:
     if gain == 1 and values.dtype.kind == "u":
         return values.astype(np.float32)
     return np.asarray(np.maximum(np.rint(values.astype(np.float32) / np.float32(gain)), 0))
-
-
-@compiled
-def _count(value: Any, gain: np.float32) -> np.int32:
-    count = np.rint(np.float32(value) / gain)
-    count = count if count > np.float32(0) else np.float32(0)  # unlike `max`, this becomes vector code
-    return np.int32(count if count < np.float32(MOST_PHOTONS) else np.float32(MOST_PHOTONS))
-
-
-@compiled
-def bin_photons(
-    values: NDArray[Any],
-    invalid: NDArray[np.bool_],
-    gain: np.float32,
-    members: NDArray[np.int32],
-    starts: NDArray[np.int32],
-    bins: NDArray[np.float32],
-) -> tuple[int, int]:
-    """Fills an annulus's bins, and returns the photons on the whole detector and the number of invalid members.
-
-    A bin that lacks some members is scaled up, or is NaN if it lacks most.
-    """
-    total, lacking, counts = 0, 0, np.empty(STRETCH, np.int32)
-    for start in range(0, len(values), STRETCH):  # apart from the 64-bit sum, the division runs on full vectors
-        part, flags = values[start : start + STRETCH], invalid.view(np.uint8)[start : start + STRETCH]
-        for pixel in range(len(part)):
-            count = _count(part[pixel], gain)
-            counts[pixel] = np.int32(0) if flags[pixel] else count
-        for pixel in range(len(part)):
-            total += int(counts[pixel])
-    for number in range(len(starts)):
-        own = members[starts[number] : starts[number + 1] if number + 1 < len(starts) else len(members)]
-        seen = absent = 0
-        for member in range(len(own)):
-            at = np.uint32(own[member])
-            seen += 0 if invalid[at] else int(_count(values[at], gain))
-            absent += int(invalid[at])
-        lacking += absent
-        bins[number] = np.nan if 2 * absent > len(own) else seen * len(own) / (len(own) - absent)
-    return int(total), lacking
 
 
 def measure_gain(sample: NDArray[np.float32]) -> float:

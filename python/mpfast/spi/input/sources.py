@@ -15,7 +15,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.flag_values import without_flags
 from mpfast.frame import Frame, FrameSource
 from mpfast.learning.label_join import UNLABELLED, LabelledFrames, join_labels
-from mpfast.pipeline.calibrate.conditioning import invalid_pixels
+from mpfast.pipeline.calibrate.conditioning import is_valid, valid_range
 from mpfast.readers import InputOptions, open_run
 from mpfast.readers.geometry.crystfel import GeometryFile
 from mpfast.readers.geometry.detectors import FrameReader
@@ -37,10 +37,18 @@ class PatternOptions:
 
 
 class Pattern(NamedTuple):
-    values: NDArray[Any]  # flat, in the file's units
-    invalid: Mask
+    """One frame with the map of its pixels. Its arrays are flat."""
+
+    values: NDArray[Any]  # in the file's units
+    masked: Mask  # by the detector's mask or the frame's own
+    valid_range: tuple[float, float]
     pixel_map: PixelMap
     frame: Frame
+
+    @property
+    def invalid(self) -> Mask:
+        """The pixels that are masked or outside the valid range. This takes a pass over all of them."""
+        return self.masked | ~is_valid(self.values, self.valid_range)
 
 
 class PatternReader(ABC):
@@ -113,7 +121,7 @@ class _Photons(PatternReader):
 
     def read(self, index: int) -> Pattern:
         frame = self.frames.read(index)
-        return Pattern(frame.pixels[0], self.pixel_map.bad, self.pixel_map, frame)
+        return Pattern(frame.pixels[0], self.pixel_map.bad, Setup.valid_range, self.pixel_map, frame)
 
 
 class _Images(PatternReader):
@@ -143,18 +151,18 @@ class _Images(PatternReader):
     def _first_readable(self, path: Path) -> tuple[int, Frame]:
         for index in range(len(self)):
             try:
-                frame = self._run.read(index)
+                frame, reader = self._run.read_with_reader(index)
             except UnreadableFrame as error:
                 problem = error
                 continue
-            self._map_for(index)  # its refusal is of the whole run
+            self._map_for(frame, reader)  # its refusal is of the whole run
             return index, frame
         raise InputError(f"no pattern of {path} can be read: {problem}")
 
-    def _map_for(self, index: int) -> PixelMap:
-        reader = self._run.reader(index)  # each entry of a file has its own
+    def _map_for(self, frame: Frame, reader: FrameReader) -> PixelMap:
+        """Returns the map that goes with a reader. Each entry of a file has its own."""
         if (mapped := self._mapped) is None or mapped[0] is not reader:  # another thread may replace it meanwhile
-            mapped = self._mapped = reader, self._new_map(self._run.origin(index).file, reader)
+            mapped = self._mapped = reader, self._new_map(frame.origin.file, reader)
         return mapped[1]
 
     def _new_map(self, file: str, reader: FrameReader) -> PixelMap:
@@ -185,15 +193,16 @@ class _Images(PatternReader):
         return pixel_map
 
     def read(self, index: int) -> Pattern:
-        frame = self._run.read(index)
+        frame, reader = self._run.read_with_reader(index)
         own = frame.pixels.dtype
         if not np.can_cast(own, self.dtype) or (own.kind == "f") != (self.dtype.kind == "f"):  # likely in other units
             raise UnreadableFrame(f"{frame.origin.file} holds {own}, unlike the first file; classify it by itself")
         try:
-            pixel_map = self._map_for(index)
+            pixel_map = self._map_for(frame, reader)
         except InputError as error:
             raise UnreadableFrame(str(error)) from error
-        return Pattern(frame.pixels.ravel(), invalid_pixels(frame).ravel() | pixel_map.bad, pixel_map, frame)
+        masked = pixel_map.bad if frame.invalid is None else pixel_map.bad | frame.invalid.ravel()
+        return Pattern(frame.pixels.ravel(), masked, valid_range(frame), pixel_map, frame)
 
 
 def read_truth(path: Path, patterns: PatternReader) -> tuple[dict[int, bool], list[str]]:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from mpfast.errors import InputError, UnreadableFrame
 from mpfast.spi.input.annulus import Annulus
-from mpfast.spi.input.photons import bin_photons, measure_gain, plainly_counts, shows_ones
+from mpfast.spi.input.binning import PhotonBinner
+from mpfast.spi.input.photons import measure_gain, plainly_counts, shows_ones
 from mpfast.spi.input.sources import Pattern, PatternReader, spread
 from mpfast.spi.interface import Patterns
 from mpfast.spi.outcome import MOSTLY_INVALID
@@ -88,7 +89,8 @@ class Stream:
         for row in rows:
             with suppress(UnreadableFrame):
                 pattern = self._read(row)
-                yield np.where(pattern.invalid[chosen], np.nan, pattern.values[chosen].astype(np.float32))
+                some = pattern._replace(values=pattern.values[chosen], masked=pattern.masked[chosen])
+                yield np.where(some.invalid, np.nan, some.values.astype(np.float32))
 
     def _read(self, row: int) -> Pattern:
         pattern = self.source.read(row)
@@ -97,19 +99,17 @@ class Stream:
         return pattern
 
     def gather(self, rows: Collection[int]) -> Batch:
-        members, starts, gain = self.annulus.members, self.annulus.starts, np.float32(self.gain)
-        patterns, photons, problems = np.empty((len(rows), len(starts)), np.float32), dict[int, int](), {}
+        members, bin_photons = self.annulus.members, PhotonBinner(self.annulus, self.gain)
+        patterns, photons, problems = np.empty((len(rows), len(self.annulus)), np.float32), dict[int, int](), {}
         for row in rows:
             if row in self._sampled:
                 patterns[len(photons)], photons[row] = self._sampled.pop(row)
                 continue
             try:
-                values, invalid, *_ = self._read(row)
+                total, lacking = bin_photons(self._read(row), patterns[len(photons)])
             except UnreadableFrame as error:
                 problems[row] = str(error)
                 continue
-            values = values.astype(np.float32) if values.dtype == np.float16 else values
-            total, lacking = bin_photons(values, invalid, gain, members, starts, patterns[len(photons)])
             if 2 * lacking > len(members):
                 problems[row] = MOSTLY_INVALID
             else:

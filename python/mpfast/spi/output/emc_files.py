@@ -15,7 +15,8 @@ from mpfast.results.folder import ResultFolder
 from mpfast.results.frame_stack import PackedFrame
 from mpfast.spi.input.annulus import Annulus
 from mpfast.spi.input.dragonfly import write_detector, writing_emc
-from mpfast.spi.input.photons import bin_photons, in_photons
+from mpfast.spi.input.binning import PhotonBinner
+from mpfast.spi.input.photons import in_photons
 from mpfast.spi.input.pixel_map import PixelMap, scattering_vectors
 from mpfast.spi.input.sources import Pattern
 from mpfast.spi.input.stream import Stream
@@ -57,6 +58,7 @@ class EmcSaver(Saver):
             directions.astype(np.float32), bins.correction.astype(np.float32), np.zeros(len(bins), bool), whole.setup
         )
         self._pitch *= factor
+        self._bin_photons = PhotonBinner(bins, self.gain)
         self.notes.append(
             f"the patterns for Dragonfly reach q = {q_max:.3g} per nm in bins of {factor} x {factor} pixels, for a "
             f"volume of about {2 * math.ceil(q_max / (factor * step)) + 3} voxels a side; --q-max and --bin change that"
@@ -65,9 +67,8 @@ class EmcSaver(Saver):
     def _photons(self, pattern: Pattern) -> NDArray[np.float32]:
         if self._bins is None:
             return in_photons(np.where(pattern.invalid, 0, pattern.values), self.gain)
-        values = pattern.values.astype(np.float32) if pattern.values.dtype == np.float16 else pattern.values
         photons = np.empty(len(self._bins), np.float32)
-        bin_photons(values, pattern.invalid, np.float32(self.gain), self._bins.members, self._bins.starts, photons)
+        self._bin_photons(pattern, photons)
         return np.rint(np.nan_to_num(photons))
 
     def pack(self, pattern: Pattern) -> PackedFrame:

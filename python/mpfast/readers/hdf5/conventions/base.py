@@ -24,8 +24,10 @@ class Polarity(NamedTuple):
 
     def bad(self, values: Pixels) -> Mask:
         """Flags the pixels that a mask with these values rules out."""
-        marked: Mask = (values if self.bits == -1 else values.astype(np.int64) & self.bits) != 0
-        return marked if self.good == "zero" else ~marked
+        if self.bits != -1:
+            values = values if values.dtype.kind == "u" else values.astype(np.int64)
+            values = values & np.int64(self.bits).astype(values.dtype)  # in the mask's own type, which is quickest
+        return np.asarray(values != 0 if self.good == "zero" else values == 0)
 
 
 class Convention:

@@ -55,7 +55,7 @@ class XfelFolder(FrameFile):
         slots = [self._index.modules.index(part.module) for part, _ in places]
         if len(set(slots)) < len(slots):
             raise UnreadableFrame(f"a module has several frames for train {train}, pulse {pulse}")
-        pixels, invalid = np.empty(self._shape, self.dtype), np.empty(self._shape, bool)
+        pixels, invalid = (self._files.buffers.empty(self._shape, dtype) for dtype in (self.dtype, bool))
         for slot in set(range(len(pixels))).difference(slots):
             pixels[slot], invalid[slot] = np.nan if self.dtype.kind == "f" else 0, True
         doubts = [
@@ -115,11 +115,10 @@ class XfelFolder(FrameFile):
         """Fills in one module, and says whether it may never have been written."""
         box = *(range(i, i + 1) for i in at), *map(range, pixels.shape)
         try:
-            values, holes, doubtful = self._array(part, part.data).read(box)
+            _, holes, doubtful = self._array(part, part.data).read(box, out=pixels)
             mask = self._array(part, part.mask).read_mask(box).reshape(pixels.shape) if part.mask else 0
         except Exception as error:  # a damaged file can make a decoder raise anything
             raise UnreadableFrame(f"{part.path.name}: {cause(error)}") from error
-        pixels[:] = values.reshape(pixels.shape)
         np.not_equal(mask, 0, out=invalid)
         if holes is not None:
             invalid |= holes.reshape(pixels.shape)
