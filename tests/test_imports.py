@@ -11,6 +11,7 @@ LAYERS = [
     "__main__",
     "commands",
     "reduction view",
+    "precompile",
     "bench job redecide live spi",
     "learning simulation",
     "api runs",

@@ -10,8 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mpfast.commands import simulate
+from mpfast.commands.compile import first_run
 
-FINDING = "Finding hits with no geometry, mask or threshold (the first run compiles for up to a minute)"
+FINDING = "Finding hits with no geometry, mask or threshold"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +29,8 @@ def run(args: Namespace) -> int:
         frames, results = Path(folder, "run.h5"), Path(folder, "results")
         print(f"Simulated {simulate.write(args, frames)}")
         print(FINDING, flush=True)
-        find_hits([frames], results, overwrite=args.overwrite, progress=True)
+        with first_run():
+            find_hits([frames], results, overwrite=args.overwrite, progress=True)
         for name, value in score_results(results, truth_path(frames)).describe().items():
             print(f"  {name:<20}{value}")
     if args.output:

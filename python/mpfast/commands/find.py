@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpfast.commands.cluster import add_cluster_options, on_ranks
+from mpfast.commands.compile import first_run
 from mpfast.commands.device_options import add_device_options, device_options
 from mpfast.commands.help_layout import JUDGING, PAPER, section
 from mpfast.commands.input_options import add_input_options, input_options
@@ -83,7 +84,7 @@ def run(args: Namespace) -> int:
 
 
 def _find(args: Namespace, ranks: "Ranks | None") -> int:
-    with offering_resume(args):
+    with offering_resume(args), first_run(args.quiet, cores=1 if ranks else args.workers):
         from mpfast.backends.choice import NO_DEVICE
         from mpfast.job import find_hits
 

@@ -32,6 +32,7 @@ COMMANDS = (
     "demo",
     "verify",
     "doctor",
+    "compile",
     "bench",
 )
 

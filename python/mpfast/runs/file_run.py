@@ -30,6 +30,7 @@ from mpfast.runs.pool import Task, map_blocks
 from mpfast.runs.ranks import Ranks
 from mpfast.runs.shot_columns import ShotColumns
 from mpfast.runs.writer import ResultWriter, result_names
+from mpfast.support.compile_notice import listening_for_compiling
 
 
 @contextmanager
@@ -108,7 +109,16 @@ class FileRun(Generic[Judged]):
         tasks = [partial(_commit_block, judge, self.journal) for judge in judges]
         interval = 0.1 if sys.stderr.isatty() else 10  # a log file keeps every update
         bar = tqdm(total=len(self.run), unit=" frames", disable=not self.progress, mininterval=interval, smoothing=0.05)
-        with bar, closing((self.ranks.map_blocks if self.ranks else map_blocks)(tasks, blocks, bar.update)) as outcomes:
+        compiled: list[bool] = []
+
+        def advance(frames: int) -> None:
+            if frames and compiled:  # that time says nothing of how long the run will take
+                bar.unpause()
+                compiled.clear()
+            bar.update(frames)
+
+        outcomes = (self.ranks.map_blocks if self.ranks else map_blocks)(tasks, blocks, advance)
+        with bar, listening_for_compiling(partial(compiled.append, True)), closing(outcomes):
             for block, is_new in outcomes:
                 self.judged += len(block) * is_new
                 yield block

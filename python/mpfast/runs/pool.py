@@ -56,7 +56,7 @@ def map_blocks(
     The first task runs here, whenever no outcome is due. Each other one has a worker, until this is closed.
     """
     own, *others = tasks
-    with _started(len(others)) as processes:
+    with started_workers(len(others)) as processes:
         dealer = _Dealer[Done](processes, blocks, advance)
         for pipe, task in zip(processes, others, strict=True):
             dealer.exchange(pipe, pipe.send, task)
@@ -123,7 +123,7 @@ class _Dealer(Generic[Done]):
 
 
 @contextmanager
-def _started(workers: int) -> Iterator[dict[Connection, BaseProcess]]:
+def started_workers(workers: int) -> Iterator[dict[Connection, BaseProcess]]:
     context = multiprocessing.get_context("spawn")  # HDF5 and Numba's threads do not survive a fork
     processes: dict[Connection, BaseProcess] = {}
     if workers:

@@ -1,70 +1,56 @@
-"""How this package uses Numba: cached, free of the GIL, and visible to the type checker."""
+"""The decorators through which this package uses Numba. Its code is cached, frees the GIL and keeps its types."""
 
-import fcntl
 import re
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from llvmlite import binding
-from numba.core.caching import FunctionCache
-from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import Compiler
-from numba.core.runtime import rtsys
+from numba.core.compiler_lock import global_compiler_lock
 
+from mpfast.support.code_cache import CodeCache
+from mpfast.support.compile_notice import announce_compiling
 from mpfast.support.steps import CompiledFunction, GlueCompiler, compile_as_step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
 _PACKAGE = Path(__file__).parents[1]
+_IN_ALL_CODE = "support/vector.py", "support/steps.py", "backends/arithmetic.py"
 
 
 @cache
 def _edition(module: Path) -> str:
-    """Numba renews its cache when a function's own file changes, but not for the steps and constants of others."""
-    sources, waiting = (
-        dict[Path, bytes](),
-        [module, _PACKAGE / "support/vector.py", _PACKAGE / "backends/arithmetic.py"],
-    )
+    """Returns a checksum of a module's source, and of the modules whose steps and constants it may use."""
+    sources, waiting = dict[Path, bytes](), [module, *(_PACKAGE / name for name in _IN_ALL_CODE)]
     for path in waiting:
         if path not in sources and path.is_file():
             text = sources[path] = path.read_bytes()
             imports = re.findall(rb"^from mpfast\.([\w.]+) import", text, re.MULTILINE)
             if b"support.compiled" in imports:
                 waiting += [_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in imports]
-    processor = f"{binding.get_host_cpu_name()} {get_host_cpu_features()}".encode()
-    return f"{zlib.crc32(b''.join([processor, *sources.values()])):08x}"
+    return f"{zlib.crc32(b''.join(sources.values())):08x}"
 
 
-class _SharedCache(FunctionCache):  # type: ignore[misc]
-    """Numba numbers a function's files by their index, so two processes that save at once may swap their code.
-
-    On a cluster, one may be another processor's. So each kind of processor has its own files, too: see `_edition`.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first imports all that it could compile, SciPy's BLAS too, which takes a third of a second."""
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Any, compiled_code: Any) -> None:
-        # Where nothing can be locked or written, nothing is cached.
-        with suppress(OSError), Path(self.cache_path, "numba.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            super().save_overload(signature, compiled_code)
+class _CachedFunction(CompiledFunction):
+    def compile(self, signature: Any) -> Any:
+        """Loads the function from the cache. If it is not there, one process compiles it while the others wait."""
+        with global_compiler_lock:
+            if signature in self.overloads or self._cache.has(signature, self.targetctx):
+                return super().compile(signature)
+            announce_compiling()
+            with self._cache.claiming(signature, self.targetctx):
+                return super().compile(signature)
 
 
 def compiled(function: Function, fastmath: bool = False, nogil: bool = True, compiler: Any = Compiler) -> Function:
-    function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename))}"  # names the cache's files
-    options = {"nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": fastmath}
-    dispatcher = CompiledFunction(function, targetoptions={"nopython": True, **options}, pipeline_class=compiler)
-    with suppress(RuntimeError):  # neither the package nor the home folder is writable, as in many containers
-        dispatcher._cache = _SharedCache(function)
+    """Compiles a function that Python calls. That happens at its first call with each set of argument types."""
+    function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename))}"
+    options = {"nopython": True, "nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": fastmath}
+    dispatcher = _CachedFunction(function, targetoptions=options, pipeline_class=compiler)
+    dispatcher._cache = CodeCache(f"{function.__module__}.{function.__qualname__}")
     return cast(Function, dispatcher)
 
 
@@ -80,22 +66,22 @@ def compiled_with(function: Function, **steps: Callable[..., Any]) -> Function:
 
 
 def brief(function: Function) -> Function:
-    """Done in microseconds, so it keeps the GIL: among busy threads, getting that back takes longer."""
+    """Compiles a function that takes microseconds. It keeps the GIL, since getting that back would take longer."""
     return compiled(function, nogil=False)
 
 
 def step(function: Function, **options: bool) -> Function:
-    """Only compiled code can call it, which spares compiling a way in from Python."""
+    """Compiles a function that only compiled code calls."""
     return cast(Function, compile_as_step(function, **options))
 
 
 def inlined(function: Function) -> Function:
-    """A step of a hot loop, which must not cost a call."""
+    """Compiles a step of a hot loop, which must not cost a call. Like `called`, it counts no references."""
     return step(function, forceinline=True, _nrt=False)
 
 
 def called(function: Function) -> Function:
-    """A long step of compiled code, which allocates nothing and so need not count references.
+    """Compiles a long step that allocates nothing, and so need not count references.
 
     Each count is an atomic instruction, which keeps the work before and after it from overlapping.
     """
