@@ -53,7 +53,10 @@ def main() -> None:
     find([args.run], "--save-hits")  # compiles, and fills the page cache
     if args.memory:
         rows = [
-            [rule, *(f"{find(inputs * times, '--workers', '1', '--rule', rule).megabytes:.0f}" for times in (1, LONGER))]
+            [
+                rule,
+                *(f"{find(inputs * times, '--workers', '1', '--rule', rule).megabytes:.0f}" for times in (1, LONGER)),
+            ]
             for rule in ("adaptive", "paper")
         ]
         return print_markdown("Peak memory, MB", ["Rule", "The run", f"{LONGER} times as long"], rows)

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from mpfast import InputError
 from mpfast.backends import open_backend
 from mpfast.backends.cases import median_cases, search_cases
-from mpfast.backends.interface import Conditioning, Exposure, Search
+from mpfast.backends.interface import PHOTON_CONDITIONING, Conditioning, Conversion, Exposure, Search
 from mpfast.backends.verify import compare_scans
 
 BACKENDS = ["cpu", "hls-sim", "rtl-sim", "emulated-gpu", "gpu", "fpga"]
@@ -205,3 +205,26 @@ def test_the_cpus_shortcuts_for_low_counts_change_nothing(dtype, background, see
         search = replace(search, conditioning=Conditioning(offset=3000 * (dtype == "f8"), valid_range=(0, 65534)))
     (scan,), (wanted,) = (own.scan([frame], search) for own in (open_backend("cpu"), REFERENCE))
     assert len(wanted.records) and compare_scans(scan, wanted, frame) is None
+
+
+@pytest.mark.parametrize("offset", [0, 4096, 4103, -3001, 2**22 - 1, -(2**22) + 1, -(2**30)])
+@pytest.mark.parametrize("valid_range", [(-np.inf, np.inf), (-5, 900)])
+def test_the_cpus_shortcut_for_ordinary_floats_changes_nothing(offset, valid_range):
+    """Most stretches hold only halves, quarters and NaN of either sign. A few have a value that needs more care."""
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 4000, (100, 701)) / 4
+    levels[rng.random(levels.shape) < 0.01] = np.nan
+    levels[rng.random(levels.shape) < 0.01] = -np.nan
+    unusual = [-0.75, -0.5, 65533.5, 65534.5, 65535, 1e6, -1e7, -3e7, 1e37, -1e37, np.inf, -np.inf] * 4
+    levels.flat[rng.choice(levels.size, len(unusual))] = unusual
+    frame = Exposure(((levels - offset) / 2).astype(np.float32))
+    recipe = Conditioning(2.0, offset, tuple((limit - offset) / 2 for limit in valid_range))
+    assert_array_equal(open_backend("cpu").condition(frame, recipe), REFERENCE.condition(frame, recipe))
+
+
+def test_the_cpu_converts_every_raw_value_as_the_reference_does():
+    rng, raw = np.random.default_rng(0), np.arange(1 << 16, dtype=np.uint16).repeat(16).reshape(1024, 1024)
+    pedestals, factors = rng.integers(0, 1 << 16, (2, 3, *raw.shape), np.uint16)
+    factors[:, :, ::4], pedestals[:, :, ::8] = rng.choice([0, 1, 32768, 65535], (3, 1024, 256)), 65535
+    frame = Exposure(raw, None, Conversion(pedestals, factors))
+    assert_array_equal(*(own.condition(frame, PHOTON_CONDITIONING) for own in (open_backend("cpu"), REFERENCE)))

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import pytest
+from raw_frames import conversion_for, photon_run, raw_of
 from scenes import make_run
 from scipy import ndimage
 
@@ -47,6 +48,25 @@ def test_a_batch_gives_what_its_frames_give_one_by_one(monkeypatch, dtype, fixed
     sizes.clear()
     np.testing.assert_equal(to_columns(batched.process(frames)), together)
     assert not sizes
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+def test_frames_with_masks_and_conversions_of_their_own_go_by_the_batch_too(monkeypatch, is_raw):
+    rng, shape = np.random.default_rng(1), (1024, 1024)  # two modules
+    photons, detector = photon_run(9, shape, hits=[1, 4, 5, 8]), Detector.plain(shape)
+    photons[:, 510:514, 100:900:50] += 60  # where the modules meet
+    conversions = [conversion_for(shape) if is_raw else None for _ in range(2)]
+    pixels = raw_of(photons, conversions[0]) if is_raw else photons.astype(np.float32)
+    masks = [None if number in (2, 3) else rng.random(shape) < 0.05 for number in range(len(pixels))]
+    frames = [Frame(own, detector, masks[n], conversion=conversions[n > 6]) for n, own in enumerate(pixels)]
+    own = searcher.Searcher(frames, Settings(), open_backend("cpu"))
+    with monkeypatch.context() as patch:
+        patch.setattr(own.backend, "scan", None)  # which the frames would take one by one
+        together = own.find(frames, own.search)
+    own.backend.scans_on_host = False
+    assert len(together[1].peaks) > 20
+    for batched, alone in zip(together, own.find(frames, own.search), strict=True):
+        assert batched.peaks.tolist() == alone.peaks.tolist() and batched[1:] == alone[1:]
 
 
 def test_counts_in_the_last_rows_alone_show_that_a_frame_was_not_dropped():

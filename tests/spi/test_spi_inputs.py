@@ -96,7 +96,10 @@ def test_an_oversampled_detector_is_binned_without_losing_photons(tmp_path, reso
     invalid, binned = np.zeros(384**2, bool), np.empty(len(annulus), np.float32)
     invalid[annulus.members[:10]] = invalid[annulus.members[36:60]] = True
     values = np.where(invalid, np.nan, np.float32(7.5))
-    assert PhotonBinner(annulus, 7)(Pattern(values, invalid, (-np.inf, np.inf), None, None), binned) == (384**2 - 34, 34)
+    assert PhotonBinner(annulus, 7)(Pattern(values, invalid, (-np.inf, np.inf), None, None), binned) == (
+        384**2 - 34,
+        34,
+    )
     np.testing.assert_array_equal(binned, [36, np.nan, *[36] * (len(annulus) - 2)])
 
 
@@ -104,7 +107,9 @@ def test_an_oversampled_detector_is_binned_without_losing_photons(tmp_path, reso
 def test_binning_counts_each_valid_pixel_once(tmp_path, resources, dtype):
     """The frame is no whole number of vectors, and the annulus reaches its last pixel."""
     data = files.write_cxi(tmp_path / "a.cxi", np.ones((1, 61, 61), np.uint8), pixel=2e-4)
-    annulus = Annulus.choose(open_patterns(data, PatternOptions(), resources).pixel_map, (0, 1), factor=1 + 2 * (dtype > "g"))
+    annulus = Annulus.choose(
+        open_patterns(data, PatternOptions(), resources).pixel_map, (0, 1), factor=1 + 2 * (dtype > "g")
+    )
     rng, binned = np.random.default_rng(0), np.empty(len(annulus), np.float32)
     values = (rng.uniform(0, 120, 61**2) * (rng.random(61**2) < 0.2)).astype(dtype)
     values[-20:] = 30

@@ -16,7 +16,7 @@ from mpfast.pipeline.measure.features import Peaks, flags
 from mpfast.pipeline.measure.patches import MaskedFrame
 from mpfast.pipeline.measure.peaks import measure_peaks
 from mpfast.pipeline.measure.significance import PeakLimits
-from mpfast.pipeline.measure.thumbnail import ThumbnailImage, count_cells
+from mpfast.pipeline.measure.thumbnail import ThumbnailImage, gauge_cells
 from mpfast.support.compiled import compiled, step
 
 
@@ -33,14 +33,6 @@ class Examiner(NamedTuple):
 
 @compiled
 def examine(
-    frame: MaskedFrame, records: Records, cells: Plane, hot_pixels: NDArray[np.int64], own: Examiner, sift: bool
-) -> Peaks:
-    """Lets Python call `features_of`. It is kept apart so that a run which never needs it does not compile it."""
-    return features_of(frame, records, cells, hot_pixels, own, sift)
-
-
-@step
-def features_of(
     frame: MaskedFrame, records: Records, cells: Plane, hot_pixels: NDArray[np.int64], own: Examiner, sift: bool
 ) -> Peaks:
     """Returns a frame's peaks and broad spots, without those that belong to streaks and rings.
@@ -74,7 +66,10 @@ def examine_in_batch(
     steps: NDArray[np.int64],
     context: tuple[MaskedFrame, NDArray[np.int64], Examiner, bool],
 ) -> tuple[Peaks, tuple[Any, ...]]:
-    """Returns the features and the fields of the `Gauge` of one frame in a batch of the CPU."""
+    """Returns the features and the fields of the `Gauge` of one frame in a batch of the CPU.
+
+    The batch is not optimised as a whole, so this leaves all real work to functions that are `compiled`.
+    """
     like, hot_pixels, own, levelled = context
-    peaks = features_of(MaskedFrame(stored, *like[1:]), records, cells, hot_pixels, own, True)
-    return peaks, (*count_cells(cells, False, levelled), steps[0], steps[1])
+    peaks = examine(MaskedFrame(stored, *like[1:]), records, cells, hot_pixels, own, True)
+    return peaks, (*gauge_cells(cells, False, levelled), steps[0], steps[1])

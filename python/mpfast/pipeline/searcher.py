@@ -209,7 +209,9 @@ class Searcher:
 
     def features(self, frame: Exposure, scan: Scan, search: Search, hot_pixels: NDArray[np.int64]) -> Peaks:
         picture, sift = masked_frame(frame, scan.patches, search), search.rule == "adaptive"
-        return examine(picture, scan.records, scan.thumbnail.cells, hot_pixels, self.examiner(), sift)
+        return examine(
+            picture, np.ascontiguousarray(scan.records), scan.thumbnail.cells, hot_pixels, self.examiner(), sift
+        )
 
     def examiner(self) -> Examiner:
         """This thread's own."""

@@ -66,7 +66,9 @@ class ImageFile(FrameFile):
         if is_cbf:
             self.format = "CBF"
             with decoding():
-                self._first, header, tables = read_cbf(content := content or path.read_bytes(), buffers or FrameBuffers())
+                self._first, header, tables = read_cbf(
+                    content := content or path.read_bytes(), buffers or FrameBuffers()
+                )
             self._header = without_pixels(content).replace(b"\0", b"")
         else:
             self._plain, self._reads, tables = path, 0, Setup()

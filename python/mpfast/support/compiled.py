@@ -58,6 +58,7 @@ def compiled_with(function: Function, **steps: Callable[..., Any]) -> Function:
     """Compiles a copy of `function` in which these names stand for these compiled steps.
 
     Numba could take a step as an argument or in a closure, but would then compile again in every process.
+    The function should only call `compiled` ones, since it is not optimised together with its steps.
     """
     copy = FunctionType(function.__code__, function.__globals__ | steps)
     for own in steps.values():

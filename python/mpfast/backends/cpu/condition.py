@@ -8,13 +8,29 @@ import numpy as np
 from mpfast.backends.arithmetic import INVALID
 from mpfast.backends.cpu.convert import NOT_RAW, StagePlanes, convert_span, planes_of
 from mpfast.backends.cpu.source import LANES, load
+from mpfast.backends.cpu.stored import FLOAT, StoredPixels, bounds_as, by_type, load_bytes, read_as, stored_pixels
 from mpfast.backends.cpu.stored import LANES as FLOAT_LANES
-from mpfast.backends.cpu.stored import StoredPixels, bounds_as, by_type, load_bytes, read_as, stored_pixels
 from mpfast.backends.interface import Conditioning, Exposure, Plane
 from mpfast.support.compiled import called, compiled, inlined
-from mpfast.support.vector import convert, maximum, minimum, round_even, store, where
+from mpfast.support.vector import (
+    absolute,
+    convert,
+    count_bits,
+    lane_bits,
+    maximum,
+    minimum,
+    round_even,
+    store,
+    view,
+    where,
+)
 
 NOT_COUNTS = -1
+# Adding this rounds a float32 to a whole number, which its lowest bits then hold. Halves go to the even one.
+WHOLE = 1.5 * 2**23
+WHOLE_BITS = int(np.float32(WHOLE).view(np.int32))
+LARGEST_OFFSET = 1 << 22  # for which that holds
+STRETCH = 512  # pixels
 
 
 class Unconditioned(NamedTuple):
@@ -58,6 +74,23 @@ condition_any = by_type(condition_as)
 
 
 @inlined
+def round_floats(frame: Unconditioned, start: int, out: Plane, first: int) -> bool:
+    """Conditions `STRETCH` pixels of float32 in half the steps, and says whether that was right.
+
+    It is right if each pixel is NaN, which comes out as `INVALID`, or is valid and needs no clipping.
+    """
+    least, greatest = bounds = bounds_as(frame.stored, np.float32)
+    lowest, highest, odd = greatest, least, frame.offset & 1
+    for index in range(start, start + STRETCH, FLOAT_LANES):
+        values = load_bytes(frame.stored.data, 4 * index, np.float32)
+        lowest, highest = minimum(values, lowest), maximum(values, highest)
+        bits = view(absolute(values * frame.scale + (WHOLE + frame.offset - odd)), np.int32) - (WHOLE_BITS - odd)
+        store(out, index - first, convert(minimum(maximum(bits, 0), INVALID), np.uint16))
+    unclipped = (lowest * frame.scale >= -frame.offset) & (highest * frame.scale <= frame.ceiling - frame.offset)
+    return count_bits(lane_bits(unclipped & (lowest >= bounds[0]) & (highest <= bounds[1]))) == FLOAT_LANES
+
+
+@inlined
 def clip_counts(frame: Unconditioned, pixel: Any, start: int, stop: int, out: Plane, first: int) -> None:
     """Spares counts the way through floats. `pixel` is unsigned, so negative flags lie above every valid count."""
     for begin in range(start, stop, FLOAT_LANES):
@@ -73,7 +106,12 @@ def condition_span(frame: Unconditioned, start: int, stop: int, out: Plane, firs
     if frame.factors.g0.size:
         convert_span(frame.stored.data, frame.pedestals, frame.factors, start, stop, out, first)
     elif frame.highest_count == NOT_COUNTS:
-        condition_any(frame.stored, (frame.scale, frame.offset, frame.ceiling, start, stop, out, first))
+        rounds = frame.stored.kind == FLOAT and frame.stored.itemsize == 4 and abs(frame.offset) < LARGEST_OFFSET
+        size = STRETCH if rounds and stop - start >= STRETCH else max(stop - start, 1)
+        for begin in range(start, stop, size):
+            index = min(begin, stop - size)
+            if not (rounds and size == STRETCH and round_floats(frame, index, out, first)):
+                condition_any(frame.stored, (frame.scale, frame.offset, frame.ceiling, index, index + size, out, first))
     elif frame.stored.itemsize == 4:
         clip_counts(frame, np.uint32, start, stop, out, first)
     else:

@@ -74,19 +74,13 @@ def pixel_of(cell: float) -> float:
     return (cell + 0.5) * CELL_SIDE - 0.5
 
 
-@brief
-def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
-    """Lets Python call `count_cells`."""
-    return count_cells(cells, zero_is_clipped, levelled)
-
-
 def usual_cell(cells: Plane) -> float:
     """Returns the median of a sample of the valid cells, or NaN if there are none."""
     return gauge_cells(cells, False, True)[2]
 
 
-@step
-def count_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
+@brief
+def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[int, int, float]:
     """Returns how many pixels are valid, and how many of those are beyond the range of 16 bits.
 
     The third number is the `usual_cell` if the thumbnail is `levelled` by a background, and otherwise NaN.

@@ -9,7 +9,18 @@ from mpfast.backends.interface import Conditioning, read_only
 from mpfast.spi.input.annulus import Annulus
 from mpfast.spi.input.sources import Pattern
 from mpfast.support.compiled import compiled, inlined
-from mpfast.support.vector import convert, count_bits, filler, lane_bits, lane_sum, loader, maximum, minimum, round_even, where
+from mpfast.support.vector import (
+    convert,
+    count_bits,
+    filler,
+    lane_bits,
+    lane_sum,
+    loader,
+    maximum,
+    minimum,
+    round_even,
+    where,
+)
 
 LANES = 16  # an annulus has more pixels than this
 LANE_NUMBERS = np.arange(LANES)

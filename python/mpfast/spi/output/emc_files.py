@@ -14,8 +14,8 @@ from mpfast.errors import UnreadableFrame
 from mpfast.results.folder import ResultFolder
 from mpfast.results.frame_stack import PackedFrame
 from mpfast.spi.input.annulus import Annulus
-from mpfast.spi.input.dragonfly import write_detector, writing_emc
 from mpfast.spi.input.binning import PhotonBinner
+from mpfast.spi.input.dragonfly import write_detector, writing_emc
 from mpfast.spi.input.photons import in_photons
 from mpfast.spi.input.pixel_map import PixelMap, scattering_vectors
 from mpfast.spi.input.sources import Pattern
