@@ -51,6 +51,7 @@ def test_a_virtual_frame_has_holes_only_where_no_module_is(tmp_path, modules, dt
             source = file.create_dataset(f"m{place}", data=10 * FRAMES[:, module], chunks=(1, *SHAPE[2:]))
             layout[:, module] = h5py.VirtualSource(source)
         wanted = file.create_virtual_dataset("data", layout, fillvalue=7)[()]
+    wanted[:, [module not in modules for module in range(3)]] = 7  # which HDF5 forgets where mappings overlap
     array = Files().array(tmp_path / "a.h5", "data")
     for number in range(len(FRAMES)):
         frame = array.frame(number)

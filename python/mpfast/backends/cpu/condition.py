@@ -79,7 +79,7 @@ def round_floats(frame: Unconditioned, start: int, out: Plane, first: int) -> bo
 
     It is right if each pixel is NaN, which comes out as `INVALID`, or is valid and needs no clipping.
     """
-    least, greatest = bounds = bounds_as(frame.stored, np.float32)
+    least, greatest = bounds_as(frame.stored, np.float32)
     lowest, highest, odd = greatest, least, frame.offset & 1
     for index in range(start, start + STRETCH, FLOAT_LANES):
         values = load_bytes(frame.stored.data, 4 * index, np.float32)
@@ -87,7 +87,8 @@ def round_floats(frame: Unconditioned, start: int, out: Plane, first: int) -> bo
         bits = view(absolute(values * frame.scale + (WHOLE + frame.offset - odd)), np.int32) - (WHOLE_BITS - odd)
         store(out, index - first, convert(minimum(maximum(bits, 0), INVALID), np.uint16))
     unclipped = (lowest * frame.scale >= -frame.offset) & (highest * frame.scale <= frame.ceiling - frame.offset)
-    return count_bits(lane_bits(unclipped & (lowest >= bounds[0]) & (highest <= bounds[1]))) == FLOAT_LANES
+    ordinary: int = count_bits(lane_bits(unclipped & (lowest >= least) & (highest <= greatest)))
+    return ordinary == FLOAT_LANES
 
 
 @inlined

@@ -248,18 +248,21 @@ class Array:
         own = out.reshape(shape) if out is not None and out.dtype == self.dtype else None
         if self._mappings is not None:
             block = self._assemble(self._mappings, box, sparse, depth)
-        elif (
-            self._direct.can_fill
-            and self._is_one_chunk(shape, corner)  # the usual case: a frame is a chunk
-            and self._fill_chunk(corner, own := self._empty(shape) if own is None else own)
-        ):
-            block = Block(own, None, False)
+        elif (chunk := self._read_one_chunk(shape, corner, own)) is not None:
+            block = Block(chunk, None, False)
         else:
             values = self._read_cached(box, sparse, own)
             block = Block(values, None, not sparse and self._shares_storage(box) and self._only_fill(values))
         if out is not None and block.values is not own:
             out[...] = _clipped(block.values, out.dtype).reshape(out.shape)
         return block
+
+    def _read_one_chunk(self, shape: Shape, corner: Shape, out: Pixels | None) -> Pixels | None:
+        """Serves the usual case, in which a frame is one chunk. It returns None in any other."""
+        if not (self._direct.can_fill and self._is_one_chunk(shape, corner)):
+            return None
+        values = self._empty(shape) if out is None else out
+        return values if self._fill_chunk(corner, values) else None
 
     def _empty(self, shape: Shape) -> Pixels:
         return self._files.buffers.empty(shape, self.dtype)

@@ -70,7 +70,7 @@ class Piece:
         box = tuple(range(indices[0], indices[-1] + 1) for indices in chosen)
 
         def pick(values: Pixels) -> Pixels:
-            part = values[_index(tuple(chosen), box)]
+            part: Pixels = values[_index(tuple(chosen), box)]
             return part.reshape(shape) if order is None else part.ravel()[order]
 
         return box, pick
