@@ -10,6 +10,7 @@ import pytest
 from beamtime_runs import command, expose, protein, rows_of, write_run
 
 from mpfast.commands.main import main
+from mpfast.errors import InputError
 from mpfast.learning.audit import audit, total_interval
 from mpfast.pipeline.blocks import cut_blocks
 from mpfast.pipeline.result import FrameResult
@@ -168,6 +169,24 @@ def test_a_frame_that_either_stream_indexed_counts(folder, tmp_path):
     good, none = write_stream(folder, tmp_path / "a.stream"), tmp_path / "b.stream"
     none.write_text((tmp_path / "a.stream").read_text().replace("xgandalf", "none"))
     assert audit(folder, good, none) == audit(folder, none, good) == audit(folder, good)
+
+
+def test_a_stream_that_fails_on_indexable_frames_does_not_clear_the_misses(folder, tmp_path):
+    def of_originals(name, indexed):
+        chunks = (
+            f"----- Begin chunk -----\nImage filename: {row['file']}\nEvent: //{row['event']}\nhit = 1\n"
+            f"indexed_by = {'xgandalf' if event in indexed else 'none'}\n----- End chunk -----\n"
+            for event, row in enumerate(rows_of(folder))
+        )
+        (tmp_path / name).write_text("CrystFEL stream format 2.3\n" + "".join(chunks))
+        return tmp_path / name
+
+    good, crystals = write_stream(folder, tmp_path / "a.stream"), [n for n in range(200) if n % 8 in (0, 1, 5, 6)]
+    for indexed in [], crystals[:5]:
+        with pytest.raises(InputError, match=r"blind\.stream indexes only"):
+            audit(folder, good, of_originals("blind.stream", indexed))
+    cells = [of_originals(f"cell{number}.stream", crystals[number::3]) for number in range(3)]
+    assert audit(folder, good, *cells)["lost_frames_interval"] == [50, 50]
 
 
 def test_there_is_no_estimate_when_nothing_was_indexed(folder, tmp_path, capsys):

@@ -20,6 +20,7 @@ from mpfast.results.stored import StoredRun
 CONFIDENCE = 0.95
 ACCEPTED_LOSS = 0.01
 THRESHOLDS_SHOWN = 8
+LEAST_INDEXED_SHARE = 0.5  # of the frames that some stream indexes; a stream that finds fewer is blind
 WHAT_TO_INDEX = "index all of hits.cxi or of the reduced copy's kept.lst, with no --min-peaks"
 NOTHING_INDEXED = (
     "no frame was indexed{}, so the stream cannot show a loss. Check its geometry and cell, "
@@ -111,6 +112,7 @@ def _tried(stored: StoredRun, frames: LabelledFrames, notes: list[str]) -> _Trie
         raise InputError(f"the stream has none of the sampled misses of {stored.folder}: {WHAT_TO_INDEX}")
     if readable_kept.any() and not (readable_kept & tried).any():
         raise InputError(f"the stream has none of the kept frames of {stored.folder}: {WHAT_TO_INDEX}")
+    _refuse_blind_streams(frames, kept)
     if absent := int(np.sum((weights > 0) & ~tried)):
         notes.append(f"{absent:,} frames of {stored.folder} are not in the stream, and are taken to be like the others")
 
@@ -130,6 +132,36 @@ def _tried(stored: StoredRun, frames: LabelledFrames, notes: list[str]) -> _Trie
     greatest *= bool((unknown & ~tried).any())
     untried, threshold = int(np.sum(readable_kept & ~tried)), stored.summary["decision_threshold"]
     return _Tried(kept, scores, frames.labels == 1, stands_for, greatest, threshold, untried)
+
+
+def _refuse_blind_streams(frames: LabelledFrames, kept: NDArray[np.bool_]) -> None:
+    """Refuses streams that fail on frames which others index, if they alone have tried some of the misses.
+
+    A search with poor settings indexes no miss either, and that would pass for proof that nothing is lost.
+    """
+
+    def rows_in(listed: dict[Path, list[int]], streams: list[Path]) -> NDArray[np.bool_]:
+        chosen = np.zeros(len(kept), bool)
+        chosen[[row for stream in streams for row in listed[stream]]] = True
+        return chosen
+
+    def indexed_of_indexable(streams: list[Path]) -> tuple[int, int]:
+        indexable = rows_in(frames.by_source, streams) & (frames.labels == 1)
+        return int(rows_in(frames.positive_by_source, streams).sum()), int(indexable.sum())
+
+    def are_blind(streams: list[Path]) -> bool:
+        indexed, indexable = indexed_of_indexable(streams)
+        return indexed < LEAST_INDEXED_SHARE * indexable
+
+    # Streams for different unit cells each index only a part, so they are also judged together.
+    blind = [stream for stream in frames.by_source if are_blind([stream])]
+    others = [stream for stream in frames.by_source if stream not in blind]
+    if are_blind(blind) and (~kept & rows_in(frames.by_source, blind) & ~rows_in(frames.by_source, others)).any():
+        indexed, indexable = indexed_of_indexable(blind[:1])
+        raise InputError(
+            f"{blind[0]} indexes only {indexed:,} of its {indexable:,} frames that some stream indexes, so it cannot "
+            "show that the misses are empty. Leave it out, or index again with a mask and better settings"
+        )
 
 
 def _scale(frames: NDArray[np.bool_], tried: NDArray[np.bool_]) -> float:

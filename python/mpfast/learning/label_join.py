@@ -30,6 +30,8 @@ class LabelledFrames:
             if origin.crystfel_event not in (None, f"//{origin.event}"):
                 self._events[origin.file, str(origin.crystfel_event)] = origin.event
         self.inputs, self.labels = list(self.rows), np.full(count, UNLABELLED)
+        self.by_source: dict[Path, list[int]] = defaultdict(list)  # the rows that each labels file names
+        self.positive_by_source: dict[Path, list[int]] = defaultdict(list)  # and those that it gives a 1
 
     def mark(self, file: str, labels: list[Label], source: Path) -> int:
         """Gives these labels, all of one `file`, to the run's frames. Returns how many of them name a frame."""
@@ -44,6 +46,8 @@ class LabelledFrames:
             if self._classes and self.labels[row] not in (UNLABELLED, label.hit):
                 raise InputError(f"{source}: event {label.event or 0} of {file} is labelled both {self._classes}")
             self.labels[row] = max(self.labels[row], label.hit)
+        self.by_source[source] += (row for row, _ in found)
+        self.positive_by_source[source] += (row for row, label in found if label.hit)
         return len(found)
 
 
