@@ -27,13 +27,12 @@ from markdown_table import print_markdown
 from playwright.sync_api import Page, sync_playwright
 
 from mpfast.commands.main import main as mpfast
-from mpfast.results.powder import Powder
-from mpfast.results.sums import RunSums
-from mpfast.runs.writer import ResultWriter
+from mpfast.pipeline.blocks import BLOCK_FRAMES
 
 RUNS = 200
 TILE, TILES = 4096, 245  # the frames of a short run, which fill whole chunks; and how often they are repeated
 STEPS = 6
+ONE_CORE = "--backend", "cpu", "--workers", 1, "--quiet"
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 DRAWN = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
@@ -47,7 +46,7 @@ def run_mpfast(*words: object) -> None:
 
 
 def find(inputs: list[Path], output: Path, *options: object) -> None:
-    run_mpfast("find", *inputs, "-o", output, "--backend", "cpu", "--workers", 1, "--overwrite", "--quiet", *options)
+    run_mpfast("find", *inputs, "-o", output, *ONE_CORE, *options)
 
 
 def made_once(folder: Path, make: Callable[[Path], Any]) -> Any:
@@ -59,9 +58,14 @@ def made_once(folder: Path, make: Callable[[Path], Any]) -> Any:
     return pickle.loads(record.read_bytes())
 
 
+def write_short(folder: Path) -> DetectorRun:
+    run_mpfast("simulate", "-o", folder / "run.h5", "--frames", 300)
+    return DetectorRun([folder / "run.h5"], 300, 1)
+
+
 def write_small(folder: Path) -> DetectorRun:
     run_mpfast("simulate", "-o", folder / "run.h5", "--frames", 256, "--size", 256, "--hit-rate", 0.1)
-    return DetectorRun([folder / "run.h5"], 256, 8, options=("--geom", folder / "run.geom"))
+    return DetectorRun([folder / "run.h5"], 256, 20, options=("--geom", folder / "run.geom"))
 
 
 def write_many(folder: Path, small: DetectorRun) -> None:
@@ -164,30 +168,13 @@ def middle(rounds: list[Any]) -> Any:
     return tuple(map(median, zip(*rounds, strict=True)))
 
 
-def cost_of_sums(run: DetectorRun, frames: int) -> tuple[float, float]:
-    """Returns the CPU seconds of a whole `find` without start-up, and those that it spent on the summed images."""
-    spent = [0.0]
-
-    def counted(owner: type, name: str, sign: int = 1) -> Any:
-        usual = getattr(owner, name)
-
-        def timed(*given: Any) -> None:
-            started = time.process_time()
-            usual(*given)
-            spent[0] += sign * (time.process_time() - started)
-
-        return patch.object(owner, name, timed)
-
-    # Of writing `powder.h5`, all is counted but the powder pattern's own part.
-    with (
-        tempfile.TemporaryDirectory() as output,
-        counted(RunSums, "add"),
-        counted(ResultWriter, "_write_powder"),
-        counted(Powder, "write", -1),
-    ):
-        started = time.process_time()
-        find(run.files * (frames // run.frames), Path(output), *run.options)
-        return time.process_time() - started, spent[0]
+def cost_of_sums(run: DetectorRun, repeats: int) -> tuple[float, float]:
+    """Returns the CPU seconds of a whole `find` on one core, and those that it spent on the summed images."""
+    with tempfile.TemporaryDirectory() as output:
+        words = Path(__file__).with_name("timed_sums.py"), "find", *run.files * repeats, "-o", output, *ONE_CORE
+        done = subprocess.run([sys.executable, *map(str, (*words, *run.options))], check=True, capture_output=True)
+    whole, sums = map(float, done.stdout.split()[-2:])
+    return whole, sums
 
 
 def print_times(folder: Path, small: DetectorRun, rounds: int) -> None:
@@ -211,16 +198,16 @@ def print_times(folder: Path, small: DetectorRun, rounds: int) -> None:
 
 
 def print_costs(folder: Path, small: DetectorRun, detectors: list[str], rounds: int) -> None:
-    runs, rows = {"Simulated, 256 x 256": small}, []
+    short = made_once(folder / "short", write_short)
+    runs, rows = {"`mpfast simulate`, with its defaults": short, "Simulated, 256 x 256": small}, []
     for name in detectors:
         runs[WRITERS[name][0]] = made_once(folder / name, lambda own, name=name: WRITERS[name][1](own, 0))
     for title, run in runs.items():
-        cost_of_sums(run, run.frames)  # loads the compiled code
-        frames = run.frames * (500 * run.blocks // run.frames)
-        whole, sums = middle([cost_of_sums(run, frames) for _ in range(rounds)])
-        rows.append([title, f"{frames:,}", f"{whole:.2f}", f"{sums:.3f}", f"{sums / (whole - sums):.1%}"])
-    header = ["Run", "Frames", "CPU seconds", "On the sums", "Added (aim: 3%)"]
-    print_markdown("Summed images, in `find` without start-up", header, rows)
+        cost_of_sums(run, 1)  # compiles what has not been compiled yet
+        repeats = BLOCK_FRAMES * run.blocks // run.frames
+        whole, sums = middle([cost_of_sums(run, repeats) for _ in range(rounds)])
+        rows.append([title, f"{repeats * run.frames:,}", f"{whole:.2f}", f"{sums:.3f}", f"{sums / (whole - sums):.1%}"])
+    print_markdown("Summed images", ["Run", "Frames", "CPU seconds", "On the sums", "Added (aim: 3%)"], rows)
 
 
 def main() -> None:

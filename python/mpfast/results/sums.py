@@ -25,10 +25,10 @@ from mpfast.results.powder import CLASSES
 
 SUMS, SUMS_VERSION = "/entry_1/sums_1", 1
 
-# These keep the cost near 1% of a run; `benchmarks/view.py` measures it. Each class has its own allowance.
-FREE_PIXELS = 6_000_000  # that any run may add, since they take little time beside starting up
+# These keep the cost at 1% to 2% of a run; `benchmarks/view.py` measures it. Each class has its own allowance.
+FREE_PIXELS = 2_000_000  # that any run may add, since they take little time beside starting up
 READING_PIXELS = 150_000  # take as long to add as it takes to begin reading a frame
-FRAMES_FOR_A_SAMPLE = 1000  # each so many frames of the run pay for one more
+FRAMES_FOR_A_SAMPLE = 500  # each so many frames of the run pay for one more
 FULL_PACE_SAMPLES = 32  # beyond these the sample grows as a square root, since one process adds them for all workers
 FREE_CELLS = 1_300_000  # a short run's images are binned to no more than these
 FRAMES_FOR_FULL_SIZE = 16_384  # pay for making and writing images that are not binned
@@ -53,7 +53,7 @@ class SummedImage(NamedTuple):
 
     cells: NDArray[np.float32]
     binning: int
-    frames: int
+    frames: list[int]  # their numbers in the run
 
     @classmethod
     def read(cls, file: h5py.File, name: str) -> "SummedImage | None":
@@ -62,7 +62,7 @@ class SummedImage(NamedTuple):
             return None
         if (version := file[SUMS].attrs["format_version"]) != SUMS_VERSION:
             raise ValueError(f"its summed images have format {version}, but this mpfast reads {SUMS_VERSION}")
-        return cls(stored[()], int(stored.attrs["binning"]), len(file[f"{SUMS}/{name}_frames"]))
+        return cls(stored[()], int(stored.attrs["binning"]), file[f"{SUMS}/{name}_frames"][()].tolist())
 
 
 class FrameSum:
@@ -71,6 +71,11 @@ class FrameSum:
     def __init__(self, shape: tuple[int, int], binning: int) -> None:
         self.binning, self.frames = binning, list[int]()
         self._totals, self._counts = np.zeros((2, *(-(-side // binning) for side in shape)), np.float32)
+
+    def take_up(self, earlier: SummedImage) -> None:
+        """Goes on from a finished sum of the same binning, which must be 1."""
+        known, self.frames = np.isfinite(earlier.cells), earlier.frames.copy()
+        self._totals[known], self._counts[known] = earlier.cells[known], len(self.frames)
 
     def add(self, index: int, frame: Frame) -> None:
         """Adds the frame with this number. Flag values and its masked pixels are left out."""
@@ -87,7 +92,7 @@ class FrameSum:
         """Returns the sum. Where a pixel was invalid in some frames, its mean in the others stands in."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             cells = self._totals * (np.float32(len(self.frames)) / self._counts)
-        return SummedImage(cells, self.binning, len(self.frames))
+        return SummedImage(cells, self.binning, self.frames.copy())
 
 
 class RunSums:

@@ -141,7 +141,7 @@ class FrameBrowser:
             return ZoomedImage(as_frame(peaks, 1, example), (0, darkest)), "Each pixel counts the hits' peaks on it."
         if example and name in CLASSES and (own := self._maps.summed(name)):
             total = int((self._run.columns["verdict"] == CLASSES[name].encode()).sum())
-            caption = f"It adds up {own.frames:,} of the run's {counted(total, name.removesuffix('s'))}."
+            caption = f"It adds up {len(own.frames):,} of the run's {counted(total, name.removesuffix('s'))}."
             caption += f" Squares of {own.binning} x {own.binning} pixels show their mean." * (own.binning > 1)
             return ZoomedImage(as_frame(own.cells, own.binning, example)), caption
         raise InputError("There is no such image: it is not stored, and no frames for it can be read")

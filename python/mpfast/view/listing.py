@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import h5py
 
 from mpfast.errors import InputError, cause
-from mpfast.results.folder import INPUTS, PEAKS, SUMMARY, TABLE, read_record
+from mpfast.results.folder import INPUTS, LOCK, PEAKS, SUMMARY, TABLE, read_record
 from mpfast.results.reduced_copy import POINTER, read_copy
 from mpfast.results.table import open_text
 from mpfast.view.folders import FoundFolder, RunRecord, find_folders
@@ -88,7 +88,7 @@ class Listing:
             if not root.is_dir():
                 raise InputError(f"{root}: no such folder")
         self.roots = roots
-        self._known: dict[Path, tuple[object, ListedRun, RunRecord | None]] = {}
+        self._known: dict[Path, tuple[object, ListedRun, RunRecord]] = {}
         self._unfinished: dict[Path, OpenedRun] = {}  # of which only what is new needs reading
 
     def read(self) -> list[ListedRun]:
@@ -104,13 +104,13 @@ class Listing:
         return runs
 
     def _listed(self, found: FoundFolder) -> ListedRun:
-        stamp, known = None, self._known.get(found.path)
         try:
-            if not known or known[0] != (stamp := found.stamp()):
-                stamp, record = found.stamp(), RunRecord.read(found.results)
+            stamp, known = found.stamp(), self._known.get(found.path)
+            if not known or known[0] != stamp:
+                record = RunRecord.read(found.results)
                 known = self._known[found.path] = stamp, self._describe(found, record), record
-            _, run, own = known
-            return replace(run, row=replace(run.row, sample=sample_of(found, own))) if own else run
+            _, run, record = known
+            return replace(run, row=replace(run.row, sample=sample_of(found, record)))
         except Exception as error:  # a damaged file can make a reader raise anything
             return ListedRun(found, RunRow(found.name, warnings=[cause(error)], folder=str(found.path)))
 
@@ -217,7 +217,7 @@ def damage_in(folder: Path, record: RunRecord) -> str:
 
 
 def _time_of(folder: Path, record: RunRecord) -> str:
-    """Returns when the first input was written, if that is known, or else when the results were."""
+    """Returns when the first input was written, if that is known, or else when the run began."""
     first, seconds = next(iter(record.inputs), ""), None
     with suppress(OSError, ValueError, KeyError, TypeError, csv.Error), open_text(folder / INPUTS, "r") as file:
         rows = (row for row in islice(csv.DictReader(file), INPUT_ROWS) if first in (row["file"], row["part_of"]))
@@ -228,6 +228,8 @@ def _time_of(folder: Path, record: RunRecord) -> str:
         )
     if not seconds and record.state == "finished":
         seconds = (folder / SUMMARY).stat().st_mtime - record.about.get("seconds", 0)
+    with suppress(OSError):  # a run makes its lock as it begins
+        seconds = seconds or (folder / LOCK).stat().st_mtime
     return datetime.fromtimestamp(seconds or folder.stat().st_mtime).astimezone().isoformat(timespec="seconds")
 
 

@@ -123,7 +123,11 @@ class RunMaps:
         if not (example := self.example()):
             return
         columns, shape = self._run.columns, example.detector.shape
-        total = self._own_sums[name] = self._own_sums.get(name) or FrameSum(shape, 1)
+        if name not in self._own_sums:
+            stored, self._own_sums[name] = self.summed(name), FrameSum(shape, 1)
+            if stored and stored.binning == 1:
+                self._own_sums[name].take_up(stored)
+        total = self._own_sums[name]
         frames = np.setdiff1d(columns["frame"][columns["verdict"] == CLASSES[name].encode()], total.frames)
         deadline = time.monotonic() + SUMMING_SECONDS
         for index in map(int, np.random.default_rng(len(total.frames)).permutation(frames)):

@@ -44,11 +44,12 @@ class UpdatedPage:
     def content(self, since: str) -> dict[str, Any]:
         """Returns the page's `version`, and its `sections` unless the browser has had that version."""
         if time.monotonic() >= self._next_look or not self._content:
-            started = time.thread_time()
+            started, is_first = time.thread_time(), not self._content
             if (sections := self.new_sections()) is not None:
                 self.sections = {own.key: own for own in sections}
                 self._content = {"version": secrets.token_hex(8), "sections": [own.as_json() for own in sections]}
-            self._next_look = time.monotonic() + max((time.thread_time() - started) / UPDATE_SHARE, LEAST_PAUSE)
+            spent = 0 if is_first else time.thread_time() - started
+            self._next_look = time.monotonic() + max(spent / UPDATE_SHARE, LEAST_PAUSE)
         return {"version": since} if since == self._content["version"] else self._content
 
 

@@ -31,7 +31,6 @@ from mpfast.view.table_file import TableFile, text_of
 FrameColumns = dict[str, NDArray[Any]]
 FIND_NUMBERS = "score", "count_score", "resolution", "ice"
 SPI_NUMBERS = "score", "size_nm", "photons", "ellipticity"
-NOT_SAVED = "a live run keeps the pixels of its kept frames and of a sample of its misses, and this frame is neither"
 
 
 def columns_of(frames: Sequence[int], results: Sequence[Any], is_spi: bool) -> FrameColumns:
@@ -180,13 +179,12 @@ class JournalPart(RunPart):
         arrival = self._arrival(index)
         return self._unpacker.files.shot_values(arrival.origin, wanted) if arrival.series.is_file else arrival.values
 
-    def read(self, index: int) -> Frame:
+    def read(self, index: int) -> Frame | None:
+        """Returns a frame, or None if the journal lacks its pixels."""
         with closing(self._reader) as reader:
             reader.read_on()
             row = reader.frame(index - self.frames.start)
-        if not (row and row[0].channels):
-            raise UnreadableFrame(NOT_SAVED)
-        return self._unpacker.frame(row[0])
+        return self._unpacker.frame(row[0]) if row and row[0].channels else None
 
     def _arrival(self, index: int) -> Arrival:
         if not (row := self._rows.get(index - self.frames.start)):

@@ -27,10 +27,11 @@ from mpfast.spi.input.dragonfly import EmcFile, is_emc, read_detector
 from mpfast.spi.input.pixel_map import on_screen
 from mpfast.view.folders import stamp_of
 from mpfast.view.opened import OpenedRun
-from mpfast.view.parts import NOT_SAVED, JournalPart
+from mpfast.view.parts import JournalPart
 
-SAVED_FILES = "hits*.cxi", "singles*.cxi", "unjudged*.cxi"
 OPEN_READERS = 4
+NOT_SAVED = "a live run saves the pixels of only a sample of its misses, and this frame is not in it"
+LEFT_OUT = "`mpfast reduce` left this frame out of the copy"
 MOST_GRID_SIDE = 4096  # of the image that is made of a photon file's pixels
 
 
@@ -45,15 +46,18 @@ class FrameFinder:
     def __init__(self, run: OpenedRun) -> None:
         self._run, self._resources = run, ExitStack()
         self._saved: dict[tuple[Path, object], NDArray[np.int64]] = {}  # the frames in each file of saved ones
-        self._reader = lru_cache(OPEN_READERS)(self._new_reader)
+        self._readers: dict[InputOptions, FileReader] = {}  # the least recently used first
         self._photon_file = lru_cache(OPEN_READERS)(partial(EmcFile, resources=self._resources))
         self._dropped = lru_cache(OPEN_READERS)(lambda reader, file: reader.run.open_file(file).dropped_events())
 
     def close(self) -> None:
         """Lets go of the files, which someone may wish to change or delete. It can still be used."""
-        for cache in self._reader, self._photon_file, self._dropped:
+        for cache in self._photon_file, self._dropped:
             cache.cache_clear()
-        vars(self).pop("_inputs", None)
+        for name in "_inputs", "_state":
+            vars(self).pop(name, None)
+        while self._readers:
+            self._readers.popitem()[1].close()
         self._resources.close()
 
     def origin(self, index: int) -> Origin:
@@ -76,16 +80,17 @@ class FrameFinder:
 
     def find(self, index: int) -> FoundFrame:
         """Raises `UnreadableFrame`, with what is wrong with its first place, if the frame is nowhere."""
-        if isinstance(part := self._run.part_of(index), JournalPart):
-            return FoundFrame(part.read(index))
-        problems = []
-        for place in self._in_input, self._in_copy, self._in_saved, partial(self._in_input, even_changed=True):
+        problems, changed_input = [], partial(self._in_input, even_changed=True)
+        for place in self._in_journal, self._in_input, self._in_copy, self._in_saved, changed_input:
             try:
                 if found := place(index):
                     return found
             except Exception as error:  # a damaged file can make a reader raise anything
                 problems.append(cause(error))
-        raise UnreadableFrame("; ".join(dict.fromkeys(problems)) or NOT_SAVED)
+        is_miss = self._run.result(index).decision == "miss"
+        raise UnreadableFrame(
+            "; ".join(dict.fromkeys(problems)) or (NOT_SAVED if is_miss else "they are not in the folder")
+        )
 
     @cached_property
     def _inputs(self) -> Any:
@@ -101,9 +106,13 @@ class FrameFinder:
             return InputState.read(self._run.folder / INPUTS)
         return None
 
+    def _in_journal(self, index: int) -> FoundFrame | None:
+        part = self._run.part_of(index)
+        return FoundFrame(frame) if isinstance(part, JournalPart) and (frame := part.read(index)) else None
+
     def _in_input(self, index: int, even_changed: bool = False) -> FoundFrame | None:
         record = self._run.record
-        if "live" in record.about and not record.inputs[0].startswith("/"):
+        if "live" in record.about and ("://" in record.inputs[0] or not self.origin(index).file.startswith("/")):
             return None  # whatever its series are called, a stream has no files
         origin, state = self.origin(index), self._state
         if not (origin.file.startswith("/") and (Path(origin.file).exists() or was_dropped(origin.file))):
@@ -144,43 +153,54 @@ class FrameFinder:
         return read_copy(copy)
 
     def _in_saved(self, index: int) -> FoundFrame | None:
+        problem = ""
         for path in self._saved_files():
-            if (key := (path, stamp_of(path))) not in self._saved:
-                self._saved[key] = np.empty(0, np.int64)
-                with h5py.File(path) as file:
-                    self._saved[key] = file[f"{ORIGIN}/frame"][:]
+            try:
+                if (key := (path, stamp_of(path))) not in self._saved:
+                    with h5py.File(path) as file:
+                        self._saved[key] = file[f"{ORIGIN}/frame"][:]
+            except (OSError, KeyError) as error:
+                problem = f"{path.name} cannot be read: {cause(error)}"
+                continue
             frames = self._saved[key]
             if (row := int(np.searchsorted(frames, index))) < len(frames) and frames[row] == index:
                 geometry = path.with_name(path.name.replace("unjudged", "singles")).with_suffix(".geom")
                 frame = self._read(Origin(str(path), row), InputOptions(geometry if geometry.is_file() else None))
                 return FoundFrame(frame, "" if "live" in self._run.record.about else f"read from {path.name}")
+        if problem:
+            raise UnreadableFrame(problem)
         return None
 
     def _saved_files(self) -> Iterator[Path]:
-        own = (self._run.file(path.name) for pattern in SAVED_FILES for path in self._run.folder.glob(pattern))
-        listed = self._run.record.about.get("files")  # a user's own `hits_2.cxi` is not among them
-        yield from (path for path in own if path and (listed is None or path.name in listed))
+        """Yields them in the order in which they were begun, so a stream's first channel comes before its others."""
+        names = self._run.record.about.get("files") or [path.name for path in self._run.folder.glob("hits*.cxi")]
+        saved = sorted((name for name in names if name.endswith(".cxi")), key=lambda name: (len(name), name))
+        yield from filter(None, map(self._run.file, saved))
         yield from (path for path in self._earlier_places() if path.is_file())
 
     def _earlier_places(self) -> list[Path]:
         """Returns where `decide` found the frames, if the inputs had gone by then."""
         return list(map(Path, self._run.record.about.get("decided_again", {}).get("frames_from", ())))
 
-    def _new_reader(self, options: InputOptions) -> FileReader:
-        self._resources.callback((reader := FileReader(options)).close)
+    def _reader(self, options: InputOptions) -> FileReader:
+        reader = self._readers[options] = (
+            self._readers.pop(options) if options in self._readers else FileReader(options)
+        )
+        if len(self._readers) > OPEN_READERS:
+            self._readers.pop(next(iter(self._readers))).close()
         return reader
 
     def _read(self, origin: Origin, options: InputOptions, moved: Callable[[str], Path] = Path) -> Frame:
         path, about = Path(origin.file), self._run.record.about
         detector = (about.get("input_options") or about["options"]).get("detector")
         if was_dropped(path):
-            raise UnreadableFrame("`mpfast reduce` left this frame out of the copy")
+            raise UnreadableFrame(LEFT_OUT)
         if detector and is_emc(path):
             return _on_grid(self._photon_file(path).read(origin.event), moved(detector))
         reader = self._reader(options)
         may_lack_it = is_reduced(path) or (path.is_dir() and any(path.glob(f"*{SUFFIX}")))
         if may_lack_it and self._dropped(reader, origin.file)[origin.event]:
-            raise UnreadableFrame("`mpfast reduce` left this frame out of the copy")
+            raise UnreadableFrame(LEFT_OUT)
         frame = reader.read_from_file(origin)
         return _on_grid(frame, moved(detector)) if detector else frame
 

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from bokeh import models
-from bokeh.embed import json_item
+from bokeh import __version__, models
+from bokeh.core.serialization import Serializer
 from bokeh.palettes import Category10_10
 from bokeh.plotting import figure
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Section:
     ys: NDArray[Any] | None = None
 
     def as_json(self) -> dict[str, Any]:
-        plot = json_item(plot_of(self.chart)) if self.chart else None
+        plot = item_of(plot_of(self.chart)) if self.chart else None
         texts = {"key": self.key, "title": printable(self.title), "hint": printable(self.hint), "html": self.html}
         return texts | {"plot": plot, "wide": self.is_wide, "picks": self.xs is not None}
 
@@ -55,6 +55,12 @@ class Section:
                 with np.errstate(invalid="ignore", divide="ignore"):
                     distances += ((axis.warp(values) - place) * length / span) ** 2
         return self.targets[-1 - int(np.nanargmin(distances[::-1]))] if np.isfinite(distances).any() else None
+
+
+def item_of(plot: Any) -> dict[str, Any]:
+    """Returns a plot as `bokeh.embed.json_item` does, without its checks, which take longer than making the plot."""
+    document = {"version": __version__, "roots": [Serializer(deferred=False).encode(plot)]}
+    return {"doc": document, "root_id": plot.id}
 
 
 def plot_of(chart: Chart) -> Any:
@@ -182,4 +188,4 @@ def frame_plot() -> str:
     plot.scatter(marker="cross", size=14, line_color=BLUE, x=[0], y=[0], name="beam")
     peaks = plot.scatter(size=14, fill_alpha=0, line_color=RED, line_width=1.3, **layer("peaks", "x", "y", "text"))
     plot.add_tools(models.HoverTool(renderers=[peaks], tooltips=[("Peak", "@text")], limit=1))
-    return json.dumps(json_item(plot))
+    return json.dumps(item_of(plot))

@@ -78,16 +78,17 @@ class RunPage:
     def _groups_and_scan(self) -> Sections:
         self._shots.update()
         groups, places = self._shots.groups()
+        behind = " The later frames' values are still being read." * self._shots.is_behind
         if groups and (name := self._shots.options.group_by):
             chosen = (self._is_hit if self._is_hit.any() else True) & (places >= 0)
             frames, own = self._frames[chosen], places[chosen]
             chart = self._groups_over_time(list(groups), places)
-            hint = f"The first {len(SERIES)} groups are shown." * (len(groups) > len(SERIES))
+            hint = f"The first {len(SERIES)} groups are shown." * (len(groups) > len(SERIES)) + behind
             yield Section("groups-over-time", "Groups over time", hint, chart, is_wide=False, targets=frames, xs=frames)
             chart, hint = run_charts.group_rates(name, groups), "The lines are 95% intervals."
             yield Section("groups", "Hit rate of each group", hint, chart, "", False, frames[::-1], own[::-1])
         if scan := self._shots.scan():
-            hint = f"Darker is a higher score, up to {scan.highest:.3g}."
+            hint = f"Darker is a higher score, up to {scan.highest:.3g}.{behind}"
             hint += f" The best of each {scan.stride} frames stands for them." * (scan.stride > 1)
             frames, _, xs, ys = scan.points.T
             yield Section("scan", "Map of the scan", hint, scan.chart, targets=frames, xs=xs, ys=ys)
@@ -171,7 +172,7 @@ class RunPage:
         for name in CLASSES:
             if own := self._maps.summed(name):
                 picture = draw_frame(as_frame(own.cells, own.binning, example), PICTURE_SIDE)
-                pictures[name] = picture.image, f"Sum of {counted(own.frames, name.removesuffix('s'))}"
+                pictures[name] = picture.image, f"Sum of {counted(len(own.frames), name.removesuffix('s'))}"
             elif self._run.digest.along[CLASSES[name]].any():
                 pictures[name] = None, f"No sum of {name} is stored. A click makes one."
         title = "Powder pattern and summed images" if self._maps.powder else "Summed images"

@@ -8,8 +8,10 @@ import asyncio
 import json
 import math
 import secrets
+import threading
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -79,6 +81,8 @@ class ViewerHandler(RequestHandler):
         status, kind, content = await asyncio.to_thread(self._answer, routes[self.request.path], deflates)
         self.set_status(status)
         self.set_header("Content-Type", kind)
+        if self.request.path in SCRIPTS:  # their addresses change with the token
+            self.set_header("Cache-Control", "private, max-age=86400")
         if deflates:
             self.set_header("Content-Encoding", "deflate")
         self.write(content)
@@ -105,7 +109,13 @@ class ViewerHandler(RequestHandler):
         key = self._text("run")
         title = printable(self._beamtime.found(key).name) if key else "Runs"
         page = render("viewer.html", title=title, run=key, token=self._token, frame_plot=key and frame_plot())
+        threading.Thread(target=self._prepare_page, args=[key], daemon=True).start()
         return "text/html; charset=utf-8", page.encode()
+
+    def _prepare_page(self, key: str) -> None:
+        """Makes a page's content while the browser loads its scripts."""
+        with suppress(Exception), self._beamtime.page(key) as page:  # the browser's own request will meet it again
+            page.content("")
 
     def _csv(self) -> Reply:
         with self._beamtime.page("") as page:

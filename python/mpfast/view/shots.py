@@ -37,6 +37,7 @@ class RunShots:
         self.options = OutputOptions.from_stored(self._run.record.about.get("output_options", {}))
         self.axes, self._labels = list[str](), dict[str, int]()
         self._columns: ShotColumns | None = None
+        self._starts: dict[RunPart, int] = {}
         # These three have a row for each frame number.
         self._known, self._groups, self._places = np.zeros(0, bool), np.zeros(0, np.int64), np.zeros((0, 0))
 
@@ -49,6 +50,12 @@ class RunShots:
         more = max((run.parts[-1].frames.stop if run.parts else 0) - len(self._known), 0)
         self._known, self._groups = np.pad(self._known, (0, more)), np.pad(self._groups, (0, more), constant_values=-1)
         self._places = np.concatenate([self._places, np.full((more, len(self.axes)), np.nan)])
+        # When several ranks share a stream, the frames of one journal move on as those before it grow.
+        for part in run.parts:
+            if (before := self._starts.get(part, part.frames.start)) != part.frames.start:
+                moved = slice(min(before, part.frames.start), None)
+                self._known[moved], self._groups[moved] = False, -1
+        self._starts = {part: part.frames.start for part in run.parts}
         if is_new and isinstance(first, StoredPart):
             self._take_stored(first)
         with suppress(InputError):  # the inputs have gone
