@@ -5,7 +5,7 @@ OLDEST_PYTHON ?= $(OLDEST)/conda/bin/python ## a Python 3.10 for `make test-olde
 # A part of every layer.
 OLDEST_TESTS := tests/test_imports.py tests/test_api.py tests/test_decide_command.py tests/fpga tests/fuzz tests/live \
 	tests/readers tests/report tests/results tests/learning/test_learning_commands.py tests/spi/test_spi_commands.py \
-	tests/network --ignore tests/readers/test_read_faults.py \
+	tests/network tests/view/test_runs_command.py --ignore tests/readers/test_read_faults.py \
 	--deselect tests/readers/test_inspect_command.py::test_real_files
 
 .PHONY: test-oldest

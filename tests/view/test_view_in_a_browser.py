@@ -128,7 +128,7 @@ def test_a_grid_scan(page, viewer, beamtime):
     page.mouse.click(*on_screen(page, "scan", column, row))
     shows_frame(page, 44)
     shows(page, "#facts", f"row {row}, column {column}")
-    shows(page, "#why", f"{float(rows_of(folder)[44]['score']):.4g} unexplained peaks reaches the threshold of 10")
+    shows(page, "#why", f"{float(rows_of(folder)[44]['score']):.4g}, which reaches the threshold of 10")
 
     for key in "Right", "Right", "Right", "Left":  # without waiting
         page.keyboard.press(f"Arrow{key}")
@@ -164,8 +164,11 @@ def test_a_pump_probe_run(page, viewer, beamtime):
 
     page.locator("[data-image=hits]").click()
     shows(page, "#title", "Sum of hits")
+    shows(page, "#why", "40 of the run's 40 hits")  # it adds frames by itself to so small a sample
     page.locator("#more").click()
-    shows(page, "#why", "40 of the run's 40 hits")
+    page.check("#large")
+    assert page.locator("#frame").bounding_box()["height"] > 800
+    page.uncheck("#large")
 
 
 def test_a_detector_of_several_panels_down_to_its_pixels(page, viewer, beamtime):

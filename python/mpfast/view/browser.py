@@ -28,6 +28,7 @@ SPI_ORDERS = "singles", "others", "hits", "blanks", "closest decisions", "unjudg
 RANKED = "closest decisions", "strongest hits"
 DECISIONS = {"misses": b"miss", "unjudged": b"unjudged", "singles": b"single", "others": b"other", "blanks": b"blank"}
 KEPT_IMAGES = 2
+FEW_FRAMES = 20  # a sum of fewer gets more when it is opened
 
 
 class FrameBrowser:
@@ -108,7 +109,7 @@ class FrameBrowser:
 
     def describe_map(self, name: str, add_frames: bool) -> dict[str, Any]:
         """Returns the same for a sum or the powder pattern. A sum is first made or extended, if need be."""
-        if name in CLASSES and (add_frames or not self._maps.summed(name)):
+        if name in CLASSES and (add_frames or not (own := self._maps.summed(name)) or len(own.frames) < FEW_FRAMES):
             self._maps.add_frames(name)
             self._images.pop(name, None)
         image, caption = self.image(name)

@@ -65,7 +65,7 @@ class SampleTotals:
     singles: int | None
     resolution: float | None  # the median over the hits of their runs' resolutions
     ice: float | None
-    bytes_before: int
+    bytes_before: int | None
     bytes_after: int | None  # None if none of its runs has been reduced
 
 
@@ -130,6 +130,8 @@ class Listing:
             run = self._unfinished[found.path] = self._unfinished.get(found.path) or _open(found)
             run.refresh()
             counts, row.warnings = run.counts(), run.warnings()
+            if run.problems and not len(run):  # none of its work can be read
+                return ListedRun(found, row)
         row.frames, row.hits, row.unjudged = (int(counts[name]) for name in ("frames", "hits", "unjudged"))
         judged = row.hits + int(counts["blanks" if record.is_spi else "misses"])
         row.hit_rate, row.singles = (
@@ -170,7 +172,7 @@ def totals_of(runs: Sequence[ListedRun]) -> list[SampleTotals]:
                 sum(singles) if singles else None,
                 _median_resolution(rows),
                 sum(count for count, _ in icy) / sum(frames for _, frames in icy) if icy else None,
-                sum(row.bytes_before or 0 for row in rows),
+                sum(row.bytes_before or 0 for row in rows) or None,
                 sum(size or row.bytes_before or 0 for size, row in zip(after, rows, strict=True))
                 if any(after)
                 else None,

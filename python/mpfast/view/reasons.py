@@ -19,7 +19,8 @@ def why_decided(result: FrameResult | Outcome, reason: str, record: RunRecord) -
         if result.decision == "single":
             return f"It is a single: its score of {score} reaches the threshold of {threshold}."
         return f"It is a hit, but no single: {reason or f'its score of {score} is under the threshold of {threshold}'}."
-    subject = f"The model's score of {score}" if record.about["model"] else f"Its score of {score} unexplained peaks"
+    scorer = "The model gives it" if record.about["model"] else "Its unexplained peaks give"
+    subject = f"{scorer} a score of {score}, which"
     if result.decision == "hit":
         return f"{subject} reaches the threshold of {threshold}."
     why = f"{subject} is under the threshold of {threshold}."

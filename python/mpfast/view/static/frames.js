@@ -6,10 +6,12 @@ const RAMPS = {
   Inverted: [[0, 0, 0], [255, 255, 255]],
   Heat: [[5, 5, 25], [70, 20, 120], [190, 55, 85], [250, 150, 20], [252, 250, 180]],
 };
-const LAYERS = { peaks: ["peaks"], rings: ["rings", "ring labels", "beam"], ice: ["ice"], mask: ["mask"], fixed: ["fixed"] };
+const LAYERS = { // that each check box shows
+  peaks: ["peaks"], rings: ["rings", "ring labels", "beam"], ice: ["ice"], mask: ["mask"], fixed: ["fixed"],
+};
 const NARROWEST = 6; // pixels of the detector across the plot
 const MANY_PEAKS = 200; // get smaller circles
-const ROOM_FOR_TEXT = 290; // screen pixels above and below the plot
+const ROOM_FOR_TEXT = 290, ROOM_FOR_KEYS = 90; // screen pixels above and below the plot, and a large one
 const NO_VALUES = { x: [], y: [], text: [] };
 
 let plot, side; // Bokeh's model, and its size on the screen
@@ -59,7 +61,8 @@ const load = oneAtATime(async () => {
   const next = await requestJson("frame.json", query).finally(() => (element("more").disabled = false));
   const isElsewhere = String(next.window) !== String(current?.window);
   if (isElsewhere) showAll(next.window);
-  if (current && ("frame" in next ? !("frame" in current) : next.image !== current.image || query.more)) fitContrast();
+  const isAlike = "frame" in next ? current?.frame !== undefined : next.image === current?.image && !query.more;
+  if (!isAlike) fitContrast();
   const pixels = await fetchTile(next.image);
   [current, tile] = [next, pixels];
   for (const name of ["peaks", "rings", "ring labels", "ice", "fixed"]) layer(name).data_source.data = next[name];
@@ -146,7 +149,8 @@ function paint() {
   }
   const values = tile.values ?? NO_VALUES;
   const colour = values.x.map((x, at) => {
-    const [row, column] = [values.y[at] - top, x - left].map((place) => Math.min(Math.max(Math.floor((place / width) * size), 0), size - 1));
+    const inTile = (place) => Math.min(Math.max(Math.floor((place / width) * size), 0), size - 1);
+    const [row, column] = [values.y[at] - top, x - left].map(inTile);
     const [red, green] = ramp[Math.round(255 * (levels[row * size + column] || 0))];
     return red + 2 * green < 400 ? "white" : "black";
   });
@@ -166,7 +170,8 @@ function fitContrast() {
 let pointer;
 const readPixel = oneAtATime(async () => {
   if (!current) return;
-  element("pixel").textContent = (await requestJson("pixel.json", { image: current.image, ...pointer })).text || "\u00a0";
+  const { text } = await requestJson("pixel.json", { image: current.image, ...pointer });
+  element("pixel").textContent = text || "\u00a0";
 });
 
 function showLayers() {
@@ -187,8 +192,9 @@ function changeOrder(places) {
 }
 
 function fitToWindow() {
-  const across = innerWidth > 900 ? 0.46 * innerWidth : innerWidth - 80;
-  side = Math.round(Math.min(Math.max(Math.min(innerHeight - ROOM_FOR_TEXT, across), 440), 2048));
+  const [share, room] = element("large").checked ? [0.66, ROOM_FOR_KEYS] : [0.46, ROOM_FOR_TEXT];
+  const across = innerWidth > 900 ? share * innerWidth : innerWidth - 80;
+  side = Math.round(Math.min(Math.max(Math.min(innerHeight - room, across), 440), 2048));
   element("browser").style.setProperty("--side", `${side}px`);
   plot.setv({ frame_width: side, frame_height: side });
   loadTile();
@@ -218,12 +224,14 @@ function listen() {
     const [low, high] = tile?.limits ?? [0, 1];
     fixedLimits = [low, low + (high - low) * 10 ** -target.value];
   });
-  for (const id of ["low", "high"]) on(id, "input", () => (fixedLimits = ["low", "high"].map((own) => Number(element(own).value))));
+  const limits = ["low", "high"];
+  for (const id of limits) on(id, "input", () => (fixedLimits = limits.map((own) => Number(element(own).value))));
   on("automatic", "click", fitContrast);
   for (const id of ["contrast", "low", "high", "logarithmic", "colours"]) on(id, "input", paint);
   on("automatic", "click", paint);
   for (const box of Object.keys(LAYERS)) on(`show-${box}`, "change", showLayers);
-  on("browser", "change", ({ target }) => target.matches("select, #number, #contrast") && target.blur()); // frees the arrow keys
+  // A control that has been used gives the arrow keys back.
+  on("browser", "change", ({ target }) => target.matches("select, #number, #contrast") && target.blur());
   document.addEventListener("keydown", (event) => {
     const isTyping = event.target.matches("[type=number], [type=range], select");
     if (isTyping || !KEYS[event.key] || event.ctrlKey || event.altKey || event.metaKey) return;
@@ -231,6 +239,7 @@ function listen() {
     event.stopPropagation(); // a chart that was clicked must not move too
     KEYS[event.key]();
   }, { capture: true });
+  on("large", "change", fitToWindow);
   addEventListener("resize", fitToWindow);
   for (const range of [plot.x_range, plot.y_range]) range.change.connect(() => setTimeout(loadTile));
   plot.on_event("doubletap", KEYS[0]);
