@@ -1,4 +1,4 @@
-"""What a network kernel leaves to the host in `mpfast live`: its time for a miss, and the bytes over PCIe.
+"""Measures what a network kernel leaves to the host in `mpfast live`: the time for a miss, and the bytes over PCIe.
 
 The card is a stand-in behind the real driver. The `cpu` backend takes the packets from sockets, or whole modules.
 Each figure is the difference between a long run and a short one, which leaves out the start and the end.
@@ -35,12 +35,16 @@ ADU_PER_PHOTON = 12.4 * 41
 BLANKS, HITS = 250, 25  # different frames: enough for the margin to keep about its true share of the blanks
 SPOTS = 100  # of a hit
 AT_ONCE, AHEAD = 16, 48  # frames between two looks at the log, and that may wait to be recorded
-HIT_STEP = 20
+HIT_STEP = 20  # one frame in so many is a hit, in the runs that have hits
+CARD_BLOCKS = 6  # by which the long run exceeds the short one; with fewer, the noise of the start outweighs the frames
 HOST = "127.0.0.1"
 
 
 def simulate(modules, photons):
-    """A ring of solvent scatter, with `photons` a pixel at its brightest. Returns pedestals, and blanks then hits."""
+    """Returns pedestals, and raw frames with the blanks before the hits.
+
+    Each has a ring of solvent scatter, with `photons` a pixel at its brightest.
+    """
     rng, shape = np.random.default_rng(0), (modules * SHAPE[0], SHAPE[1])
     pedestals = np.array([rng.normal(mean, 200, shape) for mean in (2400, 14300, 14800)])
     radius = np.hypot(*(np.indices(shape).T - np.divide(shape, 2)).T) / np.hypot(*shape)
@@ -56,6 +60,8 @@ def simulate(modules, photons):
 
 
 class OnHost(RemotePixels):
+    """Holds a module's pixels that are on the host already."""
+
     def __init__(self, pixels):
         self.shape, self.fetched = pixels.shape, pixels
 
@@ -77,6 +83,8 @@ class Sender:
 
 
 class FromCard(CardReceiver):
+    """Receives from the stand-in card, which scans the frames where they lie."""
+
     def __init__(self, card, sender):
         self.card, self.sender, driver = card, sender, card.new_backend()
         super().__init__(driver, card.modules, 1)
@@ -91,6 +99,8 @@ class FromCard(CardReceiver):
 
 
 class FromMemory(FromCard):
+    """Hands whole modules to the `cpu` backend, at no cost for receiving them."""
+
     is_remote = False
 
     def __init__(self, card, sender):
@@ -102,7 +112,7 @@ class FromMemory(FromCard):
 
 
 class FromSockets(UdpReceiver):
-    """It sends itself each frame over loopback, in bursts that the sockets can hold."""
+    """Sends itself each frame over loopback, in bursts that the sockets can hold."""
 
     def __init__(self, card, sender):
         super().__init__(HOST, [0] * card.modules)
@@ -143,8 +153,9 @@ def run(way, card, options, count, hits):
 
 
 def a_frame(way, card, options, hits=False, rounds=1):
+    """Returns the figures of `run` for one frame. Each is the least of so many `rounds`."""
     first = LEARNING_FRAMES + BLOCK_FRAMES + 100  # past the frames that are held for a second look
-    counts = first, first + 2 * BLOCK_FRAMES
+    counts = first, first + (CARD_BLOCKS if way is FromCard else 2) * BLOCK_FRAMES
     short, long = np.min([[run(way, card, options, n, hits) for n in counts] for _ in range(rounds)], axis=0)
     return (long - short) / (counts[1] - counts[0])
 

@@ -1,4 +1,7 @@
-"""A network kernel's stand-in, for timing its driver. It scans on the CPU, once, and keeps its own time apart."""
+"""Stands in for a network kernel, so that its driver can be timed.
+
+It scans each frame on the CPU, remembers the scan, and counts its own time apart from the host's.
+"""
 
 import time
 from collections import defaultdict
