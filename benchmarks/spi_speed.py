@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from detector_runs import agipd_panels
 from process_cost import cost_of
 from spi_runs import MIXED_SCENES, RAW, Plan, make_run, mask
 from spi_setting import CHUNK, DATA, DIAMETER, WAVELENGTH, annulus, detector, write_cxi
@@ -77,11 +78,7 @@ def write_agipd(folder: Path) -> None:
             frame = AGIPD_GAIN * photons + noise[(start := rng.integers(side**2)) : start + side**2]
             data[number] = frame.reshape(2, rows, modules // 2, columns).swapaxes(1, 2).reshape(AGIPD_SHAPE)
     text = f"wavelength = {10 * WAVELENGTH} A\nclen = {distance}\nres = {1 / AGIPD_PIXEL}\ndata = /{DATA}\n"
-    text += f"adu_per_photon = {AGIPD_GAIN}\ndim0 = %\ndim2 = ss\ndim3 = fs\n"
-    for module in range(modules):
-        fields = {"dim1": module, "min_fs": 0, "max_fs": columns - 1, "min_ss": 0, "max_ss": rows - 1, "fs": "x"}
-        fields |= {"ss": "y", "corner_x": module % 8 * columns - rows, "corner_y": (module // 8 - 1) * rows}
-        text += "".join(f"p{module}/{name} = {value}\n" for name, value in fields.items())
+    text += f"adu_per_photon = {AGIPD_GAIN}\n{agipd_panels()}"
     (folder / "agipd.geom").write_text(text)
     for length in AGIPD_LENGTHS:
         copies = [folder / f"agipd-{length}-{number}.h5" for number in range(length // AGIPD_DISTINCT)]
