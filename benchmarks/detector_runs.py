@@ -4,6 +4,7 @@ import bz2
 import json
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,12 +73,12 @@ def agipd_frames(seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield pixels.astype(np.float32), 16 * masks[number % MEMORY_CELLS].astype(np.uint32)
 
 
-def write_agipd(folder: Path, seed: int) -> DetectorRun:
-    """One CXI file, uncompressed."""
+def write_agipd(folder: Path, seed: int, mask_type: type = np.uint16) -> DetectorRun:
+    """One CXI file, uncompressed. Cheetah's masks have 16 bits, of which only some mark a fault."""
     with h5py.File(folder / "agipd.cxi", "w") as file:
         data, mask = (
             file.create_dataset(f"/entry_1/data_1/{name}", (FRAMES, *AGIPD), dtype, chunks=(1, *AGIPD))
-            for name, dtype in (("data", np.float32), ("mask", np.uint32))
+            for name, dtype in (("data", np.float32), ("mask", mask_type))
         )
         for number, frame in enumerate(agipd_frames(seed)):
             data[number], mask[number] = frame
@@ -89,7 +90,7 @@ def write_agipd_with_geometry(folder: Path, seed: int) -> DetectorRun:
     text = "photon_energy = 12400\nclen = 0.12\nres = 5000\nadu_per_eV = 0.001\ndata = /entry_1/data_1/data\n"
     text += "mask = /entry_1/data_1/mask\nmask_good = 0x0\nmask_bad = 0xffff\n" + agipd_panels()
     (folder / "agipd.geom").write_text(text)
-    return write_agipd(folder, seed)._replace(options=("--geom", folder / "agipd.geom"))
+    return write_agipd(folder, seed, np.uint32)._replace(options=("--geom", folder / "agipd.geom"))
 
 
 def agipd_panels() -> str:
@@ -201,7 +202,8 @@ WRITERS: dict[str, tuple[str, Callable[[Path, int], DetectorRun]]] = {
     "jungfrau": ("Raw JUNGFRAU, four modules", write_jungfrau),
     "eiger": ("EIGER 16M in bitshuffle-LZ4", write_eiger),
     "pilatus": ("Pilatus 6M stills in CBF", write_pilatus),
-    "geometry": ("AGIPD, with `--geom`", write_agipd_with_geometry),
+    "agipd32": ("AGIPD, with masks of 32 bits in place of 16", partial(write_agipd, mask_type=np.uint32)),
+    "geometry": ("The same, with `--geom`", write_agipd_with_geometry),
     "xfel": ("AGIPD in a European XFEL run folder", write_xfel_folder),
     "virtual": ("The same, as a virtual CXI file", write_virtual_cxi),
     "sls": ("Raw JUNGFRAU in slsReceiver's files", write_sls_receiver),

@@ -57,12 +57,15 @@ def _kernel() -> None:
 
 def _decoders() -> None:
     from mpfast.readers.byte_offset import decode
-    from mpfast.readers.hdf5.bitshuffle import decompress
+    from mpfast.readers.hdf5.bitshuffle import decompress, join_bytes
+    from mpfast.readers.mask_bits import differing
     from mpfast.results.chunks import compress
     from mpfast.support.frame_buffers import FrameBuffers
 
     for dtype in "u2", "u4", "u1", "u8":
         decompress(compress(np.zeros(SIDE, dtype), "bslz4"), (SIDE,), dtype)
+        differing(np.zeros(SIDE, dtype), 1)
+        join_bytes(np.frombuffer(bytes(8 * SIDE), np.uint8), np.empty(SIDE, dtype))
     for dtype in "i4", "i8":
         decode(memoryview(bytes(SIDE)), (SIDE,), np.dtype(dtype), FrameBuffers())
 

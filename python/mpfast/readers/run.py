@@ -208,7 +208,7 @@ class Run:
         elif path.suffix == ".npy":
             source = ArrayFile(path)
         elif is_sls_file(path):
-            source = SlsFile(path)
+            source = SlsFile(path, self._files.buffers)
         elif is_hdf5(path):
             source = open_hdf5(path, self._detectors.options.dataset, self.geometry, self._files)
         else:

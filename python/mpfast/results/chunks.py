@@ -1,7 +1,6 @@
 """Compresses images into HDF5 chunks and writes those, so that any process can do the compressing."""
 
 import io
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from zlib_ng import zlib_ng
 
 from mpfast.results.cxi import DEFLATE_LEVEL
 
@@ -61,7 +61,7 @@ def compress(image: NDArray[Any], compression: str) -> bytes:
     if compression == "deflate":
         planes = np.ascontiguousarray(image).view(np.uint8).reshape(-1, image.itemsize).T  # HDF5's shuffle
         # Noise has no repeats to search for, so run-length matching packs it as tightly and takes less time.
-        deflate = zlib.compressobj(DEFLATE_LEVEL, strategy=zlib.Z_RLE)
+        deflate = zlib_ng.compressobj(DEFLATE_LEVEL, strategy=zlib_ng.Z_RLE)
         return b"".join([*(deflate.compress(plane.copy().data) for plane in planes), deflate.flush()])
     with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
         dataset = file.create_dataset("image", data=image, chunks=image.shape, **FILTERS[compression])

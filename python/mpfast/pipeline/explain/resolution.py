@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.backends.interface import Conversion, RemotePixels
+from mpfast.backends.interface import Conversion, RemotePixels, read_only
 from mpfast.detector import Detector, Positions, Scattering
 from mpfast.frame import Frame
 from mpfast.pipeline.calibrate.conditioning import valid_range
@@ -71,7 +71,7 @@ def rings_of(frame: Frame, number: int, photon: float, always: bool) -> Rings:
     else:
         limits, values = _limits(*valid_range(frame)), as_floats(values)
     if frame.invalid is not None:
-        values[frame.invalid.take(places)] = np.nan
+        values[take(read_only(frame.invalid.view(np.uint8)), places) > 0] = np.nan
     means, variances = profile_of(values, bins.counts, *limits, float(photon))
     ice = shows_rings(means, variances, coverage_of(frame.detector, scattering)) if scattering else None
     return Rings(scattering, means, ice, frame.shift)

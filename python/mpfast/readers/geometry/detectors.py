@@ -20,7 +20,7 @@ from mpfast.errors import InputError, UnreadableFrame
 from mpfast.frame import Chunk, Frame, Origin, Values
 from mpfast.readers.geometry.crystfel import Dims, Flag, GeometryFile, MaskSpec, PanelSpec, read_geometry, value_key
 from mpfast.readers.geometry.flags import flagged, split_flags
-from mpfast.readers.geometry.masks import draw_mask, fit_mask, read_mask, read_mask_values
+from mpfast.readers.geometry.masks import draw_mask, fit_mask, marked_by, read_mask, read_mask_values
 from mpfast.readers.geometry.scattering import ShotScattering, at_depths, pixels_per_metre
 from mpfast.readers.geometry.slab import (
     detector_shift,
@@ -75,12 +75,20 @@ class FrameReader:
 
     def invalid(self, pixels: Pixels, invalid: Mask | None, event: int) -> Mask | None:
         """Adds the geometry's flags and per-frame masks to the frame's own."""
-        if self.flags or self.masks:
+        drawn = []
+        for spec, dims, panels in self.masks:
+            values = self.source.mask_values(spec.location, dims, event)
+            is_like_frame = [values.shape] == list(self.source.shapes.values()) and dims[-2:] in ((), ("ss", "fs"))
+            if is_like_frame and len(panels) == len(self.geometry.panels):  # which spares going panel by panel
+                invalid = union(invalid, marked_by(spec, values).reshape(pixels.shape))
+            else:
+                drawn.append((spec, values, panels))
+        if self.flags or drawn:
             marked = np.zeros(pixels.shape, bool)
             for area, flag in self.flags:
                 marked[area] |= flagged(pixels[area], flag)
-            for spec, dims, panels in self.masks:
-                draw_mask(marked, spec, self.source.mask_values(spec.location, dims, event), panels)
+            for mask in drawn:
+                draw_mask(marked, *mask)
             invalid = union(invalid, marked)
         return invalid
 

@@ -15,6 +15,7 @@ from mpfast.readers.hdf5.conventions import mask_polarity
 from mpfast.readers.hdf5.conventions.base import Polarity
 from mpfast.readers.hdf5.tree import image_datasets
 from mpfast.readers.images import read_image
+from mpfast.readers.mask_bits import differing
 from mpfast.readers.options import InputOptions
 from mpfast.readers.source import FrameFormat, Mask, Pixels, Shape
 
@@ -127,11 +128,15 @@ def fit_mask(mask: Mask, shape: tuple[int, int]) -> Mask | None:
     return mask.reshape(shape) if mask.shape[-1:] == shape[1:] and mask.size == shape[0] * shape[1] else None
 
 
+def marked_by(spec: MaskSpec, values: Pixels) -> Mask:
+    """Flags the pixels that lack a good bit of one of a geometry's masks, or have a bad one."""
+    good_bits, bad_bits = spec.good_bits & 0xFFFFFFFF, spec.bad_bits & 0xFFFFFFFF
+    return differing(values, good_bits | bad_bits, good_bits)
+
+
 def draw_mask(invalid: Mask, spec: MaskSpec, values: Pixels, panels: Iterable[PanelSpec]) -> None:
     """Adds one of a geometry's masks to the slab `invalid`. Each panel indexes the mask as it does its data."""
-    bits = values if values.dtype.kind == "u" and values.itemsize >= 4 else values.astype(np.int64)
-    good_bits, bad_bits = spec.good_bits & 0xFFFFFFFF, spec.bad_bits & 0xFFFFFFFF
-    bad = bits & (good_bits | bad_bits) != good_bits
+    bad = marked_by(spec, values)
     slab = fit_mask(bad, invalid.shape)
     for panel in panels:
         sides = {"ss": slice(panel.rows.start, panel.rows.stop), "fs": panel.area[1]}

@@ -85,6 +85,12 @@ def _decode(packed: Bytes, out: NDArray[Any], block: int) -> bool:
     return True
 
 
+@compiled
+def join_bytes(planes: Bytes, out: NDArray[Any]) -> None:
+    """Undoes HDF5's plain shuffle, which stores all first bytes, then all second bytes, and so on."""
+    _join(planes, len(out), out, 0, len(out))
+
+
 @inlined
 def _make_plane(rows: Bytes, first: int, width: int, planes: Bytes, start: int) -> None:
     """One byte of every pixel, from eight rows of bits. High bytes are mostly zero."""

@@ -4,13 +4,13 @@ HDF5 would decode each chunk into a buffer of its own, copy it from there, and h
 """
 
 import math
-import zlib
 from contextlib import suppress
 from typing import Any
 
 import h5py
 import hdf5plugin  # (importing it registers the compression filters in this process)
 import numpy as np
+from zlib_ng import zlib_ng
 
 from mpfast.frame import Chunk
 from mpfast.readers.reading_lock import decoding
@@ -18,6 +18,7 @@ from mpfast.readers.source import Pixels, Shape
 
 LEAST_DIRECT = 1 << 16  # bytes of a chunk; HDF5 is quicker with many small ones
 _PLAIN = "plain"
+_NUMBERS = "bBhHiIlLqQefd"  # NumPy's codes for integers and floats of up to 8 bytes
 _LZ4 = 2  # among the bitshuffle filter's options
 _COMPRESSIONS: dict[tuple[int, ...], str] = {
     (): _PLAIN,
@@ -32,7 +33,7 @@ _ABSENT = OSError, RuntimeError, ValueError, MemoryError  # the size that HDF5 g
 def holds_native_numbers(dataset: Any) -> bool:
     """Tells whether the stored bytes are numbers as this machine has them."""
     dtype = dataset.dtype
-    return bool(dtype.kind in "iuf" and dtype.isnative and dataset.id.get_type() == h5py.h5t.py_create(dtype))
+    return bool(dtype.char in _NUMBERS and dtype.isnative and dataset.id.get_type() == h5py.h5t.py_create(dtype))
 
 
 class DirectChunks:
@@ -72,18 +73,20 @@ class DirectChunks:
 
 
 def _decode(chunk: Chunk, out: Pixels) -> None:
-    if chunk.compression == "bslz4":
-        from mpfast.readers.hdf5.bitshuffle import decompress  # Numba is slow to import
+    from mpfast.readers.hdf5.bitshuffle import decompress, join_bytes  # Numba is slow to import
 
+    if chunk.compression == "bslz4":
         decompress(chunk.data, out.shape, out.dtype, lambda *_: out)
         return
-    inflater = zlib.decompressobj()
+    inflater = zlib_ng.decompressobj()
     try:
         plain = np.frombuffer(inflater.decompress(chunk.data, out.nbytes + 1), np.uint8)
-    except zlib.error as error:
+    except zlib_ng.error as error:  # type: ignore[misc]  # its stub is wrong
         raise ValueError(error) from error
     if len(plain) != out.nbytes or not inflater.eof:
         raise ValueError("the deflated data are damaged")
-    planes = out.itemsize if chunk.compression == "deflate" else 1
-    for byte, plane in enumerate(plain.reshape(planes, -1)):
-        out.reshape(-1).view(np.uint8)[byte::planes] = plane
+    pixels = out.reshape(-1)
+    if chunk.compression == "deflate":
+        join_bytes(plain, pixels.view(f"u{out.itemsize}"))
+    else:
+        pixels.view(np.uint8)[:] = plain

@@ -19,6 +19,7 @@ from mpfast.jungfrau.packets import DETECTOR_TYPE, JUNGFRAU_MODULE
 from mpfast.readers.dropped import read_dropped
 from mpfast.readers.source import Events, FrameFile, Mask, Pixels, Stored, Wanted, check_frame_size
 from mpfast.readers.storage import StoredBox
+from mpfast.support.frame_buffers import FrameBuffers
 
 HEADER = np.dtype(
     {
@@ -172,8 +173,9 @@ class SlsFile(FrameFile):
     raw_detector = "Jungfrau"
     has_metadata = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, buffers: FrameBuffers | None = None) -> None:
         super().__init__(path)
+        self._buffers = buffers or FrameBuffers()
         if match := _MASTER.fullmatch(path.name):
             master, self.is_master = _read_master(path), True
             self._ports = [_Port(_data_files(path, match, port), master.port_rows) for port in range(master.ports)]
@@ -201,7 +203,9 @@ class SlsFile(FrameFile):
 
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
         """Lost packets are filled with ones, as the receiver's own padding does."""
-        pixels = np.empty(self.shapes[""], "<u2").reshape(len(self._ports), -1, *JUNGFRAU_MODULE.packet["pixels"].shape)
+        pixels = self._buffers.empty(self.shapes[""], "<u2").reshape(
+            len(self._ports), -1, *JUNGFRAU_MODULE.packet["pixels"].shape
+        )
         for port, packets in zip(self._ports, pixels, strict=True):
             if (header := port.read(self._number(event), packets)) is None:
                 packets[:] = INVALID

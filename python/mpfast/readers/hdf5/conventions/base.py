@@ -11,6 +11,7 @@ from mpfast.errors import InputError
 from mpfast.readers.geometry.crystfel import Dims
 from mpfast.readers.hdf5.files import Files
 from mpfast.readers.hdf5.tree import read_text
+from mpfast.readers.mask_bits import ALL_BITS, differing
 from mpfast.readers.source import FrameFile, Mask, Pixels, Setup, Shape
 
 Places = dict[str, tuple[str, str]]  # by path: a quantity of `read_setup` ("" for an id), and its usual unit
@@ -20,14 +21,12 @@ class Polarity(NamedTuple):
     """Which values of a mask mark the good pixels."""
 
     good: str  # "zero" or "nonzero"
-    bits: int = -1  # the bits that mark a bad pixel, where zero is good; -1 is all of them
+    bits: int = ALL_BITS  # the bits that mark a bad pixel, where zero is good
 
     def bad(self, values: Pixels) -> Mask:
         """Flags the pixels that a mask with these values rules out."""
-        if self.bits != -1:
-            values = values if values.dtype.kind == "u" else values.astype(np.int64)
-            values = values & np.int64(self.bits).astype(values.dtype)  # in the mask's own type, which is quickest
-        return np.asarray(values != 0 if self.good == "zero" else values == 0)
+        marked = differing(values, self.bits)
+        return marked if self.good == "zero" else ~marked
 
 
 class Convention:
