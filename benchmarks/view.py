@@ -27,7 +27,6 @@ from markdown_table import print_markdown
 from playwright.sync_api import Page, sync_playwright
 
 from mpfast.commands.main import main as mpfast
-from mpfast.pipeline.blocks import BLOCK_FRAMES
 
 RUNS = 200
 TILE, TILES = 4096, 245  # the frames of a short run, which fill whole chunks; and how often they are repeated
@@ -65,7 +64,7 @@ def write_short(folder: Path) -> DetectorRun:
 
 def write_small(folder: Path) -> DetectorRun:
     run_mpfast("simulate", "-o", folder / "run.h5", "--frames", 256, "--size", 256, "--hit-rate", 0.1)
-    return DetectorRun([folder / "run.h5"], 256, 20, options=("--geom", folder / "run.geom"))
+    return DetectorRun([folder / "run.h5"], 256, 40, options=("--geom", folder / "run.geom"))
 
 
 def write_many(folder: Path, small: DetectorRun) -> None:
@@ -135,7 +134,7 @@ def viewing(browser: Any, folder: Path) -> Iterator[tuple[Page, str, Callable[[C
 def time_page(browser: Any, folder: Path, of_run: bool) -> Seconds:
     """Times the table of runs, or a click on the first run until all its charts and its first frame are there."""
     with viewing(browser, folder) as (page, address, timed):
-        seconds = timed(lambda: (page.goto(address), page.wait_for_selector("body[data-version]")))
+        seconds = timed(lambda: (page.goto(address), wait_for(page, "body[data-version]")))
         if not of_run:
             assert page.locator("#section-runs tbody tr").count() == RUNS
             return seconds
@@ -145,8 +144,18 @@ def time_page(browser: Any, folder: Path, of_run: bool) -> Seconds:
 
 
 def open_first_run(page: Page) -> None:
-    page.locator("a[data-run]").click()
-    page.wait_for_selector("body.run[data-version] #decision:not(:empty)")
+    with page.expect_navigation(wait_until="commit"):
+        page.locator("a[data-run]").dispatch_event("click")
+    wait_for(page, "body.run[data-version] #decision:not(:empty)")
+
+
+def wait_for(page: Page, selector: str) -> None:
+    """Returns as soon as the element is there. Playwright's own wait looks only twice a second."""
+    script = """(selector) => new Promise((done) => {
+        const look = () => (document.querySelector(selector) ? done() : setTimeout(look, 20));
+        look();
+    })"""
+    page.evaluate(script, selector)
 
 
 def time_next_frame(browser: Any, folder: Path) -> Seconds:
@@ -204,9 +213,10 @@ def print_costs(folder: Path, small: DetectorRun, detectors: list[str], rounds: 
         runs[WRITERS[name][0]] = made_once(folder / name, lambda own, name=name: WRITERS[name][1](own, 0))
     for title, run in runs.items():
         cost_of_sums(run, 1)  # compiles what has not been compiled yet
-        repeats = BLOCK_FRAMES * run.blocks // run.frames
-        whole, sums = middle([cost_of_sums(run, repeats) for _ in range(rounds)])
-        rows.append([title, f"{repeats * run.frames:,}", f"{whole:.2f}", f"{sums:.3f}", f"{sums / (whole - sums):.1%}"])
+        whole, sums = middle([cost_of_sums(run, run.repeats) for _ in range(rounds)])
+        rows.append(
+            [title, f"{run.repeats * run.frames:,}", f"{whole:.2f}", f"{sums:.3f}", f"{sums / (whole - sums):.1%}"]
+        )
     print_markdown("Summed images", ["Run", "Frames", "CPU seconds", "On the sums", "Added (aim: 3%)"], rows)
 
 

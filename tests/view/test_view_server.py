@@ -66,6 +66,15 @@ def test_it_serves_nothing_but_the_given_results(viewer, beamtime):
         assert viewer.get("/pixels", run=run, **{"image": 1, **WINDOW} | wrong)[0] == 400
 
 
+def test_a_new_page_comes_in_parts_and_is_not_sent_twice(beamtime):
+    run = ViewedRun(find_folders([beamtime / "results/run_2"])[0])
+    first = run.content("", seconds=0)
+    assert first["partial"] and [own["key"] for own in first["sections"]] == ["counts"]
+    whole = run.content(first["version"])
+    assert not whole["partial"] and whole["sections"][-1]["key"] == "images"
+    assert "sections" not in run.content(whole["version"])
+
+
 def test_a_busy_port_is_refused_and_ctrl_c_ends_it(beamtime, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["view", str(beamtime), "--port", str(taken.getsockname()[1])]) == 2

@@ -45,7 +45,7 @@ class RunMaps:
     """
 
     def __init__(self, run: OpenedRun, finder: FrameFinder, earlier: "RunMaps | None" = None) -> None:
-        self._run, self._finder, self.problem = run, finder, ""
+        self._run, self._finder, self._problem = run, finder, ""
         self._own_sums: dict[str, FrameSum] = earlier._own_sums if earlier else {}
         self._example: Frame | None = earlier._example if earlier else None
 
@@ -59,10 +59,14 @@ class RunMaps:
                     sums = {key: own for key in CLASSES if (own := SummedImage.read(file, key))}
                     return StoredMaps(peaks, profiles, read_layout(file, peaks.shape), sums)
             if name and self._run.folder.name != RESULTS:  # a copy leaves it out
-                self.problem = f"{name} is missing"
+                self._problem = f"{name} is missing"
         except Exception as error:  # HDF5 raises many kinds
-            self.problem = f"{name} cannot be read: {cause(error)}"
+            self._problem = f"{name} cannot be read: {cause(error)}"
         return None
+
+    def problem(self) -> str:
+        """Returns what is wrong with `powder.h5`, if anything is."""
+        return "" if self._stored else self._problem
 
     @cached_property
     def sampled(self) -> dict[int, FrameResult]:

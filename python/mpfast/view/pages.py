@@ -1,5 +1,6 @@
 """What the viewer knows between requests: the list of runs, and the few runs that are being looked at."""
 
+import math
 import secrets
 import threading
 import time
@@ -34,23 +35,36 @@ class UpdatedPage:
 
     def __init__(self) -> None:
         self.lock, self.sections = threading.Lock(), dict[str, Section]()
-        self._content: dict[str, Any] = {}
-        self._next_look = 0.0
+        self._coming: Iterator[Section] | None = None  # the sections that have not been made yet
+        self._made: list[dict[str, Any]] = []
+        self._version, self._next_look = "", 0.0
 
-    def new_sections(self) -> Sequence[Section] | None:
+    def new_sections(self) -> Iterator[Section] | None:
         """Looks at the disk, and returns the sections if they have changed."""
         raise NotImplementedError
 
-    def content(self, since: str) -> dict[str, Any]:
-        """Returns the page's `version`, and its `sections` unless the browser has had that version."""
-        if time.monotonic() >= self._next_look or not self._content:
-            started, is_first = time.thread_time(), not self._content
-            if (sections := self.new_sections()) is not None:
-                self.sections = {own.key: own for own in sections}
-                self._content = {"version": secrets.token_hex(8), "sections": [own.as_json() for own in sections]}
-            spent = 0 if is_first else time.thread_time() - started
-            self._next_look = time.monotonic() + max(spent / UPDATE_SHARE, LEAST_PAUSE)
-        return {"version": since} if since == self._content["version"] else self._content
+    def content(self, since: str, seconds: float = math.inf) -> dict[str, Any]:
+        """Returns the page's `version`, and its `sections` unless the browser has had that version.
+
+        A new page stops after so many `seconds`, and says that it is `partial`. The next call goes on with it, while
+        the browser draws what it has.
+        """
+        started, is_new = time.thread_time(), not self._version or self._coming is not None
+        if not self._coming and (is_new or time.monotonic() >= self._next_look):
+            if coming := self.new_sections():
+                self._coming, self._made, self.sections = coming, [], {}
+            self._next_look = time.monotonic() + LEAST_PAUSE
+        for section in self._coming or ():
+            self.sections[section.key], self._version = section, secrets.token_hex(8)
+            self._made.append(section.as_json())
+            if is_new and time.thread_time() - started > seconds:
+                break
+        else:
+            self._coming = None
+        if not is_new:
+            self._next_look = max(self._next_look, time.monotonic() + (time.thread_time() - started) / UPDATE_SHARE)
+        content = {"version": self._version, "partial": self._coming is not None}
+        return content if since == self._version else content | {"sections": self._made.copy()}
 
 
 class OverviewPage(UpdatedPage):
@@ -60,9 +74,9 @@ class OverviewPage(UpdatedPage):
         super().__init__()
         self._listing, self.runs = Listing(roots), list[ListedRun]()
 
-    def new_sections(self) -> Sequence[Section] | None:
+    def new_sections(self) -> Iterator[Section] | None:
         before, self.runs = self.runs, self._listing.read()
-        return None if self.sections and self.runs == before else list(overview_sections(self.runs))
+        return None if self.sections and self.runs == before else overview_sections(self.runs)
 
 
 class ViewedRun(UpdatedPage):
@@ -90,7 +104,7 @@ class ViewedRun(UpdatedPage):
             self._browser = self._run.version, FrameBrowser(self._run, self._finder, self._shots, self._maps)
         return self._browser[1]
 
-    def new_sections(self) -> Sequence[Section] | None:
+    def new_sections(self) -> Iterator[Section] | None:
         if self._run is not None:
             self._run.refresh()
         self.browser()
@@ -100,8 +114,8 @@ class ViewedRun(UpdatedPage):
         self._shown = self._run.version
         return RunPage(self._run, self._shots, self._maps).sections()
 
-    def content(self, since: str) -> dict[str, Any]:
-        content = super().content(since)
+    def content(self, since: str, seconds: float = math.inf) -> dict[str, Any]:
+        content = super().content(since, seconds)
         assert self._run is not None
         browser, is_running = self.browser(), self._run.record.state == "running"
         first = next(

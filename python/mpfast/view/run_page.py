@@ -36,20 +36,19 @@ class RunPage:
         self._run, self._shots, self._maps = run, shots, maps
         self._frames, self._is_hit = run.columns["frame"], run.columns["verdict"] == b"hit"
 
-    def sections(self) -> list[Section]:
+    def sections(self) -> Sections:
         makers: dict[str, Callable[[], Sections]] = {"Hit rate": self._hit_rate}
         if self._run.record.is_spi:
             makers |= {"Sizes and scores": self._particles}
         else:
             makers |= {"Groups and scan": self._groups_and_scan, "Scores": self._scores, "Resolution": self._resolution}
             makers |= {"Peakogram": self._peakogram, "Radial profiles": self._profiles}
-        sections = list[Section]()
+        yield self._counts()
         for title, make in (makers | {"Images": self._images}).items() if len(self._run) else ():
             try:
-                sections += make()
+                yield from make()
             except Exception as error:  # a damaged file can make a reader raise anything
-                sections.append(Section(title, title, f"This cannot be shown: {cause(error)}"))
-        return [self._counts(), *sections]
+                yield Section(title, title, f"This cannot be shown: {cause(error)}")
 
     def _counts(self) -> Section:
         counts, record = self._run.counts(), self._run.record
@@ -67,7 +66,7 @@ class RunPage:
             hint += ". This page updates by itself" + ", and the latest decisions are provisional" * (
                 "live" in record.about
             )
-        warnings = [printable(own) for own in (*self._run.warnings(), self._maps.problem) if own]
+        warnings = [printable(own) for own in (*self._run.warnings(), self._maps.problem()) if own]
         return Section("counts", "", hint, html=render("counts.html", tiles=tiles, warnings=warnings))
 
     def _hit_rate(self) -> Sections:

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from bokeh.util.paths import static_path
@@ -114,8 +114,12 @@ class ViewerHandler(RequestHandler):
 
     def _prepare_page(self, key: str) -> None:
         """Makes a page's content while the browser loads its scripts."""
-        with suppress(Exception), self._beamtime.page(key) as page:  # the browser's own request will meet it again
-            page.content("")
+        with suppress(Exception):  # the browser's own request will meet it again
+            is_partial = True
+            while is_partial:
+                with self._beamtime.page(key) as page:
+                    is_partial = page.content("", 0)["partial"]
+                sleep(0.005)  # lets a request that is waiting have the page
 
     def _csv(self) -> Reply:
         with self._beamtime.page("") as page:
@@ -124,11 +128,11 @@ class ViewerHandler(RequestHandler):
 
     def _page(self) -> Reply:
         with self._beamtime.page(self._text("run")) as page:
-            return _json(page.content(self._text("since")))
+            return _json(page.content(self._text("since"), 0))
 
     def _pick(self) -> Reply:
         with self._beamtime.page(self._text("run")) as page:
-            page.content("")
+            page.content("", 0)
             target = page.sections[self._text("section")].nearest(
                 *(self._number(own, -math.inf, math.inf) for own in "xy")
             )

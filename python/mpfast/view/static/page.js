@@ -60,7 +60,7 @@ async function showSection(section, own) {
     for (const name of box.querySelectorAll("a[data-run]")) name.href = link("", { run: name.dataset.run });
     sortTable(own);
   }
-  if (!section.plot || isZoomed(own)) return;
+  if (!section.plot || section.plot.root_id === own.view?.model.id || isZoomed(own)) return;
   // The new plot is drawn out of sight, so that a live page does not flicker.
   const plots = box.querySelector(".plot");
   const target = plots.appendChild(document.createElement("div"));
@@ -126,16 +126,19 @@ async function showSections(sections) {
 }
 
 async function keepUpToDate() {
-  for (let since = ""; ; await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS))) {
+  for (let since = "", pause = 0, isPartial = false; ; await new Promise((wake) => setTimeout(wake, pause))) {
+    pause = POLL_MILLISECONDS;
     if (document.hidden && since) continue;
     try {
       const page = await requestJson("page.json", { since });
       if (page.sections) {
-        announce("update", page);
+        if (!isPartial) announce("update", page);
         await showSections(page.sections);
       }
-      document.body.dataset.version = since = page.version;
-      element("status").textContent = "";
+      [since, isPartial] = [page.version, page.partial];
+      if (isPartial) pause = 0;
+      else document.body.dataset.version = since;
+      element("status").textContent = isPartial ? "Reading…" : "";
     } catch (error) {
       showProblem(error);
     }
