@@ -3,9 +3,15 @@
 MPI := $(VENV)/mpi.stamp
 FILES_RUN ?= $(BUILD)/files/counter.h5 ## the run that `make bench-files` times
 
-.PHONY: bench-files bench-stills
+.PHONY: bench-files bench-stills bench-detectors bench-commands
 
 test: $(MPI)
+
+bench-detectors: $(PEER) $(TESTING) ## time find on real detectors' formats, beside release 0.2.0 and peakfinder8; needs MPFAST_TEST_DATA
+	$(BIN)/python benchmarks/detectors.py $(ARGS)
+
+bench-commands: $(PACKAGE) ## time the other commands on a short run and a long one
+	$(BIN)/python benchmarks/commands.py $(ARGS)
 
 bench-files: $(PACKAGE) $(FILES_RUN) ## time find from file to results, beside h5py, on one core and two
 	$(BIN)/python benchmarks/files.py $(FILES_RUN) --times 60 $(ARGS)

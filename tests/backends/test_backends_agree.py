@@ -186,8 +186,8 @@ def test_a_difference_in_any_part_of_a_scan_is_named():
 
 @pytest.mark.parametrize("background", ["none", "mask", "pedestal"])
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("dtype", ["u2", "i4", "f8"])
-def test_the_cpus_shortcuts_for_low_counts_change_nothing(dtype, background, seed):
+@pytest.mark.parametrize(("dtype", "offset"), [("u2", 0), ("i4", 0), ("f8", 3000), ("f4", 3250), ("f4", 7250)])
+def test_the_cpus_shortcuts_for_low_counts_change_nothing(dtype, offset, background, seed):
     """Frames of several bands, whose bright pixels send tiles, or whole bands, from 16 bits to 32 and back."""
     rng = np.random.default_rng(seed)
     shape = rng.integers(17, 260), rng.choice([32, 64, 256, *rng.integers(33, 400, 5)])
@@ -202,7 +202,7 @@ def test_the_cpus_shortcuts_for_low_counts_change_nothing(dtype, background, see
     frame = Exposure(pixels)
     if dtype != "u2":  # these are conditioned a band at a time
         frame = Exposure(pixels.astype(dtype), rng.random(shape) < 0.01 if seed % 2 else None)
-        search = replace(search, conditioning=Conditioning(offset=3000 * (dtype == "f8"), valid_range=(0, 65534)))
+        search = replace(search, conditioning=Conditioning(offset=offset, valid_range=(0, 65534)))
     (scan,), (wanted,) = (own.scan([frame], search) for own in (open_backend("cpu"), REFERENCE))
     assert len(wanted.records) and compare_scans(scan, wanted, frame) is None
 

@@ -48,7 +48,7 @@ def state_of(now: Reading, recent: Counter[str]) -> str:
     """Returns what keeps a run from judging frames as they come, or nothing. The terminal shows it up to the colon."""
     behind = "frames are saved, and judged later if there is time"
     if now.is_compiling:
-        return f"COMPILING: {behind}" if now.received else "COMPILING: this takes a minute or two, and only once"
+        return f"COMPILING: {behind}" if now.received else "COMPILING: this takes about a minute, and only once"
     if not now.received:
         return "ready: waiting for frames" if now.is_ready else "getting ready: the compiled code is being loaded"
     return f"BEHIND: {behind}" if recent["behind"] else "FALLING BEHIND: the queue is filling" * now.is_queue_filling
