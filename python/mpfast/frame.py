@@ -18,6 +18,8 @@ Values = dict[str, Any]  # by HDF5 path: a number, bytes or an array of numbers
 
 
 class Origin(NamedTuple):
+    """Where a frame came from."""
+
     file: str = ""  # an absolute path, or the name of a stream's series
     event: int = 0  # the frame's number there
     crystfel_event: str | None = None  # None where CrystFEL wants the bare file name
@@ -35,8 +37,8 @@ class Chunk(NamedTuple):
 class Frame:
     """One exposure as a 2-D array, with any modules stacked along the rows.
 
-    Some fields are functions, since they are slow and only a frame that is saved needs them.
-    If it is `stored` on a device, asking for pixels fetches them, and raises `UnreadableFrame` if they are gone.
+    Some fields are functions, since they are slow and only a frame that is saved needs them. If the frame is `stored`
+    on a device, asking for its pixels fetches them, and raises `UnreadableFrame` if they are gone.
     """
 
     stored: NDArray[Any] | RemotePixels
@@ -54,7 +56,7 @@ class Frame:
 
     @property
     def exposure(self) -> Exposure:
-        """As a backend takes it. Nothing is fetched or converted."""
+        """The frame as a backend takes it. Nothing is fetched, and a raw frame stays raw."""
         if isinstance(self.stored, RemotePixels) and (
             self.stored.fetched is None or not self.stored.may_be_overwritten
         ):
@@ -83,7 +85,7 @@ class Frame:
         return _in_photons(self._levels.take(places)) if self.conversion else self.pixels.take(places)
 
     def places_above(self, value: float) -> NDArray[np.intp]:
-        """Returns the flat indices at which `pixels` exceed this value, and likewise spares a raw frame's photons."""
+        """Returns the flat indices at which `pixels` exceed this value, without turning a raw frame into photons."""
         if not self.conversion:
             return np.flatnonzero(self.pixels > value)
         least = INVALID - int(np.count_nonzero(_in_photons(np.arange(INVALID, dtype=np.uint16)) > value))
@@ -99,7 +101,11 @@ class Frame:
         return _in_photons(self._levels)
 
     def as_raw(self, conversion: Conversion, rows: NDArray[np.intp] | None = None) -> "Frame":
-        """The `rows` that never arrived, which receivers fill with ones or zeros, are invalid and put it in doubt."""
+        """Returns the frame marked as raw, with the conversion that takes it to photons.
+
+        The `rows` that never arrived become invalid, and put the frame in doubt unless they were masked anyway. By
+        default they are the rows that hold only ones or zeros, which is how receivers fill them.
+        """
         if rows is None:
             pixels = self.raw_pixels
             rows = np.flatnonzero(pixels[:, pixels.shape[1] // 3] + np.uint16(1) <= 1)
@@ -116,11 +122,11 @@ class Frame:
         return replace(self, invalid=invalid, conversion=conversion, doubt=doubt)
 
     def whole(self) -> "Frame":
-        """On `Detector.whole`, for the masks that are handed on."""
+        """Returns the frame on `Detector.whole`, whose mask is the one that is handed on to other programs."""
         return self if self.detector.unsearched is None else replace(self, detector=self.detector.whole)
 
     def is_at_hand(self) -> bool:
-        """Fetches its pixels, if they can still be had."""
+        """Fetches the pixels, and says whether they could still be had."""
         try:
             return self.raw_pixels is not None
         except UnreadableFrame:
@@ -141,7 +147,7 @@ class FrameSource(Protocol):
     def __len__(self) -> int: ...
 
     def origin(self, index: int) -> Origin:
-        """Also of a frame that cannot be read."""
+        """Returns where a frame came from, even if it cannot be read."""
 
     def read(self, index: int) -> Frame:
-        """Raises `UnreadableFrame`, and nothing else, for a frame that cannot be had."""
+        """Returns a frame. For one that cannot be had, it raises `UnreadableFrame` and nothing else."""

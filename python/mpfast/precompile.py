@@ -42,7 +42,7 @@ def _find(frames: NDArray[Any], **settings: Any) -> None:
 
 
 def _decision() -> None:
-    """The reference backend compiles nothing, so this is all that follows the search."""
+    """Compiles all that follows the search. The reference backend searches, since it compiles nothing."""
     from mpfast.api import HitFinder
 
     HitFinder(backend="reference").process(_frames().astype(np.uint16))
@@ -114,7 +114,7 @@ PARTS = _decision, _kernel, _single_particles, _decoders, _packets, _whole_runs
 
 
 def _compile_part(number: range, _on_frame: Callable[[], None]) -> None:
-    """The workers take a part as they would a block of one frame."""
+    """Compiles one of the `PARTS`. A worker is handed its number as if it were a block of one frame."""
     PARTS[number.start]()
 
 

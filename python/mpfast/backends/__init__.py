@@ -13,7 +13,7 @@ NAMES = ("auto", "cpu", "reference", *DEVICES)
 
 
 def open_backend(name: str, threads: int = 1, options: DeviceOptions = DeviceOptions()) -> "Backend":  # noqa: B008
-    """The backend as it is, with no checks and no fallback; `mpfast.backends.choice` adds those, and `auto`."""
+    """Opens a backend by name, with no checks and no fallback. `mpfast.backends.choice` adds those, and `auto`."""
     if threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
     if name == "reference":

@@ -28,7 +28,7 @@ PATCH_RADIUS: Final = 7  # a patch's first pixel lies so far above and left of i
 PATCH_ROWS: Final = 2 * PATCH_RADIUS + 1
 PATCH_COLUMNS: Final = 16  # a whole vector, so the last column is spare
 
-# Raw JUNGFRAU pixels: a gain stage above an ADC value.
+# A raw JUNGFRAU pixel has its gain stage in the top two bits, and its ADC value in the others.
 MODULE_ROWS: Final = 512
 MODULE_COLUMNS: Final = 1024
 ADU_BITS: Final = 14
@@ -38,4 +38,4 @@ ERROR_CODES: Final = (0x4000, 0xFFFF)
 PEDESTAL_FRACTION_BITS: Final = 2
 FACTOR_FRACTION_BITS: Final = (19, 14, 10)  # by stage; all three fit 16 bits from 2 keV up
 LEVELS_PER_PHOTON: Final = 8
-ZERO_LEVEL: Final = 512  # of no photons, so that the noise below it is kept
+ZERO_LEVEL: Final = 512  # the level of no photons; it is above 0, so that negative noise is kept

@@ -39,6 +39,8 @@ TINY_SHAPES = [(1, 1), (1, 40), (40, 1), (2, 17), (3, 3), (3, 70)]
 
 
 class SearchCase(NamedTuple):
+    """Frames to search, with the search and the room for their key points."""
+
     name: str
     frames: list[Exposure]  # of one shape and type
     search: Search
@@ -65,6 +67,7 @@ class _Scene(NamedTuple):
 
 
 def search_cases(seed: int = 0) -> Iterator[SearchCase]:
+    """Yields the edge cases for the search, each under both rules."""
     families = _shapes, _levels, _ties, _extremes, _invalid, _backgrounds, _positions, _limits, _types
     for number, family in enumerate(families):
         for place, scene in enumerate(family(np.random.default_rng((seed, number)))):
@@ -75,6 +78,7 @@ def search_cases(seed: int = 0) -> Iterator[SearchCase]:
 
 
 def median_cases(seed: int = 0) -> Iterator[MedianCase]:
+    """Yields the edge cases for the median: every depth, odd shapes, ties and extreme values."""
     rng = np.random.default_rng(seed)
     for depth in range(1, MAX_MEDIAN_DEPTH + 1):
         yield MedianCase(f"depth/{depth}", list(rng.integers(0, INVALID + 1, (depth, 5, 61), np.uint16)))
@@ -90,7 +94,7 @@ def median_cases(seed: int = 0) -> Iterator[MedianCase]:
 
 
 def _under_both_rules(scene: _Scene, place: int = 0) -> Iterator[SearchCase]:
-    """The scenes of a family take the thumbnail's shifts in turn."""
+    """Yields a scene's case for each rule. Its `place` in its family chooses the thumbnail's shift."""
     masks = scene.masks or [None] * len(scene.frames)
     frames = [Exposure(np.ascontiguousarray(f, scene.dtype), mask) for f, mask in zip(scene.frames, masks, strict=True)]
     if scene.conversions:
@@ -107,7 +111,7 @@ def _size(shape: Shape) -> str:
 
 
 def _spotted(rng: Generator, shape: Shape = SHAPE, level: float = 20, top: int = TOP) -> Levels:
-    """Photon noise, with spots of all heights up to `top`, and one of that height in the middle."""
+    """Returns photon noise with spots of all heights up to `top`, and one of that height in the middle."""
     frame = rng.poisson(level, shape).astype(np.float64)
     rows, columns = np.indices(shape)
     for _ in range(frame.size // 600):
@@ -149,7 +153,7 @@ def _levels(rng: Generator) -> Iterator[_Scene]:
 
 
 def _blocks(rng: Generator, side: int) -> Levels:
-    """Random squares of 0 and 1. Those of side 3 give the greatest contrast there is."""
+    """Returns random squares of 0 and 1. Those of side 3 give the greatest contrast there is."""
     squares = rng.integers(0, 2, (SHAPE[0] // side + 1, SHAPE[1] // side + 1))
     return squares.repeat(side, axis=0).repeat(side, axis=1)[: SHAPE[0], : SHAPE[1]]
 
@@ -283,7 +287,7 @@ def _raw(rng: Generator) -> Iterator[_Scene]:
         return np.array([mean * rng.uniform(0.9, 1.1, shape) for mean in means]).astype(np.uint16)
 
     def usual(shape: Shape = SHAPE) -> tuple[Levels, Conversion]:
-        """About 12 keV, with spots in every stage."""
+        """Returns a raw frame at about 12 keV, with spots in every stage, and its conversion."""
         conversion = Conversion(planes(shape, 12000, 58000, 58000), planes(shape, 8500, 7600, 6000))
         photons = _spotted(rng, shape, 1, 7000)
         stage = np.digitize(photons, (25, 700))

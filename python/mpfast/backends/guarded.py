@@ -1,4 +1,4 @@
-"""A device whose work is sampled on the CPU, which takes over for good once it fails."""
+"""Checks a sample of a device's work on the CPU, which takes over for good if the device fails."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 
 
 class GuardedBackend(Backend):
+    """A device of whose work the CPU repeats the share `cross_check`, and the CPU as its fallback."""
+
     def __init__(self, device: Backend, cpu: Backend, cross_check: float) -> None:
         self.name, self.description, self.batch_size = device.name, device.description, device.batch_size
         self.device, self.cpu, self.cross_check = device, cpu, cross_check
@@ -54,6 +56,7 @@ class GuardedBackend(Backend):
         work: Callable[[Backend], list[Result]],
         check: Callable[[Result, Exposure], str | None],
     ) -> list[Result]:
+        """Has the device do the `work`, and checks a sample. If the device fails or has failed, the CPU does it."""
         if not self.failure and search.rule in self.device.rules:
             try:
                 results = work(self.device)

@@ -50,21 +50,24 @@ NEIGHBOURHOOD = list(product((-1, 0, 1), (-1, 0, 1)))  # in raster order
 
 
 class MaskedImage(NamedTuple):
+    """An image in which each pixel is either valid or not."""
+
     value: Integers
     valid: Flags
 
     def at(self, direction: tuple[int, int], distance: int = 1) -> "MaskedImage":
-        """Each pixel's neighbour; those outside the frame are invalid."""
+        """Returns the image of each pixel's neighbour in a direction. Those outside the frame are invalid."""
         return MaskedImage(neighbour(self.value, direction, distance), neighbour(self.valid, direction, distance))
 
 
 def neighbour(image: NDArray[Any], direction: tuple[int, int], distance: int = 1) -> NDArray[Any]:
+    """Returns for each pixel the value that lies `distance` away in a direction, or 0 outside the frame."""
     top, left = (distance * (1 + step) for step in direction)
     return np.pad(image, distance)[top : top + image.shape[0], left : left + image.shape[1]]
 
 
 def convert(raw: Plane, conversion: Conversion) -> Plane:
-    """The signal rises with the ADC value in G0, and falls in G1 and G2."""
+    """Converts raw JUNGFRAU pixels to levels. The signal rises with the ADC value in G0, and falls in G1 and G2."""
     levels = np.full(raw.shape, INVALID, np.int64)
     value = (raw.astype(np.int64) & (1 << ADU_BITS) - 1) << PEDESTAL_FRACTION_BITS
     for stage, (code, bits) in enumerate(zip(STAGE_CODES, FACTOR_FRACTION_BITS, strict=True)):
@@ -77,6 +80,7 @@ def convert(raw: Plane, conversion: Conversion) -> Plane:
 
 
 def condition(frame: Exposure, conditioning: Conditioning) -> Plane:
+    """Returns a frame of any type as 16-bit levels, with `INVALID` for the pixels that are to be ignored."""
     if frame.conversion:
         levels = convert(frame.pixels, frame.conversion)
         return levels if frame.invalid is None else np.where(frame.invalid, np.uint16(INVALID), levels)
@@ -91,6 +95,7 @@ def condition(frame: Exposure, conditioning: Conditioning) -> Plane:
 
 
 def subtract(frame: Plane, background: Plane | None, max_valid: int) -> MaskedImage:
+    """Subtracts the background, if there is one. A pixel that is invalid in either is invalid in the result."""
     difference = MaskedImage(frame.astype(np.int32), frame <= max_valid)
     if background is None:
         return difference
@@ -98,6 +103,11 @@ def subtract(frame: Plane, background: Plane | None, max_valid: int) -> MaskedIm
 
 
 def paper(difference: MaskedImage, threshold: int) -> Flags:
+    """Marks the key points under the paper's rule.
+
+    A candidate reaches the threshold and is brighter than at least three of its four arms. Its key point is the
+    brightest pixel of the 3 x 3 around it.
+    """
     level = np.where(difference.valid, np.maximum(difference.value, 0), 0)
     darker_arms = np.sum([level > neighbour(level, arm, REACH) for arm in (LEFT, RIGHT, UP, DOWN)], axis=0)
     inside = np.zeros(level.shape, bool)
@@ -111,12 +121,12 @@ def paper(difference: MaskedImage, threshold: int) -> Flags:
 
 
 def pair(a: MaskedImage, b: MaskedImage) -> MaskedImage:
-    """The sum of two pixels, either of which stands in for the other."""
+    """Returns the sum of two pixels. If only one is valid, it stands in for the other."""
     return MaskedImage(np.where(a.valid, a.value, b.value) + np.where(b.valid, b.value, a.value), a.valid | b.valid)
 
 
 def smooth(image: MaskedImage) -> MaskedImage:
-    """1-2-1 along the rows, then along the columns."""
+    """Smooths with the weights 1-2-1, first along the rows and then along the columns."""
     for before, after in (LEFT, RIGHT), (UP, DOWN):
         first, second = pair(image.at(before), image), pair(image, image.at(after))
         image = MaskedImage(first.value + second.value, first.valid & second.valid)
@@ -124,7 +134,7 @@ def smooth(image: MaskedImage) -> MaskedImage:
 
 
 def contrast(smoothed: MaskedImage) -> Integers:
-    """Four times the pixel less its four arms; 0 where that is unknown."""
+    """Returns four times each pixel less its four arms, or 0 where invalid pixels leave that unknown."""
     across = pair(smoothed.at(LEFT, REACH), smoothed.at(RIGHT, REACH))
     along = pair(smoothed.at(UP, REACH), smoothed.at(DOWN, REACH))
     value = np.clip(4 * smoothed.value - across.value - along.value, -MAX_CONTRAST, MAX_CONTRAST)
@@ -132,7 +142,7 @@ def contrast(smoothed: MaskedImage) -> Integers:
 
 
 def is_summit(smoothed: MaskedImage) -> Flags:
-    """No valid neighbour is greater; of equal neighbours, the last in raster order wins."""
+    """Marks the pixels that no valid neighbour exceeds. Of equal neighbours, the last in raster order wins."""
     summit = np.ones(smoothed.value.shape, bool)
     for direction in NEIGHBOURHOOD:
         other = smoothed.at(direction)
@@ -141,14 +151,14 @@ def is_summit(smoothed: MaskedImage) -> Flags:
 
 
 def logarithm(magnitude: Integers) -> Integers:
-    """The position of the leading one, followed by the bits below it; 0 for 0."""
+    """Approximates log2 by the position of the leading one, followed by the bits below it. It gives 0 for 0."""
     exponent = np.frexp(np.maximum(magnitude, 1))[1] - 1
     fraction = (magnitude << LOG_FRACTION_BITS >> exponent) % (1 << LOG_FRACTION_BITS)
     return (exponent << LOG_FRACTION_BITS) + fraction  # type: ignore[no-any-return, unused-ignore]
 
 
 def noise(contrasts: Integers) -> Integers:
-    """For each pixel, the mean logarithm of its tile's non-zero contrasts on even rows."""
+    """Returns for each pixel the mean logarithm of its tile's non-zero contrasts on even rows."""
     height, width = contrasts.shape
     padded = np.pad(abs(contrasts), ((0, -height % TILE_ROWS), (0, -width % TILE_COLUMNS)))
     samples = padded.reshape(-1, TILE_ROWS, padded.shape[1] // TILE_COLUMNS, TILE_COLUMNS)[:, ::2]
@@ -158,7 +168,7 @@ def noise(contrasts: Integers) -> Integers:
 
 
 def limit(noises: Integers, margin: int, threshold: int) -> NDArray[np.int64]:
-    """The contrast to exceed. A saturated contrast always does."""
+    """Returns the contrast that a key point must exceed. A saturated contrast always exceeds it."""
     one = 1 << NOISE_FRACTION_BITS
     exponent, fraction = np.divmod(noises.astype(np.int64) + margin, one)
     antilogarithm: NDArray[np.int64] = one + fraction << exponent >> NOISE_FRACTION_BITS
@@ -166,13 +176,14 @@ def limit(noises: Integers, margin: int, threshold: int) -> NDArray[np.int64]:
 
 
 def adaptive(difference: MaskedImage, margin: int, threshold: int) -> Flags:
+    """Marks the key points under the adaptive rule: the summits whose contrast stands out from their tile's noise."""
     smoothed = smooth(difference)
     contrasts = contrast(smoothed)
     return is_summit(smoothed) & (contrasts > limit(noise(contrasts), margin, threshold))
 
 
 def kernel(frame: Plane, search: Search, max_valid: int) -> Records:
-    """All that the hardware does to one frame of 8 or 16 bits."""
+    """Returns the key points of one frame of 8 or 16 bits, as the hardware finds them."""
     difference = subtract(frame, search.background, max_valid)
     if search.rule == "paper":
         return np.argwhere(paper(difference, search.threshold)).astype(np.uint16)
@@ -180,7 +191,10 @@ def kernel(frame: Plane, search: Search, max_valid: int) -> Records:
 
 
 def thumbnail(frame: Plane, search: Search, max_valid: int) -> Thumbnail:
-    """Each cell sums the lower pixel of its eight diagonal pairs. No spike and no thin row or column survives that."""
+    """Makes a frame's thumbnail, in which each cell sums the lower pixel of its eight diagonal pairs.
+
+    No spike and no thin row or column survives that.
+    """
     difference = subtract(frame, search.background, min(max_valid, INVALID - 1))
     bias = 0 if search.background is None else DIFFERENCE_BIAS
     level = np.where(difference.valid, np.clip(difference.value + bias, 0, INVALID - 1), INVALID)
@@ -197,6 +211,8 @@ def thumbnail(frame: Plane, search: Search, max_valid: int) -> Thumbnail:
 
 
 class ReferenceBackend(Backend):
+    """Runs the specification. It is slow, and other backends are tested against it."""
+
     name = "reference"
 
     def search(self, frames: Sequence[Exposure], search: Search, capacity: int) -> list[KeyPoints]:

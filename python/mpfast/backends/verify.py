@@ -22,6 +22,8 @@ SELF_TEST_DEPTH = 32
 
 @dataclass(frozen=True)
 class Difference:
+    """The place where a backend first differs from the reference."""
+
     case: Case
     text: str
     frame: int = 0  # of a search case
@@ -30,7 +32,7 @@ class Difference:
         return f"{self.case.name}: {self.text}"
 
     def save(self, path: Path) -> None:
-        """All that is needed to repeat it, as an `.npz` file."""
+        """Writes all that is needed to repeat the case to a new `.npz` file."""
         arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "difference": str(self)}
         if isinstance(self.case, MedianCase):
             arrays["frames"] = np.stack(self.case.frames)
@@ -44,6 +46,7 @@ class Difference:
 
 
 def compare_lists(points: KeyPoints, right: KeyPoints) -> str | None:
+    """Describes the first difference between two lists of key points, or returns None if they are equal."""
     common = min(len(points.records), len(right.records))
     for place in np.flatnonzero((points.records[:common] != right.records[:common]).any(axis=1))[:1]:
         found, wanted = (tuple(own.records[place].tolist()) for own in (points, right))
@@ -55,6 +58,7 @@ def compare_lists(points: KeyPoints, right: KeyPoints) -> str | None:
 
 
 def compare_planes(plane: Plane, right: Plane) -> str | None:
+    """Describes the first difference between two planes, or returns None if they are equal."""
     if plane.shape != right.shape:
         return f"the shape is {plane.shape}, and should be {right.shape}"
     if np.array_equal(plane, right):
@@ -64,6 +68,7 @@ def compare_planes(plane: Plane, right: Plane) -> str | None:
 
 
 def compare_scans(scan: Scan, right: Scan, frame: Exposure) -> str | None:
+    """Describes the first difference between two scans of a frame, or returns None if they agree."""
     if text := compare_lists(*(KeyPoints(len(own.records), own.records) for own in (scan, right))):
         return text
     if text := compare_planes(scan.thumbnail.cells, right.thumbnail.cells):
@@ -75,7 +80,7 @@ def compare_scans(scan: Scan, right: Scan, frame: Exposure) -> str | None:
     wanted = gather(frame.pixels, right.records) if right.patches is None else right.patches
     if (scan.patches.shape, scan.patches.dtype) != (wanted.shape, wanted.dtype):
         return f"the patches are {scan.patches.shape} of {scan.patches.dtype}, not {wanted.shape} of {wanted.dtype}"
-    bits = f"u{wanted.itemsize}"  # NaN equals itself
+    bits = f"u{wanted.itemsize}"  # the bits are compared, so that NaN equals itself
     for place, *pixel in np.argwhere(scan.patches.view(bits) != wanted.view(bits))[:1].tolist():
         found, value = (patches[place][tuple(pixel)] for patches in (scan.patches, wanted))
         return f"pixel {tuple(pixel)} of patch {place} is {found}, and should be {value}"
@@ -83,7 +88,7 @@ def compare_scans(scan: Scan, right: Scan, frame: Exposure) -> str | None:
 
 
 def edge_cases(backend: Backend, seed: int = 0) -> Iterator[Case]:
-    """Those that its rules, its width and the depth of its median allow."""
+    """Yields the edge cases that the backend's rules, its bits and the depth of its median allow."""
     searches = (case for case in search_cases(seed) if case.search.rule in backend.rules)
     medians = (case for case in median_cases(seed) if len(case.frames) <= backend.max_depth)
     cases: Iterator[Case] = chain(searches, medians)
@@ -102,7 +107,7 @@ def _fits_8_bits(case: Case) -> bool:
 
 
 def first_difference(backend: Backend, cases: Iterable[Case] | None = None) -> Difference | None:
-    """On the edge cases, unless given others."""
+    """Runs the cases, by default the edge cases, until one differs from the reference or the device fails."""
     for case in edge_cases(backend) if cases is None else cases:
         try:
             if difference := next(_differences(backend, case), None):
@@ -113,13 +118,13 @@ def first_difference(backend: Backend, cases: Iterable[Case] | None = None) -> D
 
 
 def self_test(backend: Backend) -> Difference | None:
-    """A part of the edge cases that takes about a second."""
+    """Runs a part of the edge cases that takes about a second, and returns the first difference."""
     cases = islice(edge_cases(backend), 0, None, SELF_TEST_STEP)
     return first_difference(backend, filter(_is_quick, cases))
 
 
 def _is_quick(case: Case) -> bool:
-    """Each further pixel type has to be compiled."""
+    """Leaves out deep medians, and pixel types other than 16 bits, since each further type has to be compiled."""
     return len(case.frames) <= SELF_TEST_DEPTH if isinstance(case, MedianCase) else case.frames[0].pixels.dtype == "u2"
 
 

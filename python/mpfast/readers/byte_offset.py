@@ -60,6 +60,7 @@ def _sum_up(packed: NDArray[np.int8], out: NDArray[Any]) -> bool:
 
 @inlined
 def _running_sums(lanes: Any) -> Any:
+    """Returns, for each lane, the sum of the lanes up to and including it."""
     zeros = _fill(np.int16(0))
     lanes = lanes + _up_one(lanes, zeros)
     lanes = lanes + _up_two(lanes, zeros)
@@ -69,7 +70,7 @@ def _running_sums(lanes: Any) -> Any:
 
 @inlined
 def _one_difference(packed: NDArray[np.int8], at: int) -> tuple[int, int]:
-    """Returns the difference that starts here, and where the next one does. That is past the end if it is cut off."""
+    """Returns the difference that starts at `at`, and the next one's start, which is past the end if it is cut off."""
     size = 1
     while at + size <= len(packed):
         difference = item(packed, at + size - 1) + 0  # the highest byte has the sign

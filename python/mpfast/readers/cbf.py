@@ -60,7 +60,7 @@ def without_pixels(content: bytes) -> bytes:
 
 
 def _fabio_table(cif: dict[str, Any], category: str) -> Rows:
-    """A category is a loop, or else single items that make one row."""
+    """Returns the rows of an imgCIF category, which is either a loop, or single items that make one row."""
     start = f"_{category}."
     for rows in [cif], *(rows for _, rows in cif.get("loop_", ())):
         keys = {key: name for key in (rows[0] if rows else ()) if (name := os.fsdecode(key).lower()).startswith(start)}
@@ -73,7 +73,7 @@ def _fabio_table(cif: dict[str, Any], category: str) -> Rows:
 
 
 def _check_stated_size(header: str, stored_bytes: int) -> None:
-    """The decoders allocate what the header states."""
+    """Refuses a header that states too many pixels, since the decoders allocate whatever it states."""
     width, height, layers, count = (
         max(int(found[1]), 1) if (found := re.search(rf"{key}\s*:\s*(\d+)", header, re.IGNORECASE)) else 1
         for key in ("Fastest-Dimension", "Second-Dimension", "Third-Dimension", "Number-of-Elements")
@@ -84,6 +84,7 @@ def _check_stated_size(header: str, stored_bytes: int) -> None:
 
 
 def _read_full(content: bytes, header: str) -> tuple[Pixels, str, Setup]:
+    """Reads a packed or multi-section file with pycbf, and returns what `read_cbf` does."""
     try:
         import pycbf
     except ImportError as error:

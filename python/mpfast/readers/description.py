@@ -24,7 +24,10 @@ Facts = dict[str, Any]
 
 
 def describe(path: Path, options: InputOptions) -> Facts:
-    """Always has "kind" and "notes"; "problems" lists what could not be read."""
+    """Returns the facts about a data file, list, geometry or mask.
+
+    They always include "kind" and "notes". For data and lists, "problems" says what could not be read.
+    """
     if path.suffix == ".geom":
         return _geometry(path)
     if path.suffix == ".stream":
@@ -125,5 +128,5 @@ def _frame(frame: Frame) -> Facts:
 
 
 def _finite(values: dict[str, float]) -> dict[str, float]:
-    """JSON has no NaN."""
+    """Leaves out the values that are not finite, since JSON cannot hold them."""
     return {name: value for name, value in values.items() if np.isfinite(value)}

@@ -15,7 +15,7 @@ EDGE_BITS = 3 << 30  # Jungfraujoch sets them only if its operator wants module 
 
 
 def counts_photons(description: str) -> bool:
-    """Whether negative values are flags: -1 in gaps, and -2 in bad pixels."""
+    """Says whether the detector is a photon counter, which flags gaps with -1 and bad pixels with -2."""
     return bool(re.search("(?i)eiger|pilatus", description))
 
 
@@ -26,6 +26,7 @@ def with_description(setup: Setup, description: str) -> Setup:
 
 
 def stated_range(description: str, underload: float | None, saturation: float | None) -> tuple[float, float]:
+    """Returns the range of valid pixels. Without a stated `underload`, a photon counter's begins at 0."""
     high = _exact(positive(saturation) or math.inf)
     if underload is not None and underload < high:
         return _exact(underload), high
@@ -33,7 +34,10 @@ def stated_range(description: str, underload: float | None, saturation: float | 
 
 
 def range_in_type(stated: tuple[float, float], dtype: np.dtype[Any], flags_top: bool) -> tuple[float, float]:
-    """`flags_top` says that the detector flags with its top value. A low end that the type cannot pass is dropped."""
+    """Fits a stated range to the pixels' type. `flags_top` says that the detector flags with its top value.
+
+    A lower limit that the type cannot go below is dropped.
+    """
     low, high = stated
     if flags_top:
         high = without_flags((low, high), dtype, flags_top)[1]
@@ -41,6 +45,7 @@ def range_in_type(stated: tuple[float, float], dtype: np.dtype[Any], flags_top: 
 
 
 def with_pixel_height(setup: Setup, height: float | None) -> Setup:
+    """Returns the set-up with the aspect that this pixel height gives. Pixels are square if either size is unknown."""
     aspect = height / setup.pixel_size if height and setup.pixel_size else 1.0
     return replace(setup, pixel_aspect=round(aspect, 6))
 

@@ -17,6 +17,7 @@ WHY = "mpfast reduce left out the pixels of frames that were judged to be empty;
 
 
 def is_reduced(path: Path | str) -> bool:
+    """Says whether a `.dropped` file lies beside this one, which makes it a reduced copy."""
     return os.path.exists(f"{path}{SUFFIX}")  # noqa: PTH110 (there may be millions)
 
 
@@ -26,7 +27,7 @@ def was_dropped(path: Path | str) -> bool:
 
 
 def encode_dropped(grids: dict[str, CellGrid], headers: bytes = b"") -> bytes:
-    """`grids` are by the path of their dataset."""
+    """Returns the content of a `.dropped` file. The `grids` are keyed by the path of their dataset."""
     datasets = {
         name: {"shape": own.shape, "cell": own.cell, "dropped": own.dropped_runs()} for name, own in grids.items()
     }

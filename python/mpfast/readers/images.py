@@ -155,6 +155,7 @@ def header_of(path: Path) -> bytes | None:
 
 
 def read_image(path: Path) -> Pixels:
+    """Returns the first frame of an image file."""
     return ImageFile(path).read(0)[0]
 
 
@@ -177,13 +178,16 @@ def _pixels(image: Any) -> Pixels:
 
 
 def _find(header: str, pattern: str, scale: float = 1) -> float | None:
-    """The number that `(#)` stands for in the pattern."""
+    """Returns the number that `(#)` stands for in the pattern, times `scale`, or None if nothing matches."""
     match = re.search(pattern.replace("(#)", r"([+-]?\d+\.?\d*(?:[eE][+-]?\d+)?)"), header, re.MULTILINE)
     return float(match[1]) * scale if match else None
 
 
 def _smv_beam(header: str, pixel_size: float | None, shape: Shape) -> tuple[float, float] | None:
-    """Row and column by the conventions that DIALS assumes. A point off the image means some other convention."""
+    """Returns the beam's row and column from an SMV header, by the conventions that DIALS assumes.
+
+    A point off the image means that the header follows some other convention, and gives None.
+    """
     x, y = _find(header, r"^BEAM_CENTER_X=(#)"), _find(header, r"^BEAM_CENTER_Y=(#)")
     if not (x and y and pixel_size):
         return None
@@ -195,7 +199,7 @@ def _smv_beam(header: str, pixel_size: float | None, shape: Shape) -> tuple[floa
 
 
 def _read_header(header: str, valid_range: tuple[float, float]) -> Setup:
-    """Reads the Pilatus convention, else SMV's keys, in millimetres."""
+    """Reads the set-up from a header in the PILATUS convention, or else from SMV's keys, which are in millimetres."""
     pixel = positive(_find(header, r"Pixel_size +(#) m") or _find(header, r"^PIXEL_SIZE=(#)", 1e-3))
     distance = _find(header, r"Detector_distance +(#) m\b") or _find(header, r"^DISTANCE=(#)", 1e-3)
     wavelength = _find(header, r"Wavelength +(#) A", 1e-10) or _find(header, r"^WAVELENGTH=(#)", 1e-10)

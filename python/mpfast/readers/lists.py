@@ -12,12 +12,12 @@ _PADDING = ' \t\xa0,;"'
 
 
 def is_list(path: Path) -> bool:
-    """By name, including the pieces that `split` makes, such as events.lst03."""
+    """Says whether the name is that of a list. The pieces that `split` makes, such as events.lst03, count too."""
     return re.fullmatch(r"\.(lst[-_]?\w*|list|txt)", path.suffix.lower()) is not None
 
 
 def read_list(path: Path) -> Iterator[tuple[str, str | None]]:
-    """Each line's file name and event; no event means every frame of the file."""
+    """Yields each line's file name and event. An event of None means every frame of the file."""
     try:
         for line in text_lines(path, MAX_BYTES):
             if (line := _cell(line)) and not line.startswith("#"):
@@ -30,5 +30,5 @@ def read_list(path: Path) -> Iterator[tuple[str, str | None]]:
 
 
 def _cell(text: str) -> str:
-    """Without the quotes and empty cells that a spreadsheet adds."""
+    """Strips the quotes and the empty cells that a spreadsheet adds."""
     return text.strip().rstrip(_PADDING).lstrip('"')

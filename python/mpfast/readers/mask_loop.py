@@ -10,7 +10,10 @@ from mpfast.support.compiled import compiled
 
 @compiled
 def flag_differing(values: NDArray[Any], pattern: NDArray[Any], flags: NDArray[np.bool_]) -> None:
-    """The `pattern` has the bits that count, and what they should be. Its type is that of the `values`."""
+    """Flags the values that differ from a `pattern`, which has the type of the `values`.
+
+    The pattern's first element has the bits that count, and its second says what they should be.
+    """
     bits, wanted = pattern[0], pattern[1]
     for index in range(len(values)):
         flags[index] = values[index] & bits != wanted

@@ -20,12 +20,15 @@ from mpfast.readers.raw import raw_by_content, refuse_raw
 from mpfast.readers.run import Entry, Run
 from mpfast.readers.source import Events, FrameFile, Stored, locate_file
 
-_PROBES = 4  # files of a kind that must hold one frame each before the rest are taken to
+_PROBES = 4  # files of a kind that must hold one frame each before the rest are assumed to
 _MAX_NOTES = 30
 
 
 def open_run(inputs: Sequence[Path], options: InputOptions, as_stored: bool = False) -> Run:
-    """With `as_stored`, raw JUNGFRAU frames need no calibration, and are not converted."""
+    """Returns the run that these files, lists and run folders make up.
+
+    With `as_stored`, raw JUNGFRAU frames need no calibration, and are not converted.
+    """
     run, named = Run(options, as_stored), set(map(Path, inputs))
     with run:
         survey = _Survey(run)
@@ -64,7 +67,7 @@ def open_run(inputs: Sequence[Path], options: InputOptions, as_stored: bool = Fa
 
 @dataclass
 class _Kind:
-    """What has been seen of the files that end alike."""
+    """What has been seen of the files whose names have the same ending."""
 
     singles: int = 0
     largest: int = 0
@@ -72,6 +75,8 @@ class _Kind:
 
 
 class _Survey:
+    """Counts the frames of each input, and adds them to a run."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.entries: dict[Path, Entry] = {}
@@ -89,6 +94,7 @@ class _Survey:
             self.add(named[name], event)
 
     def add(self, entry: Entry, event: str | None) -> None:
+        """Adds one event of a file to the run, or all of its frames if `event` is None. Dropped frames are left out."""
         dropped = self._dropped.get(entry.file)
         if event is None:
             self._whole.add(entry.file)
@@ -109,7 +115,7 @@ class _Survey:
             self.run.extend(Entry(entry.file, entry.events, problem, event), int(digits[1]) if digits else 0, 1)
 
     def add_damaged_modules(self) -> None:
-        """A row for each file of a run folder that does not open, since nobody knows which frames it held."""
+        """Adds one unreadable frame for each file of a run folder that does not open, since its frames are unknown."""
         for index in self.run.xfel_runs.values():
             for path, problem in index.damaged.items():
                 reason = f"{problem}; its module is ignored in the frames that it held"
@@ -163,6 +169,7 @@ class _Survey:
         return self.entries[path]
 
     def _events(self, path: Path) -> Events:
+        """Returns a file's events. The file is not opened if others of its kind show that it holds one frame."""
         size = path.stat().st_size
         ending = re.sub(r"\d{3,}", "", "".join(path.suffixes[-2:] if path.suffix in (".gz", ".bz2") else path.suffix))
         kind = self._kinds.setdefault(ending, _Kind())

@@ -12,6 +12,7 @@ PHOTON_ENERGIES = 2000, 500_000  # eV, for which a conversion's factors fit thei
 
 
 def files_of(given: Sequence[Path | str] | Path | str | None) -> tuple[Path, ...]:
+    """Returns an option that may name no file, one or several as a tuple of paths."""
     return (Path(given),) if isinstance(given, Path | str) else tuple(map(Path, given or ()))
 
 

@@ -15,20 +15,28 @@ _SAMPLE = 16  # frames
 
 
 def refuse_raw(detector: str | None, calibrated: bool = False) -> None:
+    """Refuses the raw data of this `detector`, if one is named. JUNGFRAU data pass if they can be `calibrated`."""
     if detector and not (calibrated and detector == "Jungfrau"):
         remedy = "give its --pedestal, or use" if detector == "Jungfrau" else "use"
         raise InputError(f"it is raw, gain-encoded {detector} data; {remedy} the facility's calibrated files")
 
 
 def raw_by_shape(shape: Shape, gain_shape: Shape | None = None) -> str | None:
-    """For a stack of 16-bit unsigned frames, and any dataset of gain stages beside it."""
+    """Names the detector whose raw data have this shape, or returns None.
+
+    `shape` is that of a stack of 16-bit unsigned frames, and `gain_shape` that of any dataset of gain stages beside it.
+    """
     if shape[-3:] == _AGIPD and len(shape) > 3:
         return "AGIPD"
     return "Jungfrau" if shape == gain_shape and shape[-2:] == _JUNGFRAU else None
 
 
 def raw_by_content(source: FrameFile) -> str | None:
-    """JUNGFRAU has a pedestal, and its top two bits are the gain stage: 0, 1 or 3. Stages 1 and 3 count down."""
+    """Names the detector if a sample of the file's frames looks raw, or returns None.
+
+    Raw JUNGFRAU pixels lie on a pedestal, and their top two bits are the gain stage: 0, 1 or 3. Stages 1 and 3 count
+    down, so most of their values have the next bit set too.
+    """
     shape = next(iter(source.shapes.values()))
     if source.dtype != np.uint16:
         return None

@@ -9,6 +9,7 @@ _lock, _own = threading.Lock(), threading.local()
 
 @contextmanager
 def reading() -> Iterator[None]:
+    """Holds the readers' lock."""
     with _lock:
         _own.holds = True
         try:
@@ -19,7 +20,7 @@ def reading() -> Iterator[None]:
 
 @contextmanager
 def decoding() -> Iterator[None]:
-    """Within it, nothing that the readers share may be touched."""
+    """Lets go of the readers' lock meanwhile, if this thread holds it. Nothing that they share may be touched."""
     if not getattr(_own, "holds", False):
         yield
         return

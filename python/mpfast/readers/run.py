@@ -39,7 +39,10 @@ class Entry:
 
 
 class Run:
-    """Made by `open_run`. It can be pickled; each process then opens the files that it reads, on any threads."""
+    """The frames of a run, by their index. `open_run` makes one.
+
+    It can be pickled, and each process then opens the files that it reads. Any number of threads may read from it.
+    """
 
     def __init__(self, options: InputOptions, as_stored: bool = False) -> None:
         self._detectors = Detectors(options, frames_follow=True, as_stored=as_stored)
@@ -86,13 +89,15 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
-        """Choices that the user should see."""
+        """The choices that the readers made, which the user should see."""
         return list(self._detectors.notes)
 
     def note(self, text: str) -> None:
+        """Adds a note for the user, unless it is there already."""
         self._detectors.notes[text] = None
 
     def extend(self, entry: Entry, first_event: int, count: int) -> None:
+        """Appends `count` consecutive events of an entry to the run."""
         continues = self._entries and self._entries[-1] is entry
         if continues and self._first_events[-1] + self._starts[-1] - self._starts[-2] == first_event:
             self._starts[-1] += count
@@ -102,6 +107,7 @@ class Run:
             self._starts.append(len(self) + count)
 
     def remove(self, files: set[str]) -> None:
+        """Takes the frames of these files out of the run. Their entries that report a problem stay."""
         stretches = zip(self._entries, self._first_events, pairwise(self._starts), strict=True)
         self._starts, self._first_events, self._entries = array("q", [0]), array("q"), []
         for entry, first_event, (start, stop) in stretches:
@@ -109,7 +115,7 @@ class Run:
                 self.extend(entry, first_event, stop - start)
 
     def parts(self) -> dict[str, set[Path]]:
-        """The other files that hold the frames of each master and run folder, by its full path."""
+        """Returns the other files that hold the frames of each master and run folder, by its full path."""
         found = {full_path(folder): set(index.files) for folder, index in self.xfel_runs.items()}
         for master in self.masters:
             with suppress(Exception):  # a damaged file, whose frames say what is wrong
@@ -142,7 +148,7 @@ class Run:
             return reader.frame(pixels, invalid, event, origin, values, geometry, chunk, metadata), reader
 
     def reader(self, index: int) -> FrameReader:
-        """Of the frame's file."""
+        """Returns the reader of a frame's file."""
         with self._reading(index) as (_, reader, _):
             if reader is None:
                 raise UnreadableFrame("the shape of the frames is unknown")
@@ -165,7 +171,7 @@ class Run:
             return source.stored_chunk(event)
 
     def _write_metadata(self, index: int, group: Any) -> None:
-        """An error of the disk that is written to must not pass for one of the input."""
+        """Copies the metadata of a frame's file. It avoids `_reading`, which would blame the input for a full disk."""
         entry, event = self._locate(index)
         with reading():
             self.open_file(entry.file).write_metadata(event, group)
@@ -183,6 +189,10 @@ class Run:
 
     @contextmanager
     def _reading(self, index: int) -> Iterator[tuple[FrameFile, FrameReader | None, int]]:
+        """Holds the readers' lock, and gives the frame's part of its file, that part's reader, and its number there.
+
+        Any error meanwhile becomes an `UnreadableFrame`.
+        """
         entry, event = self._locate(index)
         try:
             if entry.problem:

@@ -38,12 +38,17 @@ ID_PATHS = ("/entry_1/trainId", "/entry_1/pulseId", "/entry_1/cellId")  # as in 
 
 @dataclass(frozen=True)
 class Events:
-    """A file's frames: for each value of the path placeholders, the lengths of the frame axes."""
+    """The numbering of a file's frames.
+
+    Each group is one value of the placeholders in the frames' path, with the lengths of its frame axes. The default is
+    a file of one frame.
+    """
 
     groups: tuple[tuple[str, Shape], ...] = (("", ()),)
 
     @classmethod
     def stack(cls, count: int) -> "Events":
+        """Returns the events of one plain stack of frames."""
         return cls((("", (count,)),))
 
     @cached_property
@@ -58,6 +63,7 @@ class Events:
         return self._starts[-1]
 
     def locate(self, event: int) -> tuple[str, Shape]:
+        """Returns an event's group, and its index along that group's frame axes."""
         group = bisect_right(self._starts, event) - 1
         name, shape = self.groups[group]
         place = int(event) - self._starts[group]
@@ -66,15 +72,16 @@ class Events:
         return name, tuple(map(int, np.unravel_index(place, shape))) if shape else ()
 
     def lengths(self, group: str) -> Shape:
+        """Returns the lengths of a group's frame axes."""
         return self.groups[self._group_numbers[group]][1]
 
     def name(self, event: int) -> str | None:
-        """CrystFEL's event id, or None where the file's name is enough."""
+        """Returns CrystFEL's event id, or None where the file's name is enough."""
         group, index = self.locate(event)
         return f"{group}//{'/'.join(map(str, index))}" if group or index else None
 
     def number(self, name: str) -> int | None:
-        """The inverse of `name`; None if there is no such event. `//N` is the file's Nth frame in any layout."""
+        """Returns the event that has this `name`, or None if there is none. `//N` is frame N in any layout."""
         group, _, tail = name.partition("//")
         parts = tail.split("/") if tail else []
         if not all(part.isdecimal() and len(part) < 20 for part in parts):
@@ -123,34 +130,39 @@ class FrameFormat:
         self.shapes = {"": shape}  # one frame of each dataset, as (modules..., rows, columns); none if none can be read
 
     def beam_values(self, event: int) -> dict[str, float]:
-        """The numbers that place the detector and identify the shot, by HDF5 path."""
+        """Returns the numbers that place the detector and identify the shot, by HDF5 path."""
         values = {WAVELENGTH: self.setup.wavelength, DISTANCE: self.setup.distance}
         return {name: value for name, value in values.items() if value}
 
     def first_beam_values(self) -> dict[str, float]:
-        """Those that stand for the file: the first shot's, with a later one's energy or distance if it lacks them."""
+        """Returns the beam values that stand for the whole file.
+
+        They are the first shot's. If it lacks its energy or distance, a later shot's stands in.
+        """
         return self.beam_values(0)
 
     def beam_value_varies(self, path: str) -> bool:
+        """Says whether the beam value at this path may differ from shot to shot."""
         return False
 
     def shot_values(self, event: int, wanted: Wanted = None) -> Values:
-        """Those, and every other value that the input holds for this frame. Those not `wanted` may be left out."""
+        """Returns the beam values and all others that the input holds for a frame. Those not `wanted` may be absent."""
         return dict(self.beam_values(event))
 
     def daq_info(self, event: int) -> int | None:
-        """The word in which a JUNGFRAU states a frame's storage cell and gain, if the format keeps it."""
+        """Returns the word in which a JUNGFRAU states a frame's storage cell and gain, if the format keeps it."""
         return None
 
     def sample(self, count: int) -> Iterator[Pixels]:
-        """Up to so many frames from all over the file."""
+        """Yields up to so many frames from all over the file."""
         yield from ()
 
     def mask_varies(self, location: str, dims: tuple[str | int, ...]) -> bool | None:
-        """Whether a mask that the geometry locates in this file is per frame; None if the format holds no masks."""
+        """Says whether a mask that the geometry locates in this file is per frame; None if the format has no masks."""
         return None
 
     def mask_values(self, location: str, dims: tuple[str | int, ...], event: int) -> Pixels:
+        """Returns one frame's values of a mask that the geometry locates in this file."""
         raise NotImplementedError
 
 
@@ -166,7 +178,7 @@ class FrameFile(FrameFormat):
         self.notes: list[str] = []
 
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
-        """The frame as a slab, and the pixels that the file marks invalid in this frame alone."""
+        """Returns the frame as a slab, and the pixels that the file marks invalid in this frame alone."""
         raise NotImplementedError
 
     def sample(self, count: int) -> Iterator[Pixels]:
@@ -175,11 +187,11 @@ class FrameFile(FrameFormat):
                 yield self.read(int(event))[0]
 
     def stored_chunk(self, event: int) -> Chunk | None:
-        """If the file holds just this frame's slab as one."""
+        """Returns the frame as it is compressed in the file, if one chunk holds exactly its slab."""
         return None
 
     def storage(self, event: int) -> Iterator[StoredBox]:
-        """Yields each place that holds a part of this frame, or of its masks. It is silent if none can be left out."""
+        """Yields each place that holds a part of this frame or of its masks, if the format lets parts be left out."""
         yield from ()
 
     def dropped_events(self) -> NDArray[np.bool_]:
@@ -187,47 +199,54 @@ class FrameFile(FrameFormat):
         return np.zeros(len(self.events), bool)
 
     def write_metadata(self, event: int, group: Any) -> None:
-        """Copies all that the file holds beside its frames into an HDF5 group. Only if it `has_metadata`."""
+        """Copies all that the file holds beside its frames into an HDF5 group. Call it only if it `has_metadata`."""
 
     def part(self, event: int) -> tuple["FrameFile", int]:
-        """What describes and reads this frame, and its number there. Each entry of an HDF5 file is a part."""
+        """Returns the part of the file that describes and reads this frame, and the frame's number there.
+
+        Each entry of an HDF5 file is a part. Any other file is its own only part.
+        """
         return self, event
 
     def parts(self) -> Iterator["FrameFile"]:
+        """Yields each part of the file that can be opened."""
         yield self
 
     def left_out(self) -> list[str]:
-        """What looks like frames or a mask in the file, and is not used by the parts seen so far."""
+        """Returns the datasets that look like frames or masks, and that the parts seen so far do not use."""
         return []
 
     def datasets(self) -> set[Stored]:
-        """The HDF5 datasets that hold the frames, at the far end of any links."""
+        """Returns the datasets that hold the frames, at the far end of any links."""
         return set()
 
     def covered(self) -> set[Stored]:
-        """Those datasets, and all that they include in full as virtual sources."""
+        """Returns the `datasets`, and all that they include in full as virtual sources."""
         return set()
 
     def linked_files(self) -> set[Path]:
-        """The other files in which a master's frames are stored."""
+        """Returns the other files in which a master's frames are stored."""
         return set()
 
 
 def slab_shape(shapes: dict[str, Shape]) -> tuple[int, int]:
+    """Returns the shape of the 2-D array in which the modules of all these datasets lie one below the other."""
     return sum(math.prod(shape[:-1]) for shape in shapes.values()), max(shape[-1] for shape in shapes.values())
 
 
 def check_frame_size(height: int, width: int) -> None:
+    """Refuses frames that are empty, or larger than the limit."""
     if not (0 < height <= MAX_HEIGHT and 0 < width <= MAX_WIDTH):
         raise InputError(f"frames of {height} x {width} pixels are outside the limit of {MAX_HEIGHT} x {MAX_WIDTH}")
 
 
 def as_slab(values: Pixels) -> Pixels:
-    """2-D, contiguous and in native byte order, copied only where it has to be."""
+    """Returns the values as a contiguous 2-D array in native byte order. It copies only where it has to."""
     return np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1, values.shape[-1])
 
 
 def union(*masks: Mask | None) -> Mask | None:
+    """Returns the pixels that any of the masks marks, or None if all of them are None."""
     result = None
     for mask in masks:
         if mask is not None:
@@ -241,12 +260,16 @@ def positive(value: float | None) -> float | None:
 
 
 def full_path(file: Path | str) -> str:
-    """A path that works from any folder. A link keeps its own name, which may be all that tells its format."""
+    """Returns a path that works from any folder. A link keeps its own name, which may be all that tells its format."""
     return str(Path(os.path.realpath(Path(file).parent), Path(file).name))
 
 
 def locate_file(name: str, beside: Path) -> Path:
-    """A name in a list or geometry is relative to the working folder, as in CrystFEL, or else to that file."""
+    """Finds a file that the list or geometry `beside` names.
+
+    The name is relative to the working folder, as in CrystFEL, or else to that file's folder. Backslashes and the other
+    spelling of accents are tried too.
+    """
     accents = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
     places = (folder / spelling for spelling in (name, *accents) for folder in (Path(), beside.parent))
     return next((own for own in places if os.path.exists(own) or is_reduced(own)), Path(name))  # noqa: PTH110 (may be long)

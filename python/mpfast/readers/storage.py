@@ -36,13 +36,14 @@ class CellGrid:
         self.shape, self.cell, self.fates = shape, cell, np.zeros(counts, np.uint8)
 
     def mark(self, box: Box, fate: int) -> None:
-        """Only whole cells can be dropped. A box of another shape is kept."""
+        """Gives a fate to the cells that a box touches. A box that is not made of whole cells is always kept."""
         sides = zip(box, self.cell, strict=True)
         is_whole = not any(side.start % length or len(side) % length for side, length in sides)
         fates = self._touched(box)
         np.maximum(fates, fate if is_whole else KEPT, out=fates)
 
     def merge(self, other: "CellGrid") -> None:
+        """Adds the fates from another grid of the same dataset. Where they differ, the higher one holds."""
         if other.cell == self.cell:
             np.maximum(self.fates, other.fates, out=self.fates)
         else:
@@ -51,10 +52,12 @@ class CellGrid:
                     self.mark(box, fate)
 
     def is_dropped(self, box: Box) -> bool:
+        """Says whether every cell that the box touches is dropped."""
         fates = self._touched(box)
         return bool(fates.size and fates.min() == fates.max() == DROPPED)
 
     def boxes(self, chosen: NDArray[np.bool_]) -> Iterator[Box]:
+        """Yields the box of each `chosen` cell."""
         for place in np.argwhere(chosen).tolist():
             sides = zip(place, self.cell, self.shape, strict=True)
             yield tuple(range(at * side, min((at + 1) * side, length)) for at, side, length in sides)

@@ -56,6 +56,7 @@ class CodeCache(NullCache):  # type: ignore[misc]
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
     def has(self, signature: Any, context: Any) -> bool:
+        """Says whether any folder holds the function for these argument types."""
         name = self._file_name(signature, context)
         return any(os.access(folder / name, os.R_OK) for folder in cache_folders())
 
@@ -69,6 +70,7 @@ class CodeCache(NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
+        """Stores the compiled function, if it can. A rename ensures that no reader sees half a file."""
         if (folder := writable_cache_folder()) and not result.library.has_dynamic_globals:
             draft = folder / f".{secrets.token_hex(8)}"
             with suppress(OSError):  # on a full disk, the next run compiles again
@@ -87,6 +89,7 @@ class CodeCache(NullCache):  # type: ignore[misc]
 
 
 def _lock(file: IO[str]) -> None:
+    """Takes the file's lock, or gives up after `PATIENCE` seconds and returns without it."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):

@@ -17,5 +17,6 @@ def listening_for_compiling(listener: Callable[[], None]) -> Iterator[None]:
 
 
 def announce_compiling() -> None:
+    """Tells every listener that a function is about to be compiled."""
     for listener in list(_listeners):
         listener()

@@ -1,4 +1,4 @@
-"""The decorators through which this package uses Numba. Its code is cached, frees the GIL and keeps its types."""
+"""The decorators through which this package uses Numba. Compiled code is cached on disk, and mostly frees the GIL."""
 
 import re
 import zlib

@@ -17,7 +17,10 @@ CACHE_LINE = 64  # bytes
 
 @cache
 def keep_freed_memory() -> None:
-    """Once glibc has seen so large a block freed, it reuses smaller ones, where it would map fresh pages for each."""
+    """Makes glibc reuse freed memory, where it would otherwise map fresh pages for each large array.
+
+    It does so for blocks up to the size of the largest that it has seen freed, so this allocates and frees one.
+    """
     np.empty(KEPT_BYTES, np.uint8)
 
 

@@ -21,11 +21,14 @@ MAX_BYTES = 256 << 20  # unpacked
 
 @dataclass(frozen=True)
 class ModelFormat:
+    """One kind of model file, which this class writes and reads."""
+
     header_name: str
     version: int  # the one that is written; each later one only added to the earlier ones
     command: str  # that writes such files
 
     def write(self, path: Path, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Writes a model. A file that is already there is replaced only once the new one is complete."""
         if sum(np.asarray(array).nbytes for array in arrays.values()) > MAX_BYTES - (1 << 20):
             raise InputError(f"{path} would be past the limit of {MAX_BYTES >> 20} MB for a model")
         text = json.dumps({"format_version": self.version, "version": mpfast.__version__, **header})
@@ -36,7 +39,11 @@ class ModelFormat:
 
     @contextmanager
     def reading(self, path: Path | str) -> Iterator[tuple[dict[str, Any], dict[str, NDArray[Any]]]]:
-        """Gives the header and the arrays. What goes wrong in making a model of them is the file's fault too."""
+        """Gives the header and the arrays of a model file.
+
+        Any error inside the `with` block is reported as the file's fault too, so the caller should build its model
+        there.
+        """
         try:
             with zipfile.ZipFile(path) as packed:
                 if sum(member.file_size for member in packed.infolist()) > MAX_BYTES:
@@ -62,7 +69,10 @@ class ModelFormat:
 
 
 def _check_member(packed: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
-    """NumPy allocates what an array's header states, and zipfile bounds no compression but deflate."""
+    """Refuses an array that could take more memory than its size in the archive says.
+
+    NumPy allocates whatever an array's header states, and zipfile limits the output of no compression but deflate.
+    """
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member.filename} has an unknown compression")
     with packed.open(member) as file:

@@ -23,14 +23,14 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def log_odds(
     layers: Sequence[tuple[Array, Array]], activation: str, features: Array, product: Callable[..., Array] = np.matmul
 ) -> Array:
-    """Of a perceptron with one output."""
+    """Returns the log odds that a perceptron with one output gives for each row of features."""
     return outputs(layers, activation, features, product).squeeze(axis=-1)
 
 
 def outputs(
     layers: Sequence[tuple[Array, Array]], activation: str, features: Array, product: Callable[..., Array] = np.matmul
 ) -> Array:
-    """Each layer has its weights and biases."""
+    """Returns the last layer's outputs, with no activation. Each layer is a pair of weights and biases."""
     for number, (weights, biases) in enumerate(layers):
         features = product(ACTIVATIONS[activation](features) if number else features, weights) + biases
     return features

@@ -9,7 +9,7 @@ from mpfast.support.compiled import inlined
 
 
 def quantile(values: ArrayLike, shares: ArrayLike) -> Any:
-    """As `np.quantile`, of values that are not NaN."""
+    """Returns what `np.quantile` would. None of the values may be NaN."""
     ordered = np.sort(values, axis=None)
     return np.interp(np.multiply(shares, len(ordered) - 1), np.arange(len(ordered)), ordered)
 
@@ -21,7 +21,10 @@ def median(values: ArrayLike) -> float:
 
 @inlined
 def insert(ordered: NDArray[Any], count: int, value: Any) -> int:
-    """Among the `count` values that are in order so far. Loading Numba's own median would import SciPy."""
+    """Inserts a value among the first `count` of `ordered`, which stay sorted, and returns the new count.
+
+    Compiled code finds its medians this way, because loading Numba's own median would import SciPy.
+    """
     place = count
     while place and ordered[place - 1] > value:
         ordered[place], place = ordered[place - 1], place - 1

@@ -1,4 +1,4 @@
-"""The lines of a text file that a user gave, within limits that keep a wrong file from filling the memory."""
+"""Reads a text file that a user gave, within limits that keep a wrong file from filling the memory."""
 
 import gzip
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ MAX_LINE = 1 << 16  # characters
 
 
 def text_lines(path: Path, max_bytes: int | None = None, errors: str = "surrogateescape") -> Iterator[str]:
-    """By default, bytes that are not UTF-8 survive, so that a file's name still finds it."""
+    """Yields the lines of a UTF-8 file, which may be gzipped.
+
+    By default, bytes that are not UTF-8 survive, so that a file's name in the text still finds that file.
+    """
     if max_bytes and path.stat().st_size > max_bytes:
         raise InputError(f"{path} is past the limit of {max_bytes >> 20:,} MiB for this kind of file")
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors=errors) as file:

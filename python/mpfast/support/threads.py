@@ -19,7 +19,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 def begin(work: Callable[[], Outcome], threads: int) -> Callable[[], Outcome]:
-    """Returns what waits for its outcome."""
+    """Starts the work on the pool, or does it now if there is one thread. Returns a function that waits for it."""
     if threads > 1:
         return _pool(threads).submit(work).result
     outcome = work()
@@ -27,7 +27,10 @@ def begin(work: Callable[[], Outcome], threads: int) -> Callable[[], Outcome]:
 
 
 def map_now(work: Callable[[Item], Outcome], items: Sequence[Item], threads: int) -> list[Outcome]:
-    """This thread works too, so work on the pool may itself call it. Each takes the next item when it is free."""
+    """Does the work for every item, and returns the outcomes in order. Each thread takes the next item when free.
+
+    The calling thread works too, so work that is already on the pool may call this without a deadlock.
+    """
     if threads == 1 or len(items) == 1:
         return list(map(work, items))
     waiting, outcomes = deque(enumerate(items)), dict[int, Outcome]()
@@ -56,7 +59,7 @@ def _next(waiting: deque[Item]) -> Item | None:
 
 
 def map_ahead(work: Callable[[Item], Outcome], items: Iterable[Item], threads: int) -> Iterator[Outcome]:
-    """Only a few items are under way at once."""
+    """Yields the outcomes in order, with only a few items under way at once."""
     if threads == 1:
         return map(work, items)
     return map(Future.result, look_ahead((_pool(threads).submit(work, item) for item in items), 2 * threads))

@@ -15,15 +15,20 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 
 class VectorType(types.Type):  # type: ignore[misc]
+    """Numba's type for a vector of `count` lanes, each of the type `lane`."""
+
     def __init__(self, lane: Any, count: int) -> None:
         self.lane, self.count = lane, count
         super().__init__(f"Vector({lane} x {count})")
 
     def of(self, lane: Any) -> "VectorType":
+        """Returns the type of a vector with as many lanes, but of another type."""
         return VectorType(lane, self.count)
 
 
 class VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Tells Numba to hold a vector as an LLVM vector."""
+
     def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.lane).get_value_type(), vector.count))
 
@@ -32,7 +37,7 @@ register_model(VectorType)(VectorModel)
 
 
 def _operation(result: Callable[..., Any], emit: Callable[..., Any]) -> Any:
-    """An intrinsic: `result(*types)` is its type, and `emit(context, builder, signature, *values)` its code."""
+    """Makes an intrinsic whose type is `result(*types)` and whose code is `emit(context, builder, sig, *values)`."""
 
     def typed(*operands: Any) -> tuple[Any, Any]:
         return result(*operands)(*operands), lambda context, builder, sig, values: emit(context, builder, sig, *values)
@@ -128,7 +133,7 @@ def _where(context: Any, builder: Any, sig: Any, flags: Any, a: Any, b: Any) -> 
 
 
 def _reduction(combine: Callable[[Any, Any, Any, Any], Any]) -> Any:
-    """In a fixed order, so that float sums are the same on every processor."""
+    """Makes an operation that combines all lanes, in a fixed order, so that float sums agree on every processor."""
 
     def emit(_: Any, builder: Any, sig: Any, vector: Any) -> Any:
         while half := vector.type.count // 2:
@@ -180,17 +185,17 @@ def _every_other(first: int) -> Any:
 
 
 def loader(count: int) -> Any:
-    """`load(array, index)` for vectors of `count` lanes."""
+    """Makes `load(array, index)`, which reads a vector of `count` lanes."""
     return _operation(lambda array, index: VectorType(array.dtype, count), _load)
 
 
 def byte_loader(count: int) -> Any:
-    """`load(array, index, type)` likewise, from that index of an array of bytes."""
+    """Makes `load(array, index, type)`, which reads `count` lanes of that type from an array of bytes."""
     return _operation(lambda array, index, to: VectorType(to.dtype, count), _load)
 
 
 def filler(count: int) -> Any:
-    """`fill(scalar)` for vectors of `count` lanes."""
+    """Makes `fill(scalar)`, which gives a vector with the scalar in each of `count` lanes."""
     return _operation(
         lambda value: VectorType(value, count),
         lambda context, builder, sig, value: _spread(context, builder, value, sig.args[0], sig.return_type),
@@ -198,7 +203,7 @@ def filler(count: int) -> Any:
 
 
 def shuffler(indices: Sequence[int]) -> Any:
-    """`shuffle(a, b)` is the vector of the lanes at these indices, which run on from `a` into `b`."""
+    """Makes `shuffle(a, b)`, which gives the lanes at these indices. The indices run on from `a` into `b`."""
     return _operation(
         lambda a, b: VectorType(a.lane, len(indices)),
         lambda _, builder, __, a, b: _shuffle(builder, a, list(indices), b),
@@ -206,7 +211,7 @@ def shuffler(indices: Sequence[int]) -> Any:
 
 
 def picker(indices: Sequence[int]) -> Any:
-    """`pick(array)` is the vector of its elements at these indices."""
+    """Makes `pick(array)`, which gives the array's elements at these indices as a vector."""
 
     def emit(context: Any, builder: Any, sig: Any, array: Any) -> Any:
         whole = VectorType(sig.return_type.lane, max(indices) + 1)(*sig.args)

@@ -1,4 +1,4 @@
-"""The adaptive rule, a band of tiles at a time: on 16-bit lanes, and on 32 for the tiles that need them."""
+"""The adaptive rule, run on one band of tiles at a time. It uses 16-bit lanes, and 32 bits for tiles that need them."""
 
 from typing import Any, NamedTuple
 
@@ -72,7 +72,7 @@ NONE_ABOVE = -1
 
 
 class Marks(NamedTuple):
-    """What makes a key point, and those of a band."""
+    """The settings that make a key point, and the key points that have been marked in the current band."""
 
     margin: int
     threshold: int
@@ -83,7 +83,7 @@ class Marks(NamedTuple):
 
 @inlined
 def contrast(band: Band, at: int) -> tuple[Any, Any]:
-    """Its positive part, and its saturated magnitude. Both are 0 where it is unknown."""
+    """Returns the positive part of a vector's contrast, and its saturated magnitude, which is 0 where unknown."""
     lanes, down = band.smoothed, REACH * STRIDE
     centre = load(lanes, at)
     across = pair(load(lanes, at - REACH), load(lanes, at + REACH))
@@ -96,12 +96,14 @@ def contrast(band: Band, at: int) -> tuple[Any, Any]:
 
 @inlined
 def limit(level: int, threshold: int) -> int:
+    """Returns the contrast that a key point must exceed, given the logarithm of the noise plus the margin."""
     one = 1 << NOISE_FRACTION_BITS
     return min((one + level % one << level // one >> NOISE_FRACTION_BITS) + threshold, MAX_CONTRAST - 1)
 
 
 @inlined
 def summit_bits(band: Band, at: int) -> int:
+    """Returns a bit for each lane that no neighbour exceeds. Of equal neighbours, the last in raster order wins."""
     lanes, stride = band.smoothed, STRIDE
     earlier, later = signed(load(lanes, at - 1)), signed(load(lanes, at + 1))
     for step in range(-1, 2):
@@ -114,7 +116,7 @@ def summit_bits(band: Band, at: int) -> int:
 
 @inlined
 def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: Marks) -> int:
-    """Fills `band.rises`, and returns the limit, or `NONE_ABOVE`."""
+    """Stores a tile's contrasts in `band.rises`, and returns its limit, or `NONE_ABOVE` if none exceeds it."""
     count, width = fill(np.uint16(0)), source.pixels.shape[1]
     highest, total = convert(count, band.smoothed.dtype), view(count, np.int32)
     ahead = begin_fetch(marks.upcoming, source, (top + TILE_ROWS + HALO) * width + column * TILE_ROWS)
@@ -134,6 +136,7 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
 
 @inlined
 def mark_tile(band: Band, column: int, least: int, marks: Marks) -> None:
+    """Marks the summits of the tile just measured whose contrast exceeds `least`."""
     rows = 0
     for row in range(TILE_ROWS):
         rows |= (lane_bits(load(band.rises, row * LANES) > least) != 0) << row
@@ -145,13 +148,17 @@ def mark_tile(band: Band, column: int, least: int, marks: Marks) -> None:
 
 @called
 def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, follows: bool, marks: Marks) -> None:
-    """Marks the tiles from `left` to `right`, but for strays. It `follows` if it last swept those above them."""
+    """Marks the key points in a band's tiles from column `left` to `right`. A 16-bit sweep skips tiles with strays.
+
+    `follows` says that the band last swept the tiles above these, so their last rows need not be smoothed again.
+    """
     # A few tiles in 32 bits are smoothed half a tile out of step, so that their arms take one more tile and not two.
     lag = 0 if is_narrow(band) else LANES // 2
     for own in range(top if follows else top - TILE_ROWS, top + 1, TILE_ROWS):
         start = 0 if own == top else OWN_ROWS
         from_pixels = own == top and stands_as_levels(source, band, top)
-        # Each step is a tile behind the one before it, which it looks into, or whose last sum it would wait for.
+        # Each step runs one tile behind the step before it. It needs that step's next tile, or would otherwise have to
+        # wait for its last sum.
         least = NONE_ABOVE
         for column in range(left - LANES, right + 2 * LANES, LANES):
             if not from_pixels and left - LANES <= column - lag and column <= right:
@@ -170,7 +177,7 @@ def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, foll
 
 @inlined
 def take_marks(marks: Marks, top: int, records: Records, found: int) -> int:
-    """Records them in raster order, and clears them."""
+    """Records the band's key points in raster order, clears their marks, and returns the new count."""
     rows = 0
     for first in range(0, marks.bits.shape[1], LANES):
         for row in range(TILE_ROWS):
@@ -189,7 +196,10 @@ def take_marks(marks: Marks, top: int, records: Records, found: int) -> int:
 
 @inlined
 def narrow_base(given: ScanInput, source: KernelInput) -> int:
-    """A little under the usual low differences. It changes the speed, and never the result."""
+    """Chooses the base for 16-bit lanes: a little under the frame's usual low differences.
+
+    The choice changes the speed, and never the result.
+    """
     lowest = convert(fill(np.uint16(INVALID)), np.int32)
     for probe in range(PROBES):
         index = (source.height * source.pixels.shape[1] - LANES) * (2 * probe + 1) // (2 * PROBES + 1)
@@ -214,9 +224,10 @@ def adaptive(
     steps: NDArray[np.int64],
     all_steps: bool,
 ) -> int:
-    """Also bins each band while it is in cache, unless there are no `cells`.
+    """Lists a frame's key points in `records`, and returns their number, even if they do not all fit.
 
-    Without `all_steps`, the `steps` only show whether there are any.
+    It also fills the thumbnail's `cells`, if there are any, while each band is in the cache. Without `all_steps`, the
+    `steps` only show whether there are any.
     """
     source, upcoming = open_window(given), Upcoming(given.frame.stored.data, given.frame.stored.itemsize)
     tiles = -(-source.pixels.shape[1] // LANES)
@@ -238,6 +249,10 @@ def sweep_frame(
     steps: NDArray[np.int64],
     all_steps: bool,
 ) -> int:
+    """Sweeps each band in 16 bits, and again in 32 where it has strays. Returns the number of key points.
+
+    After many strays, the next `WIDE_BANDS` bands are swept in 32 bits only.
+    """
     width, strays, shift, cells = source.pixels.shape[1], narrow.strays, narrow.shift, narrow.cells
     tiles = len(strays) - 2
     found = wide_bands = excess = 0

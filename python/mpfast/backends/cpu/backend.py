@@ -1,4 +1,4 @@
-"""Runs the Numba kernels, a frame to a thread."""
+"""The CPU backend's driver, which runs the Numba kernels with one frame on each thread."""
 
 import threading
 from collections.abc import Sequence
@@ -45,6 +45,8 @@ IN_MEMORY_FRAMES = 125  # a long batch spreads the cost of Python
 
 
 class CpuBackend(Backend):
+    """Scans frames on the host's cores. Frames that are narrower than one vector go to the reference."""
+
     name = "cpu"
     scans_on_host = True
 
@@ -178,7 +180,7 @@ def _as_bytes(patches: Patches) -> NDArray[np.uint8]:
 def _pass(
     given: ScanInput | KernelInput, search: Search, capacity: int, shape: tuple[int, int]
 ) -> tuple[KeyPoints, Thumbnail]:
-    """Returns the key points, and a thumbnail of this `shape`."""
+    """Runs the rule once, and returns the key points and a thumbnail of this `shape`, which may be empty."""
     records, cells, steps = np.empty((capacity, 2), np.uint16), np.empty(shape, np.uint16), np.zeros(2, np.int64)
     if isinstance(given, KernelInput):
         found = paper(given, search.threshold, records)

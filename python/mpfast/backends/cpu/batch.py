@@ -43,7 +43,8 @@ def examine_batch(
     loop = _loop_around(examination.compiled_step)
     shares = [arrays[start : start + BATCH_FRAMES] for start in range(0, len(arrays), BATCH_FRAMES)]
     examined: list[Examined | None] = []
-    # Each length of tuple would be compiled apart. Each call leaves the caches cold, so Python's turn comes after all.
+    # The tuple is padded to one length, because Numba would compile again for each length. All calls are made before
+    # any result is unpacked, because each change between Python and compiled code leaves the caches cold.
     for features, outcomes in [loop((*own * BATCH_FRAMES,)[:BATCH_FRAMES], len(own), *given) for own in shares]:
         end = 0
         for fits, size, figures in outcomes:

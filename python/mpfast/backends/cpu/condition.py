@@ -29,7 +29,7 @@ NOT_COUNTS = -1
 # Adding this rounds a float32 to a whole number, which its lowest bits then hold. Halves go to the even one.
 WHOLE = 1.5 * 2**23
 WHOLE_BITS = int(np.float32(WHOLE).view(np.int32))
-LARGEST_OFFSET = 1 << 22  # for which that holds
+LARGEST_OFFSET = 1 << 22  # that way of rounding holds for offsets below this
 STRETCH = 512  # pixels
 
 
@@ -40,7 +40,7 @@ class Unconditioned(NamedTuple):
     scale: float
     offset: int
     ceiling: int
-    highest_count: int  # that is valid, if the pixels need no scale or offset; or else `NOT_COUNTS`
+    highest_count: int  # the highest valid count if the pixels need no scale or offset, or else `NOT_COUNTS`
     pedestals: StagePlanes
     factors: StagePlanes
 
@@ -62,6 +62,7 @@ def _highest_count(recipe: Conditioning, dtype: np.dtype[Any]) -> int:
 
 @inlined
 def condition_as(stored: StoredPixels, pixel: Any, given: tuple[float, int, int, int, int, Plane, int]) -> None:
+    """Conditions a span of pixels of the type `pixel`. This is the general way, through floats."""
     (scale, offset, ceiling, start, stop, out, first), bounds = given, bounds_as(stored, pixel)
     for begin in range(start, stop, FLOAT_LANES):
         index = min(begin, stop - FLOAT_LANES)
@@ -93,7 +94,10 @@ def round_floats(frame: Unconditioned, start: int, out: Plane, first: int) -> bo
 
 @inlined
 def clip_counts(frame: Unconditioned, pixel: Any, start: int, stop: int, out: Plane, first: int) -> None:
-    """Spares counts the way through floats. `pixel` is unsigned, so negative flags lie above every valid count."""
+    """Conditions counts without going through floats.
+
+    `pixel` is an unsigned type, so negative flags lie above every valid count.
+    """
     for begin in range(start, stop, FLOAT_LANES):
         index = min(begin, stop - FLOAT_LANES)
         counts = load_bytes(frame.stored.data, index * frame.stored.itemsize, pixel)
@@ -103,7 +107,10 @@ def clip_counts(frame: Unconditioned, pixel: Any, start: int, stop: int, out: Pl
 
 @called
 def condition_span(frame: Unconditioned, start: int, stop: int, out: Plane, first: int) -> None:
-    """Makes the levels of none or at least `LANES` pixels, by their flat indices. `out` begins with pixel `first`."""
+    """Makes the levels of the pixels from flat index `start` to `stop`. `out` begins with pixel `first`.
+
+    The span must be empty, or at least `LANES` long.
+    """
     if frame.factors.g0.size:
         convert_span(frame.stored.data, frame.pedestals, frame.factors, start, stop, out, first)
     elif frame.highest_count == NOT_COUNTS:

@@ -44,9 +44,10 @@ def planes_of(conversion: Conversion) -> tuple[StagePlanes, ...]:
 
 @inlined
 def level_in_g0(value: Any, pedestal: Any, factor: Any) -> Any:
-    """Gives what `level_of` would, on 16-bit lanes. G0's shift drops the whole lower half of the product.
+    """Returns the levels of pixels in G0. It gives what `level_of` would, but stays on 16-bit lanes.
 
-    A negative difference wraps round by 2^16. So does its product's upper half, once the factor is taken from it.
+    That is possible because G0's shift drops the whole lower half of the product. A negative difference wraps round by
+    2^16, and so does its product's upper half, once the factor is taken from it.
     """
     below = value < pedestal
     upper = cast(cast(value - pedestal, np.uint32) * cast(factor, np.uint32) >> 16, np.uint16) - where(below, factor, 0)
@@ -57,7 +58,10 @@ def level_in_g0(value: Any, pedestal: Any, factor: Any) -> Any:
 
 @inlined
 def level_of(value: Any, zero: Any, factor: Any, shift: int) -> Any:
-    """Works from the size of `value - zero`, since its product with the factor fills 32 bits without a sign."""
+    """Returns the levels for a signal of `value - zero` in any gain stage.
+
+    It works on the signal's magnitude, since the product with the factor leaves no room for a sign in 32 bits.
+    """
     below = subtract_saturating(zero, value)
     product = cast(subtract_saturating(value, zero) | below, np.uint32) * cast(factor, np.uint32)
     product = product - cast(minimum(below, 1), np.uint32)  # halves round upwards

@@ -1,4 +1,4 @@
-"""The patches of a converted frame, which is not kept."""
+"""Copies the patches out of a raw frame's levels, since those levels are not kept."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -16,7 +16,7 @@ STRETCH = 256
 
 @cache
 def median_network(depth: int) -> NDArray[np.int64]:
-    """The comparisons of Batcher's odd-even merge sort that the lower median depends on."""
+    """Returns those comparisons of Batcher's odd-even merge sort that the lower median depends on."""
     powers = [1 << bit for bit in range(depth.bit_length())]
     comparisons = [
         (low, low + gap)
@@ -36,7 +36,7 @@ def median_network(depth: int) -> NDArray[np.int64]:
 
 @compiled
 def median(frames: Any, network: NDArray[np.int64], start: int, stop: int, out: NDArray[np.uint16]) -> None:
-    """Fills `out[start:stop]` from a list of flat frames."""
+    """Fills `out[start:stop]` with the median of a list of flat frames."""
     values = np.zeros(len(frames) * STRETCH, np.uint16)
     middle = (len(frames) - 1) // 2 * STRETCH
     for first in range(start, stop, STRETCH):
@@ -59,7 +59,7 @@ def copy(source: NDArray[np.uint16], start: int, target: NDArray[np.uint16], at:
 
 
 def listed(frames: list[Any]) -> Any:
-    """As a Numba list. Its own constructor would be compiled afresh in every process."""
+    """Returns the frames as a Numba list. That list's own constructor would be compiled afresh in every process."""
     typed = _start_list(frames[0])
     for frame in frames[1:]:
         _append(typed, frame)

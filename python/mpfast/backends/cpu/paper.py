@@ -16,7 +16,10 @@ Levels = NDArray[np.uint16]
 
 @inlined
 def subtract_row(source: KernelInput, row: int, levels: Levels, start: int, threshold: int) -> int:
-    """Returns a bit for each vector that reaches the threshold; vectors 64 apart share theirs."""
+    """Stores a row's differences, and returns a bit for each of its vectors that reaches the threshold.
+
+    Vectors that are 64 apart share a bit.
+    """
     width, bright = source.pixels.shape[1], 0
     for vector in range(-(-width // LANES)):
         x = min(vector * LANES, width - LANES)
@@ -33,6 +36,7 @@ def subtract_row(source: KernelInput, row: int, levels: Levels, start: int, thre
 
 @inlined
 def candidate_bits(levels: Levels, above: int, at: int, below: int, threshold: int) -> int:
+    """Returns a bit for each lane that reaches the threshold and is brighter than at least three of its arms."""
     centre = load(levels, at)
     left, right = centre > load(levels, at - REACH), centre > load(levels, at + REACH)
     up, down = centre > load(levels, above), centre > load(levels, below)
@@ -42,6 +46,7 @@ def candidate_bits(levels: Levels, above: int, at: int, below: int, threshold: i
 
 @inlined
 def brightest(levels: Levels, stride: int, row: int, column: int) -> tuple[int, int]:
+    """Returns the row and column of the brightest pixel in the 3 x 3 around a candidate. The last of a tie wins."""
     highest, best_row, best_column = 0, row, column
     for y in range(row - 1, row + 2):
         for x in range(column - 1, column + 2):
@@ -53,6 +58,7 @@ def brightest(levels: Levels, stride: int, row: int, column: int) -> tuple[int, 
 
 @compiled
 def paper(source: KernelInput, threshold: int, records: Records) -> int:
+    """Lists a frame's key points in `records`, and returns their number, even if they do not all fit."""
     height, width = source.pixels.shape
     vectors = -(-width // LANES)
     stride = (vectors + 1) * LANES

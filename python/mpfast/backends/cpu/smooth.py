@@ -1,7 +1,8 @@
 """The adaptive rule's first steps, subtraction and smoothing, a tile at a time, on lanes of 16 or of 32 bits.
 
-The rule ignores a constant, so both hold the difference less a base, which makes it positive; a lane with its top bit
-set is invalid. Sixteen bits are twice as fast, and exact for differences up to `NARROW_RANGE` above the base.
+The rule ignores a constant, so a lane holds the difference less a base, which makes it positive. A lane with its top
+bit set is invalid. Sixteen bits are twice as fast, and exact for differences up to `NARROW_RANGE` above the base. A
+pixel outside that range is called a stray, and the tiles near it are done again in 32 bits.
 """
 
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ WIDE_INVALID = 0xFF000000  # negative however it is summed
 HALO = REACH + 1  # how far a pixel's influence reaches
 OWN_ROWS = TILE_ROWS - 2 * HALO  # of the levels that a band adds: the others reach into the next band too
 
-# Rows overlap in memory, where a tile takes the place of one that is done with. So a band stays in the nearest cache.
+# Rows overlap in memory: a new tile takes the place of one that is finished. So a band stays in the nearest cache.
 STRIDE = 4 * LANES
 SMOOTHED_ROWS = TILE_ROWS + 2 * REACH
 ACROSS, PAIRS, CARRIED = 2 * REACH * LANES, (2 * REACH + 1) * LANES, (2 * REACH + 2) * LANES
@@ -51,7 +52,7 @@ two_on, between = shuffler(range(2, LANES + 2)), shuffler([*range(1, LANES), 2 *
 
 
 class Band(NamedTuple):
-    """A row of tiles with its arms."""
+    """The working memory for one row of tiles, with the rows above and below that their arms reach."""
 
     smoothed: NDArray[Any]
     levels: NDArray[Any]
@@ -68,11 +69,13 @@ class Band(NamedTuple):
 
 @inlined
 def place(row: int, column: int) -> int:
+    """Returns the index of a pixel in a band's arrays."""
     return row * STRIDE + 2 * LANES + column
 
 
 @inlined
 def is_narrow(band: Band) -> bool:
+    """Says whether the band has 16-bit lanes. This is known when the code is compiled."""
     return bool(lane_bytes(band.smoothed) == 2)
 
 
@@ -83,6 +86,7 @@ def invalid_lanes(band: Band) -> Any:
 
 @step
 def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64], cells: Plane, shift: int) -> Band:
+    """Allocates a band of so many tiles, with lanes of the type `lane`, aligned to a cache line."""
     size = place(SMOOTHED_ROWS, (tiles + 1) * LANES)
     memory = np.empty(3 * size + (tiles + 1) * CARRIED + CACHE_LINE, lane)
     memory = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :]
@@ -92,26 +96,37 @@ def new_band(tiles: int, lane: Any, base: int, strays: NDArray[np.int64], cells:
 
 @inlined
 def add(band: Band, a: Any, b: Any) -> Any:
-    """Invalid if either is."""
+    """Adds two vectors. A lane of the sum is invalid if either operand's is."""
     return add_saturating(a, b) if is_narrow(band) else a + b
 
 
 @inlined
 def pair(a: Any, b: Any) -> Any:
-    """An invalid lane is greatest unsigned and least signed, so the other stands in for it. Two stay negative."""
+    """Adds two vectors, with a valid lane standing in for an invalid one. Two invalid lanes give an invalid sum.
+
+    This works because an invalid lane is the greater one without a sign, and the lesser one with a sign.
+    """
     return minimum(a, b) + unsigned(maximum(signed(a), signed(b)))
 
 
 @inlined
 def stands_as_levels(source: KernelInput, band: Band, top: int) -> bool:
-    """A counting detector's pixels need no subtraction. The frame's first and last rows cannot be read past."""
+    """Says whether the band at `top` can be smoothed straight from the pixels, without `subtract`.
+
+    That holds for a counting detector's pixels. It never holds at the frame's first and last rows, because the loads
+    would reach outside the frame.
+    """
     plain = is_narrow(band) and source.only_masks and not band.base and source.max_valid == INVALID - 1
     return plain and top >= 0 and top + HALO + TILE_ROWS < source.height
 
 
 @inlined
 def subtract(source: KernelInput, band: Band, top: int, start: int, column: int) -> None:
-    """The levels that a tile adds to those above it: from `HALO` rows down on, less the first `start`."""
+    """Stores a tile's differences, less the base, in `band.levels`, and notes any strays.
+
+    It covers the rows that the tile above did not need: `TILE_ROWS` of them from `top + HALO` on, less the first
+    `start`.
+    """
     height, width, kind, first = source.height, source.pixels.shape[1], band.levels.dtype, top + HALO
     inside = range(max(start, -first), min(TILE_ROWS, height - first))
     if len(inside) < TILE_ROWS - start or not 0 <= column <= width - LANES:
@@ -154,7 +169,7 @@ def note_strays(band: Band, top: int, column: int, upper_extent: Any, lower_exte
 
 @inlined
 def smooth_row(band: Band, out: int, before: Any, level: Any, after: Any, above: Any, upper: Any) -> tuple[Any, Any]:
-    """A row of levels completes the smoothed row above it. Returns `above` and `upper` for the next."""
+    """Stores the smoothed row that a new row of levels completes. Returns `above` and `upper` for the next row."""
     across = add(band, pair(before, level), pair(level, after))
     lower = pair(above, across)
     store(band.smoothed, out, add(band, upper, lower))
@@ -163,7 +178,7 @@ def smooth_row(band: Band, out: int, before: Any, level: Any, after: Any, above:
 
 @inlined
 def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, Any]:
-    """The vectors at `at - 1`, `at` and `at + 1`. With a mask, shuffles cost less than six loads."""
+    """Returns the vectors at `at - 1`, `at` and `at + 1`. With a mask, shuffles cost less than six loads."""
     before = load_pixels(source, at - 1)
     if not masked:
         return before, load_pixels(source, at), load_pixels(source, at + 1)
@@ -177,7 +192,7 @@ def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, 
 def smooth_pixels(
     source: KernelInput, band: Band, top: int, column: int, above: Any, upper: Any, masked: bool
 ) -> tuple[Any, Any]:
-    """This step serves pixels that need no conditioning. It also bins them, while they are in registers."""
+    """Smooths a tile straight from its pixels, and sums its thumbnail cells while they are in registers."""
     width, kind, cells = source.pixels.shape[1], band.smoothed.dtype, band.cells
     columns, invalid, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(INVALID)), fill(np.uint16(0))
     first, last = where(columns == 0, invalid, 0), where(columns >= width - 1, invalid, 0)
@@ -209,7 +224,7 @@ def smooth_pixels(
 
 @inlined
 def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, from_pixels: bool) -> None:
-    """Completes a tile's smoothed rows, with the same levels as `subtract` gives it."""
+    """Completes a tile's smoothed rows, either from the levels that `subtract` stored or straight from the pixels."""
     width, carried = source.pixels.shape[1], (column + LANES - 1) // LANES * CARRIED
     if not -LANES < column < width:
         for row in range(SMOOTHED_ROWS):

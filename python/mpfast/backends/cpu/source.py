@@ -1,4 +1,4 @@
-"""What both rules and the thumbnail share."""
+"""The input and the small steps that both rules and the thumbnail share."""
 
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ load, fill = loader(LANES), filler(LANES)
 
 
 class KernelInput(NamedTuple):
+    """A frame's levels and its background, as the rules and the thumbnail read them."""
+
     pixels: NDArray[Any]  # conditioned, and at least `LANES` wide: all rows, or a window that moves down the frame
     background: Plane  # empty if there is none
     max_valid: int
@@ -27,18 +29,19 @@ class KernelInput(NamedTuple):
 
 @inlined
 def load_pixels(source: KernelInput, index: int) -> Any:
+    """Loads a vector of levels, given their flat index in the frame."""
     return load(source.pixels, index - source.first)
 
 
 @inlined
 def logarithm(magnitude: Any) -> Any:
-    """Plus `FLOAT_BIAS`, but 0 for 0."""
+    """Returns the reference's logarithm plus `FLOAT_BIAS`, read from the bits of a float. It gives 0 for 0."""
     return view(convert(signed(magnitude), np.float32), np.int32) >> (23 - LOG_FRACTION_BITS)
 
 
 @inlined
 def logarithms(magnitudes: Any) -> Any:
-    """Of 16-bit lanes, summed in twos."""
+    """Returns the `logarithm` of 16-bit lanes, with each two neighbours added into one 32-bit lane."""
     couples = view(magnitudes, np.uint32)
     return logarithm(couples & 0xFFFF) + logarithm(couples >> 16)
 

@@ -17,6 +17,8 @@ load_bytes = byte_loader(LANES)
 
 
 class StoredPixels(NamedTuple):
+    """A frame's bytes, with what compiled code needs to read them as pixels."""
+
     data: NDArray[np.uint8]  # a row of bytes for each row of pixels
     kind: int  # of number: "u", "i" or "f", as a code
     itemsize: int
@@ -25,6 +27,7 @@ class StoredPixels(NamedTuple):
 
 
 def stored_pixels(frame: Exposure, valid_range: tuple[float, float]) -> StoredPixels:
+    """Returns the frame's pixels and mask in the one form that compiled code takes for every type."""
     pixels, invalid = frame.arrays()
     return StoredPixels(pixels.view(np.uint8), *_type_of(valid_range, pixels.dtype), invalid)
 
@@ -37,18 +40,19 @@ def _type_of(valid_range: tuple[float, float], dtype: np.dtype[Any]) -> tuple[in
 
 @inlined
 def bounds_as(stored: StoredPixels, pixel: Any) -> tuple[Any, Any]:
+    """Returns the least and the greatest valid pixel, as vectors of the type `pixel`."""
     return load_bytes(stored.bounds, 0, pixel), load_bytes(stored.bounds, LANES * stored.itemsize, pixel)
 
 
 @inlined
 def read_as(stored: StoredPixels, pixel: Any, index: int, bounds: tuple[Any, Any]) -> tuple[Any, Any]:
-    """A vector of pixels as floats, and which of them are within `bounds`."""
+    """Returns a vector of pixels as floats, and says which of them are within `bounds`."""
     pixels = load_bytes(stored.data, index * stored.itemsize, pixel)
     return convert(pixels, np.float32), (pixels >= bounds[0]) & (pixels <= bounds[1])
 
 
 def by_type(step: Callable[[StoredPixels, Any, Any], Any]) -> Callable[[StoredPixels, Any], Any]:
-    """Gives `step` the pixels' type, between its other two arguments."""
+    """Makes a step that finds the pixels' type as it runs, and passes it to `step` as the second argument."""
 
     def choose(stored: StoredPixels, given: Any) -> Any:
         unsigned = stored.kind == UNSIGNED

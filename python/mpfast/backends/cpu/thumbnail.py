@@ -29,7 +29,7 @@ INVALID_SUM = 1 << 24  # more than any valid cell
 
 @inlined
 def levels(source: KernelInput, index: int) -> Any:
-    """Invalid lanes exceed `highest_level`."""
+    """Loads a vector of levels with the background subtracted. Invalid lanes exceed `highest_level`."""
     pixels = convert(load_pixels(source, index), np.uint16)
     if not source.background.size:
         return pixels
@@ -53,12 +53,13 @@ def crossed(row: Any) -> Any:
 
 @inlined
 def diagonal_pairs(source: KernelInput, index: int) -> tuple[Any, Any]:
+    """Returns a vector of levels, and the partners that lie diagonally below them."""
     return levels(source, index), crossed(levels(source, index + source.pixels.shape[1]))
 
 
 @inlined
 def small_sums(upper: Any, lower: Any, shift: int) -> Any:
-    """Cells from the lower pixels of their pairs, if each is `INVALID` or too small to make a sum saturate."""
+    """Sums the lower pixels of pairs into cells, in 16 bits. Each must be `INVALID` or too small to saturate a sum."""
     sums = add_saturating(upper, lower)
     sums = add_saturating(sums, view(view(sums, np.uint64) >> 32, np.uint16))
     sums = add_saturating(sums, view(view(sums, np.uint64) >> 16, np.uint16))
@@ -67,6 +68,7 @@ def small_sums(upper: Any, lower: Any, shift: int) -> Any:
 
 @inlined
 def cell_sums(source: KernelInput, index: int, shift: int) -> Any:
+    """Returns the cells of the four rows of one vector that begin at `index`."""
     a, b = diagonal_pairs(source, index)
     c, d = diagonal_pairs(source, index + 2 * source.pixels.shape[1])
     upper, lower, highest = minimum(a, b), minimum(c, d), highest_level(source)
@@ -81,7 +83,7 @@ def cell_sums(source: KernelInput, index: int, shift: int) -> Any:
 
 @called
 def make_thumbnail_tiles(source: KernelInput, top: int, left: int, right: int, shift: int, cells: Plane) -> None:
-    """Fills their `cells`. `top` may be any cell's first row."""
+    """Fills the cells of a band from column `left` to `right`. `top` may be the first row of any cell."""
     width, covered = source.pixels.shape[1], cells.shape[1] * CELL_SIDE
     for row in range(max(top // CELL_SIDE, 0), min((top + TILE_ROWS) // CELL_SIDE, len(cells))):
         for start in range(left, min(right, covered), LANES):
@@ -92,7 +94,7 @@ def make_thumbnail_tiles(source: KernelInput, top: int, left: int, right: int, s
 
 @called
 def add_steps(source: KernelInput, top: int, cells: Plane, steps: NDArray[np.int64]) -> None:
-    """Those of a band: the sum of their logarithms, and their number."""
+    """Adds the steps between the rows `top` and `top + 1` to `steps`: the sum of their logarithms, and their number."""
     width, covered = source.pixels.shape[1], cells.shape[1] * CELL_SIDE
     if top // CELL_SIDE >= len(cells):
         return
@@ -110,6 +112,7 @@ def add_steps(source: KernelInput, top: int, cells: Plane, steps: NDArray[np.int
 
 @compiled
 def make_thumbnail(source: KernelInput, shift: int, cells: Plane, steps: NDArray[np.int64]) -> None:
+    """Fills the `cells` and `steps` of a whole frame."""
     for top in range(0, source.height, TILE_ROWS):
         make_thumbnail_tiles(source, top, 0, source.pixels.shape[1], shift, cells)
         add_steps(source, top, cells, steps)

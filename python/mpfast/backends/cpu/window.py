@@ -32,6 +32,8 @@ class ScanInput(NamedTuple):
 
 
 class Upcoming(NamedTuple):
+    """The frame's stored bytes, from which the next band is prefetched."""
+
     data: NDArray[np.uint8]
     itemsize: int
 
@@ -65,6 +67,7 @@ def moved_to(given: ScanInput, source: KernelInput, top: int) -> KernelInput:
 
 @inlined
 def fetch_lines(array: NDArray[Any], start: int, lines: int) -> None:
+    """Prefetches so many cache lines of the array, from the flat index `start` on."""
     for line in range(lines):
         prefetch(array, start + line * (CACHE_LINE // lane_bytes(array)))
 

@@ -40,7 +40,7 @@ _load, _fill = loader(LANES), filler(LANES)
 def decompress(
     chunk: bytes | memoryview, shape: tuple[int, ...], dtype: DTypeLike, empty: Callable[..., NDArray[Any]] = np.empty
 ) -> NDArray[Any]:
-    """Raises `ValueError` unless `chunk` holds an array of just this size."""
+    """Returns the array in a chunk, in memory from `empty`. Raises `ValueError` if it is damaged or of another size."""
     dtype = np.dtype(dtype)
     if (item := dtype.itemsize) not in UNSIGNED or dtype.kind not in "biuf":
         raise ValueError(f"bitshuffle-LZ4 data of type {dtype} cannot be decoded")
@@ -58,7 +58,7 @@ def decompress(
 
 @compiled
 def _decode(packed: Bytes, out: NDArray[Any], block: int) -> bool:
-    """`out` is unsigned, and `block` counts pixels."""
+    """Decodes a chunk into `out`, which is unsigned, and says whether it was sound. `block` counts pixels."""
     item, shuffled = lane_bytes(out), len(out) - len(out) % 8
     stride = min(block, shuffled) + GROUP
     rows, planes = np.zeros(item * stride + SLACK, np.uint8), np.empty(item * stride, np.uint8)
@@ -93,7 +93,7 @@ def join_bytes(planes: Bytes, out: NDArray[Any]) -> None:
 
 @inlined
 def _make_plane(rows: Bytes, first: int, width: int, planes: Bytes, start: int) -> None:
-    """One byte of every pixel, from eight rows of bits. High bytes are mostly zero."""
+    """Makes one byte of every pixel from eight rows of bits. High bytes are mostly zero, and take a short cut."""
     for column in range(0, width, LANES):
         bits = _load(rows, first + column)
         for row in range(1, 8):
@@ -122,9 +122,9 @@ def _join(planes: Bytes, stride: int, out: NDArray[Any], start: int, count: int)
 
 @inlined
 def _expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDArray[Any], pixel: int) -> bool:
-    """Decodes one LZ4 block, and says whether it gave `size` bytes. It has literal bytes and repeats, by turns.
+    """Decodes one LZ4 block of literal bytes and repeats, and says whether it gave `size` bytes.
 
-    This waits on little but itself, so meanwhile memory delivers the part of the `frame` that it is for.
+    The decoding needs little from memory, so meanwhile it prefetches the part of the `frame` that the block is for.
     """
     done, last_pixel = 0, pixel + size // lane_bytes(frame)
     while at < end:
@@ -157,6 +157,7 @@ def _expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDAr
 
 @inlined
 def _length(packed: Bytes, at: int, end: int, length: Any) -> tuple[int, int]:
+    """Completes an LZ4 length, which goes on in further bytes if it is 15. Returns it and the next place."""
     more = length == 15
     while more and at < end:
         byte = np.int64(packed[np.uint64(at)])
@@ -166,6 +167,7 @@ def _length(packed: Bytes, at: int, end: int, length: Any) -> tuple[int, int]:
 
 @inlined
 def _repeat(out: Bytes, at: int, back: Any, count: int) -> None:
+    """Writes `count` bytes at `at`, each a copy of the byte that lies `back` places before it."""
     first = _load(out, at - back)
     if back >= min(count, LANES):
         store(out, at, first)

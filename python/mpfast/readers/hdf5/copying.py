@@ -48,13 +48,14 @@ def read_attribute(attribute: Any) -> tuple[NDArray[Any], Any]:
 
 
 def write_attribute(item: Any, like: Any, values: NDArray[Any], kind: Any) -> None:
+    """Gives `item` an attribute with the name, type and shape of `like`, and what `read_attribute` returned."""
     attribute = h5a.create(item, like.name, like.get_type().copy(), like.get_space())
     if like.shape is not None and values.size:
         attribute.write(values, mtype=kind)
 
 
 def copy_attributes(source: Any, target: Any) -> None:
-    """References are left out, since they mean nothing in another file. So is what the target has already."""
+    """Copies the attributes that the target lacks. References are left out, since they mean nothing in another file."""
     for attribute in attributes_of(source):
         if not has_references(attribute) and not h5a.exists(target, attribute.name):
             write_attribute(target, attribute, *read_attribute(attribute))
@@ -86,7 +87,10 @@ def byte_count(dataset: Any) -> int:
 
 
 class TreeCopier:
-    """It works on h5py's low-level objects, which are several times as quick. Paths are those in the target."""
+    """Base class for copying a tree of HDF5 objects. A subclass says what becomes of datasets and of links.
+
+    It works on h5py's low-level objects, which are several times as quick. Paths are those in the target.
+    """
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -94,6 +98,7 @@ class TreeCopier:
 
     @staticmethod
     def identity(item: Any) -> tuple[Any, Any]:
+        """Returns a key that is the same whichever link leads to the object."""
         info = h5g.get_objinfo(item)
         return info.fileno, info.objno
 
@@ -108,6 +113,7 @@ class TreeCopier:
                 self.copy_link(source, target, name, path + b"/" + name, kind == h5l.TYPE_EXTERNAL)
 
     def copy_object(self, item: Any, group: Any, name: bytes, path: bytes) -> None:
+        """Copies a group, dataset or named type. One that was copied before gets a hard link to that copy."""
         if earlier := self.paths.get(identity := self.identity(item)):
             group.links.create_hard(name, self.target, earlier)
         elif isinstance(item, h5g.GroupID):
@@ -124,6 +130,7 @@ class TreeCopier:
         return h5o.open(group, name)
 
     def copy_link(self, source: Any, target: Any, name: bytes, path: bytes, is_external: bool) -> None:
+        """Deals with a soft or an external link."""
         raise NotImplementedError
 
     def copy_dataset(self, dataset: Any, group: Any, name: bytes) -> None:

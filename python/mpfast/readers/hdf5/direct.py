@@ -59,7 +59,7 @@ class DirectChunks:
     def fill(self, corner: Shape, out: Pixels) -> bool:
         """Decodes a chunk into `out`, which is contiguous. Raises `ValueError` if the chunk is damaged.
 
-        It returns False where HDF5 has to do it: if the chunk is absent, or was stored without its filters.
+        It returns False if the chunk is absent, or was stored without its filters. HDF5 must then read it.
         """
         if self._compression == _PLAIN:
             try:

@@ -63,6 +63,8 @@ class OpenFile:
 
 
 class Hdf5Entry(FrameFile):
+    """One entry of an HDF5 file, which reads its frames with their masks and per-shot values."""
+
     def __init__(self, opened: OpenFile, layout: FrameStacks, first_event: int) -> None:
         super().__init__(opened.path)
         self._opened, self._layout, self._first_event = opened, layout, first_event
@@ -118,14 +120,17 @@ class Hdf5Entry(FrameFile):
         return bool(self._correction)
 
     def _per_shot(self) -> Iterator[tuple[str, str]]:
-        """A list of wavelengths that has weights is a spectrum."""
+        """Yields the geometry key and the path of each energy, wavelength or distance that is listed for each shot.
+
+        A list that has weights is a spectrum, and does not count.
+        """
         for name, (quantity, _) in self._places.items() if len(self.events) > 1 else ():
             listed = getattr(numeric(self._file, name), "shape", ()) == (len(self.events),)
             if listed and quantity in _GEOMETRY_KEYS and spectrum_weights(self._file, name) is None:
                 yield _GEOMETRY_KEYS[quantity], self._key(name)
 
     def _for_any_shot(self, path: str) -> str:
-        """With placeholders again, if it lies in the sample's own group."""
+        """Puts the placeholders back into a path that lies in the sample shot's own group."""
         head = fill_in(self._layout.shot_group, self._layout.sample or "") + "/"
         return f"{self._layout.shot_group}/{path.removeprefix(head)}" if head != "/" and path.startswith(head) else path
 
@@ -165,7 +170,7 @@ class Hdf5Entry(FrameFile):
         return None if checksums is None or len(checksums) != len(self.events) else checksums[()]
 
     def daq_info(self, event: int) -> int | None:
-        """Where each port has one, it is that of the first port that sent the frame."""
+        """Returns the frame's word. Where each port has its own, it is that of the first port that sent the frame."""
         if self._daq_info is None or (self._daq_info.size > 1 and event >= len(self._daq_info)):
             return None
         ports = np.ravel(self._daq_info[event if self._daq_info.size > 1 else ()]).tolist()
@@ -181,6 +186,7 @@ class Hdf5Entry(FrameFile):
         return () if found is None else tuple(np.ravel(found[0] if found.ndim > 1 else found[()]).astype(int).tolist())
 
     def _beside(self, *names: str) -> Any:
+        """Returns the first of these datasets of numbers that lies in the same group as the frames, or None."""
         found = (numeric(self._file, f"{parent(self._stacks[0].location)}/{name}") for name in names)
         return next((dataset for dataset in found if dataset is not None), None)
 
@@ -254,14 +260,14 @@ class Hdf5Entry(FrameFile):
 
     @cached_property
     def _masks_of_each_frame(self) -> set[tuple[str, Dims]]:
-        """The file's own, and those that the geometry locates in it."""
+        """The masks that change with each frame: the file's own, and those that the geometry locates in it."""
         panels, axes = self._geometry.panels if self._geometry else (), self._stacks[0].axes
         stated = {(spec.location, panel.dims or axes) for panel in panels for spec in panel.masks if not spec.file}
         unindexed = {(name, tuple(0 if isinstance(dim, int) else dim for dim in dims)) for name, dims in stated}
         return {own for own in unindexed if self.mask_varies(*own)} | {own[:2] for own in self._frame_masks}
 
     def _find_masks(self, path: str) -> None:
-        """The file's own masks, apart from any that the geometry already describes."""
+        """Adopts the file's own masks, apart from any that the geometry already describes, and notes each."""
         panels, sample = self._geometry.panels if self._geometry else (), self._layout.sample or ""
         described = {fill_in(spec.location, sample) for panel in panels for spec in panel.masks if not spec.file}
         seen = {found.id for name in (*described, path) if (found := find_dataset(self._file, name)) is not None}
@@ -276,6 +282,7 @@ class Hdf5Entry(FrameFile):
         self._opened.masks |= seen
 
     def _adopt_mask(self, path: str, mask: Any) -> str:
+        """Uses a mask if its shape fits and its meaning is clear. Returns the words that tell the user which it was."""
         shape, location, dims = slab_shape(self.shapes), self._for_any_shot(path), self._stacks[0].axes
         if mask.ndim == len(dims) - 1 and mask.shape[0] == len(self.events):  # for each frame, of one channel
             dims = tuple(dim for dim in dims if not isinstance(dim, int))
@@ -301,7 +308,7 @@ class Hdf5Entry(FrameFile):
         return f"is used{' frame by frame' if varies else ''}; {meaning.good} is good, {reason}"
 
     def _key(self, location: str) -> str:
-        """The path under which a value is saved, which is the same for all entries and shots."""
+        """Returns the path under which a value is saved, which is the same for all entries and shots."""
         entry = self._layout.entry
         if self._opened.entries and f"{location}/".startswith(f"{entry}/"):
             location = f"/{self._opened.convention.entry_name}{location.removeprefix(entry)}"
@@ -309,7 +316,7 @@ class Hdf5Entry(FrameFile):
 
     @cached_property
     def _beam_locations(self) -> dict[str, str]:
-        """By key."""
+        """The location of each beam value in the file, by the key under which it is saved."""
         quantities = self._geometry.quantities.values() if self._geometry else ()
         found = (self._for_any_shot(name) for name in self._places if numeric(self._file, name) is not None)
         named = (quantity.value for quantity in quantities if isinstance(quantity.value, str))
@@ -361,7 +368,7 @@ class Hdf5Entry(FrameFile):
         return values
 
     def _file_value(self, path: str) -> Any:
-        """One that holds for all frames, such as the delay at which the file was taken."""
+        """Returns a value that holds for all frames, such as the delay at which the file was taken, or None."""
         if path not in self._file_values:
             self._file_values[path] = None
             with suppress(Exception):  # a damaged value must not cost the frame
@@ -371,7 +378,7 @@ class Hdf5Entry(FrameFile):
         return self._file_values[path]
 
     def _tables(self, event: int) -> Iterator[tuple[ShotTable, Shape]]:
-        """Each table of per-shot values with the frame's row in it, from the shot's own group outwards."""
+        """Yields each table of per-shot values with the frame's row in it, from the shot's own group outwards."""
         (group, index), layout, entries = self.events.locate(event), self._layout, self._opened.entries
         lengths = self.events.lengths(group)
         if group:
@@ -401,7 +408,7 @@ class Hdf5Entry(FrameFile):
 
 
 def _value_at(dataset: Any, index: Shape, event: int) -> Any:
-    """The dataset's one value, or this frame's, or None."""
+    """Returns the dataset's only value, or else this frame's. It is None if the frame has no single value."""
     index = () if dataset.size == 1 else index or (event,)
     if len(index) > dataset.ndim or any(i >= n for i, n in zip(index, dataset.shape, strict=False)):
         return None
@@ -412,7 +419,7 @@ def _value_at(dataset: Any, index: Shape, event: int) -> Any:
 
 
 def _numbers_or_text(file: Any, name: str) -> Any:
-    """CrystFEL reads a number that is stored as text, too."""
+    """Returns the dataset if it holds numbers or text, since CrystFEL also reads a number that is stored as text."""
     dataset = find_dataset(file, name)
     return dataset if dataset is not None and dataset.dtype.kind in "biufSO" and dataset.size else None
 

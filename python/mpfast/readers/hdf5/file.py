@@ -27,12 +27,15 @@ from mpfast.readers.storage import StoredBox
 
 
 def open_hdf5(path: Path, dataset: str | None, geometry: GeometryFile | None, files: Files) -> FrameFile:
+    """Opens an HDF5 file, with its convention's own reader if there is one and no `dataset` is chosen."""
     conventions = recognise(open_file(path))
     own = None if dataset else conventions[0].own_reader(path, files)
     return Hdf5File(path, conventions, dataset, geometry, files) if own is None else own
 
 
 class Hdf5File(FrameFile):
+    """An HDF5 file of one or more entries. Each entry is a part, which reads its own frames."""
+
     has_metadata = True
 
     def __init__(
@@ -105,7 +108,10 @@ class Hdf5File(FrameFile):
         return [path for dataset, path in found.items() if dataset in unused]
 
     def write_metadata(self, event: int, group: Any) -> None:
-        """Where each shot has a group, only the first one's is copied. The others' values are saved with the frames."""
+        """Copies all that the file holds beside its frames into an HDF5 group.
+
+        Where each shot has a group of its own, only the first is copied. The others' values are saved with the frames.
+        """
         file, frames, skipped = self._opened.file, set(), set()
         for layout in self._layouts:
             for name, lengths in layout.events.groups:

@@ -1,7 +1,7 @@
-"""Reads HDF5 datasets without trusting the library's silence.
+"""Reads HDF5 datasets, and notices missing data that the library would pass over in silence.
 
-HDF5 returns the fill value for a chunk that was never written and for a virtual source that it cannot open, and
-it keeps every virtual source open. So chunks are checked, and virtual datasets are put together here.
+HDF5 returns the fill value for a chunk that was never written and for a virtual source that it cannot open, and it
+keeps every virtual source open. So chunks are checked, and virtual datasets are put together here.
 """
 
 import math
@@ -38,6 +38,7 @@ def is_hdf5(path: Path) -> bool:
 
 
 def open_file(path: Path) -> Any:
+    """Opens an HDF5 file for reading, even one that is still being written in SWMR mode."""
     try:
         return h5py.File(path, "r", rdcc_nbytes=0)  # `Array` keeps the chunks that are worth keeping
     except BlockingIOError as error:
@@ -62,7 +63,7 @@ def _links(file: Any, name: str) -> Iterator[str]:
 
 
 def find_item(file: Any, name: str) -> Any:
-    """The group or dataset, or None if there is none, or no way to it."""
+    """Returns the group or dataset, or None if there is none, or no way to it."""
     if len([*_links(file, name)]) < len([*filter(None, name.split("/"))]):
         return None
     with suppress(KeyError, OSError, RuntimeError):  # a link into a damaged file, or to itself
@@ -74,6 +75,7 @@ def find_item(file: Any, name: str) -> Any:
 
 
 def find_dataset(file: Any, name: str) -> Any:
+    """Returns the dataset, or None if there is none, or it has no shape."""
     item = find_item(file, name)
     return item if isinstance(item, h5py.Dataset) and item.shape is not None else None
 
@@ -83,7 +85,7 @@ def is_virtual(item: Any) -> bool:
 
 
 def stored(item: Any) -> Stored:
-    """The same whichever links lead to the dataset."""
+    """Returns a dataset's real file and its address there, which are the same whichever links lead to it."""
     return Path(os.fsdecode(h5py.h5f.get_name(item))).resolve(), str(h5py.h5g.get_objinfo(item).objno)
 
 
@@ -98,13 +100,15 @@ def broken_link(file: Any, name: str) -> str | None:
 
 
 class Block(NamedTuple):
+    """The values that were read from a box, and what is missing or in doubt among them."""
+
     values: Pixels
     holes: Mask | None  # the pixels that a virtual dataset maps to nothing
     doubtful: bool  # only fill values, where HDF5 cannot tell whether they were written
 
 
 class Files:
-    """The datasets most recently read. A file closes when the last of its datasets is dropped."""
+    """Keeps the most recently read datasets open. A file closes when the last of its datasets is dropped."""
 
     def __init__(self) -> None:
         self.array, self.buffers = lru_cache(_OPEN_DATASETS)(self._open), FrameBuffers()
@@ -158,14 +162,14 @@ class Array:
         return self._files.array(place, mapping.dataset)
 
     def source_dtype(self, depth: int = 0) -> np.dtype[Any]:
-        """Of the stored pixels, which a virtual dataset may widen."""
+        """Returns the type of the stored pixels, which a virtual dataset may widen."""
         for mapping in self._mappings if self._mappings and depth < _MAX_NESTING else ():
             with suppress(OSError, UnreadableFrame):
                 return self._source(mapping).source_dtype(depth + 1)
         return self.dtype
 
     def origin(self, row: int, depth: int = 0) -> tuple[Any, int]:
-        """The dataset that stores this row, or its first part, and the row's number there."""
+        """Returns the dataset that stores this row, or its first part, and the row's number there."""
         box = range(row, row + 1), *map(range, self.shape[1:])
         for piece in self._mappings.pieces(box) if self._mappings and depth < _MAX_NESTING else ():
             source = self._source(piece.mapping)
@@ -173,7 +177,7 @@ class Array:
         return self._dataset, row
 
     def files(self) -> set[Path]:
-        """This dataset's file, and those of its virtual sources that exist."""
+        """Returns this dataset's file, and those of its virtual sources that exist."""
         found = {self.path}
         for name in {mapping.file for mapping in self._mappings or ()}:
             with suppress(UnreadableFrame):
@@ -181,7 +185,7 @@ class Array:
         return {path.resolve() for path in found}
 
     def covered(self, depth: int = 0) -> set[Stored]:
-        """This dataset, and each source, at any depth, of which it leaves nothing out."""
+        """Returns this dataset, and each source, at any depth, of which it leaves nothing out."""
         found = {self.stored}
         if self._mappings is None or depth > _MAX_NESTING:
             return found
@@ -209,7 +213,7 @@ class Array:
             yield from source.storage(source_box, is_own and takes_all, depth + 1)
 
     def frame(self, *index: int) -> Pixels:
-        """A masked array where a virtual dataset maps some of it to nothing."""
+        """Returns the frame at this index. It is a masked array if a virtual dataset maps some of it to nothing."""
         shape = self.shape[len(index) :]
         values, holes, doubtful = self.read((*(range(at, at + 1) for at in index), *map(range, shape)))
         if doubtful:
@@ -217,7 +221,7 @@ class Array:
         return (values if holes is None else np.ma.masked_array(values, holes)).reshape(shape)
 
     def stored_chunk(self, box: Box, depth: int = 0) -> Chunk | None:
-        """If the box is just one chunk, here or in a virtual source of the same type."""
+        """Returns the box as it is compressed, if it is exactly one chunk, here or in a source of the same type."""
         shape, corner = tuple(map(len, box)), tuple(side.start for side in box)
         if self._mappings is not None and depth < _MAX_NESTING:
             if len(pieces := list(self._mappings.pieces(box))) != 1:
@@ -234,7 +238,7 @@ class Array:
         return shape == self._chunks and not any(map(mod, corner, shape))
 
     def read_mask(self, box: Box | None = None) -> Pixels:
-        """A mask may leave its good pixels unwritten."""
+        """Reads a box of a mask, by default all of it. A mask may leave its good pixels unwritten."""
         return self.read(box or tuple(map(range, self.shape)), sparse=True).values
 
     def read(self, box: Box, sparse: bool = False, depth: int = 0, out: Pixels | None = None) -> Block:
@@ -273,7 +277,10 @@ class Array:
         return all((np.isnan(part) if fill != fill else part == fill).all() for part in parts)
 
     def _shares_storage(self, box: Box) -> bool:
-        """Writing any part of a chunk, or of a dataset that has none, makes all of it count as written."""
+        """Says whether the box is only a part of a chunk, or of a dataset that has no chunks.
+
+        HDF5 then cannot tell whether it was written, because writing any part makes the whole count as written.
+        """
         sides = zip(box, self._chunks or self.shape, self.shape, strict=True)
         return any(s.start % step or (s.stop % step and s.stop < end) for s, step, end in sides)
 
@@ -289,7 +296,7 @@ class Array:
         return cached[1][inside].copy()
 
     def _whole_chunks(self, box: Box) -> Box:
-        """The box grown to the chunks that have to be decompressed for it anyway."""
+        """Returns the box grown to the chunks that have to be decompressed for it anyway, within `_CACHE_BYTES`."""
         if not (self._chunks and self._filtered):
             return box
         sides = zip(box, self._chunks, self.shape, strict=True)
@@ -318,7 +325,7 @@ class Array:
         return values
 
     def _fill_chunks(self, box: Box, values: Pixels) -> bool:
-        """Decodes the chunks of a box into `values`. Returns False where HDF5 has to do it, as for parts of chunks."""
+        """Decodes the chunks of a box into `values`. Returns False if it cannot, and HDF5 must then read the box."""
         if self._chunks is None or not self._direct.can_fill or self._shares_storage(box):
             return False
         for corner in product(*(side[::step] for side, step in zip(box, self._chunks, strict=True))):
@@ -358,6 +365,7 @@ class Array:
         return not values.any() or bool(self._fill and (self._fill != self._fill or (values == self._fill).all()))
 
     def _assemble(self, mappings: Mappings, box: Box, sparse: bool, depth: int) -> Block:
+        """Puts a box of a virtual dataset together from its sources."""
         if depth > _MAX_NESTING:
             raise UnreadableFrame(f"the virtual dataset {self._dataset.name} refers to itself")
         shape, pieces = tuple(map(len, box)), list(mappings.pieces(box))
@@ -404,7 +412,7 @@ def locate_source(name: str, referrer: Path) -> Path:
 
 
 def _clipped(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
-    """HDF5 clips what a narrower type of whole numbers cannot hold, where NumPy would wrap it around."""
+    """Clips values to the range of a narrower integer type, as HDF5 does. NumPy would wrap them around."""
     if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
         return values
     own, wanted = (np.iinfo if values.dtype.kind in "iu" else np.finfo)(values.dtype), np.iinfo(dtype)

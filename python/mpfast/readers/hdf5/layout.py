@@ -24,6 +24,7 @@ class Stack:
     raw_detector: str | None = None
 
     def lengths(self, shape: Shape, *roles: str) -> Shape:
+        """Returns the lengths of the axes that have these roles, in the order of the roles."""
         return tuple(n for role in roles for n, axis in zip(shape, self.axes, strict=True) if axis == role)
 
     @lru_cache  # noqa: B019 (a stack is a few words)
@@ -43,6 +44,7 @@ class FrameStacks:
 
     @cached_property
     def entry(self) -> str:
+        """The path of the top-level group that holds the frames."""
         return "/" + self.stacks[0].location.split("/")[1]
 
     @cached_property
@@ -53,6 +55,7 @@ class FrameStacks:
 
 
 def fill_in(location: str, group: str) -> str:
+    """Replaces each % in a location with the next name from `group`, in which slashes separate the names."""
     for name in group.split("/") if "%" in location else ():
         location = location.replace("%", name, 1)
     return location
@@ -61,7 +64,10 @@ def fill_in(location: str, group: str) -> str:
 def find_layouts(
     conventions: list[Convention], dataset: str | None, geometry: GeometryFile | None
 ) -> tuple[Convention, list[FrameStacks]]:
-    """The convention that the frames follow, and the frames of each entry."""
+    """Returns the convention that the frames follow, and the frames of each entry.
+
+    A chosen `dataset` comes first, then the geometry's data paths, and then what the conventions find.
+    """
     panels = geometry.panels if geometry else ()
     locations = list(dict.fromkeys(panel.data or "/data/data" for panel in panels))
     if dataset and len(locations) > 1:
@@ -115,7 +121,7 @@ def _layout(convention: Convention, locations: list[str], chosen: bool, geometry
 
 
 def _expand(file: Any, location: str) -> list[str]:
-    """Every way to fill in the placeholders, by name, that leads to a dataset or to a broken link."""
+    """Returns every way to fill in the placeholders that leads to a dataset or to a broken link."""
     head, placeholder, tail = location.partition("%")
     if not placeholder:
         return [""] if find_dataset(file, location) is not None or broken_link(file, location) else []
@@ -124,7 +130,7 @@ def _expand(file: Any, location: str) -> list[str]:
 
 
 def _counts(convention: Convention, location: str, lengths: dict[str, Shape | None]) -> dict[str, Shape]:
-    """Works out how many frames each absent data file held, from the master's total; else one stands for them."""
+    """Works out from the master's total how many frames each absent data file held. Each counts as at least one."""
     known = [length[0] for length in lengths.values() if length]
     absent = [group for group, length in lengths.items() if not length]
     left = convention.frame_count(location) - sum(known) if absent else 0
@@ -148,7 +154,7 @@ def _stated_axes(dims: list[Dims]) -> Dims:
 
 
 def _raw_detector(convention: Convention, location: str, data: Any) -> str | None:
-    """Also refuses a dataset that no option could make usable."""
+    """Names the detector if the dataset holds its raw output. Refuses one that no option could make usable."""
     if data.dtype.kind not in "iuf":
         raise InputError(f"{location} holds {data.dtype} values, not pixel counts; choose another with --dataset")
     if data.dtype.newbyteorder("=") == np.uint16:

@@ -31,13 +31,17 @@ MOST_BYTES = 1 << 30  # of one dataset
 def write_metadata(
     file: Any, group: Any, frames: Container[Any], shots: Container[int], skipped: Container[str] = ()
 ) -> None:
-    """`frames` are the low-level datasets of frames, and `shots` the lengths that a per-shot dataset may have."""
+    """Copies a file's tree into `group`, with its frames and other bulky datasets left empty.
+
+    `frames` are the low-level datasets of frames, and `shots` the lengths that a per-shot dataset may have. The
+    `skipped` paths are left out.
+    """
     copier = _MetadataCopier(group, frames, shots, skipped)
     copier.copy_group(h5o.open(file.id, b"/"), group.id, copier.root)
 
 
 class _MetadataCopier(TreeCopier):
-    """Links into other files are replaced by what they lead to, since those files may be deleted."""
+    """Copies metadata. It replaces links by what they lead to, since other files may be deleted."""
 
     def __init__(self, group: Any, frames: Container[Any], shots: Container[int], skipped: Container[str]) -> None:
         super().__init__(group.id)

@@ -26,7 +26,11 @@ class _MovingAxis(Exception):
 
 
 def with_modules(setup: Setup, file: Any, modules: Sequence[str], shape: Shape) -> Setup:
-    """Where the chains cannot be followed, the stated beam centre stands only for a detector of one module."""
+    """Returns the set-up with a panel for each module.
+
+    If the chains cannot be followed, the stated beam centre is kept only for a detector of one module. If an axis moves
+    from shot to shot, the file must also state each shot's distance for it to be kept.
+    """
     axis_of = cache(partial(_axis, file))
     try:
         return with_panels(setup, _panels(file, axis_of, modules, shape)) if modules else setup

@@ -19,12 +19,14 @@ _ELECTRONVOLTS = {"ev": 1, "kev": 1e3, "j": 1 / 1.602176634e-19}
 
 
 def unit_of(written: str) -> str:
-    """As the tables have it, of spellings such as Å, µm and millimetres."""
+    """Returns a unit as the tables here spell it, given a spelling such as Å, µm or millimetres."""
     letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKD", written))).lower().removesuffix("s")
     return re.sub(f"(?!micron)({'|'.join(_ABBREVIATIONS)})", lambda word: _ABBREVIATIONS[word[0]], letters)
 
 
 def read_setup(file: Any, places: dict[str, tuple[str, str]]) -> Setup:
+    """Reads the set-up. `places` gives each path's quantity and usual unit, and the first usable path wins."""
+
     def stated(wanted: str, read: Callable[[Any, str], float | None] = read_number) -> Iterator[tuple[float, str]]:
         for name, (quantity, usual) in places.items():
             if quantity == wanted and (value := read(file, name)) is not None and math.isfinite(value):
@@ -52,7 +54,7 @@ def read_setup(file: Any, places: dict[str, tuple[str, str]]) -> Setup:
 
 
 def _read_usual(file: Any, name: str) -> float | None:
-    """A list that has weights is a spectrum, and gives its mean."""
+    """Returns a dataset's first positive value. A list that has weights is a spectrum, and gives its mean."""
     if (weights := spectrum_weights(file, name)) is None:
         return read_positive(file, name)
     values = numeric(file, name)
@@ -63,12 +65,16 @@ def _read_usual(file: Any, name: str) -> float | None:
 
 
 def spectrum_weights(file: Any, name: str) -> Any:
+    """Returns the dataset of weights that makes a list of numbers a spectrum, or None if there is none."""
     found = (numeric(file, f"{name}_{word}") for word in ("weights", "weight"))  # the second is NXmx's older name
     return next((own for own in found if own is not None and numeric(file, name) is not None), None)
 
 
 def _from_corner(file: Any, detector: str, pixel_size: float | None) -> Setup:
-    """CXI gives the first pixel's outer corner, with the beam along z, and the steps to the next row and column."""
+    """Works out the beam centre and the distance from a CXI detector's corner.
+
+    CXI gives the first pixel's outer corner, with the beam along z, and the steps to the next row and column.
+    """
     corner = _lengths(file, f"{detector}/corner_position", 3)
     if corner is None:
         return Setup()
@@ -84,7 +90,7 @@ def _from_corner(file: Any, detector: str, pixel_size: float | None) -> Setup:
 
 
 def _lengths(file: Any, name: str, count: int) -> Any:
-    """In metres. None unless there are just so many: a detector of several modules has more."""
+    """Returns a dataset's lengths in metres, or None unless there are exactly `count`. Several modules have more."""
     if (dataset := numeric(file, name)) is None or dataset.size != count:
         return None
     scale = METRES.get(unit_of(attribute(file, name, "units")) or "m", math.nan)

@@ -24,7 +24,11 @@ _STATIC = re.compile(
 
 
 def is_shot_value(path: str, item: Any, shots: Shape, frame: Shape) -> bool:
-    """`shots` has the lengths of the frame axes. With none, the group is one shot's, and all that is small counts."""
+    """Says whether a dataset holds a small value for each shot, and not an image, a mask or a fixed list.
+
+    `shots` has the lengths of the frame axes. If there are none, the group belongs to one shot, and everything small in
+    it counts.
+    """
     shape, own = item.shape, item.shape[len(shots) :]
     if shape[: len(shots)] != shots or not 0 < math.prod(own) <= _MOST_ELEMENTS:
         return False
@@ -77,6 +81,7 @@ class ShotTable:
                     self._columns[(name or root) + path.removeprefix(root)] = _Column(item, files)
 
     def row(self, index: Shape, wanted: Wanted = None) -> Values:
+        """Returns one shot's values by path, or only those that are `wanted`. Any that cannot be read are left out."""
         values = {}
         for path in self._columns if wanted is None else filter(self._columns.__contains__, wanted):
             with suppress(Exception):

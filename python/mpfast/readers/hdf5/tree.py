@@ -21,7 +21,7 @@ def parent(path: str) -> str:
 
 
 def children(file: Any, group: str, pattern: str = ".*") -> list[str]:
-    """The paths of the members whose names match, with entry_10 after entry_9."""
+    """Returns the paths of a group's members whose names match, with entry_10 after entry_9."""
     links: list[bytes] = []
     if isinstance(item := find_item(file, group) if group else file, h5py.Group):
         item.id.links.iterate(links.append)
@@ -31,7 +31,7 @@ def children(file: Any, group: str, pattern: str = ".*") -> list[str]:
 
 
 def link_target(file: Any, path: str) -> str:
-    """Where soft links at the end of `path` lead."""
+    """Returns the path to which any soft links at the end of `path` lead."""
     for _ in range(_MOST_ALIASES):
         group = find_item(file, parent(path) or "/")
         link = group.get(path.rpartition("/")[2], getlink=True) if isinstance(group, h5py.Group) else None
@@ -42,29 +42,31 @@ def link_target(file: Any, path: str) -> str:
 
 
 def read_text(value: Any) -> str:
+    """Returns a stored string, or the first of an array of them, as text. Anything else gives ""."""
     value = value.ravel()[0] if getattr(value, "size", 0) else value
     return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
 
 
 def attribute(file: Any, path: str, name: str) -> str:
+    """Returns an attribute's text, or "" if there is none."""
     item = find_item(file, path or "/")
     return read_text(item.attrs[name]) if item is not None and h5py.h5a.exists(item.id, name.encode()) else ""
 
 
 def numeric(file: Any, name: str) -> Any:
-    """The dataset, if it exists and holds numbers."""
+    """Returns the dataset if it exists and holds numbers, or else None."""
     dataset = find_dataset(file, name)
     return dataset if dataset is not None and dataset.dtype.kind in "biuf" and dataset.size else None
 
 
 def read_number(file: Any, name: str) -> float | None:
-    """A dataset's only or first value."""
+    """Returns a dataset's only or first value, or None if it has no numbers."""
     dataset = numeric(file, name)
     return None if dataset is None else float(dataset[(0,) * dataset.ndim])
 
 
 def read_positive(file: Any, name: str) -> float | None:
-    """The first shot's length or energy, or the next one's: a shot that lacks it has zero or NaN."""
+    """Returns the first positive length or energy in a dataset. A shot that lacks its value has zero or NaN."""
     if (dataset := numeric(file, name)) is None:
         return None
     values = dataset[(slice(_SHOTS_TRIED), *[0] * (dataset.ndim - 1))].tolist() if dataset.ndim else [dataset[()]]
@@ -72,12 +74,12 @@ def read_positive(file: Any, name: str) -> float | None:
 
 
 def has_frames(file: Any, path: str) -> bool:
-    """A broken link counts, so that its frames are reported as lost."""
+    """Says whether a dataset has two axes or more. A broken link counts, so that its frames are reported as lost."""
     return getattr(find_dataset(file, path), "ndim", 0) >= 2 or bool(broken_link(file, path))
 
 
 def walk(file: Any, root: str = "", skip: Container[str] = ()) -> Iterator[tuple[str, Any]]:
-    """Each path to a dataset, with its low-level object, which is several times quicker to get."""
+    """Yields each path to a dataset with its low-level object, which is several times quicker to get."""
     visits = Counter[int]()
 
     def below(group: Any, prefix: str, above: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
@@ -105,12 +107,12 @@ def walk(file: Any, root: str = "", skip: Container[str] = ()) -> Iterator[tuple
 
 
 def is_image(item: Any, smallest: int = SMALLEST_IMAGE) -> bool:
-    """Or a stack of them."""
+    """Says whether a dataset is an image of numbers, or a stack of such images."""
     return item is not None and len(item.shape) >= 2 and min(item.shape[-2:]) >= smallest and item.dtype.kind in "biuf"
 
 
 def image_datasets(file: Any, smallest: int) -> dict[str, Shape]:
-    """Each once, whatever links lead to it."""
+    """Returns the shape of each dataset of images by its path. Each is there once, whatever links lead to it."""
     found: dict[int, tuple[str, Shape]] = {}
     for path, item in walk(file):
         if is_image(item, smallest):
@@ -119,7 +121,7 @@ def image_datasets(file: Any, smallest: int) -> dict[str, Shape]:
 
 
 def listing(paths: Iterable[str]) -> str:
-    """For a note. Of many that differ only in their numbers, the first and the last."""
+    """Lists paths for a note. Of many that differ only in their numbers, it names the first and the last."""
     kinds = defaultdict(list)
     for path in paths:
         kinds[re.sub(r"\d+", "", path)].append(path)
@@ -127,6 +129,7 @@ def listing(paths: Iterable[str]) -> str:
 
 
 def offer(file: Any) -> str:
+    """Returns the end of an error message, which lists the datasets that the user could choose."""
     found = [f"{name} {shape}" for name, shape in image_datasets(file, smallest=1).items()]
     listed = ", ".join(found[:6]) + (f" and {len(found) - 6} more" if len(found) > 6 else "")
     return f"choose with --dataset from {listed}" if found else "the file has no array of two or more axes"

@@ -18,6 +18,8 @@ Selection = tuple[Sequence[int], ...]  # the rising indices along each axis
 
 @dataclass(frozen=True)
 class Mapping:
+    """One selection of a virtual dataset, and the source that fills it."""
+
     file: str
     dataset: str
     virtual: Selection
@@ -45,7 +47,7 @@ class Piece:
         return isinstance(self.target[0], slice)
 
     def in_source(self, source_shape: Shape) -> tuple[Box, Callable[[Pixels], Pixels]]:
-        """The box to read from the source, and a function that picks this piece out of what was read."""
+        """Returns the box to read from the source, and a function that picks this piece out of what was read."""
         source = self.mapping.source(source_shape)
         lengths, shape = tuple(map(len, self.mapping.virtual)), tuple(map(len, self.positions))
         long_axes = [axis for axis, indices in enumerate(source) if len(indices) > 1]
@@ -77,6 +79,8 @@ class Piece:
 
 
 class Mappings:
+    """All the mappings of a virtual dataset, with their bounds, so that those in a box are quickly found."""
+
     def __init__(self, dataset: Any) -> None:
         self._all = [mapping for source in dataset.virtual_sources() for mapping in _expand(source, dataset.shape)]
         ends = [[(indices[0], indices[-1]) for indices in mapping.virtual] for mapping in self._all]
@@ -86,6 +90,7 @@ class Mappings:
         return iter(self._all)
 
     def pieces(self, box: Box) -> Iterator[Piece]:
+        """Yields the part of each mapping that lies in the box."""
         near = (self._ends[..., 0] < [s.stop for s in box]) & (self._ends[..., 1] >= [s.start for s in box])
         for number in np.flatnonzero(near.all(axis=1)):
             mapping = self._all[number]
@@ -106,7 +111,7 @@ def fill_box(pieces: Sequence[Piece], shape: Shape) -> bool:
 
 
 def covers(mappings: Sequence[Mapping], source_shape: Shape) -> bool:
-    """Whether these mappings of one source between them take all of it, in whole frames."""
+    """Says whether these mappings of one source between them take all of it, in whole frames."""
     taken: set[int] = set()
     for mapping in mappings:
         first, *others = mapping.source(source_shape)
@@ -116,7 +121,7 @@ def covers(mappings: Sequence[Mapping], source_shape: Shape) -> bool:
 
 
 def _expand(source: Any, shape: Shape) -> Iterator[Mapping]:
-    """One mapping, or one for each block where the names hold the block's number as %b."""
+    """Yields the mapping of a virtual source, or one for each block if its names hold the block's number as %b."""
     virtual = _selection(source.vspace, shape)
     if not all(virtual):
         return
@@ -155,7 +160,7 @@ def _regular(start: int, stride: int, count: int, block: int, length: int) -> Se
 
 
 def _index(selection: Selection, box: Box) -> tuple[Any, ...]:
-    """A NumPy index for a selection inside a box: slices where they will do, as they copy nothing."""
+    """Returns a NumPy index for a selection inside a box. It uses slices where it can, since they copy nothing."""
     pairs = list(zip(selection, box, strict=True))
     slices = [slice(s[0] - b.start, s[-1] + 1 - b.start, s.step) for s, b in pairs if isinstance(s, range)]
     return tuple(slices) if len(slices) == len(box) else np.ix_(*(np.subtract(s, b.start) for s, b in pairs))

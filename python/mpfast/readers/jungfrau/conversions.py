@@ -23,6 +23,8 @@ KEPT = 32  # conversions: each storage cell in both gains
 
 
 class Conversions:
+    """Makes a conversion for each shape, readout mode and photon energy, and keeps the latest ones."""
+
     def __init__(self, options: InputOptions, notes: dict[str, None]) -> None:
         self.options, self.notes = options, notes
         self._made: dict[Any, Conversion] = {}
@@ -31,7 +33,7 @@ class Conversions:
         return self.__dict__ | {"_made": {}}
 
     def adopt(self, source: FrameFormat, geometry: GeometryFile) -> GeometryFile:
-        """Restates the source's set-up, and returns the geometry, for frames in photons."""
+        """Restates the source's set-up for frames in photons, and returns the geometry restated likewise."""
         if source.dtype != np.uint16 or len(source.shapes) > 1:
             raise InputError(
                 f"--pedestal is for raw JUNGFRAU frames, in one dataset of uint16; these are {source.dtype}"
@@ -45,6 +47,7 @@ class Conversions:
         return with_gain(in_other_units(geometry), 1)
 
     def of(self, source: FrameFormat, wavelength: float | None, event: int) -> Conversion:
+        """Returns the conversion for one frame of the source."""
         energy = self.options.photon_energy or (EV_METRES / wavelength if wavelength else 0)
         if not PHOTON_ENERGIES[0] <= energy <= PHOTON_ENERGIES[1]:
             stated = f"; the input states {energy:g} eV" if energy else ""

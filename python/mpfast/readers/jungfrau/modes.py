@@ -8,12 +8,14 @@ FIXED_GAIN_BITS = 0b110
 
 
 class ReadoutMode(NamedTuple):
+    """The storage cell and the gain setting with which a JUNGFRAU took a frame."""
+
     storage_cell: int
     high_gain: bool
 
     @classmethod
     def of(cls, daq_info: int) -> "ReadoutMode":
-        """From the word in a packet's header, which SwissFEL stores as `daq_rec`."""
+        """Reads the mode from the word in a packet's header, which SwissFEL stores as `daq_rec`."""
         if daq_info & FIXED_GAIN_BITS:
             stage = "G2" if daq_info & 0b100 else "G1"
             raise InputError(

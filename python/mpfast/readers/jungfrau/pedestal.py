@@ -23,7 +23,7 @@ LEAST_FOR_NOISE = 5  # darks
 
 
 class _StageSums:
-    """Of the darks of one mode and gain stage."""
+    """The running sums, for each pixel, over the darks of one mode and gain stage."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.frames = 0
@@ -41,7 +41,7 @@ class _StageSums:
         self.squares += values * values
 
     def mean_and_noise(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """NaN for a pixel that is too seldom in this stage."""
+        """Returns each pixel's mean and standard deviation, or NaN if it was too seldom in this stage."""
         count = np.where(self.counted >= np.maximum(LEAST_SHARE * self.arrived, 1), self.counted, np.nan)
         mean = self.total / count
         return mean, np.sqrt(np.maximum(self.squares / count - mean**2, 0))
@@ -63,7 +63,10 @@ def make_pedestal(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Darks:
-    """Each dark counts for the gain stage of most of its pixels, so those forced to G1 and G2 need no label."""
+    """Averages the darks into a pedestal file, and returns what went into it.
+
+    Each dark counts for the gain stage of most of its pixels, so darks that were forced to G1 or G2 need no label.
+    """
     output, sums, unreadable = Path(output), dict[ReadoutMode | None, dict[int, _StageSums]](), []
     if output.is_dir():
         raise InputError(f"{output} is a folder; give -o the name of a file, such as {output / 'pedestal.h5'}")
@@ -106,7 +109,7 @@ def make_pedestal(
 
 
 def _write(output: Path, sums: dict[ReadoutMode | None, dict[int, _StageSums]]) -> int:
-    """Returns the number of bad pixels."""
+    """Writes the pedestal file, and returns the number of bad pixels."""
     shape = next(iter(sums.values()))[0].total.shape
     pedestals, noises = np.full((2, len(sums), len(STAGE_CODES), *shape), np.nan, np.float32)
     bad = np.zeros(shape, bool)

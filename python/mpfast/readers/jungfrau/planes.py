@@ -26,6 +26,8 @@ HEADERLESS_TYPES = "<f8", "<f4", "<u2"
 
 
 class MapKind(NamedTuple):
+    """A kind of calibration file, pedestal or gain map, with the test that its values must pass."""
+
     option: str
     counts: tuple[int, ...]  # of planes
     is_sound: Callable[..., bool]  # given one module's usual value in each plane
@@ -33,7 +35,10 @@ class MapKind(NamedTuple):
 
 
 def _are_pedestals(*levels: float) -> bool:
-    """G0 counts up from a low level, and G1 and G2 down from a high one. A stage that is missing is NaN."""
+    """Says whether these can be pedestals. G0 counts up from a low level, and G1 and G2 down from a high one.
+
+    A stage that is missing is NaN, and passes.
+    """
     rising, falling = (levels[0], *levels[3:]), levels[1:3]
     return not (
         any(level < 200 or level >= SWITCHED_LEVEL for level in rising)
@@ -56,7 +61,7 @@ GAIN_MAP = MapKind(
 
 
 def read_planes(files: Sequence[Path], kind: MapKind, shape: tuple[int, int], mode: ReadoutMode | None) -> Planes:
-    """Several files hold a stage each, or a module each."""
+    """Reads a pedestal or a gain map for frames of this shape. Several files hold a stage each, or a module each."""
     arrays = [_read(file, kind, mode, files[0] if file.suffix == files[0].suffix else file) for file in files]
     named = " ".join(f"{kind.option} {file}" for file in files)
     readings = [(_usual(planes), planes) for planes in _readings(arrays, shape) if len(planes) in kind.counts]
@@ -73,6 +78,7 @@ def read_planes(files: Sequence[Path], kind: MapKind, shape: tuple[int, int], mo
 
 
 def _readings(arrays: list[NDArray[Any]], shape: tuple[int, int]) -> Iterator[Planes]:
+    """Yields each way in which the arrays could make up the planes: stage by stage, and module by module."""
     stages = [_as_planes(array, shape) for array in arrays]
     if all(map(len, stages)):
         yield np.concatenate(stages)
@@ -83,7 +89,10 @@ def _readings(arrays: list[NDArray[Any]], shape: tuple[int, int]) -> Iterator[Pl
 
 
 def _as_planes(array: NDArray[Any], shape: tuple[int, int]) -> Planes:
-    """No planes if it does not fit. A headerless gain map may go on with other things after its three."""
+    """Returns the array as planes of this shape, or no planes if it does not fit.
+
+    A headerless gain map may go on with other things after its three planes.
+    """
     count, rest = divmod(array.size, math.prod(shape))
     if array.ndim == 1:
         fits = not rest or count >= 3
@@ -94,7 +103,7 @@ def _as_planes(array: NDArray[Any], shape: tuple[int, int]) -> Planes:
 
 
 def _usual(planes: Planes) -> list[list[float]]:
-    """Each module's median in each plane. A module that was absent, and so has only zeros or NaN, is left out."""
+    """Returns each module's median in each plane. An absent module, which has only zeros or NaN, is left out."""
 
     def median(values: NDArray[np.float32]) -> float:
         known = values[np.isfinite(values) & (values != 0)]
@@ -105,7 +114,11 @@ def _usual(planes: Planes) -> list[list[float]]:
 
 
 def _read(path: Path, kind: MapKind, mode: ReadoutMode | None, first: Path) -> NDArray[Any]:
-    """Headerless files all have the type of the `first`: G1's gains in float32 would pass for float64."""
+    """Returns the values of one calibration file.
+
+    Headerless files are all taken to have the type of the `first`, because G1's gains in float32 would pass for
+    float64.
+    """
     try:
         if is_hdf5(path):
             with open_file(path) as file:
@@ -130,7 +143,7 @@ def _mapped(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _type_of(path: Path) -> np.dtype[Any]:
-    """The first that makes sense of the bytes. A wrong one gives numbers of absurd sizes."""
+    """Returns the first type that makes sense of a headerless file. A wrong one gives numbers of absurd sizes."""
     for dtype in map(np.dtype, HEADERLESS_TYPES):
         values = _mapped(path, dtype)
         sizes = abs(values[:: len(values) // 4096 | 1])

@@ -45,7 +45,7 @@ def is_sls_master(path: Path) -> bool:
 
 
 def master_of(path: Path) -> Path | None:
-    """Where a data file's master would be."""
+    """Returns where a data file's master would be, or None if the name is not that of a data file."""
     if not (match := _DATA.fullmatch(path.name)):
         return None
     text = path.with_name(f"{match[1]}_master_{match[4]}.raw")
@@ -83,7 +83,10 @@ def _read_master(path: Path) -> _Master:
 
 
 def _text_fields(master: Path, text: str) -> dict[str, Any]:
-    """Returns a text master's `name : value` lines in the form of a JSON master. It does not count its ports."""
+    """Returns a text master's `name : value` lines in the form of a JSON master.
+
+    A text master does not state its ports, so they are counted from the data files beside it.
+    """
     lines = (line.partition(":") for line in text.partition("#Frame Header")[0].splitlines())
     fields = {name.strip().lower(): value.strip() for name, _, value in lines}
     x, y = re.findall(r"\d+", fields.get("pixels") or f"{fields['x']} {fields['y']}")
@@ -100,7 +103,7 @@ def _text_fields(master: Path, text: str) -> dict[str, Any]:
 
 
 def _is_cropped(regions: list[dict[str, int]], pixels: int) -> bool:
-    """Release 10 states the whole detector as a region when there is none."""
+    """Says whether the regions of interest leave anything out. Release 10 states the whole detector as one."""
     boxes = [own for own in regions if own.get("xmin", -1) not in NO_ROI]
     area = sum(math.prod(own.get(f"{axis}max", 0) - own.get(f"{axis}min", 0) + 1 for axis in "xy") for own in boxes)
     return bool(boxes) and area != pixels
@@ -125,7 +128,7 @@ class _Port:
         self.dropped = np.frombuffer(headers, HEADER, len(headers) // HEADER.itemsize)["frame_number"]
 
     def _frame_numbers(self, path: Path) -> NDArray[np.uint64]:
-        """Only a file with gaps has all its headers read."""
+        """Returns the frame numbers in a data file. Only a file with gaps has all its headers read."""
         offsets = range(0, path.stat().st_size - self.frame_bytes + 1, self.frame_bytes)
         with path.open("rb", buffering=0) as file:
             ends = [int(_read_header(file, offset)["frame_number"]) for offset in (*offsets[:1], *offsets[-1:])]
@@ -152,7 +155,7 @@ class _Port:
         return [file.resolve() for file in self.files]
 
     def read(self, number: np.uint64, pixels: Pixels | None = None) -> Any | None:
-        """Fills `pixels`, and returns the header; `None` if nothing of the frame arrived at this port."""
+        """Fills `pixels` and returns the header, or returns None if nothing of the frame arrived at this port."""
         if (place := self.locate(number)) is None:
             return None
         index, row = place
@@ -202,7 +205,7 @@ class SlsFile(FrameFile):
             self.notes.append(f"{gaps:,} frame numbers are missing from {path}")
 
     def read(self, event: int) -> tuple[Pixels, Mask | None]:
-        """Lost packets are filled with ones, as the receiver's own padding does."""
+        """Returns the raw frame. Lost packets are filled with ones, as in the receiver's own padding."""
         pixels = self._buffers.empty(self.shapes[""], "<u2").reshape(
             len(self._ports), -1, *JUNGFRAU_MODULE.packet["pixels"].shape
         )
