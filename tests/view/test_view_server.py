@@ -132,6 +132,15 @@ def test_the_folders_of_earlier_releases_open(release, tmp_path, monkeypatch):
         assert "another release" in opened(tmp_path / "stopped").sections["counts"].html
 
 
+def test_a_damaged_journal_costs_only_its_own_frames(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected = unpack("0.2.0", ["run.h5"])
+    Path("killed/live.journal").rename("killed/live_2.journal")
+    Path("killed/live.journal").write_bytes(bytes(1000))
+    counts = sound(opened(tmp_path / "killed")).sections["counts"].html
+    assert "live.journal is not a journal" in counts and f"<b>{len(expected['live'])}</b>frames" in counts
+
+
 def test_a_stopped_run_has_its_groups_places_and_frames(tmp_path):
     frames, steps = frames_with([7, 8, 30], 40), np.arange(40)
     run = write_run(tmp_path / "run.h5", frames, {"on": steps % 2, "sample_x": steps % 8, "sample_y": steps // 8})

@@ -112,14 +112,17 @@ class RunRecord:
             return cls("finished", _read_summary(folder / SUMMARY))
         if about := read_record(folder / UNFINISHED / UNFINISHED_RECORD):
             return cls(state, about)
+        problem = f"it has no {SUMMARY}: its run was stopped while it wrote its results, or the file was lost"
         for journal in sorted(folder.glob(JOURNALS)):
             from mpfast.live.journal import first_state
 
-            with suppress(FileNotFoundError):  # its run has just written its results
+            try:
                 return cls(state, first_state(journal)["about"] | {"live": {}})
+            except (InputError, FileNotFoundError) as error:  # it is damaged, or its run has just removed it
+                problem = cause(error)
         if state == "running":
             return cls(state, {})
-        raise InputError(f"it has no {SUMMARY}: its run was stopped while it wrote its results, or the file was lost")
+        raise InputError(problem)
 
     @property
     def is_spi(self) -> bool:

@@ -82,7 +82,11 @@ class OpenedRun:
         if record.state != "finished" and record.command == "live":
             for path in journals_in(self.folder):
                 first = sum(len(part.frames) for part in parts.values())
-                take(path, lambda: JournalPart(path, self._journal_unpacker())).follow(first)  # noqa: B023
+                try:
+                    take(path, lambda: JournalPart(path, self._journal_unpacker())).follow(first)  # noqa: B023
+                except InputError as error:
+                    parts.pop(path, None)
+                    problems.append(f"some frames are left out, since {error}")
         elif record.state != "finished" and record.about.get("format_version") == JOURNAL_VERSION:
             journal, begun = self._block_journal(), stamp_of(self.folder / UNFINISHED / UNFINISHED_RECORD)
             for block in journal.finished_blocks():
