@@ -54,6 +54,12 @@ class PhotonBinner:
 
 
 @inlined
+def _may_be_lit(pixels: Any, gain: np.float32) -> bool:
+    """Most vectors have no photon, and this spares counting them."""
+    return bool(lane_bits(convert(pixels, np.float32) > NO_PHOTON * gain))
+
+
+@inlined
 def _photons(pixels: Any, valid: Any, gain: np.float32) -> Any:
     counts = minimum(maximum(round_even(convert(pixels, np.float32) / gain), 0), MOST_PHOTONS)
     return convert(where(valid, convert(counts, np.int32), 0), np.int64)
@@ -70,7 +76,7 @@ def _total(values: NDArray[Any], masked: NDArray[np.uint8], bounds: NDArray[Any]
     for start in range(0, len(values), LANES):
         index = min(start, len(values) - LANES)
         pixels = load(values, index)
-        if lane_bits(convert(pixels, np.float32) > NO_PHOTON * gain):  # most vectors have no photon
+        if _may_be_lit(pixels, gain):
             is_new = load(LANE_NUMBERS, 0) >= start - index
             total = total + _photons(pixels, _is_valid(pixels, load(masked, index), bounds) & is_new, gain)
     return int(lane_sum(total))
@@ -94,7 +100,9 @@ def _fill_bins(
         for stretch in range(ends[number - 1] if number else 0, ends[number]):
             pixels = load(values, firsts[stretch])
             valid = _is_valid(pixels, load(masked, firsts[stretch]), bounds) & (load(is_member, stretch * LANES) > 0)
-            photons, present = photons + _photons(pixels, valid, gain), present + count_bits(lane_bits(valid))
+            present += count_bits(lane_bits(valid))
+            if _may_be_lit(pixels, gain):
+                photons = photons + _photons(pixels, valid, gain)
         lacking += size - present
         bins[number] = np.nan if 2 * present < size else lane_sum(photons) * size / present
     return lacking
