@@ -1,3 +1,5 @@
+"""Lets `python -m mpfast` run the command line."""
+
 from mpfast.commands.main import main
 
 if __name__ == "__main__":

@@ -255,7 +255,10 @@ def _check(pixels: NDArray[Any], dimensions: tuple[int, ...]) -> None:
 
 
 def _operands(given: Sequence[Any], in_place: bool, dimensions: tuple[int, ...] = (2,)) -> list[NDArray[Any]]:
-    """With `in_place`, CuPy arrays of up to 16 bits stay as they are, since no step on the host needs their pixels."""
+    """Check the arrays, and return them as pixels on the host.
+
+    With `in_place`, CuPy arrays of up to 16 bits stay as they are, since no step on the host needs their pixels.
+    """
     if not (in_place and all(is_resident(array) and _fits_16_bits(array) for array in given)):
         return [_pixels(array, dimensions) for array in given]
     for array in given:

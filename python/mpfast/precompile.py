@@ -126,7 +126,7 @@ def compile_everything(cores: int) -> Iterator[None]:
 
 @contextmanager
 def compiling_beside_a_search() -> Iterator[None]:
-    """Once this process has to compile, another core compiles the decision, which is needed only after the search."""
+    """Starts a worker on the decision's code if this process has to compile, since that is needed after the search."""
     with ExitStack() as running:
         waiting = [range(PARTS.index(_decision), len(PARTS))]
 

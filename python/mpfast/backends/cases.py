@@ -133,7 +133,7 @@ def _shapes(rng: Generator) -> Iterator[_Scene]:
 
 
 def _levels(rng: Generator) -> Iterator[_Scene]:
-    """A margin of 0 puts many summits close to the limit, so that an error in the noise shows."""
+    """Yields noise and spots at many levels. A margin of 0 puts many summits near the limit, so that errors show."""
     for mean in 0.02, 0.3, 3, 30, 300, 3000, 60000:
         yield _Scene(f"noise/poisson-{mean}", list(rng.poisson(mean, (2, *SHAPE))), threshold=1, margin=0)
     for bound in LEVELS:
@@ -223,7 +223,7 @@ def _backgrounds(rng: Generator) -> Iterator[_Scene]:
 
 
 def _positions(rng: Generator) -> Iterator[_Scene]:
-    """Between them, the frames have a lone peak, or a lone invalid pixel, at every position."""
+    """Yields frames that between them have a lone peak, or a lone invalid pixel, at every position."""
     shape, step = (37, 75), 9
     rows, columns = np.indices(shape)
     grids = [(rows % step == row) & (columns % step == column) for row, column in np.ndindex(step, step)]
@@ -322,7 +322,7 @@ def _raw(rng: Generator) -> Iterator[_Scene]:
 
 
 def _overflows(rng: Generator) -> Iterator[SearchCase]:
-    """The second frame has exactly twelve key points, and the last none."""
+    """Yields cases with too little room. The second frame has exactly twelve key points, and the last none."""
     dozen = np.zeros(SHAPE, np.int64)
     dozen[10:40:10, 20:120:25] = 200
     scene = _Scene("", [rng.integers(0, 200, SHAPE), dozen, rng.integers(0, INVALID, SHAPE), 0 * dozen], margin=0)

@@ -67,6 +67,7 @@ class Ledger:
         self._entries[name] = _Entry(announced, lacks_start=announced is None)
 
     def end(self, name: str) -> None:
+        """Marks a series as ended, if it was announced and has not ended already."""
         if (entry := self._entries[name]).announced is not None and not entry.has_ended:
             entry.is_open, entry.has_ended = False, True
             self.ended.append(name)
@@ -87,6 +88,7 @@ class Ledger:
         return sum(max((own.announced or 0) - own.distinct, 0) for own in map(self._entries.__getitem__, names))
 
     def counts(self) -> dict[str, Any]:
+        """Returns the counts, summed over all series."""
         total = Counter[str]()
         for entry in self._entries.values():
             total.update(entry.counts())

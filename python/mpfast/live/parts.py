@@ -81,6 +81,7 @@ class Parts:
             part.recorded += 1
 
     def learn(self, learned: Learned) -> None:
+        """Writes what a calibration has learned into the newest part's journal."""
         with self._lock:
             self._open[-1].journal.add(LEARNED, learned)
 

@@ -93,6 +93,7 @@ class Unpacker:
     def conversion_for(
         self, series: SeriesSetup, shape: Shape, daq_info: int | None, dtype: DTypeLike = np.uint16
     ) -> Conversion | None:
+        """Returns the conversion for such a frame of the series, or None if its frames are not converted."""
         convert = self._reader(series, shape, np.dtype(dtype)).conversion
         with self._lock:
             return convert(-1 if daq_info is None else daq_info) if convert else None

@@ -39,7 +39,10 @@ class _Chosen:
 
 
 def learn_blank_run(frames: FrameSource, settings: Settings, backend: Backend) -> BlankMaps:
-    """Learns from up to a block's worth of frames, from all over the run."""
+    """Returns a map of the blank run's spots and rings for each shape of frame.
+
+    It learns from up to a block's worth of frames, taken from all over the run.
+    """
     if settings.rule != "adaptive":
         raise InputError("a blank run needs the adaptive rule: the paper rule explains no peaks")
     places = np.linspace(0, len(frames) - 1, min(len(frames), BLOCK_FRAMES)).round().astype(int).tolist()
@@ -51,7 +54,7 @@ def learn_blank_run(frames: FrameSource, settings: Settings, backend: Backend) -
 
     if not places:
         raise InputError("the blank run has no frames")
-    # Without a background, which would hide the very spots that are sought.
+    # No background is subtracted, since it would hide the very spots that are sought.
     criteria = HitCriteria(Settings(background_depth=0))
     judged = judge_block(_Chosen(frames, places), range(len(places)), criteria, backend, on_searched=take)
     if not lists:
@@ -60,6 +63,7 @@ def learn_blank_run(frames: FrameSource, settings: Settings, backend: Backend) -
 
 
 def check_shape(maps: BlankMaps, shape: tuple[int, int]) -> None:
+    """Refuses frames of a shape that the blank run, if there is one, does not have."""
     if maps and shape not in maps:
         theirs = " and ".join(f"{rows} x {columns}" for rows, columns in maps)
         raise InputError(f"the blank run has frames of {theirs} pixels, but this run has {shape[0]} x {shape[1]}")

@@ -17,12 +17,12 @@ SOME_ROWS = 37  # a step that usually spares a look at the whole frame
 
 
 def kind_of(frame: Frame) -> Hashable:
-    """Frames of one kind can share a calibration and a batch."""
+    """Returns the frame's kind, which is its detector and type. Frames of one kind share a calibration and a batch."""
     return frame.detector, frame.stored.dtype
 
 
 def is_informative(frame: Frame | UnreadableFrame) -> bool:
-    """A dropped frame, which is all zeros or all invalid, shows nothing of the detector's noise or units."""
+    """Says whether a frame shows the detector's noise and units. An unreadable, flat or all-invalid one does not."""
     if isinstance(frame, UnreadableFrame) or not frame.is_at_hand():
         return False
     if frame.conversion and _varies_in_g0(frame):  # which spares converting it
@@ -42,8 +42,10 @@ def _varies_in_g0(raw: Frame) -> bool:
 
 
 class BlockReader:
+    """Reads the frames of a block, and holds a few from all over it as `samples` for the calibration."""
+
     def __init__(self, frames: FrameSource, block: range, samples: int, threads: int = 1) -> None:
-        """Several `threads` need a source that can serve them."""
+        """Reads the samples. Several `threads` need a source that can serve them all at once."""
         self.frames, self.block, self.threads = frames, block, threads
         self.samples: dict[int, Frame | UnreadableFrame | None] = {}
         self.samples |= (first := dict(self.read_all(self.spread(samples))))
@@ -52,18 +54,22 @@ class BlockReader:
             self.samples.update(islice(((index, frame) for index, frame in others if is_informative(frame)), samples))
 
     def read(self, index: int) -> Frame | UnreadableFrame:
+        """Returns a frame, or the error that says why it cannot be read."""
         try:
             return self.samples.get(index) or self.frames.read(index)
         except UnreadableFrame as error:
             return error.with_traceback(None)
 
     def read_all(self, indices: Sequence[int]) -> Iterator[tuple[int, Frame | UnreadableFrame]]:
+        """Yields each index with what `read` gives for it, in order. Several threads read ahead."""
         return zip(indices, map_ahead(self.read, indices, self.threads), strict=True)
 
     def spread(self, count: int) -> list[int]:
+        """Returns up to `count` indices that are evenly spread over the block."""
         return sorted(set(np.linspace(self.block[0], self.block[-1], count).round().astype(int).tolist()))
 
     def like(self, frame: Frame, indices: list[int]) -> Iterator[tuple[int, Frame]]:
+        """Yields those of these frames that can be read and are of the same kind as `frame`, with their indices."""
         for index, other in self.read_all(indices):
             if isinstance(other, Frame) and kind_of(other) == kind_of(frame):
                 yield index, other
@@ -71,9 +77,10 @@ class BlockReader:
     def batches(
         self, stretch: range, size_for: Callable[[int], int], on_read: Callable[[int, Frame], None]
     ) -> Iterator[dict[int, Frame] | tuple[int, UnreadableFrame]]:
-        """Frames of one kind by their numbers, in order; and each that cannot be read. Sizes go by a frame's bytes.
+        """Yields the frames in order, in batches of one kind by their numbers, and each unreadable one by itself.
 
-        Among several threads, the one that has read a frame calls `on_read`.
+        `size_for` gives the length of a batch from a frame's bytes. If there are several threads, the one that has read
+        a frame calls `on_read`.
         """
 
         def read(index: int) -> Frame | UnreadableFrame:

@@ -1,4 +1,4 @@
-"""Cutting a run into the blocks that are judged independently."""
+"""Cuts a run into the blocks that are judged independently."""
 
 from itertools import pairwise
 
@@ -7,7 +7,7 @@ LONG_BLOCK = 100  # frames: enough to see crystals leave, and to gain by knowing
 
 
 def cut_blocks(frame_count: int) -> list[range]:
-    """Blocks of `BLOCK_FRAMES`; a shorter tail joins the block before it."""
+    """Returns blocks of `BLOCK_FRAMES` frames. A shorter tail joins the block before it."""
     if not frame_count:
         return []
     starts = range(0, max(frame_count // BLOCK_FRAMES, 1) * BLOCK_FRAMES, BLOCK_FRAMES)

@@ -64,7 +64,7 @@ class Judge(ABC):
 
     @abstractmethod
     def _start(self, number: int, frame: Frame) -> Background:
-        """Calibrates for the kind of this frame, which is the first of it."""
+        """Calibrates for the kind of this frame, which is the first of its kind."""
 
     def _frames_to_refresh(self) -> int:
         """Returns how many more frames are searched before the next refresh."""

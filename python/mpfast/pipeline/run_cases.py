@@ -20,7 +20,10 @@ DEPTH = 3
 def run_cases(
     frames: FrameSource, count: int, backend: Backend, on_unreadable: Callable[[str], None]
 ) -> Iterator[Case]:
-    """Up to `count` frames from all over the run, each under every rule; the later ones with a background."""
+    """Yields cases for up to `count` frames from all over the run, each under every rule that the backend has.
+
+    The later frames are searched with a background, and its median is a case too.
+    """
     reference, recent = ReferenceBackend(), deque[Plane](maxlen=min(DEPTH, backend.max_depth))
     for index in np.linspace(0, len(frames) - 1, min(count, len(frames))).round().astype(int).tolist():
         try:

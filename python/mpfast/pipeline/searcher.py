@@ -52,6 +52,8 @@ NO_PATCHES = np.empty(0, np.uint16)
 
 
 class Searched(NamedTuple):
+    """The features that were found in one frame, and how far the frame can be trusted."""
+
     peaks: Peaks
     coverage: float  # the valid area, as a share of the usual one
     doubt: str  # why the absence of peaks would prove nothing
@@ -60,6 +62,7 @@ class Searched(NamedTuple):
 
 
 def adaptive_search(calibration: Calibration, threshold: float = SIGNIFICANT_AT_512) -> Search:
+    """Returns the kernel's settings for the adaptive rule, for peaks that must reach this significance."""
     conditioning = calibration.conditioning
     # The floor allows for the long tail of photon noise, which is shorter where photons are rare.
     floor = KERNEL_PHOTONS * np.clip(2 * calibration.noise.sigma, calibration.gain / 2, calibration.gain)
@@ -69,10 +72,15 @@ def adaptive_search(calibration: Calibration, threshold: float = SIGNIFICANT_AT_
 
 
 class Searcher:
+    """Searches frames of one kind, under a calibration that it learns from a few samples.
+
+    A frame that does not fit that calibration, such as a dark or one in other units, is searched under another.
+    """
+
     def __init__(
         self, samples: Sequence[Frame], settings: Settings, backend: Backend, earlier: Calibration | None = None
     ) -> None:
-        """Raises `UnreadableFrame` if none of the samples can be fetched."""
+        """Calibrates on the samples. Raises `UnreadableFrame` if none of them can be fetched."""
         samples = list(filter(Frame.is_at_hand, samples)) or samples
         self.settings, self.backend, self.detector = settings, backend, samples[0].detector
         self.calibration, pixels = calibrate(samples, earlier), math.prod(samples[0].stored.shape)
@@ -109,13 +117,14 @@ class Searcher:
         return self.gauge(self.backend.make_thumbnail(empty, masked), self.adaptive).valid
 
     def learn_hot_pixels(self, samples: Sequence[Frame]) -> None:
+        """Learns the pixels that are surely hot, unless two of the samples have the very same peaks."""
         frames = [searched.peaks for searched in self.find(samples, self.adaptive)]
         if len({peaks.tobytes() for peaks in frames}) == len(frames):
             sites = Sites(*join(frames), len(frames), self.detector.shape[1])
             self.hot_pixels = sure_hot_pixels(sites)
 
     def with_background(self, search: Search, median: Plane | None) -> Search:
-        """The background plane carries the static mask too."""
+        """Returns the search with this median, if any, as its background. That plane carries the static mask too."""
         mask, plane = self.mask, median
         if median is not None:
             # A module that the recent misses lacked may be back in the next frame.
@@ -128,9 +137,10 @@ class Searcher:
         return replace(search, background=plane)
 
     def use_background(self, misses: Sequence[Frame]) -> None:
+        """Subtracts the median of these misses in all later searches."""
         conditioned = [self.backend.condition(frame.exposure, self.search.conditioning) for frame in misses]
         median = self.backend.median(conditioned)
-        # First, since `find_ahead` may take up the new search at any moment.
+        # This comes first, since `find_ahead` may take up the new search at any moment.
         self.usual.background_level = max(usual_cell(median) - self.search.conditioning.offset, 0)
         self.search, self.subtracts = self.with_background(self.search, median), True
 
@@ -168,22 +178,26 @@ class Searcher:
         return Searched(peaks, *state, self.detector)
 
     def scan(self, frame: Frame, search: Search) -> Scan:
+        """Returns the backend's scan of one frame."""
         return next(scan_by_module(self.backend, [frame.exposure], search))
 
     def search_under(self, rule: str) -> Search:
+        """Returns the search that another searcher's frame gets here under this rule."""
         return self.search if rule == "paper" else self.adaptive
 
     def gauge(self, thumbnail: Thumbnail, search: Search) -> Gauge:
+        """Returns what a thumbnail that was made under this search tells of the frame's units and extent."""
         counts = gauge_cells(thumbnail.cells, bool(search.conditioning.offset), search is not self.adaptive)
         return Gauge(*counts, thumbnail.step_logarithms, thumbnail.steps)
 
     def is_usual(self, frame: Frame, gauge: Gauge, search: Search) -> bool:
+        """Says whether the frame fits the calibration, and holds the background that is subtracted from it."""
         return self.usual.fits(gauge, search) and not self.usual.lacks_background(
             gauge, search, lambda: self.scan(frame, self.adaptive).thumbnail
         )
 
     def _is_lit(self, peaks: Peaks) -> bool:
-        """After a calibration on darks, every photon is a peak."""
+        """Says whether a calibration on darks has met a lit frame, in which every photon then looks like a peak."""
         return self.calibration.is_dark and self.settings.rule == "adaptive" and len(peaks) >= HIT_SCORE // 2
 
     def _search_apart(self, frame: Frame, gauge: Gauge, search: Search) -> tuple[Peaks, Gauge]:
@@ -208,13 +222,14 @@ class Searcher:
         return cast(tuple[Peaks, Gauge], under(other, always=True))
 
     def features(self, frame: Exposure, scan: Scan, search: Search, hot_pixels: NDArray[np.int64]) -> Peaks:
+        """Returns the peaks and broad spots in a frame's scan, without those that its streaks and rings explain."""
         picture, sift = masked_frame(frame, scan.patches, search), search.rule == "adaptive"
         return examine(
             picture, np.ascontiguousarray(scan.records), scan.thumbnail.cells, hot_pixels, self.examiner(), sift
         )
 
     def examiner(self) -> Examiner:
-        """This thread's own."""
+        """Returns this thread's `Examiner`, which has scratch memory of its own."""
         if not hasattr(self.scratch, "examiner"):
             detector, shape = self.detector, thumbnail_shape(self.detector.shape)
             known = detector.bounds, self.peak_limits, self.broad_limits, self.diffuse, beam_of(detector)

@@ -28,7 +28,7 @@ class Settings:
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "Settings":
-        """What was stored without `keep_margin` was decided without a margin."""
+        """Makes settings from stored ones. If `keep_margin` is absent, the run was decided without a margin."""
         return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
 
     def __init__(

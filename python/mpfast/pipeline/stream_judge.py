@@ -19,7 +19,8 @@ from mpfast.pipeline.searcher import Searcher
 LEARNING = "the detector was still being learned"
 LEARNING_FRAMES = SEED_FRAMES
 EARLY_REFRESHES = (16, 48)  # frames after which it learns again, while it has little to learn from
-# Between samples. Both are prime, so that darks or memory cells do not keep step with them.
+# These are the numbers of frames between samples. Both are prime, so that darks or memory cells do not keep step with
+# them.
 SEEDING_STEP = 17
 SPARSE_STEP = 83  # while no background needs seeds, since a card must send each sample to the host
 

@@ -255,7 +255,7 @@ def union(*masks: Mask | None) -> Mask | None:
 
 
 def positive(value: float | None) -> float | None:
-    """Headers hold zero, or worse, where a length was never set."""
+    """Returns the value if it is positive and finite, or else None. Headers hold 0, or worse, for an unset length."""
     return value if value is not None and 0 < value < math.inf else None
 
 

@@ -124,6 +124,7 @@ class _Dealer(Generic[Done]):
 
 @contextmanager
 def started_workers(workers: int) -> Iterator[dict[Connection, BaseProcess]]:
+    """Starts so many worker processes, and gives each by the pipe that leads to it."""
     context = multiprocessing.get_context("spawn")  # HDF5 and Numba's threads do not survive a fork
     processes: dict[Connection, BaseProcess] = {}
     if workers:

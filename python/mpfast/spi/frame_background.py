@@ -10,7 +10,10 @@ LEAST_LEVEL = 0.02  # of the mean background, in any cell
 
 
 class BackgroundFit:
-    """The rings' sums are fitted by a particle of some size, on the mean blank and the ways in which blanks vary."""
+    """Finds each hit's background, by fitting the sums of its rings.
+
+    The fit has a particle of some size, the mean blank, and the ways in which blanks vary.
+    """
 
     def __init__(self, grid: PolarGrid, profile: Profile) -> None:
         particles = ring_sums(profile.on(grid, SIZES)).astype(np.float64)

@@ -11,6 +11,8 @@ from mpfast.spi.output.saving import Saver
 
 
 class PatternJournal(BlockJournal[JudgedPatterns]):
+    """Stores each judged block's outcomes, and the patterns to be saved, so that a run can be resumed."""
+
     def __init__(self, output: Path, saver: Saver | None, threads: int) -> None:
         super().__init__(output, saver is not None, threads)
         self._saver = saver

@@ -25,7 +25,7 @@ HITS_AT_ONCE = 128
 
 
 class HitJudge:
-    """It can be pickled."""
+    """Adapts a model to a run's hits and blanks, and then scores and sizes each hit. It can be pickled."""
 
     def __init__(self, model: SelectorModel, survey: HitSurvey, findings: RunFindings) -> None:
         self._selector, profile, pixels = model.selector, model.profile, model.annulus.pixels
@@ -81,7 +81,10 @@ class HitJudge:
         return np.column_stack([size * self._sizer.profile.diameter, ellipticity, levels]).astype(np.float64).round(3)
 
     def outcomes(self, batch: Batch, threads: int = 1) -> list[Outcome]:
-        """Returns them in order. Every hit that can be sorted is `other` until `Criteria` decide."""
+        """Returns the outcome of each frame of a batch, in order.
+
+        Every hit that can be sorted is `other` here, until the `Criteria` decide which are singles.
+        """
         found = {row: Outcome(row, "blank", 0, photons=photons) for row, photons in batch.photons.items()}
         found |= {row: Outcome(row, "unjudged", reason=TOO_FAINT, photons=batch.photons[row]) for row in batch.faint}
         found |= {row: Outcome(row, "unjudged", reason=reason) for row, reason in batch.problems.items()}

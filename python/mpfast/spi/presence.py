@@ -1,4 +1,4 @@
-"""Whether a sum of frames shows a particle, though each may be too faint to."""
+"""Decides whether a sum of frames shows a particle, although each frame may be too faint to show it."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,10 @@ LIKELY, PLAIN = 0.6, 0.8  # shares of a smooth background's misfit that rings ex
 
 
 def shows_particle(total: Patterns, grid: PolarGrid, profile: Profile, outshone: bool) -> bool:
-    """It takes plain rings if the frames are `outshone` by others of their run, as blanks are by hits."""
+    """Says whether the `total` of some frames looks like particles, and not like a smooth background.
+
+    If the frames are `outshone` by others of their run, as blanks are by hits, only plain rings count.
+    """
     grids = grid, PolarGrid(centred(grid.pixels, total, profile.diameter))  # about a wrong centre, rings blur
     fits = (_RadialFit(total, own, profile) for own in grids)
     return any(
@@ -31,7 +34,7 @@ def shows_particle(total: Patterns, grid: PolarGrid, profile: Profile, outshone:
 
 
 class _RadialFit:
-    """Of the sum's round part, with shapes that cannot be negative."""
+    """Fits the round part of a sum of frames with halos and particles, none of which can be negative."""
 
     def __init__(self, total: Patterns, grid: PolarGrid, profile: Profile) -> None:
         radius = np.linalg.norm(grid.q, axis=1)
@@ -54,20 +57,24 @@ class _RadialFit:
         return bool((np.minimum(inside, outside) > DARK_RING * high).any())
 
     def has_rings(self, explained: float) -> bool:
+        """Says whether a particle's rings explain this share of the misfit that a smooth background leaves."""
         error = np.hypot(RING_ERROR, self._unevenness)
         without = self._fit(self._halos, error)[1]
         best = min(self._fit(np.concatenate([self._halos, own]), error)[1] for own in self._particles.values())
         return without - best > max(LEAST_EVIDENCE, explained * without)
 
     def could_be_particle(self) -> bool:
-        """With a fainter flat background. Few photons cannot rule that out, and not every particle has rings."""
+        """Says whether a particle on a fainter, flat background fits about as well as a smooth background does.
+
+        Few photons cannot rule that out, and not every particle has rings.
+        """
         limit, outer = self._fit(self._halos, SHAPE_ERROR)[1] + LEAST_EVIDENCE, slice(len(self._seen) // 2, None)
         near = (own for size, own in self._particles.items() if SEARCHED[0] <= size <= SEARCHED[1])
         fits = (self._fit(np.concatenate([self._halos[-1:], own]), SHAPE_ERROR) for own in near)
         return any(misfit < limit and parts[1:, outer].sum() > parts[0, outer].sum() for parts, misfit in fits)
 
     def _fit(self, shapes: Floats, error: float | Floats) -> tuple[NDArray[np.float64], float]:
-        """Each shape's photons in the rings, and chi-squared."""
+        """Fits the shapes, and returns each one's photons in the rings, and chi-squared."""
         noise = np.sqrt(self._seen + 1 + (error * maximum_filter1d(self._seen, 3)) ** 2)
         scales = np.linalg.norm(shapes / noise, axis=1, keepdims=True) + TINY
         amounts, distance = nnls((shapes / noise / scales).T, self._seen / noise, maxiter=1000)
@@ -75,7 +82,7 @@ class _RadialFit:
 
 
 def _round_wedges(seen: Floats, exposure: Floats) -> tuple[NDArray[np.bool_], Floats]:
-    """Which (wedges, rings) are like the rest of their ring, and each ring's relative error from their differences."""
+    """Says which (wedges, rings) are like the rest of their ring, and gives each ring's relative unevenness."""
     rates = np.sort(np.where(exposure > 0, seen / (exposure + TINY), -1), 0)
     median = np.take_along_axis(rates, -1 - np.count_nonzero(exposure, 0, keepdims=True) // 2, 0)
     expected = median.clip(0) * exposure

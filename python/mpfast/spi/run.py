@@ -54,7 +54,10 @@ def write_selection(
     prepare: Callable[[int], Task[JudgedPatterns]],
     to: Destination,
 ) -> dict[str, Any]:
-    """Returns the summary, which starts from `facts`. `prepare` takes a number of threads, and returns the judge."""
+    """Judges the run, writes the result folder, and returns the summary, which starts from `facts`.
+
+    `prepare` takes a number of threads, and returns the task that judges a block.
+    """
     started, source = time.monotonic(), stream.source
     if to.resume and to.overwrite:
         raise InputError("--resume finishes a run and --overwrite starts again: give one of them")

@@ -19,7 +19,10 @@ CHANGED = 0.85  # the share of a stretch of frames that the run's blanks must le
 
 
 class HitSurvey:
-    """Without a profile, as in a model of release 0.1.0, every frame is taken for a hit. It can be pickled."""
+    """Learns a run's blanks from a sample, and tells its hits from them. It can be pickled.
+
+    Without a profile, as in a model of release 0.1.0, every frame is taken for a hit.
+    """
 
     def __init__(self, stream: Stream, profile: Profile | None) -> None:
         self._stream, self._profile, self._grid = stream, profile, PolarGrid(stream.annulus.pixels)
@@ -42,7 +45,7 @@ class HitSurvey:
         self.hits: Patterns = np.array(list(hits.values()), np.float32).reshape(-1, len(stream.annulus))
 
     def hits_in(self, block: range) -> Batch:
-        """Only clear hits have patterns."""
+        """Returns a block as a batch in which only the clear hits have patterns."""
         return self._ahead.pop(block, None) or self._hits_of(self._stream.gather(block))
 
     def _hits_of(self, batch: Batch) -> Batch:
@@ -78,5 +81,5 @@ def _usual_hits(batch: Batch) -> dict[int, Patterns]:
 
 
 def _empty_rows(batch: Batch) -> list[int]:
-    """Returns those that the reader cannot tell from frames that were never written."""
+    """Returns the rows of the frames that the reader cannot tell from ones that were never written."""
     return [row for row, problem in batch.problems.items() if problem.endswith(ONLY_FILL)]

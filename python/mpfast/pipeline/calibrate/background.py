@@ -27,6 +27,11 @@ LEAST_DEPTH = 5  # fewer frames add more noise than they take away, and cannot o
 
 
 class Background:
+    """Collects the recent misses of one searcher, and gives it their median as its background.
+
+    A background is `wanted` only under the paper's rule, or where the detector has a fixed pattern.
+    """
+
     def __init__(self, searcher: Searcher, model: Model | None = None, blank_map: BlankMap | None = None) -> None:
         self.blank_map = blank_map
         self.searcher, self.settings, self.model = searcher, searcher.settings, model
@@ -38,10 +43,10 @@ class Background:
         self.explanations: Explanations
 
     def seed(self, frames: Iterable[tuple[int, Frame]], brief: bool) -> list[int]:
-        """Which of these numbered frames, from all over the block, to start from: the emptiest.
+        """Returns the numbers of the frames to start from: the emptiest of these, which come from all over the block.
 
-        The adaptive rule judges them, since the paper's finds no misses without a background.
-        If they are `brief`, a crystal that rests in some of them may be in all.
+        The adaptive rule judges them, since the paper's rule finds no misses without a background. `brief` says that
+        they span so little time that a crystal which rests in some of them may be in all.
         """
         found = {index: self.searcher.find([frame], self.searcher.adaptive)[0] for index, frame in frames}
         self.explanations = Explanations(found, self.searcher.detector, brief, self.blank_map)
@@ -54,7 +59,7 @@ class Background:
         return [passing[place] for place in order if outvoted or empty[place]][: self.settings.background_depth]
 
     def emptiness(self, frames: list[Peaks]) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """The frames' scores, and which are misses whatever the user's threshold."""
+        """Returns the frames' scores, and says which frames are misses whatever the user's threshold."""
         left = self.explanations.apply(frames)
         scores = np.maximum(left.statistics[:, 0], left.suspect * np.float32(MARGIN_SCORE))
         return scores, ~is_in_margin(scores, left.strong_spots)
@@ -64,6 +69,7 @@ class Background:
         self.changed = True
 
     def observe(self, frame: Frame, searched: Searched) -> None:
+        """Considers a searched frame for the background. It may wait to be decided together with others."""
         if not self.wanted or searched.doubt:
             return
         if self.settings.rule == "paper" and not self.model:
@@ -75,7 +81,7 @@ class Background:
             self.take_misses()
 
     def take_misses(self) -> None:
-        """From the newest frame back, since only the last misses count."""
+        """Decides the waiting frames and adds the misses. It starts from the newest, since only the last count."""
         waiting, self.undecided = self.undecided, []
         misses: list[Frame] = []
         while waiting and len(misses) < self.settings.background_depth:
@@ -86,6 +92,7 @@ class Background:
             self.add(miss)
 
     def are_misses(self, frames: list[Peaks]) -> NDArray[np.bool_]:
+        """Says which frames, given by their peaks, may go into the background."""
         if self.settings.rule == "adaptive" or not self.model:
             return self.emptiness(frames)[1]
         left = counted(frames)
@@ -94,7 +101,7 @@ class Background:
         return self.model.scores(descriptors, left.statistics) < self.model.threshold
 
     def sample(self) -> NDArray[np.float32] | None:
-        """A coarse copy in detector units, with NaN for masked pixels."""
+        """Returns a coarse copy of the background, if there is one, in detector units and with NaN where masked."""
         search, step = self.searcher.search, sample_step(self.searcher.detector.shape)
         if not self.searcher.subtracts or search.background is None:
             return None
@@ -103,6 +110,7 @@ class Background:
         return np.where(plane == INVALID, np.nan, levels).astype(np.float32)
 
     def refresh(self) -> None:
+        """Gives the searcher a new median, if there are new misses, and enough misses in all."""
         self.take_misses()
         misses = list(filter(Frame.is_at_hand, self.misses)) if self.changed else []
         if misses and len(misses) >= min(LEAST_DEPTH, self.settings.background_depth):

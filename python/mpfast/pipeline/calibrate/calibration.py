@@ -38,6 +38,8 @@ PILATUS_FLAGS = -2  # -1 is a gap and -2 a bad pixel
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
+    """A detector's noise and gain, and the way in which its pixels are taken to 16 bits."""
+
     conditioning: Conditioning
     noise: NoiseModel
     gain: float  # the smaller of the measured and the stated one: too high a gain would lose hits
@@ -92,19 +94,22 @@ def calibrate(frames: Sequence[Frame], earlier: Calibration | None = None) -> Ca
 
 
 def is_lit(photons: NDArray[np.float32]) -> bool:
-    """A dark's noise goes below zero about as often as above it."""
+    """Says whether the pixels have seen light. A dark's noise goes below zero about as often as above it."""
     return bool(np.count_nonzero(photons > 0) > LIT_PIXELS * np.count_nonzero(photons < 0))
 
 
 def different_frames(cells: NDArray[np.float32], places: list[int]) -> list[int]:
-    """Leaves out copies, and frames that are mostly invalid, which would take their cells from all the others."""
+    """Returns the places without copies, and without mostly invalid frames, which would spoil the others' cells."""
     places = list({cells[place].tobytes(): place for place in places}.values())
     known = [np.count_nonzero(np.isfinite(cells[place])) for place in places]
     return [place for place, count in zip(places, known, strict=True) if count >= median(known) / 2]
 
 
 def most_alike(cells: NDArray[np.float32]) -> list[int]:
-    """The group of frames with about the same noise that shows most of it; of two, the noisier. Darks show less."""
+    """Returns the places of the frames to calibrate on, which all have about the same noise.
+
+    It picks the group in which most pixels show noise, since darks show less. Of two such groups, it picks the noisier.
+    """
     with np.errstate(invalid="ignore", over="ignore"):
         steps = abs(cells[:, :, 1::4, 1:] - cells[:, :, :-1:4, :-1])
     noise = np.array(
@@ -119,7 +124,7 @@ def most_alike(cells: NDArray[np.float32]) -> list[int]:
 
 
 def thumbnail_shift(levels: list[NDArray[np.float32]], conditioning: Conditioning) -> int:
-    """The least at which a brighter shot's background does not fill the thumbnail's 16 bits."""
+    """Returns the least shift at which a brighter shot's background does not fill the thumbnail's 16 bits."""
     low, high = (
         quantile(np.concatenate([*levels, [0]]), (LOWEST_SHARE, HIGHEST_SHARE)) * conditioning.scale
         + conditioning.offset
@@ -129,13 +134,13 @@ def thumbnail_shift(levels: list[NDArray[np.float32]], conditioning: Conditionin
 
 
 def only_flags_are_negative(values: NDArray[Any], frame: Frame) -> bool:
-    """Noise that reaches below zero goes further than -2 somewhere in a frame."""
+    """Says whether no pixel is below -2, so that negative ones are flags. Noise would go further somewhere."""
     return bool(values.min() >= PILATUS_FLAGS and frame.pixels.min() >= PILATUS_FLAGS)
 
 
 @lru_cache(maxsize=8)
 def cell_indices(shape: tuple[int, int], count: int) -> NDArray[np.intp]:
-    """Flat indices of up to `count` cells, scattered over the frame and listed in raster order."""
+    """Returns the flat indices of up to `count` cells, scattered over the frame and listed in raster order."""
     rows, columns = max(shape[0] // CELL, 1), max(shape[1] // CELL, 1)
     golden_steps = np.arange(count) * (np.sqrt(5) - 1) / 2 % 1
     chosen = np.unique((np.arange(count) + golden_steps) * (rows * columns / count) // 1).astype(np.intp)

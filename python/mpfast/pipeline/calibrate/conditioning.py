@@ -21,11 +21,12 @@ FOOTROOM = 4096  # steps below the lowest sampled level
 
 
 def valid_range(frame: Frame) -> tuple[float, float]:
-    """The detector's own range, less the codes that detectors use for gaps and overflows."""
+    """Returns the detector's own range, less the codes that detectors use for gaps and overflows."""
     return without_flags(frame.detector.valid_range, frame.dtype)
 
 
 def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bool_]:
+    """Says which values lie within the limits. NaN and infinities never do."""
     low, high = Conditioning(valid_range=limits).bounds(values.dtype)
     if values.dtype.kind in "ui" and low == 0:  # one pass will do, since negative values then lie above all others
         return values.view(values.dtype.str.replace("i", "u")) <= int(high)
@@ -33,6 +34,7 @@ def is_valid(values: NDArray[Any], limits: tuple[float, float]) -> NDArray[np.bo
 
 
 def invalid_pixels(frame: Frame, rows: slice = slice(None)) -> NDArray[np.bool_]:
+    """Marks the pixels in these rows that are masked, or outside the valid range."""
     invalid = ~is_valid(frame.pixels[rows], valid_range(frame))
     for mask in frame.invalid, frame.detector.invalid:
         if mask is not None:
@@ -52,7 +54,7 @@ def valid_at(frame: Frame, places: NDArray[np.intp], limits: tuple[float, float]
 def fit_conditioning(
     levels: Sequence[NDArray[np.float32]], noise: float, whole_numbers: bool, limits: tuple[float, float]
 ) -> Conditioning:
-    """A step that resolves the `noise`, and an offset at which the sampled `levels` of each frame fit."""
+    """Chooses a step that resolves the `noise`, and an offset at which the sampled `levels` of each frame fit."""
     spans = np.array(
         [quantile(values, (LOWEST_SHARE, 0.5, HIGHEST_SHARE)) for values in levels if values.size] or np.zeros((1, 3))
     )
@@ -68,7 +70,7 @@ def fit_conditioning(
 
 
 def unrounded(conditioning: Conditioning, dtype: np.dtype[Any]) -> Conditioning:
-    """For the paper rule, which is exact on pixels of up to 16 bits however loud their noise."""
+    """Returns the conditioning for the paper's rule, which keeps pixels of up to 16 bits unscaled, however noisy."""
     if dtype.kind == "f" or dtype.itemsize > 2:
         return conditioning
     return Conditioning(1.0, -int(np.iinfo(dtype).min), conditioning.valid_range)

@@ -10,7 +10,7 @@ from mpfast.pipeline.calibrate.noise_model import CELL
 
 
 def shows_dead_pixels(cells: NDArray[np.float32]) -> bool:
-    """Looks at sampled cells, as (frame, cell, row, column), to spare most runs a pass over whole frames."""
+    """Says whether sampled cells, as (frame, cell, row, column), have dead pixels. This spares most runs a search."""
     dead, lit = (cells == 0).all(axis=0), np.asarray((cells > 0).all(axis=0))
     return bool(dead.any() and (dead.any(axis=(1, 2)) & _are_bright(lit, dead | np.isnan(cells[0]), (1, 2))).any())
 
@@ -29,5 +29,8 @@ def find_dead_pixels(frames: Sequence[NDArray[Any]], invalid: NDArray[np.bool_])
 
 
 def _are_bright(lit: NDArray[np.bool_], excused: NDArray[np.bool_], axes: tuple[int, int]) -> NDArray[np.bool_]:
-    """Where photons are few, some pixels are 0 in one frame and lit in another. In a bright cell, none is."""
+    """Says which cells are bright: every pixel is lit in all frames or `excused`, and at least half are lit.
+
+    Where photons are few, some pixels are 0 in one frame and lit in another, so such a cell is not bright.
+    """
     return np.asarray((lit | excused).all(axis=axes) & (2 * lit.sum(axis=axes) >= CELL**2))

@@ -34,6 +34,8 @@ STEP_GROWTH = 1 + CORRELATIONS + CORRELATIONS**2 + CORRELATIONS**3
 
 @dataclass(frozen=True)
 class NoiseModel:
+    """What a detector's noise is like, and what it tells of the detector's gain and point spread."""
+
     sigma: float = 0.0  # of a pixel, in the quietest frame
     gain: float = 0.0  # detector units per photon; 0 when the noise shows no photons
     correlation: float = 0.0  # of adjacent pixels, from the detector's point spread
@@ -44,11 +46,12 @@ class NoiseModel:
 
     @property
     def shows_photons(self) -> bool:
+        """Whether the gain is large enough beside the noise to count as a measurement."""
         return self.gain > LEAST_GAIN * self.sigma
 
 
 def measure_noise(cells: Cells) -> NoiseModel:
-    """Invalid pixels are NaN. The frames must be different exposures."""
+    """Measures the noise in the cells of different exposures. Invalid pixels are NaN, and their cells are left out."""
     cells = cells.compress(np.isfinite(cells).all(axis=(0, 1, 2)), axis=-1)
     residuals = cells - cells.mean(axis=(1, 2), keepdims=True)
     fixed_pattern = len(cells) >= LEAST_FRAMES and residuals.size > 0 and has_fixed_pattern(residuals)
@@ -84,13 +87,16 @@ def lone_events(cells: Cells) -> Cells:
 
 
 def spike_heights(residuals: Cells) -> NDArray[np.float32]:
-    """The tallest narrow thing in each cell of a frame. A spot wider than a pixel counts for little."""
+    """Returns the height of the tallest spike in each cell of a frame. A wider spot counts for little."""
     beside = residuals[:-2, 1:-1] + residuals[2:, 1:-1] + residuals[1:-1, :-2] + residuals[1:-1, 2:]
     return (residuals[1:-1, 1:-1] - np.maximum(beside, 0) / 2).max(axis=(0, 1))  # type: ignore[no-any-return, unused-ignore]
 
 
 def clipped_noise(cells: Cells) -> float:
-    """Of one frame. Where noise is cut off, only its tail peeps out: in lone pixels of all sizes, mostly small."""
+    """Returns the sigma of one frame's noise if it is cut off at the lowest value, or else 0.
+
+    Where noise is cut off, only its tail shows. It appears as lone pixels of all sizes, most of them small.
+    """
     lit = cells > cells.min()
     mostly_cut = lit.mean(axis=(0, 1)) < 0.5
     cells, lit = cells[..., mostly_cut] - cells.min(), lit[..., mostly_cut]
@@ -107,7 +113,10 @@ def mean_square(values: Cells) -> float:
 
 
 def point_spread(residuals: Cells) -> float:
-    """Read noise dilutes every correlation alike, so the diagonal's over the adjacent one is the photons' own."""
+    """Returns the variance of the detector's point spread, or 0 if the noise does not surely show one.
+
+    Read noise dilutes every correlation alike, so the diagonal correlation over the adjacent one is the photons' own.
+    """
 
     def detail(down: int, across: int) -> float:
         steps = residuals[down:] - residuals[:-down]
@@ -121,10 +130,11 @@ def point_spread(residuals: Cells) -> float:
 
 
 def photon_size(residuals: Cells) -> float:
-    """Each cumulant of photon noise is the gain times the one before, whatever the offset.
+    """Returns the size of one photon in detector units, from the cumulants of a frame's noise.
 
-    Read noise adds to the second cumulant only, so the fourth over the third is right where counts are low.
-    Where they are high, the third over the second is steadier, and can only be too small.
+    Each cumulant of photon noise is the gain times the one before, whatever the offset. Read noise adds to the second
+    cumulant only, so the fourth over the third is right where counts are low. Where they are high, the third over the
+    second is steadier, and can only be too small.
     """
     n = residuals[..., 0].size
     values = residuals[..., : residuals.shape[-1] // GROUPS * GROUPS].astype(np.float64).reshape(n, GROUPS, -1)
@@ -142,7 +152,10 @@ def photon_size(residuals: Cells) -> float:
 
 
 def neighbour_correlation(residuals: Cells) -> float:
-    """For a Gaussian point spread, pixels `d` apart correlate as `rho ** d**2`."""
+    """Returns the correlation `rho` of adjacent pixels, from how the steps between pixels grow with distance.
+
+    For a Gaussian point spread, pixels `d` apart correlate as `rho ** d**2`.
+    """
     near, far = (mean_square(residuals[:, apart:] - residuals[:, :-apart]) for apart in (1, 2))
     return float(np.interp(far / near, STEP_GROWTH, CORRELATIONS)) if near else 0.0
 

@@ -1,4 +1,4 @@
-"""Whether a frame is like those of a calibration: in its units, and with as much valid area."""
+"""Decides whether a frame is like those of a calibration: in the same units, and with as much valid area."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,10 +28,13 @@ class Gauge(NamedTuple):
 
 
 def roughness_in_units(gauge: Gauge | Thumbnail, search: Search) -> float:
+    """Returns the usual step between neighbouring pixels, in detector units."""
     return roughness_of(gauge.step_logarithms, gauge.steps) / search.conditioning.scale
 
 
 class UsualFrame:
+    """The noise and the valid area of a calibration's samples, with which each later frame is compared."""
+
     def __init__(self, samples: Sequence[Gauge], calibration: Calibration, plain: Search, unmasked: int) -> None:
         """The samples were gauged under the `plain` search, which subtracts no background."""
         self._plain, self.needs_noise = plain, not calibration.counts_photons
@@ -41,7 +44,7 @@ class UsualFrame:
         self.background_level = 0.0
 
     def fits(self, gauge: Gauge, search: Search) -> bool:
-        """Whether the frame is in the units that were calibrated. A change of gain shows in its noise."""
+        """Says whether the frame is in the units that were calibrated. A change of gain shows in its noise."""
         if gauge.clipped > self._clipped + CLIPPED_SHARE * gauge.valid:
             return False
         if not gauge.valid:
@@ -55,7 +58,10 @@ class UsualFrame:
         return bool(roughness) and not quieter and roughness <= NOISE_RANGE * self.roughness
 
     def lacks_background(self, gauge: Gauge, search: Search, scan_plainly: Callable[[], Thumbnail]) -> bool:
-        """After a fall in gain, subtracting would print the fixed pattern over the spots. The level gives a hint."""
+        """Says whether the gain has fallen, so that subtracting would print the fixed pattern over the spots.
+
+        A low level after the subtraction gives the hint, and only then is the frame scanned again to check its noise.
+        """
         if search is self._plain or search.rule == "paper":
             return False
         roughness = roughness_of(gauge.step_logarithms, gauge.steps)
@@ -65,7 +71,7 @@ class UsualFrame:
         return NOISE_RANGE * roughness_in_units(scan_plainly(), search) < self.roughness
 
     def assess(self, gauge: Gauge, doubt: str, has_peaks: bool, pixels: int) -> tuple[float, str, bool]:
-        """The coverage, the doubt and `is_whole`, as in `Searched`."""
+        """Returns the frame's `coverage`, `doubt` and `is_whole`, which are fields of `Searched`."""
         coverage = min((valid := gauge.valid) / self._valid, 1)
         if valid < self._least_valid:
             doubt = f"too little valid area: {valid} of {pixels} pixels"

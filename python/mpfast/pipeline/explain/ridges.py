@@ -36,6 +36,7 @@ class Course(NamedTuple):
 
 
 def beam_of(detector: Detector) -> BeamInCells:
+    """Returns the detector's panels and the beam's place on each, in the thumbnail's cells."""
     side = detector.side / CELL_SIDE
     centres = ((detector.beam + 0.5) / CELL_SIDE - 0.5) @ np.array([1, 1j])
     # An integer here would be another type to Numba, which would compile all that takes a beam once more.
@@ -45,6 +46,7 @@ def beam_of(detector: Detector) -> BeamInCells:
 
 @inlined
 def place_of(peak: np.void) -> complex:
+    """Returns a peak's place in cells, with its row as the real part and its column as the imaginary part."""
     return complex(cell_of(peak["row"]), cell_of(peak["column"]))
 
 

@@ -62,6 +62,7 @@ class BroadLimits(NamedTuple):
 
 
 def broad_limits(calibration: Calibration, pixels: int) -> BroadLimits:
+    """Returns the limits for broad spots in frames of so many pixels, under this calibration."""
     step = 2**calibration.thumbnail_shift / calibration.conditioning.scale
     quantum = max(calibration.gain, calibration.noise.clipped / 2) / step
     threshold = threshold_for(SIGNIFICANT_AT_256, pixels / 256**2)

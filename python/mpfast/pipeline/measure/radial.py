@@ -34,6 +34,7 @@ class RadialBins(NamedTuple):
 
 @lru_cache(4)
 def radial_bins(detector: Detector) -> RadialBins:
+    """Chooses a sample of the detector's unmasked pixels for each bin of the radial profile."""
     size, places, radii = math.prod(detector.shape), [], []
     step = math.ceil(math.sqrt(size / CANDIDATES)) | 1  # odd, as readout patterns are even
     for panel in detector.panels:

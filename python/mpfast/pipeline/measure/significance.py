@@ -84,6 +84,7 @@ def threshold_for(least: float, chances: float) -> float:
 
 
 def peak_limits(calibration: Calibration, pixels: int) -> PeakLimits:
+    """Returns the limits for peaks in frames of so many pixels, under this calibration."""
     noise, correlation = calibration.noise, round(calibration.noise.correlation, 2)
     smoothed_noise, *filter_noise = filter_noises(correlation)
     # A photon that lights several pixels adds that much more to a filter that covers them.

@@ -66,11 +66,13 @@ def place(image: ThumbnailImage, row: int, column: int) -> int:
 
 @inlined
 def cell_of(pixel: float) -> float:
+    """Converts a row or column of the frame to one of the thumbnail."""
     return (pixel + 0.5) / CELL_SIDE - 0.5
 
 
 @inlined
 def pixel_of(cell: float) -> float:
+    """Converts a row or column of the thumbnail to one of the frame."""
     return (cell + 0.5) * CELL_SIDE - 0.5
 
 
@@ -99,6 +101,7 @@ def gauge_cells(cells: Plane, zero_is_clipped: bool, levelled: bool) -> tuple[in
 
 @step
 def median_cell(cells: Plane) -> float:
+    """Returns the median of a sample of the valid cells, or NaN if the sample has none."""
     stride = cells.size // SAMPLED_CELLS | 1
     ordered, count = np.empty(cells.size // stride + 1, np.float32), 0
     for at in range(0, cells.size, stride):

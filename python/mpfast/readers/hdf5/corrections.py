@@ -13,7 +13,7 @@ from mpfast.readers.source import Pixels, Shape
 
 
 class _Term:
-    """One number for all, one for each pixel, one for each frame, or one for each pixel of each frame."""
+    """An offset or a factor. It has one number for all, or one for each pixel, each frame, or each of both."""
 
     def __init__(self, file: Any, files: Files, name: str, frame: Shape, frames: int, neutral: float) -> None:
         self._array, self.constant = None, np.array(neutral, np.float64)

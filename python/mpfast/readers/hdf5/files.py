@@ -53,7 +53,7 @@ def open_file(path: Path) -> Any:
 
 
 def _links(file: Any, name: str) -> Iterator[str]:
-    """The places on the way to `name`, as far as there are links. This is much quicker than failing to open one."""
+    """Yields the places on the way to `name`, as far as there are links. A failed open would be much slower."""
     place = ""
     with suppress(KeyError, OSError, RuntimeError, ValueError):
         for part in filter(None, name.split("/")):

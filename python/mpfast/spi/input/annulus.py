@@ -22,6 +22,8 @@ MOST_NEWLY_MASKED = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Annulus:
+    """The bins of a ring about the beam, each with the detector pixels that are its members."""
+
     members: NDArray[np.int32]  # flat indices of the detector's pixels, bin after bin
     starts: NDArray[np.int32]  # of each bin in `members`
     directions: NDArray[np.float32]  # of the members
@@ -37,7 +39,10 @@ class Annulus:
     def choose(
         cls, pixel_map: PixelMap, q_range: tuple[float, float], most_bins: int = MOST_BINS, factor: int | None = None
     ) -> "Annulus":
-        """A bin has `factor` pixels along a side, or else as many as it takes to have no more than `most_bins`."""
+        """Bins the good pixels within a range of q.
+
+        A bin has `factor` pixels along a side, or by default as many as it takes to have about `most_bins` at most.
+        """
         if not (wavelength := pixel_map.setup.wavelength):
             raise InputError("a Dragonfly detector file does not state the wavelength: give --wavelength")
         low, high = q_range
@@ -70,10 +75,12 @@ class Annulus:
 
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
+        """The number of members of each bin."""
         return np.diff(self.starts, append=len(self.members)).astype(np.int64)
 
     @cached_property
     def pixels(self) -> Pixels:
+        """The bins as a method sees them, each with its mean scattering vector and its correction."""
         q = np.add.reduceat(self._scattering_vectors(), self.starts)
         return Pixels(q / self.sizes[:, None], self.correction)
 
@@ -82,7 +89,7 @@ class Annulus:
         return scattering_vectors(self.directions, self.setup.wavelength) - (*self.beam, 0)
 
     def aligned(self, beam: NDArray[np.float64], masked: Mask) -> "Annulus":
-        """With the beam moved by this much in q, and without the masked bins."""
+        """Returns the annulus with the beam moved by this much in q, and without the masked bins."""
         kept, sizes, (x, y) = np.repeat(~masked, self.sizes), self.sizes[~masked], (beam + self.beam).tolist()
         return replace(
             self,
@@ -94,7 +101,7 @@ class Annulus:
         )
 
     def beam_pixel(self, beam: NDArray[np.float64]) -> tuple[float, float] | None:
-        """The row and column of this place in q, if the pixels around it lie on one panel."""
+        """Returns the row and column of this place in q, or None unless the pixels around it lie on one panel."""
         if not self.shape:
             return None
         q = self._scattering_vectors()[:, :2] - beam
@@ -104,7 +111,7 @@ class Annulus:
         return tuple(plane[2].tolist()) if np.abs(terms @ plane - np.transpose(places)).max() < 0.5 else None
 
     def misfit(self, pixel_map: PixelMap) -> str:
-        """How the data's geometry differs from this one; empty if it fits."""
+        """Says how the data's geometry differs from this one, or returns "" if it fits."""
         return "; ".join(self._differences(pixel_map))
 
     def _differences(self, pixel_map: PixelMap) -> Iterator[str]:

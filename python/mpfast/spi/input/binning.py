@@ -1,4 +1,4 @@
-"""Counts a pattern's photons, on the whole detector and in the bins of an annulus, in one pass over its pixels."""
+"""Counts a pattern's photons with vector instructions, on the whole detector and in the bins of an annulus."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ load, fill = loader(LANES), filler(LANES)
 
 
 class PhotonBinner:
-    """Reads the members of each bin in stretches of neighbouring pixels, a vector at a time."""
+    """Sums a pattern's photons into bins. It reads each bin's members in stretches of one vector."""
 
     def __init__(self, annulus: Annulus, gain: float) -> None:
         members, self._gain = annulus.members.astype(np.int64), np.float32(gain)
@@ -61,6 +61,7 @@ def _may_be_lit(pixels: Any, gain: np.float32) -> bool:
 
 @inlined
 def _photons(pixels: Any, valid: Any, gain: np.float32) -> Any:
+    """Returns the whole photons in a vector of pixels, with 0 for those that are not valid."""
     counts = minimum(maximum(round_even(convert(pixels, np.float32) / gain), 0), MOST_PHOTONS)
     return convert(where(valid, convert(counts, np.int32), 0), np.int64)
 
@@ -72,6 +73,7 @@ def _is_valid(pixels: Any, masked: Any, bounds: NDArray[Any]) -> Any:
 
 @compiled
 def _total(values: NDArray[Any], masked: NDArray[np.uint8], bounds: NDArray[Any], gain: np.float32) -> int:
+    """Returns the number of photons on all valid pixels."""
     total = fill(np.int64(0))
     for start in range(0, len(values), LANES):
         index = min(start, len(values) - LANES)
@@ -94,6 +96,11 @@ def _fill_bins(
     sizes: NDArray[np.int64],
     bins: NDArray[np.float32],
 ) -> int:
+    """Fills `bins`, and returns the number of invalid members.
+
+    Each stretch begins at its pixel in `firsts`, and has a row in `is_member`. `ends` says where each bin's stretches
+    end.
+    """
     lacking = 0
     for number, size in enumerate(sizes):
         photons, present = fill(np.int64(0)), 0

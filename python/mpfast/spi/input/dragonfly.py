@@ -37,6 +37,7 @@ Words = NDArray[Any]
 
 
 def read_detector(path: Path, wavelength: float | None) -> PixelMap:
+    """Reads a Dragonfly detector file, in text or HDF5. It states no wavelength, so the caller gives that."""
     try:
         table, radius = _hdf5_detector(path) if h5py.is_hdf5(path) else _text_detector(path)
     except InputError:
@@ -85,7 +86,10 @@ def _text_detector(path: Path) -> tuple[NDArray[np.float64], float]:
 
 
 def write_detector(path: Path, pixel_map: PixelMap, pitch: float | None = None, **more: Any) -> None:
-    """A voxel is as wide as a pixel at the beam, or spans the angle `pitch`. `more` are further datasets."""
+    """Writes a Dragonfly detector file in HDF5, with `more` as further datasets.
+
+    A voxel spans the angle `pitch`, which is by default that between neighbouring pixels.
+    """
     radius = 1 / (pitch or pixel_map.pitch)
     q = (pixel_map.directions.astype(np.float64) - (0, 0, 1)) * radius
     columns = *q.T, pixel_map.correction.astype(np.float64), pixel_map.bad.astype(np.uint8) * BAD
@@ -105,6 +109,7 @@ def _check_count(count: int, things: str) -> None:
 
 
 def is_emc(path: Path) -> bool:
+    """Says whether this is a photon file: by its content if it opens as HDF5, and otherwise by its name."""
     try:
         with h5py.File(path) as file:
             return "place_ones" in file
@@ -113,7 +118,7 @@ def is_emc(path: Path) -> bool:
 
 
 class EmcFile:
-    """Each pattern is a frame of one row. Closed with `resources`."""
+    """A photon file, in which each pattern is a frame of one row. It is closed with `resources`."""
 
     def __init__(self, path: Path, resources: ExitStack) -> None:
         try:
@@ -145,7 +150,7 @@ class EmcFile:
 
 
 class _BinaryLists:
-    """Keeps only where every `STRIDE`th pattern starts."""
+    """Reads the lists of a binary photon file. It remembers only where every `STRIDE`th pattern starts."""
 
     def __init__(self, path: Path, resources: ExitStack) -> None:
         self._file = resources.enter_context(path.open("rb"))
@@ -208,7 +213,10 @@ class _Hdf5Lists:
 
 @contextmanager
 def writing_emc(path: Path, pixels: int) -> Iterator[Callable[[Words], None]]:
-    """Gives the function that adds a pattern. The file's five lists follow one another, so each waits on disk."""
+    """Writes a photon file, and gives the function that adds a pattern to it.
+
+    The file's five lists follow one another, so each waits in a temporary file until the end.
+    """
 
     def add(photons: Words) -> None:
         ones, multi = np.flatnonzero(photons == 1), np.flatnonzero(photons > 1)

@@ -1,4 +1,4 @@
-"""From detector units to photons."""
+"""Converts detector units to photons, and measures the gain for that."""
 
 from typing import Any
 
@@ -12,14 +12,14 @@ LEAST_SPREAD = 0.05  # the share of the pixels that must see single photons; hot
 
 
 def in_photons(values: NDArray[Any], gain: float) -> NDArray[np.float32]:
-    """Whole photons, so that read noise does not add up in a bin."""
+    """Returns the values rounded to whole photons, so that read noise does not add up in a bin."""
     if gain == 1 and values.dtype.kind == "u":
         return values.astype(np.float32)
     return np.asarray(np.maximum(np.rint(values.astype(np.float32) / np.float32(gain)), 0))
 
 
 def measure_gain(sample: NDArray[np.float32]) -> float:
-    """Detector units per photon, from (patterns, pixels) with NaN for invalid ones."""
+    """Returns the detector units per photon, from a sample of (patterns, pixels) with NaN for invalid ones."""
     values = sample[np.isfinite(sample)]
     whole = np.array_equal(values, np.rint(values))
     gain = _single_photon_peak(sample, values, whole)
@@ -32,13 +32,13 @@ def measure_gain(sample: NDArray[np.float32]) -> float:
 
 
 def plainly_counts(sample: NDArray[np.float32]) -> bool:
-    """Whether most pixels are empty and most others hold 1, which neither noise nor a gain would give."""
+    """Says whether most pixels are empty and most others hold 1, which neither noise nor a gain would give."""
     lit = np.count_nonzero(sample > 0)
     return bool(lit < sample.size / 5 and np.count_nonzero(sample == 1) > lit / 2)
 
 
 def shows_ones(sample: NDArray[np.float32]) -> bool:
-    """Tells whether values that `measure_gain` takes for photons show it, by a peak at 1 or by their steady fall."""
+    """Says whether values that `measure_gain` takes for photons confirm that, by a peak at 1 or by a steady fall."""
     values = sample[np.isfinite(sample)]
     zeros, ones, twos, threes = (np.count_nonzero(values == count) for count in range(4))
     is_falling = ones > LEAST_PEAK and twos > threes > 0 and zeros + ones + twos > len(values) / 2 and ones > twos
@@ -50,7 +50,7 @@ def _near(values: NDArray[np.float32], place: float, gain: float) -> int:
 
 
 def _single_photon_peak(sample: NDArray[np.float32], values: NDArray[np.float32], whole: bool) -> float | None:
-    """The lowest peak that has a valley below it, and empty pixels below that."""
+    """Returns the place of the lowest peak that has a valley below it and empty pixels below that, or None."""
     if whole:  # else every integer would be a peak
         values = values + np.random.default_rng(0).uniform(-0.5, 0.5, len(values)).astype(np.float32)
     ordered = np.sort(values)

@@ -16,7 +16,10 @@ MAX_PIXELS = 1 << 25
 
 @dataclass(frozen=True, eq=False)
 class PixelMap:
-    """Arrays are flat, in the order of a pattern's pixels. Lengths are in metres, or None where unknown."""
+    """The direction, the correction and the mask of every pixel of a detector.
+
+    The arrays are flat, in the order of a pattern's pixels. Lengths are in metres, or None where unknown.
+    """
 
     directions: NDArray[np.float32]  # (pixels, 3) unit vectors from the sample; z is along the beam
     correction: NDArray[np.float32]  # solid angle and polarisation, relative to the beam's axis
@@ -34,19 +37,22 @@ class PixelMap:
 
 
 def on_screen(directions: NDArray[np.float32]) -> NDArray[np.float64]:
-    """Positions on a flat screen at unit distance."""
+    """Returns where these directions meet a flat screen at unit distance."""
     return np.asarray(directions[:, :2] / np.maximum(directions[:, 2:], 1e-3), np.float64)
 
 
 def scattering_vectors(directions: NDArray[np.float32], wavelength: float) -> NDArray[np.float64]:
-    """In 1/nm, without the 2 pi."""
+    """Returns the scattering vector of each direction, in 1/nm and without the factor of 2 pi."""
     return np.asarray((directions - np.array([0.0, 0.0, 1.0])) / (wavelength * 1e9))
 
 
 def settle(
     geometry: GeometryFile, in_file: Setup, beam_values: dict[str, float], stated: Setup
 ) -> tuple[GeometryFile, Setup]:
-    """Options come before the geometry, and that before the data file. The geometry returned refers to no dataset."""
+    """Settles the pixel size, distance and wavelength, and returns them with a geometry that refers to no dataset.
+
+    The `stated` options come before the geometry, and the geometry comes before the data file.
+    """
     known = {key: quantity.resolve(beam_values) for key, quantity in geometry.quantities.items()}
     first = geometry.panels[0].numbers
     offset = first.get("coffset", 0)
@@ -71,7 +77,7 @@ def settle(
 
 
 def pixel_map_of(geometry: GeometryFile, setup: Setup, shape: tuple[int, int], bad: Mask | None) -> PixelMap:
-    """Takes what `settle` returns. The beam is taken to be polarised along x."""
+    """Makes the map from a geometry and set-up that `settle` returned. It takes the polarisation to be along x."""
     assert setup.distance
     if math.prod(shape) > MAX_PIXELS:
         raise InputError(f"patterns of {shape[0]} x {shape[1]} are past the limit of {MAX_PIXELS:,} pixels")

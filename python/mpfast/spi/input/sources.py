@@ -52,6 +52,8 @@ class Pattern(NamedTuple):
 
 
 class PatternReader(ABC):
+    """Reads the frames of an image file or a photon file as patterns. `open_patterns` makes one."""
+
     frames: FrameSource
     pixel_map: PixelMap  # of the first pattern that can be read
     first: Pattern  # likewise; only of images
@@ -74,11 +76,11 @@ class PatternReader(ABC):
 
     @abstractmethod
     def read(self, index: int) -> Pattern:
-        """Raises `UnreadableFrame`."""
+        """Returns a pattern, or raises `UnreadableFrame`."""
 
 
 def open_patterns(path: Path, options: PatternOptions, resources: ExitStack) -> PatternReader:
-    """Closed with `resources`."""
+    """Opens a photon file or a run of images. It is closed with `resources`."""
     if options.detector and (
         options.images.geometry or options.images.beam_centre or options.setup.distance or options.setup.pixel_size
     ):
@@ -90,7 +92,7 @@ def open_patterns(path: Path, options: PatternOptions, resources: ExitStack) -> 
 
 
 def spread(count: int, most: int, stretch: int = 16) -> list[int]:
-    """Up to `most` indices from all over a run, in stretches: neighbours are often compressed together."""
+    """Returns up to `most` indices from all over a run, in stretches, as neighbours are often compressed together."""
     if count <= most:
         return list(range(count))
     stretch = min(stretch, most)
@@ -206,7 +208,7 @@ class _Images(PatternReader):
 
 
 def read_truth(path: Path, patterns: PatternReader) -> tuple[dict[int, bool], list[str]]:
-    """Whether each labelled pattern is a single, by its index; and a note on labels that name none."""
+    """Returns whether each labelled pattern is a single, by its index, and notes on labels that name no pattern."""
     run = LabelledFrames(patterns.files[0], map(patterns.frames.origin, range(len(patterns))), "single and other")
     notes = join_labels([run], [path], wanted="single")
     return {index: label == 1 for index, label in enumerate(run.labels.tolist()) if label != UNLABELLED}, notes

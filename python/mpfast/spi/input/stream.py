@@ -25,6 +25,8 @@ BRIGHTEST = 8  # patterns of the sample, which are hits even in a raw run
 
 
 class Batch(NamedTuple):
+    """The binned patterns of some frames, and what is known of the frames that have none."""
+
     patterns: Patterns
     rows: list[int]  # of those in the run
     photons: dict[int, int]  # on all valid pixels, of each frame that can be judged
@@ -35,6 +37,8 @@ class Batch(NamedTuple):
 
 
 class Stream:
+    """Reads a source's patterns as photons in bins. Unless it is given the gain, it measures or checks it first."""
+
     def __init__(self, source: PatternReader, annulus: Annulus, gain: float | None = None) -> None:
         self.source, self.annulus = source, annulus
         self.notes, self.warnings = list(source.notes), list[str]()
@@ -50,7 +54,10 @@ class Stream:
         self._sampled: dict[int, tuple[Patterns, int]] = {}  # by row, so that the sample is not read twice
 
     def _checked_gain(self, stated: float) -> float:
-        """The place of the single-photon peak overrules a geometry. It only warns of an option, which a user means."""
+        """Returns the gain to use, after comparing the stated one with the single-photon peak.
+
+        The peak overrules a geometry's gain. It does not overrule `--gain`, which the user means, but warns of it.
+        """
         seen = None
         with suppress(InputError):
             seen = self._photon_peak() if self.source.pixel_map.shape else None
@@ -69,7 +76,7 @@ class Stream:
         return gain
 
     def _photon_peak(self) -> float | None:
-        """Returns None for whole numbers that show no peak, and may or may not be photons.
+        """Returns the place of the single-photon peak, or None for whole numbers that may or may not be photons.
 
         Blanks may have too few photons to show their peak, so the brightest patterns get a second look.
         """
@@ -99,6 +106,7 @@ class Stream:
         return pattern
 
     def gather(self, rows: Collection[int]) -> Batch:
+        """Reads and bins these frames. One that cannot be read, or is mostly invalid, is listed as a problem."""
         members, bin_photons = self.annulus.members, PhotonBinner(self.annulus, self.gain)
         patterns, photons, problems = np.empty((len(rows), len(self.annulus)), np.float32), dict[int, int](), {}
         for row in rows:
@@ -117,6 +125,7 @@ class Stream:
         return Batch(patterns[: len(photons)], list(photons), photons, problems)
 
     def sample(self) -> Batch:
+        """Returns patterns from all over the run, and keeps them so that `gather` need not read them again."""
         batch = self.gather(spread(len(self.source), SAMPLE_PATTERNS))
         if not batch.rows:
             raise InputError(f"{self.source.files[0]}: no pattern in a sample from all over it can be judged")

@@ -21,6 +21,8 @@ MOST_DEFLATED = 1 << 20  # bytes of a frame; deflating a larger one would take l
 
 
 class CxiSaver(Saver):
+    """Saves patterns in `singles.cxi` and `unjudged.cxi`, with their geometry in `singles.geom`."""
+
     names = ("singles.cxi", "singles.geom")
 
     def pack(self, pattern: Pattern) -> PackedFrame:

@@ -38,6 +38,7 @@ class SelectionDigest:
         }
 
     def add(self, outcome: Outcome) -> None:
+        """Takes in the next frame's outcome."""
         self._counts[outcome.decision] += 1
         if outcome.decision == "unjudged":
             self._counts["unreadable"] += not outcome.readable

@@ -32,7 +32,11 @@ BACKGROUND_FRAMES = 1024
 
 
 class EmcSaver(Saver):
-    """The format has one mask for all patterns. It covers what saturates in any, and other invalid pixels hold 0."""
+    """Saves patterns as photon files. A detector too large for Dragonfly's volume is cut down or binned.
+
+    The format has one mask for all patterns. It covers the pixels that saturate in any of them, and other invalid
+    pixels hold 0.
+    """
 
     names = ("singles.emc", "singles_detector.h5")
 
@@ -98,7 +102,7 @@ class EmcSaver(Saver):
             self._levels.append(outcome.background)
 
     def add_blank(self, row: int) -> None:
-        """Keeps an even sample of them."""
+        """Keeps an even sample of the blanks, from which the background is made."""
         if not self._blanks_seen % self._stride:
             self._blanks.append(row)
         if len(self._blanks) > BACKGROUND_FRAMES:

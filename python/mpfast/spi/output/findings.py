@@ -18,6 +18,8 @@ CHECK = "check --diameter, the wavelength, the distance and the beam centre"
 
 @dataclass
 class RunFindings:
+    """The notes, warnings and learned values of a run. Each `on_` method reports one step of the learning."""
+
     notes: list[str]
     warnings: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # the notes on what differs from the stated values
@@ -32,12 +34,14 @@ class RunFindings:
         self.changes.append(note)
 
     def on_hits(self, hits: int, has_blanks: bool) -> None:
+        """Notes a run without blanks, and warns of one with too few hits to check."""
         if not has_blanks:
             self.notes.append("no frames are clearly blank, so all are taken for hits")
         if hits < LEAST_SIZED:
             self.warnings.append(f"hits found: {hits}, too few to check the particle's size and the beam centre")
 
     def on_alignment(self, alignment: Alignment, annulus: Annulus, diameter: float) -> None:
+        """Notes how far the beam was moved and what was masked, and warns if the beam is too far off to refine."""
         distance, masked = math.hypot(*alignment.beam), int(annulus.sizes[alignment.masked].sum())
         shift = distance / annulus.pixels.spacing * annulus.factor
         self.learned |= {"beam_shift_pixels": shift, "masked_pixels": masked}
@@ -51,7 +55,10 @@ class RunFindings:
             self._changed(f"{masked:,} pixels were masked as streaks or shadows")
 
     def on_size(self, size: float | None, diameter: float, hits: int, adopted: bool) -> None:
-        """`size` is that of the hits' rings, relative to `diameter`."""
+        """Notes a refined diameter if it was `adopted`, and otherwise warns if the hits' rings do not confirm it.
+
+        `size` is that of the hits' rings, relative to `diameter`, or None if they show no rings.
+        """
         if size is None:
             if hits >= LEAST_HITS:
                 self.warnings.append(f"the hits show no rings that confirm a size of {diameter:.3g} nm: {CHECK}")
@@ -70,5 +77,6 @@ class RunFindings:
         self.notes.append(f"{share:.0%} of the hits are a second species, of {diameter:.3g} nm")
 
     def on_singles(self, singles: int, hits: int) -> None:
+        """Warns if hardly any of the hits are singles."""
         if hits >= LEAST_HITS and singles < LEAST_SINGLES * hits:
             self.warnings.append(f"only {singles:,} of {hits:,} hits fit the model of a single particle: {CHECK}")

@@ -18,12 +18,15 @@ from mpfast.spi.output.saving import Saver
 
 
 class SelectionWriter:
+    """Writes the table, the saved patterns and the report into a result folder."""
+
     def __init__(self, folder: ResultFolder, stream: Stream, saver: Saver | None, truth: dict[int, bool]) -> None:
         # The journal's saver goes to other processes, so the files are opened by a copy of it.
         self._folder, self._stream, self._saver, self._truth = folder, stream, copy(saver), truth
         self.start_again()
 
     def start_again(self) -> None:
+        """Discards what has been written and counted so far."""
         self._folder.clear()
         self.digest = SelectionDigest(self._truth)
 
@@ -33,6 +36,7 @@ class SelectionWriter:
         saved_frames: Callable[[JudgedPatterns], Iterator[tuple[int, PackedFrame]]] | None,
         holes: list[Hole] | None = None,
     ) -> None:
+        """Writes the table, and saves the patterns, of blocks that come in order."""
         frames, saver, cells = self._stream.source.frames, self._saver, attrgetter(*COLUMNS, *LATER_COLUMNS)
         with ExitStack() as files:
             rows = files.enter_context(open_text(self._folder.stage(TABLE)))

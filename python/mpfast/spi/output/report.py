@@ -34,7 +34,7 @@ def write_report(path: Path, summary: dict[str, Any], digest: SelectionDigest, s
     single, ranking = np.array([hit.decision == "single" for hit in digest.sample], bool), digest.curves()
 
     def chart(draw: Callable[..., Chart], *columns: str) -> Chart | None:
-        """Of the hits that have these columns."""
+        """Draws the hits that have values in these columns, or returns None if none has."""
         values = np.array([[getattr(hit, name) for hit in digest.sample] for name in columns], np.float64)
         known = np.isfinite(values).all(axis=0)
         return draw(*values[:, known], single[known]) if known.any() else None

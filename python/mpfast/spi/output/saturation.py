@@ -13,7 +13,10 @@ LEAST_EQUAL, LEAST_NEAR = 3, 12  # values that pile up exactly at the top, or ne
 
 
 class Saturation:
-    """True counts grow rarer towards the highest. Values that pile up there show the detector's limit."""
+    """Collects the brightest pixels of patterns, to find those that saturate.
+
+    True counts grow rarer towards the highest, so values that pile up there show the detector's limit.
+    """
 
     def __init__(self, limit: float, gain: float) -> None:
         self._limit, self._gain, self._stated = limit, gain, set[int]()
@@ -28,6 +31,7 @@ class Saturation:
         return {"stated": np.flatnonzero(stated), "pixels": bright, "values": values[bright].astype(np.float64)}
 
     def add(self, candidates: Values) -> None:
+        """Takes in a pattern's `candidates`, and keeps only those near the highest value so far."""
         self._stated.update(candidates["stated"].tolist())
         pixels, values = np.append(self._pixels, candidates["pixels"]), np.append(self._values, candidates["values"])
         kept = values > BRIGHT * values.max(initial=0)
@@ -37,7 +41,7 @@ class Saturation:
         self._pixels, self._values = pixels[kept], values[kept]
 
     def pixels(self) -> NDArray[np.int64]:
-        """Returns their flat indices."""
+        """Returns the flat indices of the pixels that saturated in any pattern."""
         values, top = self._values, float(self._values.max(initial=0))
         equal, near = np.count_nonzero(values == top), values >= NEAR * top
         just_below = np.count_nonzero(values >= top - 2 * self._gain) - equal

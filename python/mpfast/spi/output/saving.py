@@ -14,12 +14,15 @@ from mpfast.spi.outcome import Outcome
 
 @dataclass(frozen=True)
 class SaveOptions:
+    """The user's choice of how the selected patterns are saved."""
+
     format: str | None = None  # "cxi", "emc" or "none"; by default the input's
     q_max: float | None = None  # in 1/nm; this and the next are for Dragonfly
     binning: int | None = None
     deflate: bool = False  # so that even large frames need no HDF5 plugin
 
     def format_for(self, has_images: bool) -> str:
+        """Returns the format in which to save such an input, and refuses options that do not go together."""
         if self.format == "cxi" and not has_images:
             raise InputError("Dragonfly patterns have no rows and columns for --save cxi; use --save emc")
         is_for_dragonfly = self.q_max is not None or self.binning is not None
@@ -31,7 +34,10 @@ class SaveOptions:
 
 
 class Saver(ABC):
-    """Whoever judges a block calls `pack`. The process that writes calls `begin`, `add` and `finish`."""
+    """Base class for a format of saved patterns.
+
+    Whichever process judges a block calls `pack`. The process that writes calls `begin`, `add` and `finish`.
+    """
 
     names: tuple[str, ...]  # of the files that it always writes
 
@@ -41,17 +47,19 @@ class Saver(ABC):
 
     @abstractmethod
     def pack(self, pattern: Pattern) -> PackedFrame:
-        """Raises `UnreadableFrame`."""
+        """Returns a pattern in the form in which it waits in the journal. It may raise `UnreadableFrame`."""
 
     @abstractmethod
     def begin(self, folder: ResultFolder, files: ExitStack) -> None:
-        """What it opens is closed with `files`."""
+        """Opens the files in the result folder. They are closed with `files`."""
 
     @abstractmethod
-    def add(self, outcome: Outcome, frame: PackedFrame) -> None: ...
+    def add(self, outcome: Outcome, frame: PackedFrame) -> None:
+        """Writes one packed pattern, to the file that its decision calls for."""
 
     def add_blank(self, row: int) -> None:  # noqa: B027 (optional)
-        """Is told of each blank frame."""
+        """Takes note of a blank frame. By default it does nothing."""
 
     @abstractmethod
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Writes what can only be written after the last pattern."""
