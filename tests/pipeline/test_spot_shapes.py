@@ -25,6 +25,16 @@ def test_overloaded_spots_with_flat_tops_make_a_hit(rng):
     assert distances(positions, result.peaks).max() < 1.5
 
 
+def test_hot_pixels_beside_a_gap_or_an_edge_are_no_broad_spots():
+    """They have no partner to outvote them in the thumbnail, and would pass for a crystal that rests in every frame."""
+    run = make_run(120, level=0.1)
+    run.frames[:, 99:110] = 65535
+    run.frames[:, 98, 34::40] = 100
+    for row in 30, 62, 150:
+        run.frames[:, row, 2] = run.frames[:, row + 1, 3] = 500
+    assert kept(judge(run.frames))[::4].mean() < 0.1
+
+
 def test_a_row_of_spots_six_pixels_apart_is_not_a_streak(rng):
     """It even points at the beam."""
     positions = [(SHAPE[0] / 2, column) for column in range(132, 216, 6)]

@@ -43,12 +43,12 @@ def test_a_frame_that_was_never_written_does_not_show_the_one_before(tmp_path, f
 
 
 @pytest.mark.parametrize("modules", [(0, 1, 2), (0, 2), (0, 0, 2)])
-@pytest.mark.parametrize("dtype", ["f4", "u1"])
+@pytest.mark.parametrize("dtype", ["f4", "u1", "i4"])
 def test_a_virtual_frame_has_holes_only_where_no_module_is(tmp_path, modules, dtype):
     layout = h5py.VirtualLayout(SHAPE, dtype)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         for place, module in enumerate(modules):
-            source = file.create_dataset(f"m{place}", data=10 * FRAMES[:, module], chunks=(1, *SHAPE[2:]))
+            source = file.create_dataset(f"m{place}", data=FRAMES[:, module] ** 5, chunks=(1, *SHAPE[2:]))
             layout[:, module] = h5py.VirtualSource(source)
         wanted = file.create_virtual_dataset("data", layout, fillvalue=7)[()]
     wanted[:, [module not in modules for module in range(3)]] = 7  # which HDF5 forgets where mappings overlap

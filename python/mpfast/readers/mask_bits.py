@@ -16,6 +16,6 @@ def differing(values: Pixels, bits: int = ALL_BITS, wanted: int = 0) -> Mask:
 
     if values.dtype.kind != "u" or not values.dtype.isnative or wanted >> 8 * values.itemsize:
         values = values.astype(np.int64).view(np.uint64)
-    flags, pattern = np.empty(values.shape, bool), np.array([bits, wanted]).astype(values.dtype)
+    flags, pattern = np.empty(values.shape, bool), np.array([bits % 2**64, wanted], np.uint64).astype(values.dtype)
     flag_differing(read_only(values).reshape(-1), pattern, flags.reshape(-1))
     return flags

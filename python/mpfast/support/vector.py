@@ -110,6 +110,17 @@ def _prefetch(context: Any, builder: Any, sig: Any, array: Any, index: Any) -> N
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, nearest_cache, data)
 
 
+def _align_stack(context: Any, builder: Any, sig: Any, _: Any) -> None:
+    """Has the function align its stack to a cache line, by putting such a variable there.
+
+    LLVM parks spare vectors on the stack unaligned. In one process of several, one of them then lies across two pages,
+    which costs a hot loop a sixth of its speed.
+    """
+    line = cgutils.alloca_once(builder, cgutils.int8_t)
+    line.align = 64
+    builder.asm(ir.FunctionType(ir.VoidType(), [line.type]), "", "r", [line], side_effect=True)
+
+
 def _convert(context: Any, builder: Any, sig: Any, vector: Any, _: Any) -> Any:
     old, new, kind = sig.args[0].lane, sig.return_type.lane, context.get_value_type(sig.return_type)
     if old == types.boolean:
@@ -223,6 +234,7 @@ def picker(indices: Sequence[int]) -> Any:
 item = _operation(lambda array, index: array.dtype, _load)  # spares the test for a negative index
 store = _operation(lambda array, index, vector: types.void, _store)
 prefetch = _operation(lambda array, index: types.void, _prefetch)
+align_stack = _operation(lambda _: types.void, _align_stack)  # it ignores its argument
 convert = _operation(lambda vector, to: vector.of(to.dtype), _convert)  # keeps values that fit, as `astype` does
 view = _operation(lambda v, to: VectorType(to.dtype, v.count * v.lane.bitwidth // to.dtype.bitwidth), _view)
 signed, unsigned = _with_sign(True), _with_sign(False)

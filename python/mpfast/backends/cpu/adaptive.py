@@ -46,6 +46,7 @@ from mpfast.backends.interface import Plane, Records
 from mpfast.support.compiled import called, compiled, inlined
 from mpfast.support.frame_buffers import CACHE_LINE
 from mpfast.support.vector import (
+    align_stack,
     any_set,
     convert,
     item,
@@ -58,7 +59,6 @@ from mpfast.support.vector import (
     store,
     subtract_saturating,
     unsigned,
-    view,
     where,
 )
 
@@ -78,7 +78,6 @@ class Marks(NamedTuple):
     threshold: int
     bits: NDArray[np.uint32]  # for each row and tile, a bit for each column
     upcoming: Upcoming
-    one: int  # LLVM would turn a minimum with the constant into two slower steps
 
 
 @inlined
@@ -117,8 +116,8 @@ def summit_bits(band: Band, at: int) -> int:
 @inlined
 def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: Marks) -> int:
     """Stores a tile's contrasts in `band.rises`, and returns its limit, or `NONE_ABOVE` if none exceeds it."""
-    count, width = fill(np.uint16(0)), source.pixels.shape[1]
-    highest, total = convert(count, band.smoothed.dtype), view(count, np.int32)
+    total, width = fill(np.uint16(0)), source.pixels.shape[1]
+    highest = convert(total, band.smoothed.dtype)
     ahead = begin_fetch(marks.upcoming, source, (top + TILE_ROWS + HALO) * width + column * TILE_ROWS)
     for row in range(0, TILE_ROWS, 2):
         fetch_lines(marks.upcoming.data, ahead + row * CACHE_LINE, 2)
@@ -127,9 +126,10 @@ def measure_tile(source: KernelInput, band: Band, top: int, column: int, marks: 
         store(band.rises, row * LANES, even)
         store(band.rises, (row + 1) * LANES, odd)
         highest = maximum(highest, maximum(even, odd))
-        count, total = count + minimum(magnitude, marks.one), total + logarithms(magnitude)
-    samples = lane_sum(count)
-    noise = (lane_sum(total) - samples * FLOAT_BIAS) * RECIPROCAL_TABLE[samples] >> MEAN_SHIFT
+        total = total + logarithms(magnitude)
+    # A lane's eight logarithms add up to less than 2^11, so the biases in its total count its samples that are not 0.
+    samples = lane_sum((total + TILE_ROWS // 2 * ((1 << 11) - FLOAT_BIAS)) >> 11)
+    noise = (lane_sum(total) - samples * FLOAT_BIAS & 0xFFFF) * RECIPROCAL_TABLE[samples] >> MEAN_SHIFT
     least = limit(noise + marks.margin, marks.threshold)
     return least if lane_bits(highest > least) else NONE_ABOVE
 
@@ -152,6 +152,7 @@ def sweep(source: KernelInput, band: Band, top: int, left: int, right: int, foll
 
     `follows` says that the band last swept the tiles above these, so their last rows need not be smoothed again.
     """
+    align_stack(0)
     # A few tiles in 32 bits are smoothed half a tile out of step, so that their arms take one more tile and not two.
     lag = 0 if is_narrow(band) else LANES // 2
     for own in range(top if follows else top - TILE_ROWS, top + 1, TILE_ROWS):
@@ -234,7 +235,7 @@ def adaptive(
     strays = np.full(tiles + 2, -TILE_ROWS)
     narrow = new_band(tiles, np.uint16, narrow_base(given, source), strays, cells, shift)
     wide = new_band(tiles, np.uint32, -INVALID, strays, cells, shift)
-    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32), upcoming, 1)
+    marks = Marks(margin, threshold, np.zeros((TILE_ROWS, -(-tiles // LANES) * LANES), np.uint32), upcoming)
     return sweep_frame(given, source, narrow, wide, marks, records, steps, all_steps)
 
 

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import LOG_FRACTION_BITS, TILE_COLUMNS
 from mpfast.backends.interface import Plane, Records
 from mpfast.support.compiled import inlined
-from mpfast.support.vector import convert, filler, loader, signed, view
+from mpfast.support.vector import convert, filler, loader, shuffler, signed, view
 
 LANES = TILE_COLUMNS
 FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
 LANE_NUMBERS = np.arange(LANES, dtype=np.uint16)
 load, fill = loader(LANES), filler(LANES)
+upper_halves = shuffler([lane + side for lane in range(1, LANES, 2) for side in (0, LANES)])  # of two vectors, by turns
 
 
 class KernelInput(NamedTuple):
@@ -34,16 +35,16 @@ def load_pixels(source: KernelInput, index: int) -> Any:
 
 
 @inlined
-def logarithm(magnitude: Any) -> Any:
-    """Returns the reference's logarithm plus `FLOAT_BIAS`, read from the bits of a float. It gives 0 for 0."""
-    return view(convert(signed(magnitude), np.float32), np.int32) >> (23 - LOG_FRACTION_BITS)
+def float_halves(numbers: Any) -> Any:
+    """Returns the bits of these 32-bit lanes as floats, in lanes of 16."""
+    return view(convert(signed(numbers), np.float32), np.uint16)
 
 
 @inlined
 def logarithms(magnitudes: Any) -> Any:
-    """Returns the `logarithm` of 16-bit lanes, with each two neighbours added into one 32-bit lane."""
+    """Returns the reference's logarithm of 16-bit lanes plus `FLOAT_BIAS`, or 0 for 0. The top of a float holds it."""
     couples = view(magnitudes, np.uint32)
-    return logarithm(couples & 0xFFFF) + logarithm(couples >> 16)
+    return upper_halves(float_halves(couples & 0xFFFF), float_halves(couples >> 16)) >> 7 - LOG_FRACTION_BITS
 
 
 @inlined

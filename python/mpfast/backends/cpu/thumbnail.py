@@ -99,13 +99,13 @@ def add_steps(source: KernelInput, top: int, cells: Plane, steps: NDArray[np.int
     if top // CELL_SIDE >= len(cells):
         return
     count = fill(np.uint16(0))
-    total = view(count, np.int32)
+    total = convert(count, np.int32)
     for start in range(0, covered, LANES):
         column = min(start, covered - LANES)
         a, b = diagonal_pairs(source, top * width + column)
         counted = (maximum(a, b) <= highest_level(source)) & (load(LANE_NUMBERS, 0) >= start - column)
         step = where(counted, maximum(a, b) - minimum(a, b), 0)
-        count, total = count + minimum(step, 1), total + logarithms(step)
+        count, total = count + minimum(step, 1), total + convert(logarithms(step), np.int32)
     steps[0] += lane_sum(total) - lane_sum(count) * FLOAT_BIAS
     steps[1] += lane_sum(count)
 

@@ -153,8 +153,16 @@ def heights(image: ThumbnailImage, at: int) -> tuple[float, float]:
 
 @inlined
 def is_one_cell(image: ThumbnailImage, at: int, base: float) -> bool:
-    """Tells whether nearly all of the light lies in one cell. Such a spot is narrow enough for the stencil."""
-    return bool(item(image.levels, at) - base > NEARLY_ALL * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
+    """Tells whether nearly all of the smoothed light comes from one cell. Such a spot is narrow enough for the stencil.
+
+    A cell beside a gap or an edge has no smoothed level, so its light shows as a top in the next cell.
+    """
+    most = -np.inf
+    for down in range(-1, 2):
+        for across in range(-1, 2):
+            light = item(image.levels, at + down * image.stride + across) - base
+            most = max(most, light / (1 << abs(down) + abs(across)))
+    return bool(most > NEARLY_ALL * SMOOTHED_SHARE * (item(image.smoothed, at) - base))
 
 
 @inlined

@@ -415,5 +415,9 @@ def _clipped(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
     """Clips values to the range of a narrower integer type, as HDF5 does. NumPy would wrap them around."""
     if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
         return values
-    own, wanted = (np.iinfo if values.dtype.kind in "iu" else np.finfo)(values.dtype), np.iinfo(dtype)
+    wanted = np.iinfo(dtype)
+    if values.dtype.kind == "f":  # which may round the highest value up, to one that does not fit
+        is_high = values >= np.float64(wanted.max)
+        return np.where(is_high, dtype.type(wanted.max), np.where(is_high, 0, values).clip(wanted.min).astype(dtype))
+    own = np.iinfo(values.dtype)
     return np.asarray(values.clip(max(own.min, wanted.min), min(own.max, wanted.max)))
