@@ -25,8 +25,12 @@ def test_only_faults_are_masked(tmp_path, dtype, good_bits):
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i1", "u2", ">u2", "i2", "u4", "i4", "u8", "f4"])
-@pytest.mark.parametrize(("bits", "wanted"), [(0x86DF, 0), (0xFFFFFFFF, 1), (0x10003, 0x10001), (~0x20, 0), (2**64 - 2, 0)])
+@pytest.mark.parametrize(
+    ("bits", "wanted"), [(0x86DF, 0), (0xFFFFFFFF, 1), (0x10003, 0x10001), (~0x20, 0), (2**64 - 2, 0)]
+)
 def test_a_masks_bits_mean_the_same_in_every_type(dtype, bits, wanted):
     values = np.random.default_rng(0).choice([0, 1, 0x20, 0x100, 0x8000, 0x10001, -1], (3, 50, 7)).astype(dtype)
     flags = differing(values.T, bits, wanted)
-    np.testing.assert_array_equal(flags, (values.T.astype(np.int64).astype(object) & bits != wanted).astype(bool), strict=True)
+    np.testing.assert_array_equal(
+        flags, (values.T.astype(np.int64).astype(object) & bits != wanted).astype(bool), strict=True
+    )

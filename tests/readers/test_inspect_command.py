@@ -66,3 +66,12 @@ def test_real_masters_without_their_data(inspect, real_data, name, frames):
 def test_real_geometries(inspect, real_data):
     panels = [inspect(path)["panels"] for path in sorted((real_data / "geom").glob("*.geom"))]
     assert panels == [64, 1, 64, 64, 32, 2, 1, 128, 64, 64, 1, 128]
+
+
+def test_the_stated_lengths_are_given_in_named_units(tmp_path, capsys):
+    with h5py.File(tmp_path / "run.cxi", "w") as file:
+        file["entry_1/data_1/data"] = np.random.default_rng(0).poisson(3, (2, 32, 32)).astype("u2")
+        file["entry_1/instrument_1/source_1/wavelength"] = 1.3e-10
+        file["entry_1/instrument_1/detector_1/distance"] = 0.12
+    assert main(["inspect", str(tmp_path / "run.cxi"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["stated"] == {"wavelength in angstrom": 1.3, "distance in mm": 120}

@@ -15,7 +15,7 @@ from mpfast.errors import InputError
 from mpfast.support.compile_notice import listening_for_compiling
 
 NO_FOLDER = "no folder can keep the compiled code. Set NUMBA_CACHE_DIR to one that you can write to"
-COMPILING = "Compiling for this processor, which can take half a minute. Later runs start at once."
+COMPILING = "Compiling for this processor and this kind of input. That can take half a minute, but only once."
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -18,7 +18,7 @@ from mpfast.readers.hdf5.tree import image_datasets
 from mpfast.readers.lists import is_list, read_list
 from mpfast.readers.opening import open_run
 from mpfast.readers.options import InputOptions
-from mpfast.readers.source import full_path, locate_file, union
+from mpfast.readers.source import Setup, full_path, locate_file, union
 
 Facts = dict[str, Any]
 
@@ -108,8 +108,19 @@ def _data(path: Path, options: InputOptions) -> Facts:
                     "format": source.format,
                     **_frame(frame),
                     "beam_values": _finite(run.beam_values(index)),
+                    "stated": _stated(source.setup),
                 }
         return facts | {"notes": run.notes, "problems": list(problems)}
+
+
+def _stated(setup: Setup) -> dict[str, float]:
+    """Returns the lengths that the file states, as they were understood, so that a wrong unit shows."""
+    lengths = {
+        "wavelength in angstrom": (setup.wavelength, 1e10),
+        "distance in mm": (setup.distance, 1e3),
+        "pixel size in micrometres": (setup.pixel_size, 1e6),
+    }
+    return {name: float(f"{metres * scale:.6g}") for name, (metres, scale) in lengths.items() if metres}
 
 
 def _frame(frame: Frame) -> Facts:

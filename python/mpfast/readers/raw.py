@@ -17,7 +17,9 @@ _SAMPLE = 16  # frames
 def refuse_raw(detector: str | None, calibrated: bool = False) -> None:
     """Refuses the raw data of this `detector`, if one is named. JUNGFRAU data pass if they can be `calibrated`."""
     if detector and not (calibrated and detector == "Jungfrau"):
-        remedy = "give its --pedestal, or use" if detector == "Jungfrau" else "use"
+        remedy = (
+            "give its --pedestal, which `mpfast pedestal` makes from darks, or use" if detector == "Jungfrau" else "use"
+        )
         raise InputError(f"it is raw, gain-encoded {detector} data; {remedy} the facility's calibrated files")
 
 

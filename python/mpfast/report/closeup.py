@@ -56,7 +56,7 @@ def _draw(run: FrameSource, index: int, result: FrameResult, side: int) -> tuple
     lines = [
         f"Frame {index}: {result.decision}, {counted(len(result.peaks), 'peak')}" + (f", {verdict}" if verdict else ""),
         f"{name}, event {origin.event}",
-        "In the margin, region: peaks",
+        "Around the picture: each sector's number, and how many peaks it has",
     ]
     if rings:
         resolution = f"; resolution {result.resolution:.2f}" if result.resolution > 0 else ""

@@ -18,7 +18,12 @@ from mpfast.support.steps import CompiledFunction, GlueCompiler, compile_as_step
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
-_IN_ALL_CODE = "__init__.py", "support/vector.py", "support/steps.py", "backends/arithmetic.py"  # the first has the version
+_IN_ALL_CODE = (
+    "__init__.py",
+    "support/vector.py",
+    "support/steps.py",
+    "backends/arithmetic.py",
+)  # the first has the version
 
 
 @cache
