@@ -222,6 +222,24 @@ def test_the_cpus_shortcut_for_ordinary_floats_changes_nothing(offset, valid_ran
     assert_array_equal(open_backend("cpu").condition(frame, recipe), REFERENCE.condition(frame, recipe))
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_the_cpus_shortcut_for_lone_bright_pixels_changes_nothing(seed):
+    """Pixels and small clusters about the limits of 16-bit lanes, some with invalid neighbours that they stand for."""
+    rng = np.random.default_rng(seed)
+    shape, pedestal = (rng.integers(40, 200), rng.integers(200, 500)), rng.choice([0, 128, 500, 5000])
+    pixels = pedestal + rng.poisson(rng.choice([1, 20]), shape)
+    for row, column in rng.integers(0, shape, (25, 2)):
+        cluster = pixels[row : row + rng.integers(1, 4), column : column + rng.integers(1, 4)]
+        cluster += rng.choice([900, 1300, 1900, 2100, 2700, 3900, 3960, 4090, 8100])
+        around = pixels[max(row - 1, 0) : row + 3, max(column - 1, 0) : column + 3]
+        around[rng.random(around.shape) < rng.choice([0, 0.3])] = 65535
+    background = rng.integers(0, 50, shape, np.uint16) if seed % 3 == 0 else None
+    frame = Exposure(pixels.clip(max=65535).astype(np.uint16))
+    search = Search("adaptive", 20, 600, background, Conditioning(valid_range=(0, 65534)))
+    (scan,), (wanted,) = (own.scan([frame], search) for own in (open_backend("cpu"), REFERENCE))
+    assert len(wanted.records) and compare_scans(scan, wanted, frame) is None
+
+
 def test_the_cpu_converts_every_raw_value_as_the_reference_does():
     rng, raw = np.random.default_rng(0), np.arange(1 << 16, dtype=np.uint16).repeat(16).reshape(1024, 1024)
     pedestals, factors = rng.integers(0, 1 << 16, (2, 3, *raw.shape), np.uint16)

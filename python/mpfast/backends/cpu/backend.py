@@ -40,7 +40,7 @@ from mpfast.backends.reference import ReferenceBackend
 from mpfast.support.frame_buffers import aligned_empty
 from mpfast.support.threads import map_now
 
-BATCH_BYTES = 32 << 20  # for each thread; frames that wait longer fall out of the cache
+BATCH_BYTES = 8 << 20  # for each thread; frames that wait longer fall out of the cache
 IN_MEMORY_FRAMES = 125  # a long batch spreads the cost of Python
 
 

@@ -1,8 +1,9 @@
 """The adaptive rule's first steps, subtraction and smoothing, a tile at a time, on lanes of 16 or of 32 bits.
 
 The rule ignores a constant, so a lane holds the difference less a base, which makes it positive. A lane with its top
-bit set is invalid. Sixteen bits are twice as fast, and exact for differences up to `NARROW_RANGE` above the base. A
-pixel outside that range is called a stray, and the tiles near it are done again in 32 bits.
+bit set is invalid. Sixteen bits are twice as fast, and exact for differences up to `NARROW_RANGE` above the base, or
+under `LONE_RANGE` for a pixel among dim ones. A pixel beyond that is called a stray, and the tiles near it are done
+again in 32 bits.
 """
 
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ from mpfast.support.vector import (
 )
 
 NARROW_RANGE = 1023  # four smoothed values then fit 16 bits
+LONE_RANGE = 4095  # no step of the smoothing then overflows
 MAX_BASE = 1 << 14
 WIDE_INVALID = 0xFF000000  # negative however it is summed
 HALO = REACH + 1  # how far a pixel's influence reaches
@@ -116,18 +118,22 @@ def stands_as_levels(source: KernelInput, band: Band, top: int) -> bool:
     That holds for a counting detector's pixels. It never holds at the frame's first and last rows, because the loads
     would reach outside the frame.
     """
-    plain = is_narrow(band) and source.only_masks and not band.base and source.max_valid == INVALID - 1
-    return plain and top >= 0 and top + HALO + TILE_ROWS < source.height
+    return is_plain(source, band) and top >= 0 and top + HALO + TILE_ROWS < source.height
+
+
+@inlined
+def is_plain(source: KernelInput, band: Band) -> bool:
+    return is_narrow(band) and source.only_masks and not band.base and source.max_valid == INVALID - 1
 
 
 @inlined
 def subtract(source: KernelInput, band: Band, top: int, start: int, column: int) -> None:
-    """Stores a tile's differences, less the base, in `band.levels`, and notes any strays.
+    """Stores a tile's differences, less the base, in `band.levels`. In 16 bits, strays become `LONE_RANGE`.
 
     It covers the rows that the tile above did not need: `TILE_ROWS` of them from `top + HALO` on, less the first
     `start`.
     """
-    height, width, kind, first = source.height, source.pixels.shape[1], band.levels.dtype, top + HALO
+    height, width, first = source.height, source.pixels.shape[1], top + HALO
     inside = range(max(start, -first), min(TILE_ROWS, height - first))
     if len(inside) < TILE_ROWS - start or not 0 <= column <= width - LANES:
         for row in range(TILE_ROWS):
@@ -135,30 +141,34 @@ def subtract(source: KernelInput, band: Band, top: int, start: int, column: int)
     if not -LANES < column < width:
         return
     column = max(min(column, width - LANES), 0)
-    extent = upper_extent = convert(fill(np.uint16(0)), kind)
-    for half in range(0, TILE_ROWS, OWN_ROWS):
-        upper_extent, extent = extent, convert(fill(np.uint16(0)), kind)
-        for row in range(max(inside.start, half), min(inside.stop, half + OWN_ROWS)):
-            at = (first + row) * width + column
-            pixels = load_pixels(source, at)
-            level, invalid = convert(pixels, kind) - band.base, pixels > source.max_valid
-            size = level
-            if source.background.size:
-                background = load(source.background, at)
-                level, invalid = level - convert(background, kind), invalid | (background == INVALID)
-                size = level | convert((pixels | background) >> 5, kind)  # from 2^15 on, the difference may wrap
-            store(band.levels, place(row, column), where(invalid, invalid_lanes(band), level))
-            extent = extent | where(invalid, 0, size)
-    note_strays(band, top, column, upper_extent, extent)
+    if source.background.size:  # each is compiled apart
+        for row in inside:
+            store(band.levels, place(row, column), difference(source, band, (first + row) * width + column, True))
+    else:
+        for row in inside:
+            store(band.levels, place(row, column), difference(source, band, (first + row) * width + column, False))
 
 
 @inlined
-def note_strays(band: Band, top: int, column: int, upper_extent: Any, lower_extent: Any) -> bool:
-    """Marks the tiles near any pixel whose extent is too great for 16 bits, and says whether there is one.
+def difference(source: KernelInput, band: Band, at: int, has_background: bool) -> Any:
+    """Returns one vector of what `subtract` stores."""
+    pixels, kind = load_pixels(source, at), band.levels.dtype
+    level, invalid = convert(pixels, kind) - band.base, pixels > source.max_valid
+    if has_background:
+        background = load(source.background, at)
+        level, invalid = level - convert(background, kind), invalid | (background == INVALID)
+        if is_narrow(band):  # from 2^15 on, the difference may wrap
+            level = level | convert((pixels | background) & 1 << 15, kind)
+    return where(invalid, invalid_lanes(band), minimum(level, LONE_RANGE) if is_narrow(band) else level)
+
+
+@inlined
+def note_strays(band: Band, top: int, column: int, upper_extent: Any, lower_extent: Any, most: int) -> bool:
+    """Marks the tiles near any pixel whose extent has a bit that `most` lacks, and says whether there is one.
 
     The upper extent is that of the first `OWN_ROWS`, and the lower that of the rest.
     """
-    strays = (upper_extent | lower_extent) & (INVALID - NARROW_RANGE)
+    strays = (upper_extent | lower_extent) & (INVALID - most)
     if not (is_narrow(band) and any_set(strays)):
         return False
     bits, last_band = lane_bits(strays > 0), top + TILE_ROWS * any_set(strays & lower_extent)
@@ -217,8 +227,30 @@ def smooth_pixels(
             at = (top + HALO + cell_top) // CELL_SIDE * cells.shape[1] + column // CELL_SIDE
             prefetch(cells, at + LANES)
             store(cells, at, small_sums(upper_pairs, lower_pairs, band.shift))
-    if note_strays(band, top, column, upper_extent, extent) or not whole:
+    if note_strays(band, top, column, upper_extent, extent, NARROW_RANGE) or not whole:
         make_thumbnail_tiles(source, top + HALO, column, column + LANES, band.shift, cells)
+    return above, upper
+
+
+@inlined
+def smooth_levels(
+    source: KernelInput, band: Band, top: int, start: int, column: int, above: Any, upper: Any
+) -> tuple[Any, Any]:
+    """Smooths a tile from the levels that `subtract` stored, and notes where the sums grow too great for 16 bits.
+
+    A smoothed value is the sum of two halves, and four values fit if each half is under twice `LONE_RANGE`. A level of
+    `LONE_RANGE` always reaches that. Beside the rows of `smooth_pixels`, which checks no sums, only half of it is safe.
+    """
+    extent = upper_extent = zeros = signed(convert(fill(np.uint16(0)), band.levels.dtype))
+    for half in range(start, TILE_ROWS, OWN_ROWS):
+        upper_extent, extent = extent, zeros
+        for row in range(half, half + OWN_ROWS):
+            at, out = place(row, column), place(2 * REACH + row, column)
+            before, level, after = load(band.levels, at - 1), load(band.levels, at), load(band.levels, at + 1)
+            above, upper = smooth_row(band, out, before, level, after, above, upper)
+            extent = maximum(extent, signed(upper))
+    most = LONE_RANGE if is_plain(source, band) else 2 * LONE_RANGE + 1
+    note_strays(band, top, column, unsigned(upper_extent) + 2, unsigned(extent) + 2, most)  # 2 * LONE_RANGE is too much
     return above, upper
 
 
@@ -238,10 +270,7 @@ def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, f
     elif is_narrow(band) and from_pixels:
         above, upper = smooth_pixels(source, band, top, column, above, upper, False)
     else:
-        for row in range(start, TILE_ROWS):
-            at, out = place(row, column), place(2 * REACH + row, column)
-            before, level, after = load(band.levels, at - 1), load(band.levels, at), load(band.levels, at + 1)
-            above, upper = smooth_row(band, out, before, level, after, above, upper)
+        above, upper = smooth_levels(source, band, top, start, column, invalid_lanes(band) if start else above, upper)
     store(band.carried, carried + ACROSS, above)
     store(band.carried, carried + PAIRS, upper)
     for row in range(2 * REACH):
