@@ -200,22 +200,19 @@ def pixels_about(source: KernelInput, at: int, masked: bool) -> tuple[Any, Any, 
 
 @inlined
 def smooth_pixels(
-    source: KernelInput, band: Band, top: int, column: int, above: Any, upper: Any, masked: bool
+    source: KernelInput, band: Band, top: int, column: int, above: Any, upper: Any, masked: bool, at_edge: bool
 ) -> tuple[Any, Any]:
     """Smooths a tile straight from its pixels, and sums its thumbnail cells while they are in registers."""
     width, kind, cells = source.pixels.shape[1], band.smoothed.dtype, band.cells
     columns, invalid, extent = load(LANE_NUMBERS, 0) + column, fill(np.uint16(INVALID)), fill(np.uint16(0))
     first, last = where(columns == 0, invalid, 0), where(columns >= width - 1, invalid, 0)
     beyond, whole = where(columns >= width, invalid, 0), column + LANES <= cells.shape[1] * CELL_SIDE
-    upper_extent = extent
     for cell_top in range(0, TILE_ROWS, CELL_SIDE):
-        if cell_top == OWN_ROWS:
-            upper_extent, extent = extent, fill(np.uint16(0))
         earlier = upper_pairs = lower_pairs = invalid
         for row in range(CELL_SIDE):
             at, out = (top + HALO + cell_top + row) * width + column, place(2 * REACH + cell_top + row, column)
             before, level, after = pixels_about(source, at, masked)
-            if not 0 < column < width - LANES:
+            if at_edge:
                 before, level, after = before | first, level | beyond, after | last
             lanes = convert(before, kind), convert(level, kind), convert(after, kind)
             (above, upper), extent = smooth_row(band, out, *lanes, above, upper), extent | (level + 1)
@@ -227,7 +224,7 @@ def smooth_pixels(
             at = (top + HALO + cell_top) // CELL_SIDE * cells.shape[1] + column // CELL_SIDE
             prefetch(cells, at + LANES)
             store(cells, at, small_sums(upper_pairs, lower_pairs, band.shift))
-    if note_strays(band, top, column, upper_extent, extent, NARROW_RANGE) or not whole:
+    if note_strays(band, top, column, extent, extent, NARROW_RANGE) or not whole:
         make_thumbnail_tiles(source, top + HALO, column, column + LANES, band.shift, cells)
     return above, upper
 
@@ -265,10 +262,12 @@ def smooth(source: KernelInput, band: Band, top: int, start: int, column: int, f
     for row in range(2 * REACH):
         store(band.smoothed, place(row, column), load(band.carried, carried + row * LANES))
     above, upper = load(band.carried, carried + ACROSS), load(band.carried, carried + PAIRS)
-    if is_narrow(band) and from_pixels and source.background.size:  # each is compiled apart
-        above, upper = smooth_pixels(source, band, top, column, above, upper, True)
-    elif is_narrow(band) and from_pixels:
-        above, upper = smooth_pixels(source, band, top, column, above, upper, False)
+    if is_narrow(band) and from_pixels:
+        given, masked = (source, band, top, column, above, upper), source.background.size > 0
+        if not 0 < column < width - LANES:  # each of the three is compiled apart, without the steps that it can spare
+            above, upper = smooth_pixels(*given, masked, True)
+        else:
+            above, upper = smooth_pixels(*given, True, False) if masked else smooth_pixels(*given, False, False)
     else:
         above, upper = smooth_levels(source, band, top, start, column, invalid_lanes(band) if start else above, upper)
     store(band.carried, carried + ACROSS, above)

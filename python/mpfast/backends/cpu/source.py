@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from mpfast.backends.arithmetic import LOG_FRACTION_BITS, TILE_COLUMNS
 from mpfast.backends.interface import Plane, Records
 from mpfast.support.compiled import inlined
-from mpfast.support.vector import convert, filler, loader, shuffler, signed, view
+from mpfast.support.vector import convert, filler, loader, signed, view
 
 LANES = TILE_COLUMNS
 FLOAT_BIAS = 127 << LOG_FRACTION_BITS  # float32 exponents are stored plus 127
 LANE_NUMBERS = np.arange(LANES, dtype=np.uint16)
 load, fill = loader(LANES), filler(LANES)
-upper_halves = shuffler([lane + side for lane in range(1, LANES, 2) for side in (0, LANES)])  # of two vectors, by turns
 
 
 class KernelInput(NamedTuple):
@@ -35,16 +34,17 @@ def load_pixels(source: KernelInput, index: int) -> Any:
 
 
 @inlined
-def float_halves(numbers: Any) -> Any:
-    """Returns the bits of these 32-bit lanes as floats, in lanes of 16."""
-    return view(convert(signed(numbers), np.float32), np.uint16)
+def float_bits(numbers: Any) -> Any:
+    """Returns the bits that these 32-bit lanes have as floats."""
+    return view(convert(signed(numbers), np.float32), np.uint32)
 
 
 @inlined
 def logarithms(magnitudes: Any) -> Any:
     """Returns the reference's logarithm of 16-bit lanes plus `FLOAT_BIAS`, or 0 for 0. The top of a float holds it."""
     couples = view(magnitudes, np.uint32)
-    return upper_halves(float_halves(couples & 0xFFFF), float_halves(couples >> 16)) >> 7 - LOG_FRACTION_BITS
+    tops = float_bits(couples & 0xFFFF) >> 16 | float_bits(couples >> 16) & 0xFFFF0000
+    return view(tops, np.uint16) >> 7 - LOG_FRACTION_BITS
 
 
 @inlined
