@@ -9,7 +9,7 @@ from cocotbext.axi import AxiLiteBus, AxiLiteMaster, AxiReadBus, AxiSlaveRead, A
 from cocotbext.axi.axi_channels import AxiARBus, AxiAWBus, AxiBBus, AxiRBus, AxiWBus
 from icarus import pauses
 
-from mpfast.fpga.interface import ALIGNMENT, CONTROL, WRITTEN_PORTS, Control, bus
+from mpfast.fpga.interface import ALIGNMENT, CONTROL, Control, bus, directions
 
 
 # Vitis makes AxLOCK two bits wide, which cocotbext-axi rejects, so it is left unbound.
@@ -55,21 +55,19 @@ class Card:
         self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axi_control"), **timing)
         self.channels = []
         for port in kernel.ports:
-            prefix = bus(port.name)
-            if port.name in WRITTEN_PORTS:
+            prefix, ways = bus(port.name), directions(port.name)
+            for name in "AWREADY", "WREADY", "BVALID", "ARREADY", "RVALID":  # a way that is not used stays so
+                getattr(dut, f"{prefix}_{name}").value = 0
+            if "write" in ways:
                 wires = AxiWriteBus(WriteRequests(dut, prefix), AxiWBus(dut, prefix), AxiBBus(dut, prefix))
                 slave = AxiSlaveWrite(wires, target=self.memory, **timing)
                 self.channels += [slave.aw_channel, slave.w_channel, slave.b_channel]
-                quiet = "ARREADY", "RVALID"
-            else:
+            if "read" in ways:
                 wires = AxiReadBus(ReadRequests(dut, prefix), AxiRBus(dut, prefix))
                 slave = AxiSlaveRead(wires, target=self.memory, **timing)
                 self.channels += [slave.ar_channel, slave.r_channel]
-                quiet = "AWREADY", "WREADY", "BVALID"
                 if not from_vitis:  # whose adapters may make the bus wait
                     cocotb.start_soon(self.expect_room(wires.r))
-            for name in quiet:
-                getattr(dut, f"{prefix}_{name}").value = 0
 
     async def expect_room(self, reads):
         """RREADY is high whenever RVALID is. Only its falling wakes this, which keeps the bench quick."""
@@ -88,12 +86,13 @@ class Card:
 
     def stall_at_random(self, share):
         writes, reads = self.host.write_if, self.host.read_if
-        for channel in *self.channels, writes.aw_channel, writes.w_channel, writes.b_channel, reads.r_channel:
+        control = writes.aw_channel, writes.w_channel, writes.b_channel, reads.ar_channel, reads.r_channel
+        for channel in *self.channels, *control:
             channel.set_pause_generator(pauses(share))
 
-    async def load(self, launch):
+    async def load(self, launch, alignment=ALIGNMENT):
         """Each buffer starts a little before a 4 KB boundary, and a 4 GB one, by its own distance."""
-        self.addresses = {name: (n << 40) - n * ALIGNMENT for n, name in enumerate(reversed(launch.buffers), 1)}
+        self.addresses = {name: (n << 40) - n * alignment for n, name in enumerate(reversed(launch.buffers), 1)}
         self.memory.buffers = {self.addresses[name]: buffer for name, buffer in launch.buffers.items()}
         self.memory.written.clear()
         for name, offset, port in self.kernel.arguments:

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 import cocotb
 import numpy as np
 from card import Card
-from cocotb.triggers import ClockCycles, RisingEdge
+from cocotb.triggers import ClockCycles, RisingEdge, with_timeout
 
 from mpfast.backends import reference
 from mpfast.backends.interface import Conversion, Search, gather
@@ -204,6 +204,19 @@ async def registers_read_back(dut):
         await card.host.write_dword(offset, 0xFFFFFFFF)  # there is no register
         assert await card.host.read_dword(offset) == 0
     assert (await card.host.read(first, 1)).data == contents[first][:1]
+
+
+@bench_test()
+async def requests_that_do_not_wait_for_answers(dut):
+    """AXI4-Lite lets a host send its next request while the answer to the last is still held up."""
+    card = await new_card(dut)
+    card.stall_at_random(0.5)
+    contents = {offset: rng.bytes(8 if port else 4) for _, offset, port in KERNEL.arguments}
+    for write in [cocotb.start_soon(card.host.write(*register)) for register in contents.items()]:
+        await write
+    reads = [cocotb.start_soon(card.host.read(offset, len(content))) for offset, content in contents.items()]
+    for read, content in zip(reads, contents.values(), strict=True):
+        assert (await with_timeout(read, 2, "us")).data == content
 
 
 @bench_test()

@@ -10,7 +10,19 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.axi import AxiStreamBus, AxiStreamFrame, AxiStreamSink, AxiStreamSource
 from icarus import pauses
-from packet_cases import CASES, FRAME_BITS, SMALL, TICK, TIME_OUT, Outcome, Traffic, ascending, chaotic, check_survivors
+from packet_cases import (
+    CASES,
+    FRAME_BITS,
+    SMALL,
+    TICK,
+    TIME_OUT,
+    Outcome,
+    Traffic,
+    ascending,
+    chaotic,
+    check_survivors,
+    spoilt_in_every_way,
+)
 
 from mpfast.fpga.network import BUFFERED_PACKETS, RING_STRIPES, UNLOGGED_MODULES
 from mpfast.jungfrau.packets import Fate
@@ -176,6 +188,8 @@ async def stalled_memory_and_streams(dut):
 async def stopped_memory_drops_whole_packets(dut):
     traffic = Traffic(SMALL, modules=2)
     traffic.send(*(traffic.frame(frame, module) for frame in range(5) for module in range(2)), TIME_OUT)
+    spoilt = spoilt_in_every_way(traffic.events[0])
+    traffic.events[BUFFERED_PACKETS + 2 : BUFFERED_PACKETS + 2] = spoilt  # they find no room either
     bench = Bench(dut, traffic)
     bench.frozen = "aw", "w", "b", "ar", "r"
     await bench.start()
@@ -183,7 +197,7 @@ async def stopped_memory_drops_whole_packets(dut):
     await ClockCycles(dut.clk, 300 + random.randrange(9))
     bench.frozen = ()
     await sending
-    check_survivors(traffic, await bench.outcome())
+    check_survivors(traffic, await bench.outcome(), len(spoilt))
 
 
 @bench_test

@@ -1,4 +1,4 @@
-"""The network kernel's lint, its front end's cocotb bench, and faults planted to see that the bench catches them."""
+"""The network kernel's lint, its cocotb benches, and faults planted to see that the front end's bench catches them."""
 
 import subprocess
 
@@ -22,6 +22,11 @@ def test_lint(tmp_path):
 
 def test_bench(tmp_path):
     simulate(TOP, front_end_sources(tmp_path, SMALL), "network_bench", tmp_path)
+
+
+def test_the_whole_kernel(tmp_path):
+    kernel = NetworkKernel("paper")
+    simulate(kernel.name, rtl.sources(kernel, tmp_path), "network_kernel_bench", tmp_path)
 
 
 @pytest.mark.parametrize(

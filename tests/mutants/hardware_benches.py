@@ -46,6 +46,7 @@ SCAN_CORE = tests("rtl_tests/test_scan_core.py", "bench[1]")
 DEFAULTS = tests("rtl_tests/test_fusesoc.py", "the_manual_has_each_cores_default_parameters")
 SEARCHES = kernels("paper_b8_l1", "adaptive_b16_l4", "paper_b16_l64")
 MEDIANS = kernels("median_b16_l4_d128", "median_b16_l32_d32")
+NETWORK_KERNEL = tests("rtl_tests/test_network.py", "the_whole_kernel")
 FRONT_END = tests("rtl_tests/test_network.py", "bench")
 FRONT_END += tests("tests/network/test_front_ends.py", "the_rtl_on_large_rings_and_far_jumps", "the_rtl")
 FRONT_END += tests("tests/network/test_front_ends.py", "the_rtl_keeps_up_with_a_full_port[3-1]")
@@ -68,7 +69,7 @@ BENCHES = {
     "rtl/median/*": tests("rtl_tests/test_kernels.py", "median_core"),
     "rtl/scan/scan_plane_reader.sv": tests("rtl_tests/test_scan_core.py", "the_plane_reader"),
     "rtl/scan/*": SCAN_CORE + scans("rtl"),
-    "rtl/kernels/network_* rtl/network/*_commands.sv rtl/network/*_reports.sv": network("rtl"),
+    "rtl/kernels/network_* rtl/network/*_commands.sv rtl/network/*_reports.sv": NETWORK_KERNEL + network("rtl"),
     "rtl/network/*": FRONT_END,
     "rtl/kernels/scan_*": kernels("scan_paper") + scans("rtl"),
     "rtl/kernels/median_*": MEDIANS,

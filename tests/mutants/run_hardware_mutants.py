@@ -41,6 +41,8 @@ def copy_checkout() -> None:
 
 
 def kernel_with(path: str) -> Kernel:
+    """Returns a kernel that uses the file. Only a network kernel has the plane reader."""
+    path = path.replace("scan/scan_plane_reader", "network")
     rule = "paper" if re.search("paper|mark|brightest", path) else "adaptive"
     families: dict[str, Kernel] = {"median": MedianKernel(8), "network": NetworkKernel(rule), "scan": ScanKernel(rule)}
     return next((kernel for name, kernel in families.items() if name in path), KeypointKernel(rule, 16, 4))

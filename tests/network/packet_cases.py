@@ -154,12 +154,20 @@ def truncated(form):
     return traffic.send(rest[:1], map(first.resized, lengths), rest[1:], TIME_OUT)
 
 
+def spoilt_in_every_way(packet):
+    """Copies that are short, foreign or misaddressed, in each combination. Each must be counted only once."""
+    copies = [packet, packet.resized(99)]
+    copies += [copy.changed(version=1) for copy in copies]
+    copies += [copy._replace(socket=16) for copy in copies]
+    return copies[1:]
+
+
 def foreign(form):
     traffic = Traffic(form, modules=3, interfaces=2)
     packet = traffic.frame(50)[0]
-    strangers = [packet.changed(detector_type=1), packet.changed(version=1), packet.changed(version=3).resized(99)]
+    strangers = [packet.changed(detector_type=1), packet.changed(version=3), *spoilt_in_every_way(packet)]
     strangers += [packet.changed(packet=n) for n in (form.packets // 2, form.packets, 2**31)]
-    strangers += [packet._replace(socket=n) for n in (6, 16, 2**15)]
+    strangers += [packet._replace(socket=n) for n in (6, 2**15)]
     return traffic.send(traffic.shuffled(strangers + traffic.frame(1, 2)))
 
 
@@ -231,8 +239,8 @@ LONG_CASES = {f"ring of {1 << bits}": partial(wrapping_a_ring_of, bits) for bits
 LONG_CASES["jumps"] = jumping_by_every_bit
 
 
-def check_survivors(traffic, outcome):
-    """Of sound traffic that met a full buffer: what was not counted as dropped came out, whole and in its place."""
+def check_survivors(traffic, outcome, spoilt=0):
+    """Of traffic that met a full buffer: each sound packet was counted as dropped, or came out in its place."""
     used, dropped = 0, outcome.counts[Fate.NO_ROOM]
     for record, pixels in outcome.modules:
         (descriptor,) = np.frombuffer(record, DESCRIPTOR)
@@ -241,5 +249,5 @@ def check_survivors(traffic, outcome):
         assert pixels == right.tobytes()
         used += np.count_nonzero(~traffic.form.missing(descriptor))
     assert used == outcome.counts[Fate.USED] >= BUFFERED_PACKETS // 2
-    assert used + dropped == sum(outcome.counts) == traffic.sent
+    assert used + dropped + spoilt == sum(outcome.counts) == traffic.sent
     assert dropped

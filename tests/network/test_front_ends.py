@@ -19,6 +19,7 @@ from packet_cases import (
     chaotic,
     check_survivors,
     front_end_sources,
+    spoilt_in_every_way,
 )
 
 from mpfast.fpga import hls, network
@@ -136,9 +137,10 @@ def check_small_modules(bench):
     for seed, traffic in enumerate(cases):
         check(run([bench, str(seed), "0"], traffic)[0], traffic)
     flood = Traffic(SMALL)
-    flood.send(*map(flood.frame, range(4 << FRAME_BITS)))
+    frames, spoilt = list(map(flood.frame, range(4 << FRAME_BITS))), spoilt_in_every_way(flood.frame(0)[0])
+    flood.send(*frames[:100], spoilt, *frames[100:])
     for seed in range(20):
-        check_survivors(flood, run([bench, str(seed), "1"], flood)[0])
+        check_survivors(flood, run([bench, str(seed), "1"], flood)[0], len(spoilt))
 
 
 def test_the_hls_on_more_traffic_and_in_a_flood(tmp_path):

@@ -23,7 +23,7 @@ RIGHT = {
     "late": ([(21, 0, 0xFF), (20, 0, 0xFE), (22, 0, 0x7F), (22, 0, 0x80)], {Fate.LATE: 2}),
     "short_acquisitions": ([(1, 0, 0xFF), (2, 0, 0xFF)] * 2 + [(2, 0, 0xFF), (1, 0, 0xFC)], {Fate.LATE: 2}),
     "truncated": ([(1, 0, 0xFE)], {Fate.WRONG_LENGTH: 11}),
-    "foreign": ([(1, 2, 0xFF)], {Fate.WRONG_LENGTH: 1, Fate.FOREIGN: 2, Fate.MISADDRESSED: 6}),
+    "foreign": ([(1, 2, 0xFF)], {Fate.WRONG_LENGTH: 4, Fate.FOREIGN: 4, Fate.MISADDRESSED: 6}),
     "renumbered": (
         [(f, 0, 0x11 << n % 4) for n, f in enumerate((100, 101, 103, 103 + RING, 2**40 + 135, 2**64 - 1, 0, 10, 1))]
         + [(1, 0, 0xFF)],
