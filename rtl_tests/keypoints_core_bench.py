@@ -165,9 +165,9 @@ async def one_pixel_wide_or_high(dut):
 
 @bench_test
 async def the_greatest_width_at_full_rate(dut):
-    """Under the adaptive rule, a band of this width fills the delay line."""
+    """Under the adaptive rule, a band of this width fills the delay line, and more rows come while it is fullest."""
     bench = await Bench.start(dut)
-    height = TILE_ROWS + 1 if bench.rule == "adaptive" else 7
+    height = TILE_ROWS + REACH + 2 if bench.rule == "adaptive" else 7
     frame = noise(bench, height, bench.max_width, margin=500)
     frame.pixels[:, 100:-100] //= bench.top
     frame.pixels[3, [3, -4]] = bench.top
