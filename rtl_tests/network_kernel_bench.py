@@ -12,7 +12,7 @@ from packet_cases import FRAME_BITS, TIME_OUT, Traffic
 
 from mpfast.fpga.interface import PACKET_PORT, RING_STRIPES, Control, Flag, NetworkKernel
 from mpfast.fpga.launch import Launch
-from mpfast.fpga.network import COMMAND, LOG_ENTRY, ORDER_WORDS, QUEUED_ORDERS, QUEUES_ORDERS, STATE
+from mpfast.fpga.network import COMMAND, LOG_ENTRY, LOGGED_MODULES, ORDER_WORDS, QUEUED_ORDERS, QUEUES_ORDERS, STATE
 from mpfast.fpga.runtimes.interface import PAGE
 from mpfast.jungfrau.packets import JUNGFRAU_MODULE
 
@@ -43,7 +43,7 @@ class Host:
         """The buffers that only a scan needs are empty, so that any use of them is stray."""
         sizes = {name: 0 for name, _, port in KERNEL.arguments if port}
         sizes |= {f"ring{n}": 2 * SLOT << FRAME_BITS for n in range(RING_STRIPES)}
-        sizes |= {"commands": QUEUED_ORDERS * ORDER_WORDS * WORD, "reports": 8 * WORD}
+        sizes |= {"commands": QUEUED_ORDERS * ORDER_WORDS * WORD, "reports": (1 + LOGGED_MODULES) * WORD}
         buffers = {name: np.zeros(size, np.uint8) for name, size in sizes.items()}
         self.command = buffers["commands"][: COMMAND.itemsize].view(COMMAND)[0]
         self.command["running"] = self.command["listening"] = 1
@@ -53,7 +53,7 @@ class Host:
 
     async def until(self, has_happened):
         while not has_happened():
-            await ClockCycles(self.dut.ap_clk, 8)
+            await ClockCycles(self.dut.ap_clk, 2)  # sooner than the next state can be written
 
     async def start(self):
         await self.card.start()
@@ -70,19 +70,22 @@ class Host:
         await self.card.finish()
         return self.state["flags"]
 
-    async def check_a_run(self, modules=1, interfaces=1):
+    async def check_a_run(self, modules=1, interfaces=1, logged_before=0):
         """Each module gets one packet, and its frame is closed when the host shuts the input."""
         traffic = Traffic(JUNGFRAU_MODULE, modules, interfaces)
         traffic.send(traffic.frame(3, module)[-1] for module in range(modules))
         await self.load(modules, interfaces - 1)
         await self.start()
+        if logged_before:  # it would take millions of clocks to get there
+            self.dut.i_network_kernel.i_reports.closed_q.value = logged_before
         await self.send(traffic.packets)
         assert not self.state["drained"]
         self.command["listening"] = 0
         await self.until(lambda: self.state["drained"])
         right = traffic.send(TIME_OUT).outcome()
         assert self.state["counts"].tolist() == right.counts
-        logged = [descriptor.tobytes() for descriptor in self.log["descriptor"][: self.state["closed"]]]
+        assert self.state["closed"] == (logged_before + modules) % 2**32
+        logged = [self.log["descriptor"][(logged_before + n) % LOGGED_MODULES].tobytes() for n in range(modules)]
         assert sorted(logged) == sorted(descriptor for descriptor, _ in right.modules)
         assert await self.end() == SOUND
 
@@ -99,6 +102,30 @@ async def runs_of_different_settings_under_stalls(dut):
     host.card.stall_at_random(0.4)
     await host.check_a_run(2, 2)
     await host.check_a_run()
+
+
+@bench_test
+async def the_log_and_its_count_start_over(dut):
+    host = await new_host(dut)
+    await host.check_a_run(2, logged_before=2**32 - 1)
+
+
+@bench_test
+async def the_counts_are_final_once_drained(dut):
+    """Packets of one beat come on every clock, so some are on their way whenever the input is shut."""
+    host = await new_host(dut)
+    host.card.stall_at_random(0.2)
+    for _ in range(4):
+        await host.load()
+        await host.start()
+        sending = cocotb.start_soon(host.send([(0, b"short")] * 80))
+        await host.until(lambda: host.state["counts"].any())
+        host.command["listening"] = 0
+        await host.until(lambda: host.state["drained"])
+        counts = host.state["counts"].tolist()
+        await sending
+        await host.end()
+        assert host.state["counts"].tolist() == counts
 
 
 @bench_test

@@ -1,4 +1,4 @@
-"""The key-point core's cocotb bench, its lint, and its refusal of illegal parameters."""
+"""The key-point core's cocotb bench and its lint."""
 
 import subprocess
 from itertools import product
@@ -40,14 +40,14 @@ def test_bench(rule, bits, lanes, max_width, tmp_path):
     simulate(TOP, sources(tmp_path), "keypoints_core_bench", tmp_path, parameters_of(rule, bits, lanes, max_width))
 
 
+@pytest.mark.parametrize("lanes", [2, 8, 16, 32])
+@pytest.mark.parametrize("rule", RULES)
+def test_the_other_numbers_of_lanes_briefly(rule, lanes, tmp_path):
+    parameters, env = parameters_of(rule, 8, lanes, 256), {"COCOTB_TEST_FILTER": "sizes/idle=0.4"}
+    simulate(TOP, sources(tmp_path), "keypoints_core_bench", tmp_path, parameters, env)
+
+
 @builds
 def test_lint(rule, bits, lanes, max_width, tmp_path):
     result = lint(tmp_path, parameters_of(rule, bits, lanes, max_width))
     assert (result.returncode, result.stderr) == (0, "")
-
-
-@pytest.mark.parametrize(("name", "value"), [("ADAPTIVE", 2), ("BITS", 12), ("LANES", 3), ("MAX_WIDTH", 1000)])
-def test_an_illegal_parameter_stops_elaboration(name, value, tmp_path):
-    result = lint(tmp_path, {name: value})
-    assert result.returncode != 0
-    assert f"{name}_must_be" in result.stderr

@@ -14,6 +14,11 @@ def core(*builds: str) -> list[str]:
     return tests("rtl_tests/test_keypoints_core.py", *(f"bench[{build}]" for build in builds))
 
 
+def other_lanes(rule: str) -> list[str]:
+    names = (f"the_other_numbers_of_lanes_briefly[{rule}-{lanes}]" for lanes in (2, 8, 16, 32))
+    return tests("rtl_tests/test_keypoints_core.py", *names)
+
+
 def kernels(*names: str) -> list[str]:
     return tests("rtl_tests/test_kernels.py", *(f"whole_kernel[mpfast1_{name}]" for name in names))
 
@@ -40,10 +45,12 @@ def hls_kernels(*names: str) -> list[str]:
 
 
 PAPER = core("paper-16-4-256", "paper-8-1-256", "paper-8-64-8192")
-ADAPTIVE = core("adaptive-8-4-256", "adaptive-16-1-256", "adaptive-16-64-8192")
+PAPER += other_lanes("paper")
+ADAPTIVE = core("adaptive-8-4-256", "adaptive-16-1-256", "adaptive-16-64-8192") + other_lanes("adaptive")
 ADAPTIVE += tests("tests/rtl/test_verilated.py", "the_backends_edge_cases[adaptive-64]")
 SCAN_CORE = tests("rtl_tests/test_scan_core.py", "bench[1]")
-DEFAULTS = tests("rtl_tests/test_fusesoc.py", "the_manual_has_each_cores_default_parameters")
+PARAMETERS = tests("rtl_tests/test_fusesoc.py", "the_manual_has_each_cores_default_parameters")
+PARAMETERS += tests("rtl_tests/test_parameter_limits.py", "only_legal_values_elaborate")
 SEARCHES = kernels("paper_b8_l1", "adaptive_b16_l4", "paper_b16_l64")
 MEDIANS = kernels("median_b16_l4_d128", "median_b16_l32_d32")
 NETWORK_KERNEL = tests("rtl_tests/test_network.py", "the_whole_kernel")
@@ -65,7 +72,7 @@ HLS_FRONT_END += tests("tests/network/test_front_ends.py", "the_hls_keeps_severa
 BENCHES = {
     "rtl/keypoints/*_paper.sv */*_mark.sv */*_brightest.sv": PAPER,
     "*/*_adaptive.sv */*_band.sv */*_contrast.sv */*_limit.sv */*_noise.sv */*_smooth.sv */*_summit.sv": ADAPTIVE,
-    "rtl/keypoints/*": [ADAPTIVE[0], *PAPER, *ADAPTIVE[1:3], *SCAN_CORE],
+    "rtl/keypoints/*": [ADAPTIVE[0], *PAPER, *ADAPTIVE[1:-1], *SCAN_CORE],
     "rtl/median/*": tests("rtl_tests/test_kernels.py", "median_core"),
     "rtl/scan/scan_plane_reader.sv": tests("rtl_tests/test_scan_core.py", "the_plane_reader"),
     "rtl/scan/*": SCAN_CORE + scans("rtl"),
@@ -87,4 +94,4 @@ BENCHES = {
 
 def benches_for(path: str) -> list[str]:
     found = next(own for patterns, own in BENCHES.items() if any(fnmatch(path, one) for one in patterns.split()))
-    return DEFAULTS + found if path.endswith("_core.sv") else found
+    return PARAMETERS + found if path.endswith(("_core.sv", "_plane_reader.sv")) else found
