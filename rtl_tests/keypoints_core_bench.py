@@ -192,3 +192,17 @@ async def a_blocked_output_stops_the_input_and_loses_nothing(dut):
     assert not bench.source.idle()
     bench.sink.pause = False
     await checking
+
+
+# In this build each beat can have a key point, and no delay line takes in what the queue has no room for.
+@cocotb.test(timeout_time=2, timeout_unit="ms", skip=(cocotb.top.ADAPTIVE.value, cocotb.top.LANES.value) != (0, 4))
+async def the_queue_takes_a_burst_of_key_points_while_the_output_waits(dut):
+    """It has 416 places before its slack, and this frame needs most of them."""
+    bench = await Bench.start(dut)
+    frame = Frame(np.tile([[50, 100], [100, 50]], (15, 32)), threshold=0)
+    bench.sink.pause = True
+    checking = cocotb.start_soon(bench.check(frame))
+    await ClockCycles(dut.clk, bench.beats(frame.pixels.shape) + 16)
+    assert bench.source.idle()
+    bench.sink.pause = False
+    await checking

@@ -45,7 +45,7 @@ def hls_kernels(*names: str) -> list[str]:
 
 
 PAPER = core("paper-16-4-256", "paper-8-1-256", "paper-8-64-8192")
-PAPER += other_lanes("paper")
+PAPER += other_lanes("paper") + tests("tests/rtl/test_verilated.py", "the_backends_edge_cases[paper-64]")
 ADAPTIVE = core("adaptive-8-4-256", "adaptive-16-1-256", "adaptive-16-64-8192") + other_lanes("adaptive")
 ADAPTIVE += tests("tests/rtl/test_verilated.py", "the_backends_edge_cases[adaptive-64]")
 SCAN_CORE = tests("rtl_tests/test_scan_core.py", "bench[1]")
@@ -72,7 +72,7 @@ HLS_FRONT_END += tests("tests/network/test_front_ends.py", "the_hls_keeps_severa
 BENCHES = {
     "rtl/keypoints/*_paper.sv */*_mark.sv */*_brightest.sv": PAPER,
     "*/*_adaptive.sv */*_band.sv */*_contrast.sv */*_limit.sv */*_noise.sv */*_smooth.sv */*_summit.sv": ADAPTIVE,
-    "rtl/keypoints/*": [ADAPTIVE[0], *PAPER, *ADAPTIVE[1:-1], *SCAN_CORE],
+    "rtl/keypoints/*": [ADAPTIVE[0], *PAPER, *ADAPTIVE[1:], *SCAN_CORE],
     "rtl/median/*": tests("rtl_tests/test_kernels.py", "median_core"),
     "rtl/scan/scan_plane_reader.sv": tests("rtl_tests/test_scan_core.py", "the_plane_reader"),
     "rtl/scan/*": SCAN_CORE + scans("rtl"),
