@@ -44,8 +44,11 @@ def _find(frames: NDArray[Any], **settings: Any) -> None:
 def _decision() -> None:
     """Compiles all that follows the search. The reference backend searches, since it compiles nothing."""
     from mpfast.api import HitFinder
+    from mpfast.backends.cpu.backend import CpuBackend
+    from mpfast.backends.interface import Conditioning, Exposure
 
-    HitFinder(backend="reference").process(_frames().astype(np.uint16))
+    HitFinder(backend="reference").process(frames := _frames().astype(np.uint16))
+    CpuBackend().condition(Exposure(frames[0]), Conditioning())  # most other inputs need this, and there is time for it
 
 
 def _kernel() -> None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpfast.support.compiled import compiled, inlined
+from mpfast.support.compiled import compiled, inlined, step
+from mpfast.support.vector import count_bits
 
 Floats = NDArray[np.float64]
 
@@ -83,7 +84,7 @@ def shell_of(per_angstrom: float) -> int:
     return shell
 
 
-@compiled
+@step
 def count_in_bands(
     spots: Floats, coverage: Coverage, scale: float, width: float
 ) -> tuple[NDArray[np.intp], Floats, Floats]:
@@ -114,7 +115,7 @@ def count_in_bands(
     return rings, shares, shells
 
 
-@compiled
+@step
 def ice_evidence(rings: NDArray[np.intp], shares: Floats, shells: Floats, sectors: NDArray[np.intp]) -> float:
     """Returns the evidence that more of each shell's spots lie in the bands than the bands' area would give."""
     found, chances, seen = np.zeros(len(SHELLS)), np.zeros(len(SHELLS)), np.zeros(len(RINGS), np.int64)
@@ -134,7 +135,6 @@ def ice_evidence(rings: NDArray[np.intp], shares: Floats, shells: Floats, sector
     return evidence * places / sum(found) if sum(found) >= LEAST_SPOTS else 0.0
 
 
-@compiled
 def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> IceSpots:
     """Finds which of one frame's spots are ice, from their inverse spacings and azimuths.
 
@@ -142,7 +142,13 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
     evidence. Only a ring that holds more spots than the rest of its shell would give counts as shown.
     """
     order = np.argsort(per_angstrom)
-    spots, sectors = per_angstrom[order], ((azimuths[order] / (2 * np.pi) + 1) * SECTORS).astype(np.intp) % SECTORS
+    sectors = ((azimuths[order].astype(np.float64) / (2 * np.pi) + 1) * SECTORS).astype(np.intp) % SECTORS
+    return _ice_in_order(per_angstrom[order], sectors, order, coverage)
+
+
+@compiled
+def _ice_in_order(spots: Floats, sectors: NDArray[np.intp], order: NDArray[np.intp], coverage: Coverage) -> IceSpots:
+    """Does the work of `ice_among` on sorted spots. Numba would take seconds to compile the sorting."""
     best, best_scale, best_width = 0.0, 1.0, 1.0
     for scale in SCALES:
         for width in WIDTHS:
@@ -156,8 +162,8 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
 
     rings, shares, shells = count_in_bands(spots, coverage, best_scale, best_width * TAILS)
     counts, free, hidden = np.zeros(len(RINGS)), np.ones(len(SHELLS)), np.zeros(len(SHELLS))
-    for ring in rings[rings >= 0]:
-        counts[ring] += 1
+    for ring in rings:
+        counts[ring] += ring >= 0
     for ring in range(len(RINGS)):
         shells[shell_of(RINGS[ring])] -= counts[ring]
         free[shell_of(RINGS[ring])] -= shares[ring]
@@ -167,14 +173,15 @@ def ice_among(per_angstrom: Floats, azimuths: Floats, coverage: Coverage) -> Ice
         usual = shells[shell] * shares[ring] / max(free[shell], LEAST_FREE)
         shown[ring] = counts[ring] > usual + np.sqrt(usual)
         hidden[shell] += shares[ring] * shown[ring]
-    lit = np.zeros(SECTORS, np.bool_)
+    icy_spots = lit_sectors = 0
     for place, spot in enumerate(order):
         on_ring[spot] = rings[place] >= 0 and shown[rings[place]]
-        lit[sectors[place]] |= on_ring[spot]
+        if on_ring[spot]:
+            icy_spots, lit_sectors = icy_spots + 1, lit_sectors | 1 << sectors[place]
         shell = shell_of(spots[place] / best_scale)
         if shell >= 0:
             weights[spot] = 1 / (1 - min(hidden[shell], MOST_HIDDEN))
-    widespread = len(spots[on_ring]) >= PROVING_SPOTS and len(lit[lit]) >= LEAST_SECTORS
+    widespread = icy_spots >= PROVING_SPOTS and count_bits(lit_sectors) >= LEAST_SECTORS
     return IceSpots(on_ring, weights, bool(widespread & (best >= PROVED)))
 
 
