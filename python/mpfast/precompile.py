@@ -65,12 +65,12 @@ def _decoders() -> None:
     from mpfast.results.chunks import compress
     from mpfast.support.frame_buffers import FrameBuffers
 
+    for dtype in "i4", "i8":
+        decode(memoryview(bytes(SIDE)), (SIDE,), np.dtype(dtype), FrameBuffers())
     for dtype in "u2", "u4", "u1", "u8":
         decompress(compress(np.zeros(SIDE, dtype), "bslz4"), (SIDE,), dtype)
         differing(np.zeros(SIDE, dtype), 1)
         join_bytes(np.frombuffer(bytes(8 * SIDE), np.uint8), np.empty(SIDE, dtype))
-    for dtype in "i4", "i8":
-        decode(memoryview(bytes(SIDE)), (SIDE,), np.dtype(dtype), FrameBuffers())
 
 
 def _packets() -> None:
@@ -129,15 +129,19 @@ def compile_everything(cores: int) -> Iterator[None]:
 
 @contextmanager
 def compiling_beside_a_search() -> Iterator[None]:
-    """Starts a worker on the decision's code if this process has to compile, since that is needed after the search."""
+    """Starts a worker on the decision's code if this process has to compile, since that is needed after the search.
+
+    The worker goes on with the decoders for as long as the search lasts.
+    """
     with ExitStack() as running:
-        waiting = [range(PARTS.index(_decision), len(PARTS))]
+        waiting = [range(number, number + 1) for number in map(PARTS.index, (_decision, _decoders))]
 
         def start() -> None:
             if waiting:
                 [pipe] = running.enter_context(started_workers(1))
-                pipe.send(_compile_part)
-                pipe.send(waiting.pop())
+                for message in _compile_part, *waiting:
+                    pipe.send(message)
+                waiting.clear()
 
         with listening_for_compiling(start):
             yield
