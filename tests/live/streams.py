@@ -58,13 +58,6 @@ def sender(messages):
             thread.join()
 
 
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def rows(folder):
     with (folder / "frames.csv").open() as file:
         return list(csv.DictReader(file))

@@ -10,7 +10,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from streams import hit_numbers, listed_frames, make_frames, rows, sender, wait_until, whole_series
+from streams import hit_numbers, listed_frames, make_frames, rows, sender, whole_series
+from waiting import wait_until
 
 from mpfast.commands.main import main
 from mpfast.live import parts, publisher, stages

@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 import pytest
 from raw_frames import calibration_for, encode, photon_run
-from streams import SHAPE, cut, end, free_ports, image, listed_frames, make_frames, rows, start, wait_until
+from streams import SHAPE, cut, end, free_ports, image, listed_frames, make_frames, rows, start
+from waiting import wait_until
 
 from mpfast.commands.main import main
 from mpfast.jungfrau.packets import JUNGFRAU_MODULE

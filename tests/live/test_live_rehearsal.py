@@ -6,11 +6,8 @@ from itertools import chain
 import numba
 import pytest
 from numba.core.event import trigger_event
-from streams import (
-    FRAMES,
-    rows,
-    wait_until,
-)
+from streams import FRAMES, rows
+from waiting import wait_until
 
 from mpfast.detector import Detector
 from mpfast.live import rehearsal, stages

@@ -240,7 +240,7 @@ LONG_CASES["jumps"] = jumping_by_every_bit
 
 
 def check_survivors(traffic, outcome, spoilt=0):
-    """Of traffic that met a full buffer: each sound packet was counted as dropped, or came out in its place."""
+    """Checks that each sound packet that met a full buffer was counted as dropped, or came out in its place."""
     used, dropped = 0, outcome.counts[Fate.NO_ROOM]
     for record, pixels in outcome.modules:
         (descriptor,) = np.frombuffer(record, DESCRIPTOR)

@@ -26,7 +26,7 @@ def test_overloaded_spots_with_flat_tops_make_a_hit(rng):
 
 
 def test_hot_pixels_beside_a_gap_or_an_edge_are_no_broad_spots():
-    """They have no partner to outvote them in the thumbnail, and would pass for a crystal that rests in every frame."""
+    """The thumbnail keeps these hot pixels, so they could pass for a crystal that rests in every frame."""
     run = make_run(120, level=0.1)
     run.frames[:, 99:110] = 65535
     run.frames[:, 98, 34::40] = 100

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import threading
-import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import numpy as np
 import pytest
 from beamtime.beamtime_runs import DATA, command, expose, geometry, protein, write_run
 from released.archives import unpack
+from waiting import wait_until
 
 from mpfast.live import parts, stages
 from mpfast.live.session import run_live
@@ -110,13 +110,6 @@ def live_run(folder, monkeypatch, **options):
     finally:
         queue.put(None)
         job.join()
-
-
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class Viewer:

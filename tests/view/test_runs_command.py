@@ -9,8 +9,9 @@ import sys
 
 import pytest
 from beamtime.beamtime_runs import command, summary_of, write_run
-from beamtime_folders import MARKUP, frames_with, live_run, snapshot_of, stop_after_a_block, wait_until
+from beamtime_folders import MARKUP, frames_with, live_run, snapshot_of, stop_after_a_block
 from released.archives import unpack
+from waiting import wait_until
 
 from mpfast.commands.main import main
 from mpfast.view.samples import name_before_number

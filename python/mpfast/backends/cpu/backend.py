@@ -152,10 +152,8 @@ class CpuBackend(Backend):
         """Returns the frame as the adaptive rule takes it, which makes the levels of so many `rows` as it goes."""
         limit = _limit_as_it_stands(frame, search) if frame.stored.dtype.itemsize == 2 else None
         window = self._window(rows if frame.conversion else WINDOW_ROWS, frame.stored.shape[1])
-        highest, given = (
-            search.conditioning.ceiling if limit is None else limit,
-            unconditioned(frame, search.conditioning),
-        )
+        highest = search.conditioning.ceiling if limit is None else limit
+        given = unconditioned(frame, search.conditioning)
         return ScanInput(given, limit is not None, window, search.plane, highest, search.only_masks)
 
     def _whole(self, frame: Exposure, search: Search) -> KernelInput:

@@ -1,0 +1,10 @@
+"""Lets a test wait for something that another thread or process does."""
+
+import time
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
