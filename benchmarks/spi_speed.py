@@ -24,7 +24,7 @@ PAPER_TRAIN, PAPER_TEST, TEST_BATCH = 80_000, 100_000, 20_000
 RUNS = {"raw": (RAW, (5000, 100_000)), "hits": (Plan(MIXED_SCENES, flawed=True), (1000, 20_000))}  # with lengths
 PARTS = ("gml", "default", "agipd")
 AGIPD_SHAPE, AGIPD_PIXEL, AGIPD_GAIN = (16, 512, 128), 200e-6, 10
-AGIPD_DISTINCT, AGIPD_LENGTHS = 1000, (2000, 8000)  # frames: the longer runs list the same file again
+AGIPD_DISTINCT, AGIPD_LENGTHS = 1000, (8000, 24_000)  # frames: the longer runs list the same file again
 
 
 def gml_at_paper_scale() -> None:

@@ -29,7 +29,7 @@ class Origin(NamedTuple):
 class Chunk(NamedTuple):
     """A whole frame as an HDF5 filter compressed it."""
 
-    compression: str  # "bslz4", "lz4", "gzip", or "deflate" for that after a shuffle
+    compression: str  # "plain", "bslz4", "lz4", "gzip", or "deflate" for that after a shuffle
     data: bytes
 
 

@@ -20,8 +20,9 @@ FILTERS: dict[str, Any] = {
     "deflate": {"compression": DEFLATE_LEVEL, "shuffle": True},
     "gzip": {"compression": DEFLATE_LEVEL},
     "lz4": hdf5plugin.LZ4(),
+    "plain": {},
 }
-NEED_NO_PLUGIN = ("deflate", "gzip")
+NEED_NO_PLUGIN = ("deflate", "gzip", "plain")
 
 # If HDF5_PLUGIN_PATH is set, HDF5 takes its filters from there, and those may be unable to make a dataset here.
 for _name in "bshuf", "lz4":

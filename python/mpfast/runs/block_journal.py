@@ -50,14 +50,15 @@ Judged = TypeVar("Judged", bound=JudgedBlock)
 
 
 @contextmanager
-def committing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file for writing, so that it appears whole or not at all."""
+def committing(path: Path, sync: bool = True) -> Iterator[IO[bytes]]:
+    """Opens a file for writing, so that it appears whole or not at all. Without `sync`, a power cut may damage it."""
     draft = path.with_name(secrets.token_hex(8) + DRAFT)
     try:
         with draft.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -206,7 +207,8 @@ class BlockJournal(ABC, Generic[Judged]):
 
         with (
             committing(self._path(judged.block, "frames")) as file,
-            committing(self._path(judged.block, "pixels")) as pixels,
+            # Most of these are deleted before they reach the disk, and `lacks_frames` finds any damage.
+            committing(self._path(judged.block, "pixels"), sync=False) as pixels,
         ):
             for offset, frame in zip(offsets, map_ahead(packed, offsets, self._threads), strict=True):
                 if isinstance(frame, UnreadableFrame):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from mpfast.frame import Chunk
 from mpfast.results.frame_stack import PackedFrame
 from mpfast.runs.block_journal import BlockJournal
 from mpfast.spi.outcome import JudgedPatterns, Outcome
@@ -28,6 +29,9 @@ class PatternJournal(BlockJournal[JudgedPatterns]):
         assert saver
         offsets = [offset for offset, outcome in enumerate(judged.frames) if outcome.is_saved]
         return offsets, lambda offset: saver.pack(saver.source.read(judged.block[offset]))
+
+    def stored_chunk(self, index: int) -> Chunk | None:
+        return self._saver.chunk_of(self._saver.source.read(index)) if self._saver else None
 
     def mark_unreadable(self, judged: JudgedPatterns, offset: int, reason: str) -> None:
         judged.frames[offset] = Outcome(judged.block[offset], "unjudged", reason=reason)

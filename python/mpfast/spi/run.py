@@ -27,6 +27,7 @@ from mpfast.spi.output.emc_files import EmcSaver
 from mpfast.spi.output.findings import RunFindings
 from mpfast.spi.output.publishing import SelectionWriter
 from mpfast.spi.output.saving import SaveOptions, Saver
+from mpfast.support.frame_buffers import keep_freed_memory
 
 SAVERS: dict[str, type[Saver]] = {"cxi": CxiSaver, "emc": EmcSaver}
 FRAMES_FOR_A_PROCESS = 5000  # fewer are judged sooner than one starts
@@ -59,6 +60,7 @@ def write_selection(
     `prepare` takes a number of threads, and returns the task that judges a block.
     """
     started, source = time.monotonic(), stream.source
+    keep_freed_memory()
     if to.resume and to.overwrite:
         raise InputError("--resume finishes a run and --overwrite starts again: give one of them")
     saved_as = to.saving.format_for(has_images=bool(source.pixel_map.shape))

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -46,7 +46,8 @@ class Stream:
         self.gain = gain or (self._checked_gain(source.gain) if source.gain else self._measured_gain())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("_misfit", "_sampled")}
+        caches = "_misfit", "_sampled", "_bin_photons"
+        return {name: value for name, value in self.__dict__.items() if name not in caches}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -105,20 +106,23 @@ class Stream:
             raise UnreadableFrame(f"the model does not fit this file: {misfit}")
         return pattern
 
+    @cached_property
+    def _bin_photons(self) -> PhotonBinner:
+        return PhotonBinner(self.annulus, self.gain)
+
     def gather(self, rows: Collection[int]) -> Batch:
         """Reads and bins these frames. One that cannot be read, or is mostly invalid, is listed as a problem."""
-        members, bin_photons = self.annulus.members, PhotonBinner(self.annulus, self.gain)
         patterns, photons, problems = np.empty((len(rows), len(self.annulus)), np.float32), dict[int, int](), {}
         for row in rows:
             if row in self._sampled:
                 patterns[len(photons)], photons[row] = self._sampled.pop(row)
                 continue
             try:
-                total, lacking = bin_photons(self._read(row), patterns[len(photons)])
+                total, lacking = self._bin_photons(self._read(row), patterns[len(photons)])
             except UnreadableFrame as error:
                 problems[row] = str(error)
                 continue
-            if 2 * lacking > len(members):
+            if 2 * lacking > len(self.annulus.members):
                 problems[row] = MOSTLY_INVALID
             else:
                 photons[row] = total

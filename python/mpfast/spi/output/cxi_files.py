@@ -2,22 +2,27 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
+from mpfast.frame import Chunk
 from mpfast.readers.geometry.slab import geometry_text, with_gain
-from mpfast.readers.source import DISTANCE, WAVELENGTH
+from mpfast.readers.source import DISTANCE, WAVELENGTH, Pixels
 from mpfast.results.archive import GEOMETRY_HEAD
+from mpfast.results.chunks import compress
 from mpfast.results.cxi import create_cxi
 from mpfast.results.folder import ResultFolder
 from mpfast.results.frame_stack import FrameStack, PackedFrame, pack
 from mpfast.results.peaks import PEAK_GROUP
 from mpfast.results.table import open_text
 from mpfast.spi.input.sources import Pattern
+from mpfast.spi.input.stream import Stream
 from mpfast.spi.outcome import Outcome
-from mpfast.spi.output.saving import Saver
+from mpfast.spi.output.saving import SaveOptions, Saver
 
 DETECTOR = "/entry_1/instrument_1/detector_1"
 PIXEL_SIZES = [f"{DETECTOR}/{axis}_pixel_size" for axis in "xy"]
 MOST_DEFLATED = 1 << 20  # bytes of a frame; deflating a larger one would take longer than judging it
+LEAST_SAVING = 0.2  # of a large frame's size, for which compressing it is worth the time
 
 
 class CxiSaver(Saver):
@@ -25,13 +30,27 @@ class CxiSaver(Saver):
 
     names = ("singles.cxi", "singles.geom")
 
+    def __init__(self, stream: Stream, options: SaveOptions) -> None:
+        super().__init__(stream, options)
+        first = self._pixels(self.source.first)
+        self._deflates = options.deflate or first.nbytes <= MOST_DEFLATED
+        # Floats with read noise hardly shrink, and plain frames need not wait in the journal.
+        self._is_plain = not self._deflates and len(compress(first, "bslz4")) > (1 - LEAST_SAVING) * first.nbytes
+
+    def _pixels(self, pattern: Pattern) -> Pixels:
+        return pattern.frame.pixels.astype(self.source.dtype, copy=False)
+
+    def chunk_of(self, pattern: Pattern) -> Chunk | None:
+        return Chunk("plain", self._pixels(pattern).tobytes()) if self._is_plain else None
+
     def pack(self, pattern: Pattern) -> PackedFrame:
-        pixels = pattern.frame.pixels.astype(self.source.dtype, copy=False)
-        invalid = pattern.invalid.reshape(pixels.shape)
+        pixels, chunk = self._pixels(pattern), partial(self.chunk_of, pattern)
+        # `pack` finds the flagged pixels itself, but in a wider type they are no longer flags.
+        invalid = (pattern.masked if pixels.dtype == pattern.values.dtype else pattern.invalid).reshape(pixels.shape)
         frame = replace(
-            pattern.frame, stored=pixels, conversion=None, invalid=invalid, crystfel_geometry=str, chunk=lambda: None
+            pattern.frame, stored=pixels, conversion=None, invalid=invalid, crystfel_geometry=str, chunk=chunk
         )
-        return pack(frame, deflate=self.options.deflate or pixels.nbytes <= MOST_DEFLATED)
+        return pack(frame, deflate=self._deflates)
 
     def begin(self, folder: ResultFolder, files: ExitStack) -> None:
         self._folder, self._files, self._stacks = folder, files, dict[str, FrameStack]()

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from mpfast.errors import InputError
+from mpfast.frame import Chunk
 from mpfast.results.folder import ResultFolder
 from mpfast.results.frame_stack import PackedFrame
 from mpfast.spi.input.sources import Pattern
@@ -48,6 +49,10 @@ class Saver(ABC):
     @abstractmethod
     def pack(self, pattern: Pattern) -> PackedFrame:
         """Returns a pattern in the form in which it waits in the journal. It may raise `UnreadableFrame`."""
+
+    def chunk_of(self, pattern: Pattern) -> Chunk | None:
+        """Returns a pattern's chunk, if that is so cheap to make again that it need not wait in the journal."""
+        return None
 
     @abstractmethod
     def begin(self, folder: ResultFolder, files: ExitStack) -> None:
