@@ -1,6 +1,7 @@
 """What surrounds a whole kernel in a bench: its clock, a host on the control port and a memory behind each master."""
 
 import logging
+from collections import Counter
 
 import cocotb
 from cocotb.clock import Clock
@@ -53,7 +54,7 @@ class Card:
         Clock(dut.ap_clk, 4, "ns").start(start_high=False)
         timing = {"clock": dut.ap_clk, "reset": dut.ap_rst_n, "reset_active_level": False}
         self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axi_control"), **timing)
-        self.channels = []
+        self.channels, self.longest_bursts = [], Counter()
         for port in kernel.ports:
             prefix, ways = bus(port.name), directions(port.name)
             for name in "AWREADY", "WREADY", "BVALID", "ARREADY", "RVALID":  # a way that is not used stays so
@@ -62,12 +63,20 @@ class Card:
                 wires = AxiWriteBus(WriteRequests(dut, prefix), AxiWBus(dut, prefix), AxiBBus(dut, prefix))
                 slave = AxiSlaveWrite(wires, target=self.memory, **timing)
                 self.channels += [slave.aw_channel, slave.w_channel, slave.b_channel]
+                cocotb.start_soon(self.note_bursts(port.name, wires.aw.awvalid, wires.aw.awlen))
             if "read" in ways:
                 wires = AxiReadBus(ReadRequests(dut, prefix), AxiRBus(dut, prefix))
                 slave = AxiSlaveRead(wires, target=self.memory, **timing)
                 self.channels += [slave.ar_channel, slave.r_channel]
+                cocotb.start_soon(self.note_bursts(port.name, wires.ar.arvalid, wires.ar.arlen))
                 if not from_vitis:  # whose adapters may make the bus wait
                     cocotb.start_soon(self.expect_room(wires.r))
+
+    async def note_bursts(self, port, valid, length):
+        while True:
+            await RisingEdge(valid)
+            await RisingEdge(self.dut.ap_clk)
+            self.longest_bursts[port] = max(self.longest_bursts[port], int(length.value) + 1)
 
     async def expect_room(self, reads):
         """RREADY is high whenever RVALID is. Only its falling wakes this, which keeps the bench quick."""

@@ -129,11 +129,15 @@ async def reset_in_mid_run(dut):
     card = await new_card(dut)
     for signal in f"{KERNEL.ports[0].name}_RVALID", "results_AWVALID":
         await card.load(small(2)[0])
+        await card.host.write_dword(interface.INTERRUPT_ENABLE, 1)
+        await card.host.write_dword(interface.INTERRUPT_SOURCES, 3)
         cocotb.start_soon(card.start())
         await RisingEdge(getattr(dut, bus(signal)))
         await ClockCycles(dut.ap_clk, 1)
         await card.reset()
         assert await card.control() == Control.IDLE
+        for offset in range(4, KERNEL.arguments[-1].offset + 4, 4):
+            assert await card.host.read_dword(offset) == 0, offset
         await check(card, *small())
 
 
@@ -238,9 +242,36 @@ async def done_idle_and_interrupt(dut):
     await RisingEdge(dut.interrupt)
     compare(launch, expected)
     assert FROM_VITIS or card.memory.written[-1] == card.addresses["status"]
-    assert Control.DONE | Control.IDLE in await card.control()
+    assert await card.control() | Control.READY * FROM_VITIS == Control.DONE | Control.IDLE | Control.READY
     assert await card.control() == Control.IDLE
     assert dut.interrupt.value == 1
     await card.host.write_dword(interface.INTERRUPT_STATUS, 1)
     await ClockCycles(dut.ap_clk, 3)
     assert dut.interrupt.value == 0
+
+
+@bench_test(skip=FROM_VITIS)
+async def each_source_of_interrupts(dut):
+    card = await new_card(dut)
+    await card.host.write_dword(interface.INTERRUPT_ENABLE, 1)
+    assert await card.host.read_dword(interface.INTERRUPT_ENABLE) == 1
+    for sources in 0, 2, 3:
+        await card.host.write_dword(interface.INTERRUPT_SOURCES, sources)
+        assert await card.host.read_dword(interface.INTERRUPT_SOURCES) == sources
+        await check(card, *(search(1, 1, 1) if SEARCHES else median(1, 1)))
+        assert await card.host.read_dword(interface.INTERRUPT_STATUS) == sources
+        assert dut.interrupt.value == bool(sources)
+    await card.host.write_dword(interface.INTERRUPT_ENABLE, 0)
+    await card.host.write_dword(interface.INTERRUPT_STATUS, 2)
+    await card.host.write_dword(interface.CONTROL, 0)
+    assert [await card.host.read_dword(offset) for offset in range(0, 16, 4)] == [Control.IDLE, 0, 3, 1]
+    assert dut.interrupt.value == 0
+
+
+@bench_test(skip=FROM_VITIS)
+async def long_runs_move_long_bursts(dut):
+    """Short ones would give the same results, but a real memory would move them far more slowly."""
+    card = await new_card(dut)
+    await check(card, *(search(64 - KERNEL.lanes // 2, 4 * KERNEL.word_pixels, 1, 400) if SEARCHES else median(200, 1)))
+    writes = {"results": 16 if SEARCHES else 1, "medians": 32, "thumbnails": 16, "patches": 15}
+    assert card.longest_bursts == {port.name: writes.get(port.name, 64) for port in KERNEL.ports}
