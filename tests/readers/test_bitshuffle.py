@@ -1,4 +1,5 @@
 import struct
+from itertools import islice
 
 import h5py
 import hdf5plugin
@@ -26,6 +27,43 @@ def test_it_undoes_the_plugin(dtype, block):
         for values in noise, np.zeros(count), rng.poisson(0.05, count), rng.poisson(9, count), *patterns:
             values = values.astype(dtype)
             assert decompress(packed_by_the_plugin(values, block), values.shape, dtype).tobytes() == values.tobytes()
+
+
+def test_damage_never_writes_outside_the_frame_and_what_is_accepted_is_right():
+    rng = np.random.default_rng(0)
+    values = rng.poisson(0.03, 4096).astype("u2")
+    values[::1040] = 0xFFFF
+    chunk, refused = packed_by_the_plugin(values), 0
+    for place in range(16, len(chunk)):
+        damaged, memory = bytearray(chunk), np.full(3 * len(values), 7, "u2")
+        damaged[place] ^= 1 << rng.integers(8)
+        try:
+            found = decompress(damaged, values.shape, "u2", lambda *_, memory=memory: memory[4096:8192])
+        except ValueError:
+            refused += 1
+        else:
+            np.testing.assert_array_equal(found, plainly_decoded(damaged[16:]))
+        assert (memory[:4096] == 7).all()
+        assert (memory[8192:] == 7).all()
+    assert 0.2 < refused / len(chunk) < 0.8
+
+
+def plainly_decoded(block):
+    """One block of 16-bit pixels, a byte at a time."""
+    data, out = iter(block), bytearray()
+
+    def length(first):
+        more = 255 * (first == 15)
+        while more == 255:
+            first += (more := next(data))
+        return first
+
+    for token in data:
+        out += bytes(islice(data, length(token >> 4)))
+        if back := int.from_bytes(bytes(islice(data, 2)), "little"):
+            for _ in range(length(token & 15) + 4):
+                out.append(out[-back])
+    return (1 << np.arange(16)) @ np.unpackbits(np.frombuffer(out, "u1"), bitorder="little").reshape(16, -1)
 
 
 def test_every_truncation_is_refused():

@@ -121,6 +121,15 @@ def _align_stack(context: Any, builder: Any, sig: Any, _: Any) -> None:
     builder.asm(ir.FunctionType(ir.VoidType(), [line.type]), "", "r", [line], side_effect=True)
 
 
+def _hidden(context: Any, builder: Any, sig: Any, number: Any) -> Any:
+    """Returns the number, but hides from LLVM that it does.
+
+    LLVM then neither unrolls a loop that counts with it, nor splits a test of it in two. Both would add branches that
+    the processor cannot guess.
+    """
+    return builder.asm(ir.FunctionType(number.type, [number.type]), "", "=r,0", [number], side_effect=False)
+
+
 def _convert(context: Any, builder: Any, sig: Any, vector: Any, _: Any) -> Any:
     old, new, kind = sig.args[0].lane, sig.return_type.lane, context.get_value_type(sig.return_type)
     if old == types.boolean:
@@ -235,6 +244,7 @@ item = _operation(lambda array, index: array.dtype, _load)  # spares the test fo
 store = _operation(lambda array, index, vector: types.void, _store)
 prefetch = _operation(lambda array, index: types.void, _prefetch)
 align_stack = _operation(lambda _: types.void, _align_stack)  # it ignores its argument
+hidden = _operation(lambda number: number, _hidden)
 convert = _operation(lambda vector, to: vector.of(to.dtype), _convert)  # keeps values that fit, as `astype` does
 view = _operation(lambda v, to: VectorType(to.dtype, v.count * v.lane.bitwidth // to.dtype.bitwidth), _view)
 signed, unsigned = _with_sign(True), _with_sign(False)

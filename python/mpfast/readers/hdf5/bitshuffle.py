@@ -19,11 +19,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
+from mpfast.readers.hdf5.lz4_block import SLACK, Bytes, expand
 from mpfast.support.compiled import compiled, inlined
-from mpfast.support.frame_buffers import CACHE_LINE
-from mpfast.support.vector import any_set, convert, filler, lane_bits, lane_bytes, loader, prefetch, store
-
-Bytes = NDArray[np.uint8]
+from mpfast.support.vector import any_set, convert, lane_bytes, loader, store
 
 HEADER = struct.Struct(">QI")
 HEADER_BYTES = HEADER.size
@@ -31,10 +29,8 @@ UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 LANES = 32
 HALF = LANES // 2  # processors interleave bytes fastest within 16
 GROUP = 8 * LANES  # pixels unshuffled at a time
-SLACK = 4 * LANES  # whole vectors are written and read past the end of a block
-LEAST_MATCH = 4
 
-_load, _fill = loader(LANES), filler(LANES)
+_load = loader(LANES)
 
 
 def decompress(
@@ -71,7 +67,7 @@ def _decode(packed: Bytes, out: NDArray[Any], block: int) -> bool:
         for byte in range(4):
             length = length << 8 | packed[at + byte]
         at += 4
-        if at + length > len(packed) or not _expand(packed, at, at + length, rows, count * item, out, start):
+        if at + length > len(packed) or not expand(packed, at, at + length, rows, count * item, out, start):
             return False
         at += length
         for byte in range(item):
@@ -118,73 +114,6 @@ def _join(planes: Bytes, stride: int, out: NDArray[Any], start: int, count: int)
         for byte in range(lane_bytes(out)):
             value |= np.uint64(planes[byte * stride + pixel]) << np.uint64(8 * byte)
         out[start + pixel] = value
-
-
-@inlined
-def _expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDArray[Any], pixel: int) -> bool:
-    """Decodes one LZ4 block of literal bytes and repeats, and says whether it gave `size` bytes.
-
-    The decoding needs little from memory, so meanwhile it prefetches the part of the `frame` that the block is for.
-    """
-    done, last_pixel = 0, pixel + size // lane_bytes(frame)
-    while at < end:
-        prefetch(frame, min(pixel, last_pixel))
-        prefetch(frame, min(pixel + CACHE_LINE // lane_bytes(frame), last_pixel))
-        pixel += 2 * CACHE_LINE // lane_bytes(frame)
-        token = np.int64(packed[np.uint64(at)])
-        literals, at = _length(packed, at + 1, end, token >> 4)
-        if at + literals > end or done + literals > size:
-            return False
-        if at + literals + LANES <= len(packed):
-            store(out, done, _load(packed, at))
-            for step in range(LANES, literals, LANES):
-                store(out, done + step, _load(packed, at + step))
-        else:
-            for step in range(literals):
-                out[done + step] = packed[at + step]
-        at, done = at + literals, done + literals
-        if at + 2 > end:
-            return at == end and done == size
-        back = np.int64(packed[np.uint64(at)]) | np.int64(packed[np.uint64(at + 1)]) << 8
-        repeated, at = _length(packed, at + 2, end, token & 15)
-        repeated += LEAST_MATCH
-        if back == 0 or back > done or done + repeated > size:
-            return False
-        _repeat(out, done, back, repeated)
-        done += repeated
-    return False
-
-
-@inlined
-def _length(packed: Bytes, at: int, end: int, length: Any) -> tuple[int, int]:
-    """Completes an LZ4 length, which goes on in further bytes if it is 15. Returns it and the next place."""
-    more = length == 15
-    while more and at < end:
-        byte = np.int64(packed[np.uint64(at)])
-        length, at, more = length + byte, at + 1, byte == 255
-    return length, at
-
-
-@inlined
-def _repeat(out: Bytes, at: int, back: Any, count: int) -> None:
-    """Writes `count` bytes at `at`, each a copy of the byte that lies `back` places before it."""
-    first = _load(out, at - back)
-    if back >= min(count, LANES):
-        store(out, at, first)
-        for step in range(LANES, count, LANES):
-            store(out, at + step, _load(out, at + step - back))
-        return
-    same = _fill(out[np.uint64(at - 1)])
-    if not ~lane_bits(first == same) & ((1 << back) - 1):  # one byte over and over, as in the rows of high bits
-        for step in range(0, count, LANES):
-            store(out, at + step, same)
-    else:  # a short pattern: one vector of it serves at every multiple of its period
-        for step in range(min(count, LANES)):
-            out[np.uint64(at + step)] = out[np.uint64(at + step - back)]
-        if count > LANES:
-            pattern, period = _load(out, at), LANES - LANES % back
-            for step in range(period, count, period):
-                store(out, at + step, pattern)
 
 
 def _emit_unshuffle(builder: Any, rows: Any, width: Any, out: Any) -> None:
