@@ -12,7 +12,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -53,9 +52,8 @@ def find(package: Path, run: DetectorRun, times: int, *options: object, **variab
         return cost_of("-m", "mpfast", *words, PYTHONPATH=package, OMP_NUM_THREADS=1, **variables)
 
 
-def milliseconds_a_frame(package: Path, run: DetectorRun) -> float:
-    short, long = (find(package, run, times, "--workers", 1).cpu for times in (1, 1 + run.repeats))
-    return 1000 * (long - short) / (run.repeats * run.frames)
+def short_and_long(package: Path, run: DetectorRun) -> list[float]:
+    return [find(package, run, times, "--workers", 1).cpu for times in (1, 1 + run.repeats)]
 
 
 def peakfinder8_milliseconds(run: DetectorRun) -> float:
@@ -74,10 +72,11 @@ def peakfinder8_milliseconds(run: DetectorRun) -> float:
 def speed_row(name: str, run: DetectorRun, packages: list[Path], rounds: int) -> list[str]:
     for package in packages:
         find(package, run, 1)  # compiles, and fills the page cache
-    times = [[milliseconds_a_frame(package, run) for package in packages] for _ in range(rounds)]
-    now, released = map(median, zip(*times, strict=True))
+    seconds = np.array([[short_and_long(package, run) for package in packages] for _ in range(rounds)])
+    short, long = seconds.min(axis=0).T  # other work on the machine can only add time
+    now, released = 1000 * (long - short) / (run.repeats * run.frames)
     peer = peakfinder8_milliseconds(run)
-    print(name, np.round(times, 2).tolist(), file=sys.stderr)
+    print(name, seconds.round(2).tolist(), file=sys.stderr)
     return [WRITERS[name][0], f"{now:.2f}", f"{released:.2f}", f"{released / now:.2f}", f"{peer / now:.1f}"]
 
 
@@ -96,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WRITERS, default=HEADLINE, help="the kinds of input")
     parser.add_argument("--first-run", action="store_true", help="time the compiling instead, on all cores")
-    parser.add_argument("--rounds", type=int, default=3, help="of which the median is taken (default %(default)s)")
+    parser.add_argument("--rounds", type=int, default=5, help="of which the fastest is taken (default %(default)s)")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--folder", type=Path, default=CHECKOUT / "build" / "detector-runs", help="keeps the inputs")
     args = parser.parse_args()

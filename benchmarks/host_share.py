@@ -30,6 +30,7 @@ from mpfast.live.sources.udp import UdpReceiver
 from mpfast.pipeline.blocks import BLOCK_FRAMES
 from mpfast.pipeline.stream_judge import LEARNING_FRAMES
 from mpfast.readers import InputOptions
+from mpfast.support.garbage import collect_garbage_seldom
 
 ADU_PER_PHOTON = 12.4 * 41
 BLANKS, HITS = 250, 25  # different frames: enough for the margin to keep about its true share of the blanks
@@ -165,6 +166,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--card-only", action="store_true", help="leave out the slow runs of the cpu backend")
     arguments = parser.parse_args()
+    collect_garbage_seldom()  # as the command does
     rounds, rows = arguments.rounds, []
     ways = {} if arguments.card_only else {FromSockets: "cpu, from sockets", FromMemory: "cpu, from memory"}
     for modules, photons in (1, 0.3), (1, 5), (5, 0.3), (5, 5):

@@ -84,13 +84,12 @@ class Frame:
         """Returns `pixels` at these flat indices. It spares turning all of a raw frame into photons."""
         return _in_photons(self._levels.take(places)) if self.conversion else self.pixels.take(places)
 
-    def places_above(self, value: float) -> NDArray[np.intp]:
-        """Returns the flat indices at which `pixels` exceed this value, without turning a raw frame into photons."""
+    def above(self, value: float) -> NDArray[np.bool_]:
+        """Returns where `pixels` exceed this value, without turning a raw frame into photons."""
         if not self.conversion:
-            return np.flatnonzero(self.pixels > value)
+            return self.pixels > value
         least = INVALID - int(np.count_nonzero(_in_photons(np.arange(INVALID, dtype=np.uint16)) > value))
-        places = np.flatnonzero(self._levels >= least)
-        return np.asarray(places[self._levels.take(places) != INVALID])
+        return np.asarray((self._levels >= least) & (self._levels != INVALID))
 
     @cached_property
     def _levels(self) -> NDArray[np.uint16]:

@@ -59,11 +59,12 @@ def test_a_learned_background_is_to_be_checked(rng, tmp_path):
 
 
 def printed_by_find(folder, capsys, frames, *options, **datasets):
-    """Returns the lines on the terminal, without the progress bar."""
+    """Returns the lines on the terminal, without the progress bar and the notice that only a first run gives."""
     with h5py.File(folder / "run.h5", "w") as file:
         file.update({"entry_1/data_1/data": frames} | datasets)
     main(["find", str(folder / "run.h5"), "-o", str(folder / "out"), "--workers", "1", *options])
-    return [line for line in capsys.readouterr().err.splitlines() if line.strip() and " frames/s" not in line]
+    lines = capsys.readouterr().err.splitlines()
+    return [line for line in lines if line.strip() and " frames/s" not in line and not line.startswith("Compiling")]
 
 
 def test_an_ordinary_run_prints_only_where_its_report_is(rng, tmp_path, capsys, monkeypatch):

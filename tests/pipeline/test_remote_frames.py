@@ -126,4 +126,4 @@ def test_parts_of_a_raw_frame_are_those_of_its_photons():
     assert frame.dtype == photons.dtype and np.isnan(photons[3, 4])
     np.testing.assert_array_equal(frame.pixels_at(places), photons[3:9])
     for value in -100.0, 0.0, 1.0, 1.06, 1e6:
-        np.testing.assert_array_equal(frame.places_above(value), np.flatnonzero(photons > value))
+        np.testing.assert_array_equal(frame.above(value), photons > value)

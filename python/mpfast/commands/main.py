@@ -12,6 +12,7 @@ from importlib import import_module
 import mpfast
 from mpfast.commands.help_layout import add_command
 from mpfast.errors import DeviceError, InputError
+from mpfast.support.garbage import collect_garbage_seldom
 
 COMMANDS = (
     "find",
@@ -58,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` gives, or else the process's own arguments, and return its exit status."""
     words = sys.argv[1:] if argv is None else list(argv)
     if argv is None:
-        gc.set_threshold(50_000)  # imports make many objects and little garbage
+        collect_garbage_seldom()
         atexit.register(gc.freeze)  # Python's last search for garbage is a sixth of a short run
     usual_hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     try:

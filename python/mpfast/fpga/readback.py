@@ -45,9 +45,10 @@ def read_key_points(slot: ResultBuffers, frames: int, shape: tuple[int, ...], ca
     host = slot.fetch("records", end * RECORD.itemsize)
     rooms = host[: frames * capacity * RECORD.itemsize].view(np.uint16).reshape(frames, capacity, 2)
     records = np.concatenate([rooms[frame, :count] for frame, count in enumerate(kept)])
-    if (records >= shape).any():
+    rows, columns = records.T
+    if rows.max(initial=0) >= shape[0] or columns.max(initial=0) >= shape[1]:
         raise DeviceError(f"{slot.unit.name} gave a key point outside the frame")
-    position = (np.arange(frames).repeat(kept) * shape[0] + records[:, 0]) * shape[1] + records[:, 1]
+    position = (np.arange(frames).repeat(kept) * shape[0] + rows) * shape[1] + columns
     if (position[1:] <= position[:-1]).any():
         raise DeviceError(f"{slot.unit.name} gave key points out of raster order")
     spans = pairwise(accumulate(kept, initial=0))

@@ -4,7 +4,6 @@ Each worker has a pipe of its own, so its death is an end of file whenever it co
 one queue, and hang when a worker is killed halfway through a message.
 """
 
-import gc
 import math
 import multiprocessing
 import os
@@ -21,6 +20,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Generic, TypeVar, cast
 
 from mpfast.errors import InputError
+from mpfast.support.garbage import collect_garbage_seldom
 
 Done = TypeVar("Done")
 Task = Callable[[range, Callable[[], None]], Done]  # takes a block, and what to call after each frame
@@ -159,7 +159,7 @@ def _death(process: BaseProcess) -> ChildProcessError:
 
 
 def _work(pipe: Connection) -> None:
-    gc.set_threshold(50_000)  # imports make many objects and little garbage
+    collect_garbage_seldom()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         work_on(pipe.recv(), iter(pipe.recv, None), pipe.send, REPORT_SECONDS)

@@ -230,7 +230,8 @@ def adaptive(
     It also fills the thumbnail's `cells`, if there are any, while each band is in the cache. Without `all_steps`, the
     `steps` only show whether there are any.
     """
-    source, upcoming = open_window(given), Upcoming(given.frame.stored.data, given.frame.stored.itemsize)
+    source, frame = open_window(given), given.frame
+    upcoming = Upcoming(frame.stored.data, frame.stored.itemsize, frame.pedestals.g0, frame.factors.g0)
     tiles = -(-source.pixels.shape[1] // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
     narrow = new_band(tiles, np.uint16, narrow_base(given, source), strays, cells, shift)

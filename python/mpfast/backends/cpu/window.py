@@ -32,10 +32,12 @@ class ScanInput(NamedTuple):
 
 
 class Upcoming(NamedTuple):
-    """The frame's stored bytes, from which the next band is prefetched."""
+    """The frame's stored bytes and a raw frame's planes, from which the next band is prefetched."""
 
     data: NDArray[np.uint8]
     itemsize: int
+    pedestals: Plane  # of G0, as are the factors
+    factors: Plane
 
 
 @step
@@ -81,6 +83,9 @@ def begin_fetch(upcoming: Upcoming, source: KernelInput, index: int) -> int:
     at = index * upcoming.itemsize
     if source.background.size:
         fetch_lines(source.background, index, TILE_ROWS)
+    if upcoming.factors.size:
+        fetch_lines(upcoming.pedestals, index, TILE_ROWS)
+        fetch_lines(upcoming.factors, index, TILE_ROWS)
     if upcoming.itemsize > 2:
         fetch_lines(upcoming.data, at, TILE_ROWS)
         at += TILE_ROWS * CACHE_LINE
