@@ -21,13 +21,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from mpfast.readers.hdf5.lz4_block import SLACK, Bytes, expand
 from mpfast.support.compiled import compiled, inlined
+from mpfast.support.frame_buffers import CACHE_LINE
 from mpfast.support.vector import any_set, convert, lane_bytes, loader, store
 
 HEADER = struct.Struct(">QI")
 HEADER_BYTES = HEADER.size
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-LANES = 32
-HALF = LANES // 2  # processors interleave bytes fastest within 16
+LANES = 64
+PIECE = 16  # processors interleave bytes fastest within 16
 GROUP = 8 * LANES  # pixels unshuffled at a time
 
 _load = loader(LANES)
@@ -57,7 +58,9 @@ def _decode(packed: Bytes, out: NDArray[Any], block: int) -> bool:
     """Decodes a chunk into `out`, which is unsigned, and says whether it was sound. `block` counts pixels."""
     item, shuffled = lane_bytes(out), len(out) - len(out) % 8
     stride = min(block, shuffled) + GROUP
-    rows, planes = np.zeros(item * stride + SLACK, np.uint8), np.empty(item * stride, np.uint8)
+    memory = np.zeros(2 * item * stride + SLACK + CACHE_LINE, np.uint8)
+    memory = memory[-memory.ctypes.data % CACHE_LINE :]
+    planes, rows = memory[: item * stride], memory[item * stride :]
     at = HEADER_BYTES
     for start in range(0, shuffled, block):
         count = min(block, shuffled - start)
@@ -134,21 +137,21 @@ def _emit_unshuffle(builder: Any, rows: Any, width: Any, out: Any) -> None:
             moved = builder.and_(builder.xor(builder.lshr(vectors[row], shift), vectors[row + distance]), mask)
             vectors[row] = builder.xor(vectors[row], builder.shl(moved, shift))
             vectors[row + distance] = builder.xor(vectors[row + distance], moved)
-    # Perfect shuffles of each half then bring the bytes of each column together.
-    octets = ir.VectorType(cgutils.int8_t, LANES)
+    # Perfect shuffles of each piece then bring the bytes of each column together.
+    octets, pieces = ir.VectorType(cgutils.int8_t, LANES), range(0, LANES, PIECE)
     vectors = [builder.bitcast(vector, octets) for vector in vectors]
     zips = [
-        [half + start + lane + side for half in (0, HALF) for lane in range(HALF // 2) for side in (0, LANES)]
-        for start in (0, HALF // 2)
+        [piece + start + lane + side for piece in pieces for lane in range(PIECE // 2) for side in (0, LANES)]
+        for start in (0, PIECE // 2)
     ]
     for _ in range(3):
         pairs = zip(vectors[:4], vectors[4:], strict=True)
         vectors = [pick(first, second, lanes) for first, second in pairs for lanes in zips]
-    for half in 0, HALF:
-        lanes = [side + half + lane for side in (0, LANES) for lane in range(HALF)]
+    for piece in pieces:
+        lanes = [side + piece + lane for side in (0, LANES) for lane in range(PIECE)]
         for number in range(0, len(vectors), 2):
-            place = width.type(half * len(vectors) + number * HALF)
-            builder.store(pick(vectors[number], vectors[number + 1], lanes), pointer(out, place, octets), align=1)
+            two = pick(vectors[number], vectors[number + 1], lanes)
+            builder.store(two, pointer(out, width.type(piece * len(vectors) + number * PIECE), two.type), align=1)
 
 
 def _unshuffle_typed(_: Any, rows: Any, column: Any, width: Any, out: Any, place: Any) -> tuple[Any, Any]:

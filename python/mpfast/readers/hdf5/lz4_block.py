@@ -17,18 +17,18 @@ Bytes = NDArray[np.uint8]
 
 LEAST_REPEAT = 4
 GOES_ON, BYTE_GOES_ON = 15, 255  # a length with this value, in the token or after it, continues in the next byte
-SHORT, LONG = 32, 64  # bytes of a vector; the short one holds any length that fits the token
-SLACK = 2 * LONG  # whole vectors are written and read past the end of the output
-FIRST_LANES = np.repeat(np.array([0xFF, 0], np.uint8), SHORT)
+SHORT, LONG = 16, 64  # bytes of a vector; the short one holds any literals whose length fits the token
+SLACK = 3 * LONG  # bytes that the output needs after the block: vectors reach into them, but the last ones stay zero
 
-_load_literals, _load_short, _load_long, _fill_long = loader(GOES_ON + 1), loader(SHORT), loader(LONG), filler(LONG)
+_load_short, _load_long, _fill_long, _load_two = loader(SHORT), loader(LONG), filler(LONG), loader(2)
 
 
 @inlined
 def expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDArray[Any], pixel: int) -> bool:
     """Decodes the block that lies from `at` to `end`, and says whether it gave exactly `size` bytes.
 
-    The decoding needs little from memory, so meanwhile it prefetches the `frame` from this `pixel` on.
+    `out` must end with `SLACK` spare zeros. The decoding needs little from memory, so meanwhile it prefetches the
+    `frame` from this `pixel` on.
     """
     done, last_vector = 0, len(packed) - LONG
     while at < end and done <= size:
@@ -39,7 +39,7 @@ def expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDArr
         token = _byte(packed, at)
         at, literals = at + 1, token >> 4
         if literals < GOES_ON and at <= last_vector:
-            store(out, done, _load_literals(packed, at))
+            store(out, done, _load_short(packed, at))
         else:
             literals, at = _length(packed, at, end, literals)
             if at + literals > end or done + literals > size:
@@ -94,13 +94,24 @@ def _copy(source: Bytes, start: int, out: Bytes, at: int, count: int) -> None:
 
 @inlined
 def _repeat_short(out: Bytes, at: int, back: int, count: int) -> bool:
-    """Does as `_repeat`, without a branch that is hard to guess, and says whether that was right.
+    """Does as `_repeat` for up to 18 bytes, without a branch that is hard to guess, and says whether that was right.
 
-    It copies the bytes once, and writes zeros after them. So it is wrong only if they come twice and are not all zero.
+    A repeat that overlaps itself is nearly always a run of zeros, so zeros are taken from the end of `out` instead.
     """
-    once = _load_short(out, at - back) & _load_short(FIRST_LANES, SHORT - min(back, SHORT))
-    store(out, at, once)
-    return not hidden(lane_bits(once > 0) if back < count else 0)
+    overlaps = hidden(back - count >> 63)  # all ones, or 0
+    start = (at - back) & ~overlaps | (len(out) - LONG) & overlaps
+    store(out, at, _load_short(out, start))
+    store(out, at + SHORT, _load_two(out, start + SHORT))
+    return not hidden(overlaps & _differs(out, at, back, 0))
+
+
+@inlined
+def _differs(out: Bytes, at: int, back: int, value: int) -> int:
+    """Returns 0 if the `back` bytes before `at` are only one or two, and all have this value.
+
+    It reads them singly, because a vector of bytes that were just written in several pieces is slow to arrive.
+    """
+    return (back - 1 >> 1) | (_byte(out, at - 1) ^ value) | (_byte(out, at - back) ^ value)
 
 
 @inlined
@@ -109,9 +120,11 @@ def _repeat(out: Bytes, at: int, back: int, count: int) -> None:
     if back >= LONG:
         _copy(out, at - back, out, at, count)
         return
-    pattern, same, step = _load_long(out, at - back), _fill_long(item(out, at - 1)), 0
-    if not ~lane_bits(pattern == same) & ((1 << back) - 1):  # one byte over and over, as in the rows of high bits
-        pattern, back = same, LONG
+    pattern, period, step = _fill_long(item(out, at - 1)), LONG, 0
+    if hidden(_differs(out, at, back, _byte(out, at - 1))):
+        earlier = _load_long(out, at - back)
+        if ~lane_bits(earlier == pattern) & ((1 << back) - 1):
+            pattern, period = earlier, back
     while step < count:
         store(out, at + step, pattern)
-        step = hidden(step + back)
+        step = hidden(step + period)
