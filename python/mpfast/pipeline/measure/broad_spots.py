@@ -42,6 +42,7 @@ from mpfast.support.vector import item, lane_bits, loader, lowest_bit, maximum, 
 SIGNIFICANT_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
 CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
 TILE_ROWS = 16  # that share an estimate of the noise, while screening
+ROWS_AHEAD = ARM + 2  # below a tile: its neighbours, their arms, and the row that smooths those
 ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
 SMOOTHED_SHARE = 4  # a cell's excess over what smoothing leaves of it
 NEARLY_ALL = 0.8  # of a spot's light, or of a photon, in one cell
@@ -108,10 +109,14 @@ def least_contrast(image: ThumbnailImage, first: int, limits: BroadLimits) -> np
 
 
 @called
-def screen(image: ThumbnailImage, limits: BroadLimits) -> int:
-    """Lists the cells that may be broad spots in `image.candidates`, and returns their number."""
+def screen(cells: Plane, diffuse: Diffuse, share: np.float32, image: ThumbnailImage, limits: BroadLimits) -> int:
+    """Lists the cells that may be broad spots in `image.candidates`, and returns their number.
+
+    It fills the `image` as it goes, so that each band of rows is still in the cache.
+    """
     smoothed, stride, count = image.smoothed, image.stride, 0
     for top in range(0, image.rows, TILE_ROWS):
+        take_cells(cells, diffuse, share, image, top + ROWS_AHEAD if top else 0, top + TILE_ROWS + ROWS_AHEAD)
         upcoming = least_contrast(image, place(image, top, 0), limits)
         for column in range(0, image.columns, LANES):
             first, least, rows = place(image, top, column), upcoming, 0
@@ -214,8 +219,7 @@ def find_broad_spots(cells: Plane, diffuse: Diffuse, image: ThumbnailImage, limi
 
     A spot's `top` is its smoothed height, in detector units.
     """
-    take_cells(cells, diffuse, share_in(cells, diffuse), image)
-    found = image.candidates[: screen(image, limits)]
+    found = image.candidates[: screen(cells, diffuse, share_in(cells, diffuse), image, limits)]
     spots = np.empty(len(found), PEAK)
     return spots[: measure_spots(image, found, limits, width, spots)]
 

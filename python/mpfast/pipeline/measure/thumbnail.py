@@ -121,10 +121,10 @@ def summed_down(image: ThumbnailImage, at: int) -> Any:
 
 
 @called
-def take_cells(cells: Plane, diffuse: Diffuse, share: np.float32, image: ThumbnailImage) -> None:
-    """Fills the levels, less the diffuse scatter, and smooths them with 1-2-1 each way."""
+def take_cells(cells: Plane, diffuse: Diffuse, share: np.float32, image: ThumbnailImage, top: int, bottom: int) -> None:
+    """Fills these rows of the levels, less the diffuse scatter, and smooths with 1-2-1 each way, one row behind."""
     levels = image.levels
-    for row in range(image.rows):
+    for row in range(top, min(bottom, image.rows)):
         for start in range(0, image.columns if image.columns >= LANES else 0, LANES):
             column = min(start, image.columns - LANES)
             level = convert(load(cells, row * image.columns + column), np.float32)
