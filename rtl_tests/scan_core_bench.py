@@ -164,3 +164,15 @@ async def reset_in_mid_frame(dut):
         await ClockCycles(dut.clk, clocks)
         await bench.reset()
         await bench.check(bench.frame(8, 12, capacity=2))
+
+
+@bench_test
+async def a_row_of_cells_waits_without_holding_up_the_pixels(dut):
+    bench = await Bench(dut).reset()
+    frame = bench.frame(8, int(dut.MAX_WIDTH.value), raw=0, use_background=0, threshold=INVALID)
+    bench.thumbnail.pause = True
+    checking = cocotb.start_soon(bench.check(frame))
+    await ClockCycles(dut.clk, frame.planes[0].size // SCAN_LANES + 10)
+    assert bench.source.idle()
+    bench.thumbnail.pause = False
+    await checking

@@ -23,13 +23,18 @@ FAULTS = {  # the file, its text, the faulty text and the test that fails
 }
 
 
-def bench(sources, folder, adaptive=1, env=None):
-    simulate("scan_core", sources, "scan_core_bench", folder, {"ADAPTIVE": adaptive, "MAX_WIDTH": 256}, env)
+def bench(sources, folder, adaptive=1, env=None, max_width=256):
+    simulate("scan_core", sources, "scan_core_bench", folder, {"ADAPTIVE": adaptive, "MAX_WIDTH": max_width}, env)
 
 
 @pytest.mark.parametrize("adaptive", [1, pytest.param(0, marks=pytest.mark.slow)])
 def test_bench(adaptive, tmp_path):
     bench(rtl.sources(ScanKernel("adaptive"), tmp_path), tmp_path, adaptive)
+
+
+def test_the_queue_of_cells_grows_with_the_width(tmp_path):
+    env = {"COCOTB_TEST_FILTER": "a_row_of_cells_waits"}
+    bench(rtl.sources(ScanKernel("adaptive"), tmp_path), tmp_path, env=env, max_width=1024)
 
 
 def test_the_plane_reader(tmp_path):

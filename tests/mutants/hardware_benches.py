@@ -44,11 +44,21 @@ def hls_kernels(*names: str) -> list[str]:
     return tests("tests/hls/test_hls_kernels.py", *(f"a_keypoint_kernel[mpfast1_{name}]" for name in names))
 
 
+def verilated(*names: str) -> list[str]:
+    return tests("tests/rtl/test_verilated.py", *names)
+
+
+def rates(*cases: str) -> list[str]:
+    return verilated(*(f"a_search_keeps_its_rate[{case}]" for case in cases))
+
+
 PAPER = core("paper-16-4-256", "paper-8-1-256", "paper-8-64-8192")
-PAPER += other_lanes("paper") + tests("tests/rtl/test_verilated.py", "the_backends_edge_cases[paper-64]")
+PAPER += other_lanes("paper") + verilated("the_backends_edge_cases[paper-64]") + rates("paper", "paper-dense")
 ADAPTIVE = core("adaptive-8-4-256", "adaptive-16-1-256", "adaptive-16-64-8192") + other_lanes("adaptive")
-ADAPTIVE += tests("tests/rtl/test_verilated.py", "the_backends_edge_cases[adaptive-64]")
-SCAN_CORE = tests("rtl_tests/test_scan_core.py", "bench[1]")
+ADAPTIVE += verilated("the_backends_edge_cases[adaptive-64]") + rates("adaptive", "adaptive-small")
+SCAN_CORE = tests("rtl_tests/test_scan_core.py", "bench[1]", "the_queue_of_cells_grows_with_the_width")
+SCANS = scans("rtl") + rates("scan", "scan-dense")
+MEDIAN_RATES = verilated("a_median_keeps_its_rate", "medians[32]")
 PARAMETERS = tests("rtl_tests/test_fusesoc.py", "the_manual_has_each_cores_default_parameters")
 PARAMETERS += tests("rtl_tests/test_parameter_limits.py", "only_legal_values_elaborate")
 SEARCHES = kernels("paper_b8_l1", "adaptive_b16_l4", "paper_b16_l64")
@@ -58,11 +68,13 @@ FRONT_END = tests("rtl_tests/test_network.py", "bench")
 FRONT_END += tests("tests/network/test_front_ends.py", "the_rtl_on_large_rings_and_far_jumps", "the_rtl")
 FRONT_END += tests("tests/network/test_front_ends.py", "the_rtl_keeps_up_with_a_full_port[3-1]")
 
+SANITIZED_CORE = tests("tests/hls/test_hls_core.py", "the_core_under_the_sanitizers")
+SANITIZED = tests("tests/hls/test_hls_kernels.py", "the_kernels_under_the_sanitizers")
 HLS_PAPER = hls_kernels("paper_b16_l4", "paper_b8_l1", "paper_b16_l64")
 HLS_ADAPTIVE = hls_kernels("adaptive_b8_l4", "adaptive_b16_l1", "adaptive_b16_l64")
 HLS_SEARCHES = [HLS_PAPER[0], HLS_ADAPTIVE[0], *HLS_PAPER[1:], HLS_ADAPTIVE[2]]
 HLS_SEARCHES += tests("tests/hls/test_hls_kernels.py", "lists_that_end_around_a_burst", "the_longest_batch")
-HLS_SEARCHES += tests("tests/hls/test_hls_core.py", "the_core_under_the_sanitizers")
+HLS_SEARCHES += tests("tests/hls/test_hls_kernels.py", "bounded_fifos_in_any_order") + SANITIZED_CORE
 HLS_SCAN = scans("hls") + tests("tests/fpga/test_scan_kernels.py", "bounded_fifos_in_any_order")
 HLS_SCAN += tests("tests/hls/test_hls_core.py", "several_patches_are_written_without_waiting")
 HLS_FRONT_END = tests("tests/network/test_front_ends.py", "the_hls_on_more_traffic_and_in_a_flood")
@@ -75,17 +87,25 @@ BENCHES = {
     "rtl/keypoints/*": [ADAPTIVE[0], *PAPER, *ADAPTIVE[1:], *SCAN_CORE],
     "rtl/median/*": tests("rtl_tests/test_kernels.py", "median_core"),
     "rtl/scan/scan_plane_reader.sv": tests("rtl_tests/test_scan_core.py", "the_plane_reader"),
-    "rtl/scan/*": SCAN_CORE + scans("rtl"),
+    "rtl/scan/*": SCAN_CORE + SCANS,
     "rtl/kernels/network_* rtl/network/*_commands.sv rtl/network/*_reports.sv": NETWORK_KERNEL + network("rtl"),
     "rtl/network/*": FRONT_END,
-    "rtl/kernels/scan_*": kernels("scan_paper") + scans("rtl"),
-    "rtl/kernels/median_*": MEDIANS,
-    "rtl/kernels/*": SEARCHES,
-    "rtl/common/*": [SEARCHES[0], MEDIANS[0], *SEARCHES[1:], MEDIANS[1], *kernels("scan_paper")],
-    "hls/keypoints/paper.hpp": HLS_PAPER,
-    "*/adaptive.hpp */contrast.hpp */limit.hpp */noise.hpp */smooth.hpp */summit.hpp": HLS_ADAPTIVE,
-    "hls/median/*": tests("tests/hls/test_hls_kernels.py", "a_median_kernel"),
-    "hls/scan/*": HLS_SCAN,
+    "rtl/kernels/scan_*": kernels("scan_paper") + SCANS,
+    "rtl/kernels/median_*": MEDIANS + MEDIAN_RATES,
+    "rtl/kernels/*": SEARCHES + rates("paper", "paper-dense") + verilated("the_backends_edge_cases[paper-64]"),
+    "rtl/common/*": [
+        SEARCHES[0],
+        MEDIANS[0],
+        *SEARCHES[1:],
+        MEDIANS[1],
+        *kernels("scan_paper"),
+        *MEDIAN_RATES,
+        *rates("paper", "paper-dense"),
+    ],
+    "hls/keypoints/paper.hpp": HLS_PAPER + SANITIZED_CORE,
+    "*/adaptive.hpp */contrast.hpp */limit.hpp */noise.hpp */smooth.hpp */summit.hpp": HLS_ADAPTIVE + SANITIZED_CORE,
+    "hls/median/*": tests("tests/hls/test_hls_kernels.py", "a_median_kernel") + SANITIZED,
+    "hls/scan/*": HLS_SCAN + SANITIZED,
     "hls/network/kernel.hpp hls/network/intake.hpp hls/network/reports.hpp": network("hls"),
     "hls/network/*": HLS_FRONT_END + network("hls"),
     "hls/*": HLS_SEARCHES + scans("hls")[:1],

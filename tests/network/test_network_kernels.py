@@ -16,8 +16,8 @@ from mpfast.backends.verify import compare_scans
 from mpfast.errors import DeviceError, InputError, UnreadableFrame
 from mpfast.fpga import hls, mailbox, network_driver, rtl
 from mpfast.fpga.driver import FpgaBackend
-from mpfast.fpga.interface import CONTROL, Control, NetworkKernel
-from mpfast.fpga.network import QUEUED_ORDERS, UNLOGGED_MODULES
+from mpfast.fpga.interface import CONTROL, Control, Flag, NetworkKernel
+from mpfast.fpga.network import QUEUED_ORDERS, QUEUES_ORDERS, STATE, UNLOGGED_MODULES
 from mpfast.fpga.runtimes.simulated_card import SimulatedCard
 from mpfast.fpga.simulator import run_tool
 from mpfast.jungfrau.packets import JUNGFRAU_MODULE, OVERWRITTEN, Fate
@@ -236,6 +236,9 @@ def test_illegal_settings_are_refused(name, settings):
         pass
     with pytest.raises(DeviceError, match="ILLEGAL"):
         mailbox.Mailbox(backend._buffers, *settings)
+    refused = np.zeros(1, STATE)
+    refused["flags"], refused["drained"] = Flag.WRITTEN | Flag.ILLEGAL | QUEUES_ORDERS, 1
+    assert backend._buffers.held["reports"].host[: STATE.itemsize].tobytes() == refused.tobytes()
 
 
 def test_the_hls_compiles_as_vitis_sees_it(tmp_path):

@@ -10,7 +10,7 @@ from mpfast.backends import reference
 from mpfast.backends.cases import median_cases, search_cases
 from mpfast.backends.interface import Search
 from mpfast.fpga import rtl
-from mpfast.fpga.interface import MAX_FRAMES, Flag, KeypointKernel, MedianKernel
+from mpfast.fpga.interface import MAX_FRAMES, Flag, KeypointKernel, MedianKernel, ScanKernel
 from mpfast.fpga.launch import median_launch, search_launch
 from mpfast.fpga.simulator import Simulator
 from mpfast.pipeline.calibrate.calibration import calibrate
@@ -93,3 +93,31 @@ def test_medians(max_depth):
         launch.run(simulator(kernel))
         assert launch.status.tolist() == [(launch.scalars["words"], Flag.WRITTEN)]
         np.testing.assert_array_equal(launch.medians(stack[0]), reference.ReferenceBackend().median(stack))
+
+
+# Each has the most clocks that it may take, which are about 1% more than it needs. Clocks do not depend on the machine.
+@pytest.mark.parametrize(
+    ("kernel", "shape", "apart", "most_clocks"),
+    [
+        (KeypointKernel("paper", 16, 64), (64, 8192), 61, 26_800),
+        (KeypointKernel("paper", 16, 64), (64, 512), 4, 9120),
+        (KeypointKernel("adaptive", 16, 64), (64, 8192), 61, 28_800),
+        (KeypointKernel("adaptive", 16, 64), (16, 16), 8, 960),
+        (ScanKernel("adaptive"), (64, 8192), 61, 62_400),
+        (ScanKernel("adaptive"), (64, 512), 16, 10_150),
+    ],
+    ids=["paper", "paper-dense", "adaptive", "adaptive-small", "scan", "scan-dense"],
+)
+def test_a_search_keeps_its_rate(kernel, shape, apart, most_clocks):
+    """A queue that is too short, or a needless wait, spoils no result and shows only here."""
+    frames = np.zeros((3, *shape), np.uint16)
+    frames[:, 3::apart, 3::apart] = 1000
+    launch = search_launch(kernel, frames, Search(kernel.rule, 20, 0, np.zeros(shape, np.uint16)), 60_000, 2048)
+    assert launch.run(simulator(kernel)) <= most_clocks
+    assert (launch.status["count"] == np.count_nonzero(frames[0, :-3, :-3])).all()
+
+
+@pytest.mark.parametrize(("depth", "most_clocks"), [(1, 2430), (32, 66_500)])
+def test_a_median_keeps_its_rate(depth, most_clocks):
+    kernel = MedianKernel(32)
+    assert median_launch(kernel, np.zeros((depth, 64, 1024), np.uint16)).run(simulator(kernel)) <= most_clocks
