@@ -44,6 +44,15 @@ class Reading:
     is_queue_filling: bool = False
 
 
+def searched(counts: Counter[str]) -> int:
+    """Returns the number of frames that a hit rate is a share of.
+
+    Until the blanks have been learned, no frame is a miss. Without the frames that wait for that, every run would
+    begin with a hit rate of 100%.
+    """
+    return counts["hit"] + counts["miss"] + counts["learning"]
+
+
 def state_of(now: Reading, recent: Counter[str]) -> str:
     """Returns what keeps a run from judging frames as they come, or nothing. The terminal shows it up to the colon."""
     behind = "frames are saved, and judged later if there is time"
@@ -77,10 +86,9 @@ class Display:
         before = self._history[max(len(self._history) - RECENT_SECONDS, 0)]
         self._history.append(now)
         recent = now.counts - before.counts
-        judged = recent["hit"] + recent["miss"]
         figures = {
             "frames/s": f"{(now.received - before.received) / max(now.seconds - before.seconds, 1e-3):,.1f}",
-            "hit rate": percent(recent["hit"] / judged) if judged else "-",
+            "hit rate": percent(recent["hit"] / searched(recent)) if searched(recent) else "-",
             "frames": f"{now.received:,}",
             "hits": f"{now.counts['hit']:,}",
             "backlog": f"{now.backlog:,} ({byte_size(now.backlog_bytes)})",
@@ -119,8 +127,8 @@ class Display:
         history = list(self._history)
         marks = [history[place] for place in np.unique(np.linspace(0, len(history) - 1, BARS + 1).astype(int))]
         edges = [mark.seconds for mark in marks]
-        hits, misses = (np.diff([mark.counts[name] for mark in marks]) for name in ("hit", "miss"))
-        rates = 100 * hits / np.maximum(hits + misses, 1)
+        hits, frames = np.diff([(mark.counts["hit"], searched(mark.counts)) for mark in marks], axis=0).T
+        rates = 100 * hits / np.maximum(frames, 1)
         highest = float(np.clip(1.15 * rates.max(), 1, 100))
         chart = Chart(Axis("Seconds", edges[-1], edges[0]), Axis("% of judged frames", highest))
         chart.bars(edges, rates, "main", "hits")
