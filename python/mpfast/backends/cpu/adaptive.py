@@ -230,8 +230,8 @@ def adaptive(
     It also fills the thumbnail's `cells`, if there are any, while each band is in the cache. Without `all_steps`, the
     `steps` only show whether there are any.
     """
-    source, frame = open_window(given), given.frame
-    upcoming = Upcoming(frame.stored.data, frame.stored.itemsize, frame.pedestals.g0, frame.factors.g0)
+    source, frame, stored = open_window(given), given.frame, given.frame.stored
+    upcoming = Upcoming(stored.data, stored.itemsize, stored.invalid, frame.pedestals.g0, frame.factors.g0)
     tiles = -(-source.pixels.shape[1] // LANES)
     strays = np.full(tiles + 2, -TILE_ROWS)
     narrow = new_band(tiles, np.uint16, narrow_base(given, source), strays, cells, shift)

@@ -93,6 +93,18 @@ def round_floats(frame: Unconditioned, start: int, out: Plane, first: int) -> bo
 
 
 @inlined
+def scale_span(frame: Unconditioned, start: int, stop: int, out: Plane, first: int) -> None:
+    """Conditions pixels that need a scale or an offset. Where it can, it takes the short way of `round_floats`."""
+    is_float32 = frame.stored.kind == FLOAT and frame.stored.itemsize == 4
+    can_round = is_float32 and abs(frame.offset) < LARGEST_OFFSET and stop - start >= STRETCH
+    size = STRETCH if can_round else max(stop - start, 1)
+    for begin in range(start, stop, size):
+        index = min(begin, stop - size)
+        if not (can_round and round_floats(frame, index, out, first)):
+            condition_any(frame.stored, (frame.scale, frame.offset, frame.ceiling, index, index + size, out, first))
+
+
+@inlined
 def clip_counts(frame: Unconditioned, pixel: Any, start: int, stop: int, out: Plane, first: int) -> None:
     """Conditions counts without going through floats.
 
@@ -114,12 +126,7 @@ def condition_span(frame: Unconditioned, start: int, stop: int, out: Plane, firs
     if frame.factors.g0.size:
         convert_span(frame.stored.data, frame.pedestals, frame.factors, start, stop, out, first)
     elif frame.highest_count == NOT_COUNTS:
-        rounds = frame.stored.kind == FLOAT and frame.stored.itemsize == 4 and abs(frame.offset) < LARGEST_OFFSET
-        size = STRETCH if rounds and stop - start >= STRETCH else max(stop - start, 1)
-        for begin in range(start, stop, size):
-            index = min(begin, stop - size)
-            if not (rounds and size == STRETCH and round_floats(frame, index, out, first)):
-                condition_any(frame.stored, (frame.scale, frame.offset, frame.ceiling, index, index + size, out, first))
+        scale_span(frame, start, stop, out, first)
     elif frame.stored.itemsize == 4:
         clip_counts(frame, np.uint32, start, stop, out, first)
     else:

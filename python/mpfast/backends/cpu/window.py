@@ -32,10 +32,11 @@ class ScanInput(NamedTuple):
 
 
 class Upcoming(NamedTuple):
-    """The frame's stored bytes and a raw frame's planes, from which the next band is prefetched."""
+    """The frame's stored bytes, its mask and a raw frame's planes, from which the next band is prefetched."""
 
     data: NDArray[np.uint8]
     itemsize: int
+    invalid: NDArray[np.uint8]
     pedestals: Plane  # of G0, as are the factors
     factors: Plane
 
@@ -83,6 +84,8 @@ def begin_fetch(upcoming: Upcoming, source: KernelInput, index: int) -> int:
     at = index * upcoming.itemsize
     if source.background.size:
         fetch_lines(source.background, index, TILE_ROWS)
+    if upcoming.invalid.size:
+        fetch_lines(upcoming.invalid, index, TILE_ROWS // 2)
     if upcoming.factors.size:
         fetch_lines(upcoming.pedestals, index, TILE_ROWS)
         fetch_lines(upcoming.factors, index, TILE_ROWS)
