@@ -21,6 +21,7 @@ void limit(Stream<Config>& config_in, Stream<typename K::Measured>& in, Stream<C
     constexpr int TILE_LANES = K::LANES / K::GROUP_TILES;
     // A limit is written in its group's last beat and read from the group's first beat in the next row.
     constexpr int LEAST_PITCH = MIN_PITCH + K::GROUP_BEATS - 1;
+    static_assert(LEAST_PITCH - (K::GROUP_BEATS - 1) >= MIN_PITCH, "C simulation cannot check the dependence pragma");
 
     Lanes<typename K::Candidate, K::LANES> delay[TILE_ROWS * K::MAX_BEATS];
 #pragma HLS aggregate variable=delay compact=bit

@@ -66,6 +66,22 @@ def test_every_width_and_height_around_a_beat_and_the_window(source, rule):
     assert [check_noise(simulate(source, rule), SHAPE, capacity, frames=3) for capacity in (0, 2)] == [0, 6]
 
 
+@both_sources
+@pytest.mark.parametrize("max_valid", [0, 0x7FFF, INVALID - 1, INVALID])
+@pytest.mark.parametrize("with_background", [False, True])
+def test_levels_around_the_greatest_valid_one(source, max_valid, with_background):
+    rng = np.random.default_rng(max_valid)
+    frame = rng.integers(0, max_valid // 2 + 1, SHAPE, np.uint16)
+    frame[:, :48] = rng.integers(max(max_valid - 1, 0), min(max_valid + 1, INVALID) + 1, (SHAPE[0], 48))
+    background = rng.integers(0, 50, SHAPE, np.uint16) if with_background else None
+    search = Search("adaptive", 1, 0, background, thumbnail_shift=3)
+    launch = search_launch(SCAN, [frame], search, max_valid, frame.size)
+    launch.run(simulate(source, "adaptive"))
+    records = reference.kernel(frame, search, max_valid)
+    right = Scan(records, gather(frame, records), reference.thumbnail(frame, search, max_valid))
+    assert compare_scans(launch.scans()[0], right, Exposure(frame)) is None
+
+
 @pytest.mark.slow
 @both_sources
 def test_the_tallest_frame(source):

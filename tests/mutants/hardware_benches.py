@@ -27,7 +27,8 @@ def scans(source: str) -> list[str]:
     sizes = (f"every_width_and_height_around_a_beat_and_the_window[{rule}-{source}]" for rule in ("adaptive", "paper"))
     refused = ("raw-2", "thumbnail_shift-4", "width-8193", "capacity-3")
     refusals = (f"an_illegal_argument_is_refused[{argument}-{source}]" for argument in refused)
-    return tests("tests/fpga/test_scan_kernels.py", *sizes, *refusals)
+    levels = (f"levels_around_the_greatest_valid_one[{case}-{source}]" for case in ("True-65535", "False-32767"))
+    return tests("tests/fpga/test_scan_kernels.py", *sizes, *refusals, *levels)
 
 
 def network(source: str) -> list[str]:
@@ -36,6 +37,8 @@ def network(source: str) -> list[str]:
     whole = "a_run_ends_cleanly_and_the_next_starts_afresh", "orders_wait_in_a_queue_and_keep_their_results_apart"
     names += [f"{name}[{source}-sim]" for name in whole]
     names += [f"slots_are_scanned_as_on_the_cpu[adaptive-{source}-sim]"]
+    far = "an_order_for_planes_beyond_the_buffers_goes_astray"
+    names += [f"{far}[32768-{field}-{source}-sim]" for field in ("conversion", "background")]
     names += ["the_rtl_works_if_every_register_starts_at_one"] * (source == "rtl")
     return tests("tests/network/test_network_kernels.py", *names)
 

@@ -40,17 +40,16 @@ def copy_checkout() -> None:
     shutil.copytree(hls.vendor_headers(), COPY / "build" / "hls-headers", dirs_exist_ok=True)
 
 
-def kernel_with(path: str) -> Kernel:
-    """Returns a kernel that uses the file. Only a network kernel has the plane reader."""
-    path = path.replace("scan/scan_plane_reader", "network")
+def kernels_with(path: str) -> list[Kernel]:
+    """Returns kernels that between them use the whole file. Only a network kernel has the plane reader."""
+    path = path.replace("scan/scan_plane_reader", "network").replace("kernels/scan_kernel", "network and scan")
     rule = "paper" if re.search("paper|mark|brightest", path) else "adaptive"
     families: dict[str, Kernel] = {"median": MedianKernel(8), "network": NetworkKernel(rule), "scan": ScanKernel(rule)}
-    return next((kernel for name, kernel in families.items() if name in path), KeypointKernel(rule, 16, 4))
+    return [kernel for name, kernel in families.items() if name in path] or [KeypointKernel(rule, 16, 4)]
 
 
-def compiles(path: str) -> bool:
+def compiles(path: str, kernel: Kernel) -> bool:
     """Tells whether the copy's file passes the lint or the compiler's warnings, which `make test` also demands."""
-    kernel = kernel_with(path)
     with TemporaryDirectory() as name:
         if path.startswith("rtl"):
             ours = rtl.sources(kernel, Path(name))
@@ -91,7 +90,9 @@ def verdict_on(fault: Fault, seconds: float) -> str:
     sound, built = source.read_text(), set(simulators.glob("*"))
     source.write_text(fault.planted_in(sound))
     try:
-        return first_failure(benches_for(fault.path), seconds) or MISSED if compiles(fault.path) else NO_BUILD
+        if not all(compiles(fault.path, kernel) for kernel in kernels_with(fault.path)):
+            return NO_BUILD
+        return first_failure(benches_for(fault.path), seconds) or MISSED
     finally:
         source.write_text(sound)
         for library in set(simulators.glob("*.so")) - built:

@@ -117,6 +117,21 @@ def test_slots_are_scanned_as_on_the_cpu(name, rule, raw):
 
 
 @both
+@pytest.mark.parametrize("field", ["conversion", "background"])
+@pytest.mark.parametrize("place", [1 << 8, 1 << 15])
+def test_an_order_for_planes_beyond_the_buffers_goes_astray(name, field, place, raw, monkeypatch):
+    """A kernel that dropped the high bits of a plane's place would scan with the first plane instead."""
+    backend = small_card(name, 1)
+    backend.listen(1, 1)
+    deliver(backend, packets_of(raw[0], 5))
+    fields = backend._fields
+    monkeypatch.setattr(backend, "_fields", lambda *settled: fields(*settled) | {field: place})
+    search = Search("adaptive", 200, 800, np.full(SHAPE, 500, np.uint16), PHOTON_CONDITIONING)
+    with pytest.raises(DeviceError, match="outside its buffers"):
+        backend.scan([Exposure(slot, None, CONVERSION) for slot in backend.closed()], search)
+
+
+@both
 def test_orders_wait_in_a_queue_and_keep_their_results_apart(name, raw):
     """Each storage cell has settings of its own, and so an order of its own."""
     searches = [Search("adaptive", 150 + 10 * cell, 700, None, PHOTON_CONDITIONING, cell % 4) for cell in range(5)]
