@@ -15,6 +15,7 @@ import pytest
 from streams import SHAPE, assert_kept_frames_saved, hit_numbers, make_frames, rows, saved
 
 from mpfast.commands.main import main
+from mpfast.frame import Origin
 from mpfast.live.session import run_live
 from mpfast.live.sources import growing
 from mpfast.live.sources.growing import GrowingFiles
@@ -192,7 +193,13 @@ def test_slow_reading_and_the_wait_for_a_master_are_not_idleness(tmp_path, monke
 
 
 @pytest.mark.parametrize("name", ["run.h5", "run.npy"])
-def test_a_file_that_is_written_again_is_judged_again_and_its_old_rows_get_no_new_pixels(tmp_path, name):
+def test_a_file_that_is_written_again_is_judged_again_and_its_old_rows_get_no_new_pixels(tmp_path, name, monkeypatch):
+    def look(source, look=GrowingFiles._look):
+        if pending:
+            source._reader.read_from_file(Origin(str(folder / name), 0))  # as when another thread saves a frame
+            write(pending.pop())
+        look(source)
+
     def write(frames):
         if name.endswith(".npy"):
             np.save(tmp_path / name, frames)
@@ -204,9 +211,11 @@ def test_a_file_that_is_written_again_is_judged_again_and_its_old_rows_get_no_ne
     folder, out, second = tmp_path / "data", tmp_path / "out", make_frames(44, [33], seed=1)
     folder.mkdir()
     write(FRAMES)
+    pending = []
+    monkeypatch.setattr(GrowingFiles, "_look", look)
     with following(folder, out) as expect:
         expect(44)
-        write(second)
+        pending.append(second)
         expect(88)
     assert hit_numbers(out) == [44 + 33]
     assert all("written again" in rows(out)[number]["reason"] for number in HITS)

@@ -174,6 +174,8 @@ class GrowingFiles(LiveSource):
                     self._finish(name, file)
             elif stamp != file.stamp:
                 file.stamp, file.changed, self._changed = stamp, now, now
+        if self._changed == now:
+            self._reader.close()  # another thread may have opened a file before it changed, and would show it as it was
 
     def _is_result(self, path: Path) -> bool:
         """Tells whether the run itself has written this file, whose frames it must not take again."""
