@@ -47,10 +47,11 @@ class Reading:
 def searched(counts: Counter[str]) -> int:
     """Returns the number of frames that a hit rate is a share of.
 
-    Until the blanks have been learned, no frame is a miss. Without the frames that wait for that, every run would
-    begin with a hit rate of 100%.
+    The frames in doubt count too. Early in a run, hot pixels may put every blank in doubt, and without those frames the
+    hit rate would be 100%.
     """
-    return counts["hit"] + counts["miss"] + counts["learning"]
+    unsearched = counts["learning"] + counts["behind"] + counts["overwritten"]
+    return counts["hit"] + counts["miss"] + counts["unjudged"] - unsearched
 
 
 def state_of(now: Reading, recent: Counter[str]) -> str:
@@ -130,7 +131,7 @@ class Display:
         hits, frames = np.diff([(mark.counts["hit"], searched(mark.counts)) for mark in marks], axis=0).T
         rates = 100 * hits / np.maximum(frames, 1)
         highest = float(np.clip(1.15 * rates.max(), 1, 100))
-        chart = Chart(Axis("Seconds", edges[-1], edges[0]), Axis("% of judged frames", highest))
+        chart = Chart(Axis("Seconds", edges[-1], edges[0]), Axis("% of searched frames", highest))
         chart.bars(edges, rates, "main", "hits")
         fresh = self._page.with_name(f".{PAGE}")
         content = {
