@@ -35,7 +35,7 @@ def network(source: str) -> list[str]:
     names = [f"the_log_the_counts_and_the_ring[{case}-{source}-sim]" for case in ("lost", "foreign", "centre_out")]
     names += [f"illegal_settings_are_refused[settings{number}-{source}-sim]" for number in range(5)]
     whole = "a_run_ends_cleanly_and_the_next_starts_afresh", "orders_wait_in_a_queue_and_keep_their_results_apart"
-    names += [f"{name}[{source}-sim]" for name in whole]
+    names += [f"{name}[{source}-sim]" for name in (*whole, "dense_spots_hold_up_the_scan_and_spoil_nothing")]
     names += [f"slots_are_scanned_as_on_the_cpu[adaptive-{source}-sim]"]
     far = "an_order_for_planes_beyond_the_buffers_goes_astray"
     names += [f"{far}[32768-{field}-{source}-sim]" for field in ("conversion", "background")]

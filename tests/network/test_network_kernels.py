@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -114,6 +115,21 @@ def check_orders(name, raw, rule="adaptive"):
 @pytest.mark.parametrize("rule", ["adaptive", pytest.param("paper", marks=pytest.mark.slow)])
 def test_slots_are_scanned_as_on_the_cpu(name, rule, raw):
     check_orders(name, raw, rule)
+
+
+def check_dense_spots(name):
+    """Their patches take longer to write than their rows to read, so the readers of all planes must wait."""
+    photons = photon_run(1, SHAPE, ())
+    photons[0, 100:132:8, 4::8] += 20
+    background = np.random.default_rng(0).integers(500, 520, SHAPE, np.uint16)
+    with listening(name) as backend:
+        deliver(backend, packets_of(raw_of(photons, CONVERSION)[0], 5))
+        check_scans(backend, backend.closed(), replace(SEARCH, background=background), [CONVERSION])
+
+
+@both
+def test_dense_spots_hold_up_the_scan_and_spoil_nothing(name):
+    check_dense_spots(name)
 
 
 @both
