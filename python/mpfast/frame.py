@@ -27,7 +27,7 @@ class Origin(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """A whole frame as an HDF5 filter compressed it."""
+    """A whole frame as HDF5 stores it, which is usually compressed."""
 
     compression: str  # "plain", "bslz4", "lz4", "gzip", or "deflate" for that after a shuffle
     data: bytes

@@ -15,7 +15,7 @@ from mpfast.frame import Frame, Origin
 from mpfast.pipeline.result import FrameResult
 from mpfast.results.archive import MOST_OPEN_FILES, Archive
 from mpfast.results.folder import claim_folder
-from mpfast.results.frame_stack import pack
+from mpfast.results.frame_stack import FrameStack, pack
 from mpfast.results.learned import LearnedMaps
 
 HIT = replace(FrameResult.unjudged("", 2, readable=True), decision="hit")
@@ -117,3 +117,9 @@ def test_frames_are_compressed_where_hdf5_has_a_plugin_path():
     script = "import numpy; from mpfast.results.chunks import compress; compress(numpy.ones((8, 8)), 'bslz4')"
     environment = os.environ | {"HDF5_PLUGIN_PATH": hdf5plugin.PLUGIN_PATH}
     assert subprocess.run([sys.executable, "-c", script], env=environment, check=False).returncode == 0
+
+
+def test_a_frame_that_was_packed_in_another_way_is_refused(tmp_path):
+    pixels = np.arange(64, dtype=np.uint16).reshape(8, 8)
+    with h5py.File(tmp_path / "hits.cxi", "w") as file, pytest.raises(ValueError, match="not packed like"):
+        FrameStack(file, packed(pixels)).add(Source(), 0, packed(pixels, deflate=True))

@@ -40,9 +40,9 @@ def scenes(count, seed):
     return np.reshape(frames, (count, SIDE, SIDE)).astype(np.uint16), single
 
 
-def write_cxi(path, frames, mask=None, distance=DISTANCE, wavelength=WAVELENGTH, pixel=PIXEL):
+def write_cxi(path, frames, mask=None, distance=DISTANCE, wavelength=WAVELENGTH, pixel=PIXEL, packing=1):
     with h5py.File(path, "w") as file:
-        file.create_dataset("entry_1/data_1/data", data=frames, chunks=(1, *frames.shape[1:]), compression=1)
+        file.create_dataset("entry_1/data_1/data", data=frames, chunks=(1, *frames.shape[1:]), compression=packing)
         if mask is not None or frames.shape[1:] == (SIDE, SIDE):
             file["entry_1/data_1/mask"] = gap() if mask is None else mask
         lengths = {"detector_1/distance": distance, "detector_1/x_pixel_size": pixel, "source_1/wavelength": wavelength}

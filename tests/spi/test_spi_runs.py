@@ -125,18 +125,18 @@ def test_the_photon_peak_overrules_a_wrong_gain_in_the_geometry(run, tmp_path, t
     assert np.mean(decisions(tmp_path / "out") == decisions(run.out)[:200]) > 0.95
 
 
-@pytest.mark.parametrize(("noise", "is_compressed"), [(0, True), (0.1, False)])
-def test_large_frames_are_saved_whole_whether_or_not_they_shrink(run, tmp_path, monkeypatch, noise, is_compressed):
+@pytest.mark.parametrize(("noise", "packing"), [(0, None), (0.1, None), (0.1, "gzip")])
+def test_large_frames_are_saved_whole_whether_or_not_they_shrink(run, tmp_path, monkeypatch, noise, packing):
     monkeypatch.setattr("mpfast.spi.output.cxi_files.MOST_DEFLATED", 0)
     frames = np.float32(run.frames[:200] + np.random.default_rng(0).normal(0, noise, (200, 48, 48)))
     frames[5, 3, 4] = np.nan
-    data, out = files.write_cxi(tmp_path / "run.cxi", frames), tmp_path / "out"
+    data, out = files.write_cxi(tmp_path / "run.cxi", frames, packing=packing), tmp_path / "out"
     assert spi("classify", data, *run.words[2:], "-o", out, "--gain", 1) == 0
     singles = frames[decisions(out) == "single"]
     assert len(singles) > 20
     with h5py.File(out / "singles.cxi") as saved:
         pixels = saved["entry_1/data_1/data"]
-        assert bool(pixels.id.get_create_plist().get_nfilters()) == is_compressed
+        assert bool(pixels.id.get_create_plist().get_nfilters()) == (not noise or packing is not None)
         np.testing.assert_array_equal(pixels[:], singles)
         np.testing.assert_array_equal(saved["entry_1/data_1/mask"][:] > 0, np.isnan(singles) | (files.gap() > 0))
 

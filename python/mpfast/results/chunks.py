@@ -14,7 +14,7 @@ from zlib_ng import zlib_ng
 
 from mpfast.results.cxi import DEFLATE_LEVEL
 
-# By the names that a `Chunk` has. Only the first two are made here; the others are copied.
+# By the names that a `Chunk` has. Only the first two are compressed here.
 FILTERS: dict[str, Any] = {
     "bslz4": hdf5plugin.Bitshuffle(cname="lz4"),
     "deflate": {"compression": DEFLATE_LEVEL, "shuffle": True},

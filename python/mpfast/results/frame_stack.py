@@ -46,7 +46,7 @@ class PackedFrame:
     geometry: str
     compression: str
     pixels: bytes | Waiting  # as an HDF5 chunk
-    copied: bool  # whether that is the input's own
+    copied: bool  # whether that can be taken from the input again, without being compressed anew
     mask: bytes  # a bit for each pixel, deflated
     values: Values  # arrays or bytes
     weight: float = 1.0  # how many frames it stands for
@@ -163,7 +163,7 @@ class FrameStack:
         learned: LearnedPixels = lambda: NO_PIXELS,
         write: WriteChunk = write_chunk,
     ) -> None:
-        self._write = write
+        self._write, self._kind = write, like.kind
         self._file, self._rows, self._count = file, list[Values](), 0
         self._pixels = create_stack(file, DATA, like.shape, like.dtype, like.compression)
         self.masks = MaskStack(file, like, learned)
@@ -176,6 +176,8 @@ class FrameStack:
 
     def add(self, source: FrameSource, index: int, frame: PackedFrame, more: Values | None = None) -> None:
         """Appends the frame with this number in the `source`. `more` has further values for its row, by their paths."""
+        if frame.kind != self._kind:  # HDF5 takes any bytes as a chunk, and would give them back as wrong pixels
+            raise ValueError(f"frame {index} was not packed like the other frames of its file")
         origin = source.origin(index)
         metadata = self._metadata.number_of(origin.file, partial(source.read, index)) if frame.has_metadata else -1
         if not self._rows:

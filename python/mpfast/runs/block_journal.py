@@ -2,7 +2,7 @@
 
 Whoever judges a block commits it, by renaming a file that is already on the disk. A damaged one is made again.
 Its frames that are to be saved are described in a second file. Their pixels wait in a third, or in the input if
-they can be copied from there as they are.
+they are cheap to take from there again.
 """
 
 import json
@@ -29,7 +29,7 @@ from mpfast.results.frame_stack import PackedFrame
 from mpfast.results.records import Codec, whole_records
 from mpfast.support.threads import map_ahead
 
-JOURNAL_VERSION = 4
+JOURNAL_VERSION = 5
 CODEC = Codec({"Learned": Learned, "PackedFrame": PackedFrame, "Waiting": Waiting})
 END = -1  # the kind of the last record in a file of frames; that of the others is the frame's offset in its block
 DRAFT = ".draft"
@@ -91,7 +91,7 @@ class BlockJournal(ABC, Generic[Judged]):
         """Replaces the result of the frame at this offset with that of an unreadable one."""
 
     def stored_chunk(self, index: int) -> Chunk | None:
-        """Returns a frame as the input holds it, if it was packed as `copied`."""
+        """Takes a frame's chunk from the input again, if it was packed as `copied`."""
         return None
 
     def record(self) -> dict[str, Any]:
@@ -207,7 +207,7 @@ class BlockJournal(ABC, Generic[Judged]):
 
         with (
             committing(self._path(judged.block, "frames")) as file,
-            # Most of these are deleted before they reach the disk, and `lacks_frames` finds any damage.
+            # Most files of pixels are deleted before they reach the disk, and `lacks_frames` finds any damage.
             committing(self._path(judged.block, "pixels"), sync=False) as pixels,
         ):
             for offset, frame in zip(offsets, map_ahead(packed, offsets, self._threads), strict=True):

@@ -94,7 +94,7 @@ def round_floats(frame: Unconditioned, start: int, out: Plane, first: int) -> bo
 
 @inlined
 def scale_span(frame: Unconditioned, start: int, stop: int, out: Plane, first: int) -> None:
-    """Conditions pixels that need a scale or an offset. Where it can, it takes the short way of `round_floats`."""
+    """Conditions any pixels that `clip_counts` cannot. Where it can, it takes the short way of `round_floats`."""
     is_float32 = frame.stored.kind == FLOAT and frame.stored.itemsize == 4
     can_round = is_float32 and abs(frame.offset) < LARGEST_OFFSET and stop - start >= STRETCH
     size = STRETCH if can_round else max(stop - start, 1)

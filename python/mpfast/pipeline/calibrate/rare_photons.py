@@ -13,7 +13,7 @@ from mpfast.support.quantiles import median
 
 EVENT_SIGMAS = 5  # of the read noise: an event's top reaches this, and a pixel that shares its charge half of it
 MANY_EVENTS = 1e-3  # of the pixels: no crystal lights so many lone ones
-MOST_EVENTS = 4096  # about so many of a frame's lit pixels are looked at, at most
+MOST_EVENTS = 4096  # roughly the most lit pixels of a frame that are looked at
 SHARPEST_PHOTON = 100  # over the read noise; no detector resolves one better
 PHOTON_SPREAD = 0.25  # how far the measured size of one photon strays
 AROUND = np.mgrid[-1:2, -1:2].reshape(2, -1)
@@ -61,7 +61,8 @@ def _events(frame: Frame, level: float, read_noise: float) -> tuple[NDArray[np.i
     """
     height, width = frame.stored.shape
     lit = frame.above(level + EVENT_SIGMAS * read_noise).ravel()
-    step = (np.count_nonzero(lit) // MOST_EVENTS + 1) | 1  # odd, as readout patterns are even
+    # The step is odd, so that it does not keep pace with the readout's patterns, whose periods are even.
+    step = (np.count_nonzero(lit) // MOST_EVENTS + 1) | 1
     rows, columns = np.divmod(step * np.flatnonzero(lit[::step])[:, None], width)
     around = np.ravel_multi_index((rows + AROUND[0], columns + AROUND[1]), (height, width), mode="wrap")
     values, usable = frame.pixels_at(around), valid_at(frame, around, valid_range(frame))

@@ -42,7 +42,7 @@ from mpfast.support.vector import item, lane_bits, loader, lowest_bit, maximum, 
 SIGNIFICANT_AT_256 = 4.0  # noise passes this in about one of 20 frames of 256 x 256 pixels
 CONTRAST_NOISE = 1.22 * SMOOTHED_NOISE  # of a cell less the mean of two arms
 TILE_ROWS = 16  # that share an estimate of the noise, while screening
-ROWS_AHEAD = ARM + 2  # below a tile: its neighbours, their arms, and the row that smooths those
+ROWS_AHEAD = ARM + 2  # needed below a tile: 1 for a cell's neighbours, ARM for their arms, and 1 for smoothing
 ARMS = np.array([(0, 3), (1, 3), (2, 2), (3, 1), (3, 0), (3, -1), (2, -2), (1, -3)])  # each with its opposite
 SMOOTHED_SHARE = 4  # a cell's excess over what smoothing leaves of it
 NEARLY_ALL = 0.8  # of a spot's light, or of a photon, in one cell

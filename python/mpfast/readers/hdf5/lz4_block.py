@@ -18,7 +18,7 @@ Bytes = NDArray[np.uint8]
 LEAST_REPEAT = 4
 GOES_ON, BYTE_GOES_ON = 15, 255  # a length with this value, in the token or after it, continues in the next byte
 SHORT, LONG = 16, 64  # bytes of a vector; the short one holds any literals whose length fits the token
-SLACK = 3 * LONG  # bytes that the output needs after the block: vectors reach into them, but the last ones stay zero
+SLACK = 3 * LONG  # bytes that the output needs after the block, since vectors reach past its end
 
 _load_short, _load_long, _fill_long, _load_two = loader(SHORT), loader(LONG), filler(LONG), loader(2)
 
@@ -27,8 +27,8 @@ _load_short, _load_long, _fill_long, _load_two = loader(SHORT), loader(LONG), fi
 def expand(packed: Bytes, at: int, end: int, out: Bytes, size: int, frame: NDArray[Any], pixel: int) -> bool:
     """Decodes the block that lies from `at` to `end`, and says whether it gave exactly `size` bytes.
 
-    `out` must end with `SLACK` spare zeros. The decoding needs little from memory, so meanwhile it prefetches the
-    `frame` from this `pixel` on.
+    `out` needs `SLACK` spare bytes. Its last `LONG` must be zeros, which `_repeat_short` copies and nothing overwrites.
+    The decoding needs little from memory, so meanwhile it prefetches the `frame` from this `pixel` on.
     """
     done, last_vector = 0, len(packed) - LONG
     while at < end and done <= size:
@@ -109,7 +109,8 @@ def _repeat_short(out: Bytes, at: int, back: int, count: int) -> bool:
 def _differs(out: Bytes, at: int, back: int, value: int) -> int:
     """Returns 0 if the `back` bytes before `at` are only one or two, and all have this value.
 
-    It reads them singly, because a vector of bytes that were just written in several pieces is slow to arrive.
+    In any other case, even for a longer run of that value, it returns another number. It reads the bytes singly,
+    because a vector of bytes that were just written in several pieces is slow to arrive.
     """
     return (back - 1 >> 1) | (_byte(out, at - 1) ^ value) | (_byte(out, at - back) ^ value)
 

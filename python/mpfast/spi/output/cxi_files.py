@@ -34,8 +34,17 @@ class CxiSaver(Saver):
         super().__init__(stream, options)
         first = self._pixels(self.source.first)
         self._deflates = options.deflate or first.nbytes <= MOST_DEFLATED
-        # Floats with read noise hardly shrink, and plain frames need not wait in the journal.
-        self._is_plain = not self._deflates and len(compress(first, "bslz4")) > (1 - LEAST_SAVING) * first.nbytes
+        self._is_plain = not self._deflates and self._is_best_copied(first)
+
+    def _is_best_copied(self, pixels: Pixels) -> bool:
+        """Says whether to save frames like this one uncompressed, by reading them again when their turn comes.
+
+        That suits floats with read noise, which hardly shrink. But only one process writes, so it must not have to
+        decode them. An input that is as large as its pixels needs no decoding.
+        """
+        input_bytes = sum(path.stat().st_size for path in self.source.files if path.is_file())
+        is_uncompressed = input_bytes >= len(self.source) * pixels.nbytes
+        return is_uncompressed and len(compress(pixels, "bslz4")) > (1 - LEAST_SAVING) * pixels.nbytes
 
     def _pixels(self, pattern: Pattern) -> Pixels:
         return pattern.frame.pixels.astype(self.source.dtype, copy=False)
@@ -45,7 +54,7 @@ class CxiSaver(Saver):
 
     def pack(self, pattern: Pattern) -> PackedFrame:
         pixels, chunk = self._pixels(pattern), partial(self.chunk_of, pattern)
-        # `pack` finds the flagged pixels itself, but in a wider type they are no longer flags.
+        # Packing a frame finds its flagged pixels, but in a wider type they are no longer flags.
         invalid = (pattern.masked if pixels.dtype == pattern.values.dtype else pattern.invalid).reshape(pixels.shape)
         frame = replace(
             pattern.frame, stored=pixels, conversion=None, invalid=invalid, crystfel_geometry=str, chunk=chunk
