@@ -6,6 +6,7 @@ after a bench has been strengthened, --again tries only the faults that no bench
 
 import argparse
 import json
+import mmap
 import os
 import re
 import shutil
@@ -29,6 +30,7 @@ FOLDER = CHECKOUT / "build" / "hardware-mutants"
 COPY = FOLDER / "checkout"
 PARTS = "rtl", "hls", "host", "python", "tests", "rtl_tests", "docs"
 MISSED, NO_BUILD, HUNG = "missed", "does not compile", "a bench never ended"
+MOST_MEMORY = 5 << 30  # bytes; a faulty kernel that writes for ever would otherwise fill the machine
 
 
 def copy_checkout() -> None:
@@ -62,6 +64,16 @@ def compiles(path: str, kernel: Kernel) -> bool:
         return not subprocess.run(command, capture_output=True, check=False).returncode
 
 
+def memory_of(group: int) -> int:
+    """Returns the bytes that a group of processes holds. A limit on their address space would stop the sanitizers."""
+    pages = 0
+    for path in Path("/proc").glob("[0-9]*/statm"):
+        with suppress(OSError):  # the process has ended
+            if os.getpgid(int(path.parent.name)) == group:
+                pages += int(path.read_text().split()[1])
+    return pages * mmap.PAGESIZE
+
+
 def first_failure(tests: Iterable[str], seconds: float | None = None) -> str | None:
     """Runs tests in the copy, and returns the first that fails. After `seconds` without a verdict, one has hung."""
     command = [sys.executable, "-m", "pytest", "-vx", "--tb=no", "-p", "no:cacheprovider", *tests]
@@ -72,7 +84,8 @@ def first_failure(tests: Iterable[str], seconds: float | None = None) -> str | N
         process = subprocess.Popen(command, cwd=COPY, env=os.environ | settings, **options)
     try:
         while process.poll() is None:
-            if seconds and time.time() - log.stat().st_mtime > seconds:
+            is_silent = seconds and time.time() - log.stat().st_mtime > seconds
+            if is_silent or memory_of(process.pid) > MOST_MEMORY:
                 return HUNG
             time.sleep(0.1)
     finally:
