@@ -1,9 +1,12 @@
 """A small beamtime for the viewer's tests, and ways to run the viewer on it."""
 
+import itertools
 import json
+import os
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -56,9 +59,11 @@ def make_beamtime(root):
     """Call it with `root / "raw"` as the working folder. The results go to `root / "results"`."""
     raw, results = root / "raw", root / "results"
     flat = ["--geom", geometry(raw / "flat.geom")]
+    times = itertools.count(time.time() - 3600, 60)  # runs of the same second would be put in the order of their names
 
     def find(name, frames, *options, values=()):
         run = write_run(raw / f"{name}.h5", frames, values, compression=1, chunks=(1, *frames.shape[1:]))
+        os.utime(run, (recorded := next(times), recorded))
         assert command("find", run, "-o", results / name, "--backend", "cpu", "--workers", 1, *options) == 0
 
     find("lyso_chip_1", frames_with(CRYSTAL, 96), *flat, "--grid", *GRID, "--snake")
