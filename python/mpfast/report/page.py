@@ -2,6 +2,7 @@
 
 import base64
 import io
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def write_page(path: Path, template: str, **content: object) -> None:
 def data_url(image: Image) -> str:
     """Returns an image as a PNG in a URL, so that a page needs no other file."""
     png = io.BytesIO()
-    image.save(png, "PNG", compress_level=1)
+    image.save(png, "PNG", compress_type=zlib.Z_RLE)  # for noise, the quickest way is also the smallest
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
