@@ -30,7 +30,7 @@ def _frames(count: int = 8) -> NDArray[Any]:
     return np.asarray(frames)
 
 
-def _find(frames: NDArray[Any], **settings: Any) -> None:
+def _find(frames: NDArray[Any], backend: str = "cpu", **settings: Any) -> None:
     from mpfast.job import find_hits
     from mpfast.pipeline.settings import Settings
     from mpfast.readers import InputOptions
@@ -38,7 +38,7 @@ def _find(frames: NDArray[Any], **settings: Any) -> None:
     with TemporaryDirectory() as name:
         np.save(run := Path(name, "run.npy"), frames)
         (geometry := Path(name, "run.geom")).write_text(GEOMETRY)
-        find_hits([run], Path(name, "out"), InputOptions(geometry=geometry), Settings(**settings), workers=1)
+        find_hits([run], Path(name, "out"), InputOptions(geometry=geometry), Settings(**settings), backend, workers=1)
 
 
 def _decision() -> None:
@@ -49,6 +49,7 @@ def _decision() -> None:
 
     HitFinder(backend="reference").process(frames := _frames().astype(np.uint16))
     CpuBackend().condition(Exposure(frames[0]), Conditioning())  # most other inputs need this, and there is time for it
+    _find(frames, "reference")  # for the summed images, and for ice, which only a run with a geometry looks for
 
 
 def _kernel() -> None:
