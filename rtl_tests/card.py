@@ -54,7 +54,7 @@ class Card:
         Clock(dut.ap_clk, 4, "ns").start(start_high=False)
         timing = {"clock": dut.ap_clk, "reset": dut.ap_rst_n, "reset_active_level": False}
         self.host = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axi_control"), **timing)
-        self.channels, self.longest_bursts = [], Counter()
+        self.read_channels, self.write_channels, self.longest_bursts = [], [], Counter()
         for port in kernel.ports:
             prefix, ways = bus(port.name), directions(port.name)
             for name in "AWREADY", "WREADY", "BVALID", "ARREADY", "RVALID":  # a way that is not used stays so
@@ -62,12 +62,12 @@ class Card:
             if "write" in ways:
                 wires = AxiWriteBus(WriteRequests(dut, prefix), AxiWBus(dut, prefix), AxiBBus(dut, prefix))
                 slave = AxiSlaveWrite(wires, target=self.memory, **timing)
-                self.channels += [slave.aw_channel, slave.w_channel, slave.b_channel]
+                self.write_channels += [slave.aw_channel, slave.w_channel, slave.b_channel]
                 cocotb.start_soon(self.note_bursts(port.name, wires.aw.awvalid, wires.aw.awlen))
             if "read" in ways:
                 wires = AxiReadBus(ReadRequests(dut, prefix), AxiRBus(dut, prefix))
                 slave = AxiSlaveRead(wires, target=self.memory, **timing)
-                self.channels += [slave.ar_channel, slave.r_channel]
+                self.read_channels += [slave.ar_channel, slave.r_channel]
                 cocotb.start_soon(self.note_bursts(port.name, wires.ar.arvalid, wires.ar.arlen))
                 if not from_vitis:  # whose adapters may make the bus wait
                     cocotb.start_soon(self.expect_room(wires.r))
@@ -96,7 +96,7 @@ class Card:
     def stall_at_random(self, share):
         writes, reads = self.host.write_if, self.host.read_if
         control = writes.aw_channel, writes.w_channel, writes.b_channel, reads.ar_channel, reads.r_channel
-        for channel in *self.channels, *control:
+        for channel in *self.read_channels, *self.write_channels, *control:
             channel.set_pause_generator(pauses(share))
 
     async def load(self, launch, alignment=ALIGNMENT):

@@ -28,12 +28,15 @@ def bench_test(skip=False):
     return cocotb.test(timeout_time=1, timeout_unit="ms", skip=skip)
 
 
-def search(height, width, frames, capacity=200, use_background=True):
-    """A launch on noise, with more noise in the padding, and the same launch as it must end."""
+def search(height, width, frames, capacity=200, use_background=True, most=30):
+    """A launch on noise, with more noise in the padding, and the same launch as it must end.
+
+    Its threshold and its margin are under `most`.
+    """
     padded = height, -(-width // KERNEL.word_pixels) * KERNEL.word_pixels
     pixels = rng.integers(0, TOP + 1, (frames, *padded)).astype(PIXEL)
     background = rng.integers(0, TOP // 4, padded).astype(PIXEL) if use_background else None
-    settings = KERNEL.rule, int(rng.integers(1, 30)), int(rng.integers(0, 30))
+    settings = KERNEL.rule, int(rng.integers(1, most)), int(rng.integers(0, min(most, 300)))
     max_valid = TOP - TOP // 50
     conversion = Conversion(*rng.integers(0, TOP + 1, (2, 3, *padded), np.uint16)) if SCANS and use_background else None
     launch = search_launch(KERNEL, pixels, Search(*settings, background), max_valid, capacity, conversion)
@@ -100,6 +103,7 @@ async def runs_of_different_sizes(dut, stalls):
         wide = search(17, 11 + 2 * KERNEL.lanes, 2)
         assert wide[1].status["count"].all()
         runs = wide, search(1, 1, 3), search(8, max(KERNEL.word_pixels, 16), 2, use_background=False)
+        runs += (search(12, 24, 1, most=TOP // 8),)
     else:
         runs = median(70, 2), median(1, 1), median(3, KERNEL.max_depth), median(65, 1), median(2, KERNEL.max_depth - 1)
     for run in runs:
@@ -110,9 +114,41 @@ async def runs_of_different_sizes(dut, stalls):
 async def a_reader_whose_queue_fills(dut):
     card = await new_card(dut)
     launch, expected = median(700, 1)
-    for channel in card.channels[2:]:  # all but the reader's two
+    for channel in card.write_channels:
         channel.set_pause_generator(chain(repeat(True, 1000), repeat(False)))
     await check(card, launch, expected)
+
+
+@bench_test(skip=KERNEL.stripes > 1 if SEARCHES else False)  # the widest has the same writer, and is slow
+async def each_channel_of_a_writer_stops_by_itself(dut):
+    """It stops until every queue before it has filled. No status may be written meanwhile."""
+    card = await new_card(dut)
+    for channel in card.write_channels:
+        launch, expected = search(44, 64, 1, 90, use_background=False, most=2) if SEARCHES else median(120, 1)
+        assert expected.status["count"] > 80
+        unwritten = launch.status.tolist()
+        await card.load(launch)
+        channel.pause = True
+        await card.start()
+        await ClockCycles(dut.ap_clk, 44 * 64 // KERNEL.lanes + 300 if SEARCHES else 300)
+        holds_only_the_last_answer = not SEARCHES and channel is card.write_channels[-1]
+        assert launch.status.tolist() == unwritten or holds_only_the_last_answer
+        assert Control.DONE not in await card.control()
+        channel.pause = False
+        await card.finish()
+        compare(launch, expected)
+
+
+@bench_test()
+async def each_reader_is_late_by_itself(dut):
+    card = await new_card(dut)
+    for channel in card.read_channels[1::2]:  # those that bring the data
+        launch, expected = small()
+        await card.load(launch)
+        channel.set_pause_generator(chain(repeat(True, 60), repeat(False)))
+        await card.start()
+        await card.finish()
+        compare(launch, expected)
 
 
 @bench_test(skip=not SEARCHES)
@@ -192,6 +228,21 @@ async def illegal_registers(dut):
             assert launch.status.tolist() == expected.status.tolist(), (name, value)
         await card.host.write_dword(offsets[name], launch.scalars[name])
     await check(card, *small())
+
+
+@bench_test()
+async def the_greatest_legal_registers(dut):
+    """Such a run would take too long, so it is enough that the kernel begins to read."""
+    card = await new_card(dut)
+    launch, _ = small()
+    if SEARCHES:
+        launch.scalars |= {"width": 8192, "height": 0xFFFF, "frames": interface.MAX_FRAMES, "threshold": 0xFFFF}
+        launch.scalars |= {"margin": 0xFFF, "max_valid": TOP, "capacity": interface.MAX_CAPACITY}
+    else:
+        launch.scalars |= {"words": interface.MAX_MEDIAN_WORDS, "depth": KERNEL.max_depth}
+    await card.load(launch)
+    cocotb.start_soon(card.start())
+    await with_timeout(RisingEdge(getattr(dut, bus(f"{KERNEL.ports[0].name}_ARVALID"))), 1, "us")
 
 
 @bench_test()

@@ -52,7 +52,7 @@ class Bench:
 @bench_test
 async def every_depth(dut):
     bench = Bench(dut)
-    for depth in range(1, bench.max_depth + 1):
+    for depth in range(1, bench.max_depth + 1) if bench.max_depth <= 128 else (1, 128, 129, 254, 255):
         await bench.reset(depth)
         await bench.check(bench.stack(depth, 5 if depth <= 32 else 2))
 

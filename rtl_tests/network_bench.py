@@ -89,7 +89,7 @@ class Stripe:
 class Bench:
     def __init__(self, dut, traffic, stalls=0.0):
         self.dut, self.traffic, self.frozen, self.failing = dut, traffic, (), {}
-        self.sent, self.closed = 0, []
+        self.sent, self.closed, self.only_stripe = 0, [], None
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)
         dut.rst.value, dut.tick.value, dut.frame_bits.value = 1, 0, FRAME_BITS
         dut.modules.value, dut.two_interfaces.value = traffic.modules, traffic.interfaces - 1
@@ -126,7 +126,8 @@ class Bench:
             await RisingEdge(self.dut.clk)
             assert self.dut.s_axis_tready.value
             for stripe in self.stripes:
-                stripe.clock(self.dut, self.frozen, self.failing.get(stripe.number))
+                frozen = self.frozen if self.only_stripe in (None, stripe.number) else ()
+                stripe.clock(self.dut, frozen, self.failing.get(stripe.number))
 
     def numbers(self, name, dtype):
         signal = getattr(self.dut, name)
@@ -185,13 +186,15 @@ async def stalled_memory_and_streams(dut):
 
 
 @bench_test
-async def stopped_memory_drops_whole_packets(dut):
+@cocotb.parametrize(stripe=[None, *range(RING_STRIPES)])
+async def stopped_memory_drops_whole_packets(dut, stripe):
+    """Either all stripes stop, or only one."""
     traffic = Traffic(SMALL, modules=2)
     traffic.send(*(traffic.frame(frame, module) for frame in range(5) for module in range(2)), TIME_OUT)
     spoilt = spoilt_in_every_way(traffic.events[0])
     traffic.events[BUFFERED_PACKETS + 2 : BUFFERED_PACKETS + 2] = spoilt  # they find no room either
     bench = Bench(dut, traffic)
-    bench.frozen = "aw", "w", "b", "ar", "r"
+    bench.frozen, bench.only_stripe = ("aw", "w", "b", "ar", "r"), stripe
     await bench.start()
     sending = cocotb.start_soon(bench.send(traffic.events, run=None))
     await ClockCycles(dut.clk, 300 + random.randrange(9))

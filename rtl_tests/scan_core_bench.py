@@ -16,7 +16,14 @@ from icarus import pauses
 from raw_frames import plant_limits
 
 from mpfast.backends import reference
-from mpfast.backends.arithmetic import DIFFERENCE_BIAS, ERROR_CODES, INVALID, MAX_THUMBNAIL_SHIFT, SATURATED_CODE
+from mpfast.backends.arithmetic import (
+    DIFFERENCE_BIAS,
+    ERROR_CODES,
+    INVALID,
+    MAX_THUMBNAIL_SHIFT,
+    SATURATED_CODE,
+    TILE_ROWS,
+)
 from mpfast.backends.interface import Conversion, Search, gather
 from mpfast.fpga import layout
 from mpfast.fpga.interface import SCAN_LANES, SCAN_PLANES, Flag
@@ -154,6 +161,24 @@ async def the_widest_frame_while_an_output_waits(dut, output):
     frame.planes[0] >>= 8
     frame.planes[0, 3:40:9, 3::61] = 50000
     assert len((await bench.check(frame))[0]) == 25
+
+
+@bench_test
+async def the_trailer_waits_for_the_last_patch(dut):
+    bench = await Bench(dut).reset()
+    bench.patches.set_pause_generator(chain(repeat(True, 300), repeat(False)))
+    frame = bench.frame(9, 9, raw=0, use_background=0, threshold=9000)
+    frame.planes[0] >>= 8
+    frame.planes[0, 4, 4] = 50000
+    assert len((await bench.check(frame))[0]) == 1
+
+
+@bench_test
+async def the_roughness_of_the_largest_frame_fits(dut):
+    """That frame would take hours to simulate, so the widths of the two sums are checked instead."""
+    samples = 8192 * (1 << 16) // TILE_ROWS
+    assert 1 << len(dut.i_thumbnail.count) > samples
+    assert len(dut.i_thumbnail.total) >= len(dut.i_thumbnail.count) + len(dut.i_thumbnail.logarithm) // SCAN_LANES
 
 
 @bench_test

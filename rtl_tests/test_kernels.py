@@ -61,7 +61,7 @@ def test_a_reader_that_asks_without_room_is_caught(tmp_path, capfd):
     assert "without room" in capfd.readouterr().out
 
 
-@pytest.mark.parametrize(("max_depth", "bits", "lanes"), [(32, 16, 4), (128, 16, 1), (5, 8, 8)])
+@pytest.mark.parametrize(("max_depth", "bits", "lanes"), [(32, 16, 4), (128, 16, 1), (255, 8, 1), (5, 8, 8)])
 def test_median_core(max_depth, bits, lanes, tmp_path):
     parameters = {"MAX_DEPTH": max_depth, "BITS": bits, "LANES": lanes}
     simulate("median_core", rtl.sources(MedianKernel(max_depth), tmp_path), "median_core_bench", tmp_path, parameters)

@@ -90,6 +90,15 @@ def test_a_median_kernel(kernel):
             assert_refused(simulator, median_launch(kernel, frames), name, value)
 
 
+def test_the_longest_median():
+    kernel = MedianKernel(5, 8, 8)
+    frame = np.resize(np.arange(251, dtype=np.uint8), (1, MAX_MEDIAN_WORDS * kernel.lanes))
+    launch = median_launch(kernel, [frame])
+    launch.run(simulate(kernel))
+    assert launch.status.tolist() == [(MAX_MEDIAN_WORDS, Flag.WRITTEN)]
+    assert np.array_equal(launch.medians(frame), frame)
+
+
 @pytest.mark.parametrize("kernel", [KeypointKernel("paper", 8, 1), KeypointKernel("adaptive", 8, 4)], ids=str)
 def test_the_tallest_frame(kernel):
     frame = np.zeros((65535, 7), np.uint8)

@@ -39,7 +39,8 @@ def network(source: str) -> list[str]:
     names += [f"slots_are_scanned_as_on_the_cpu[adaptive-{source}-sim]"]
     far = "an_order_for_planes_beyond_the_buffers_goes_astray"
     names += [f"{far}[32768-{field}-{source}-sim]" for field in ("conversion", "background")]
-    names += ["the_rtl_works_if_every_register_starts_at_one"] * (source == "rtl")
+    names += [f"an_order_without_a_background_reads_none[{source}-sim]"]
+    names += ["an_order_keeps_its_rate", "the_rtl_works_if_every_register_starts_at_one"] * (source == "rtl")
     return tests("tests/network/test_network_kernels.py", *names)
 
 
@@ -93,7 +94,7 @@ BENCHES = {
     "rtl/scan/*": SCAN_CORE + SCANS,
     "rtl/kernels/network_* rtl/network/*_commands.sv rtl/network/*_reports.sv": NETWORK_KERNEL + network("rtl"),
     "rtl/network/*": FRONT_END,
-    "rtl/kernels/scan_*": kernels("scan_paper") + SCANS,
+    "rtl/kernels/scan_*": kernels("scan_paper") + SCANS + network("rtl"),  # which has a scan kernel in it
     "rtl/kernels/median_*": MEDIANS + MEDIAN_RATES,
     "rtl/kernels/*": SEARCHES + rates("paper", "paper-dense") + verilated("the_backends_edge_cases[paper-64]"),
     "rtl/common/*": [
@@ -104,14 +105,15 @@ BENCHES = {
         *kernels("scan_paper"),
         *MEDIAN_RATES,
         *rates("paper", "paper-dense"),
+        *NETWORK_KERNEL,
     ],
     "hls/keypoints/paper.hpp": HLS_PAPER + SANITIZED_CORE,
     "*/adaptive.hpp */contrast.hpp */limit.hpp */noise.hpp */smooth.hpp */summit.hpp": HLS_ADAPTIVE + SANITIZED_CORE,
-    "hls/median/*": tests("tests/hls/test_hls_kernels.py", "a_median_kernel") + SANITIZED,
+    "hls/median/*": tests("tests/hls/test_hls_kernels.py", "a_median_kernel", "the_longest_median") + SANITIZED,
     "hls/scan/*": HLS_SCAN + SANITIZED,
     "hls/network/kernel.hpp hls/network/intake.hpp hls/network/reports.hpp": network("hls"),
     "hls/network/*": HLS_FRONT_END + network("hls"),
-    "hls/*": HLS_SEARCHES + scans("hls")[:1],
+    "hls/*": HLS_SEARCHES + scans("hls")[:1] + HLS_FRONT_END[:2] + network("hls")[:1],
 }
 
 

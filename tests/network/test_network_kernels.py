@@ -117,6 +117,16 @@ def test_slots_are_scanned_as_on_the_cpu(name, rule, raw):
     check_orders(name, raw, rule)
 
 
+def test_an_order_keeps_its_rate(raw):
+    """Without the halves of the planes that stay on the chip, the results would be the same but late."""
+    search = replace(SEARCH, background=np.full(SHAPE, 500, np.uint16))
+    with listening("rtl-sim") as backend:
+        deliver(backend, [packet for frame in range(3) for packet in packets_of(raw[frame], frame)])
+        slots, before = backend.closed(), backend.counters()["cycles"]
+        check_scans(backend, slots, search, [CONVERSION] * 3)
+        assert backend.counters()["cycles"] - before <= 68_000  # it needs 66,000, and is looked at every 2,000
+
+
 def check_dense_spots(name):
     """Their patches take longer to write than their rows to read, so the readers of all planes must wait."""
     photons = photon_run(1, SHAPE, ())
@@ -145,6 +155,15 @@ def test_an_order_for_planes_beyond_the_buffers_goes_astray(name, field, place, 
     search = Search("adaptive", 200, 800, np.full(SHAPE, 500, np.uint16), PHOTON_CONDITIONING)
     with pytest.raises(DeviceError, match="outside its buffers"):
         backend.scan([Exposure(slot, None, CONVERSION) for slot in backend.closed()], search)
+
+
+@both
+def test_an_order_without_a_background_reads_none(name, raw, monkeypatch):
+    with listening(name) as backend:
+        deliver(backend, packets_of(raw[0], 5))
+        fields = backend._fields
+        monkeypatch.setattr(backend, "_fields", lambda *settled: fields(*settled) | {"background": 1 << 15})
+        check_scans(backend, backend.closed(), SEARCH, [CONVERSION])
 
 
 @both
