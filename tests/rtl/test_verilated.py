@@ -105,8 +105,9 @@ def test_medians(max_depth):
         (KeypointKernel("adaptive", 16, 64), (16, 16), 8, 960),
         (ScanKernel("adaptive"), (64, 8192), 61, 62_400),
         (ScanKernel("adaptive"), (64, 512), 16, 10_150),
+        (ScanKernel("paper"), (64, 512), 16, 10_100),
     ],
-    ids=["paper", "paper-dense", "adaptive", "adaptive-small", "scan", "scan-dense"],
+    ids=["paper", "paper-dense", "adaptive", "adaptive-small", "scan", "scan-dense", "scan-paper"],
 )
 def test_a_search_keeps_its_rate(kernel, shape, apart, most_clocks):
     """A queue that is too short, or a needless wait, spoils no result and shows only here."""

@@ -240,6 +240,11 @@ def _limits(rng: Generator) -> Iterator[_Scene]:
     frames = [_spotted(rng, level=2, top=top) for top in (250, 1000, 4000, TOP)]
     for threshold, margin in product((0, 255, 4096, 32768, TOP), (0, 255, 256, 1500, MAX_MARGIN)):
         yield _Scene(f"limit/threshold-{threshold}-margin-{margin}", frames, threshold, margin)
+    # The highest limit is 65,534. Each spot has a contrast of 65,536, less 1, 2 and 3 for the counts beside an arm.
+    frame = np.zeros(SHAPE, np.int64)
+    frame[20, 20:80:20], frame[24, 21:80:20] = 4096, (1, 2, 3)
+    frame[40, 100] = TOP  # for the paper's rule
+    yield _Scene("limit/highest", [frame], TOP, MAX_MARGIN)
 
 
 def _types(rng: Generator) -> Iterator[_Scene]:
