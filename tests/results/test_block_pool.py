@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 from functools import partial
 
@@ -57,3 +59,22 @@ def test_a_failing_worker_stops_them_all(task, error, message):
     with pytest.raises(error, match=message):
         list(map_blocks([process_id, task], BLOCKS, int))
     assert not multiprocessing.active_children()
+
+
+WORKER_WITH_A_PROGRESS_BAR = """
+from tqdm import tqdm
+from mpfast.runs.pool import map_blocks
+
+def make_a_bar(block, on_frame):
+    tqdm(block, disable=True)
+
+if __name__ == "__main__":
+    print(len(list(map_blocks([make_a_bar] * 2, [range(1)] * 4, int))))
+"""
+
+
+def test_a_worker_with_a_progress_bar_leaks_no_semaphore(tmp_path):
+    """Python reports a leaked semaphore only as the program ends, so the test runs a whole program."""
+    (script := tmp_path / "script.py").write_text(WORKER_WITH_A_PROGRESS_BAR)
+    ended = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("4\n", "")

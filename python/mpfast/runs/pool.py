@@ -19,6 +19,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Generic, TypeVar, cast
 
+from tqdm import tqdm
+
 from mpfast.errors import InputError
 from mpfast.support.garbage import collect_garbage_seldom
 
@@ -160,6 +162,7 @@ def _death(process: BaseProcess) -> ChildProcessError:
 
 def _work(pipe: Connection) -> None:
     collect_garbage_seldom()
+    tqdm.set_lock(threading.RLock())  # its own lock is a named semaphore, which a killed worker would leave behind
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         work_on(pipe.recv(), iter(pipe.recv, None), pipe.send, REPORT_SECONDS)
