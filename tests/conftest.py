@@ -12,7 +12,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # What needs a compiler, a simulator, a browser, Tcl or CUDA: these folders and files, and every backend but the CPU's.
 NEED_TOOLS = "gpu hls rtl fpga/test_driver.py fpga/test_host_scripts.py xclbin/test_make_xclbin.py test_devices.py"
 NEED_TOOLS += " network/test_front_ends.py network/test_network_kernels.py live/test_card.py live/test_card_port.py"
-NEED_TOOLS += " view/test_view_in_a_browser.py"
+NEED_TOOLS += " fpga/test_scan_kernels.py view/test_view_in_a_browser.py"
 
 # Test data that was made for this project, and so may be absent where the public files are present.
 DERIVED_DATA = {
